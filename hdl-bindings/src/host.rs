@@ -1,0 +1,11 @@
+//! What the host sees of the card: the BAR, commands, and the queues in host memory.
+
+pub mod bar;
+pub mod command;
+pub mod completion;
+pub mod limits;
+pub mod status;
+pub mod work;
+
+/// Changes whenever firmware and driver of different releases could misunderstand each other.
+pub const ABI_VERSION: u32 = 1;

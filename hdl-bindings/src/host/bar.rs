@@ -1,0 +1,89 @@
+//! The layout of BAR 0. Every access is one aligned 32-bit word.
+
+constants! {
+    /// PCI vendor ID. The project has none of its own, so this is the one QEMU uses for experiments.
+    PCI_VENDOR = 0x1234;
+    /// PCI device ID.
+    PCI_DEVICE = 0xFE40;
+    /// Bytes in the BAR.
+    SIZE = 0x2_0000;
+    /// What [`ID`] reads: "FERR".
+    MAGIC = 0x4645_5252;
+    /// What [`HARDWARE`] reads. It changes with any register that firmware or driver can see.
+    HARDWARE_VERSION = 1;
+    /// Nanoseconds in one count of [`TIME`], which is one cycle of a hart.
+    TIME_NS = 8;
+
+    /// Reads [`MAGIC`].
+    ID = 0x00;
+    /// Reads [`HARDWARE_VERSION`].
+    HARDWARE = 0x04;
+    /// Reads the number of harts.
+    HARTS = 0x08;
+    /// 1 lets the harts run; 0, as at power-on, halts them where they are and lets [`CODE`] be
+    /// written. They restart from the beginning, so write [`RESET`] before running them again.
+    RUN = 0x0C;
+    /// Write 1 for a function reset. Reads 1 until DMA has stopped and the queues are clear.
+    RESET = 0x10;
+    /// One bit for each hart whose firmware has started since the last reset.
+    READY = 0x14;
+    /// One bit for each hart that has stopped on a panic or a trap.
+    CRASHED = 0x18;
+    /// 64 bits, low word first: hart cycles since power-on.
+    TIME = 0x20;
+    /// 64 bits, low word first: the MAC address as a number, first octet most significant.
+    MAC = 0x28;
+    /// 64 bits for each [`Counter`], low word first.
+    COUNTERS = 0x1000;
+    /// The MSI-X table, which belongs to the shell around the core.
+    MSIX_TABLE = 0x2000;
+    /// The MSI-X pending bits, likewise.
+    MSIX_PENDING = 0x3000;
+
+    /// A word for each QP slot: how many send WQEs have ever been posted, wrapping.
+    SEND_DOORBELLS = 0x4000;
+    /// A word for each QP slot: how many receive WQEs have ever been posted, wrapping.
+    RECEIVE_DOORBELLS = 0x5000;
+    /// A word for each CQ: an [`Arm`](super::completion::Arm) request.
+    ARM_DOORBELLS = 0x6000;
+    /// A word for each CQ: how many CQEs have ever been consumed, wrapping. It wakes no hart.
+    CQ_CONSUMED = 0x7000;
+    /// A [`Command`](super::command::Command). Writing its first word starts it.
+    COMMAND = 0x8000;
+    /// The firmware's [`Status`](super::status::Status). Read-only, like the log.
+    STATUS = 0x9000;
+    /// A ring of rzCOBS-framed `defmt` messages.
+    LOG = 0xC000;
+    /// Bytes in the log ring.
+    LOG_SIZE = 0x4000;
+    /// The code RAM of every hart. Write-only, and only while [`RUN`] is 0.
+    CODE = 0x1_0000;
+    /// Bytes of code RAM.
+    CODE_SIZE = 0x1_0000;
+}
+
+codes! {
+    /// What the hardware counts. A function reset does not clear these.
+    Counter {
+        /// Frames received.
+        RxFrames = 0,
+        /// Frames dropped because the receive buffer was full.
+        RxOverflow = 1,
+        /// Frames dropped because they were for another address or protocol.
+        RxFiltered = 2,
+        /// Frames dropped for a bad FCS, length or header.
+        RxMalformed = 3,
+        /// Frames dropped for a bad IP header checksum.
+        RxBadChecksum = 4,
+        /// Frames dropped for a bad ICRC.
+        RxBadIcrc = 5,
+        /// Packets placed in host memory without firmware.
+        RxCoalesced = 6,
+        /// Frames sent.
+        TxFrames = 7,
+        /// Reads of host memory that failed.
+        DmaReadFaults = 8,
+        /// Writes to host memory that failed.
+        DmaWriteFaults = 9,
+    }
+}

@@ -1,0 +1,256 @@
+//! Commands, which the host gives one at a time through the BAR.
+//!
+//! The driver chooses every number (PD, key, CQ, QPN), and firmware checks that it is free.
+//! It writes `opcode` and `arguments`, and then a `sequence` that differs from the last. The
+//! command is finished when [`Status::reply`](super::status::Status) shows that sequence; vector 0
+//! is raised then. A function reset sets both sequences to zero.
+
+use crate::ids::{Key, Qpn};
+
+descriptor! {
+    /// The command mailbox.
+    Command {
+        /// Written last.
+        sequence: u32,
+        /// An [`Opcode`].
+        opcode: u32,
+        /// The structure that the opcode names, from the first word on.
+        arguments: [u32; 14],
+    }
+
+    /// The answer to the last command.
+    Reply {
+        /// The command's sequence, written last.
+        sequence: u32,
+        /// Zero, or a [`Refusal`].
+        refusal: u32,
+        /// What the opcode returns.
+        values: [u32; 2],
+    }
+
+    /// Arguments of [`Opcode::RegisterMr`].
+    RegisterMr {
+        /// Where the region starts in the card's address space.
+        iova: u64,
+        /// What work requests and peers call its first byte.
+        address: u64,
+        /// Bytes in the region.
+        length: u64,
+        /// Its local and remote key. Not zero.
+        key: Key,
+        /// Its protection domain.
+        pd: u16,
+        /// What it allows beyond local reads.
+        access: Access,
+    }
+
+    /// Arguments of [`Opcode::CreateCq`]. The ring must be zeroed. Firmware zeroes the doorbells.
+    CreateCq {
+        /// The ring of CQEs.
+        iova: u64,
+        /// The CQ's number.
+        cq: u32,
+        /// Entries in the ring, as a power of two.
+        entries_log: u16,
+        /// The interrupt vector that it raises when armed.
+        vector: u16,
+    }
+
+    /// Arguments of [`Opcode::CreateQp`]. The QP starts in [`QpState::Reset`], with both queue
+    /// indices at zero, as it does after each return to that state.
+    CreateQp {
+        /// The QP's number.
+        qpn: Qpn,
+        /// A [`Transport`].
+        transport: u8,
+        /// Entries in the send ring, as a power of two.
+        send_log: u8,
+        /// Entries in the receive ring, as a power of two.
+        receive_log: u8,
+        /// Zero.
+        reserved: u8,
+        /// The ring of send WQEs.
+        send_iova: u64,
+        /// The ring of receive WQEs.
+        receive_iova: u64,
+        /// Its protection domain.
+        pd: u32,
+        /// The CQ for send completions.
+        send_cq: u16,
+        /// The CQ for receive completions.
+        receive_cq: u16,
+    }
+
+    /// Arguments of [`Opcode::ModifyQp`]. Each field is read only by the transitions it names.
+    ModifyQp {
+        /// The QP's number.
+        qpn: Qpn,
+        /// The [`QpState`] to enter.
+        state: u8,
+        /// Into `ReadyToReceive`: the path MTU, as a power of two from 8 to 12.
+        mtu_log: u8,
+        /// Into `Init` or `ReadyToSend`: the remote operations that it serves.
+        access: Access,
+        /// Into `Init`, for UD: the Q_Key that it accepts.
+        qkey: u32,
+        /// Into `ReadyToReceive`, for RC: the peer's QP.
+        peer_qpn: Qpn,
+        /// Into `ReadyToReceive`, for RC: the peer's address.
+        peer: Route,
+        /// Into `ReadyToReceive`, for RC: the first PSN to accept.
+        receive_psn: u32,
+        /// From `ReadyToReceive` to `ReadyToSend`: the first PSN to send.
+        send_psn: u32,
+        /// Into `ReadyToReceive` or `ReadyToSend`: the timer code of its RNR NAKs, 0 to 31.
+        rnr_timer: u8,
+        /// Into `ReadyToReceive`: READs and atomics that the peer may have in flight.
+        responder_resources: u8,
+        /// With `send_psn`: READs and atomics that it may have in flight.
+        initiator_depth: u8,
+        /// With `send_psn`: the ACK timeout is 4.096 µs times two to this power; 0 is none.
+        ack_timeout: u8,
+        /// With `send_psn`: retries after a timeout or a sequence error, 0 to 7.
+        retry_count: u8,
+        /// With `send_psn`: retries after an RNR NAK, 0 to 6, or 7 for no limit.
+        rnr_retry: u8,
+        /// Zero.
+        reserved: [u8; 2],
+    }
+
+    /// How to reach a peer. Addresses are numbers, with the first octet most significant.
+    Route {
+        /// The peer's IPv4 address.
+        ip: u32,
+        /// The low 32 bits of the next hop's MAC address.
+        mac_low: u32,
+        /// Its high 16 bits.
+        mac_high: u16,
+        /// The UDP source port, which only spreads flows over links.
+        source_port: u16,
+        /// The IP header's type of service.
+        traffic_class: u8,
+        /// The IP header's time to live.
+        hop_limit: u8,
+        /// Zero.
+        reserved: [u8; 2],
+    }
+}
+
+codes! {
+    /// What a command does, and what it takes.
+    Opcode {
+        /// Takes the card's IPv4 address.
+        SetAddress = 1,
+        /// Takes an IPv4 address, and returns the low and high words of its MAC address. If that is
+        /// unknown, sends one ARP request and refuses with `Unresolved`; vector 0 is raised when
+        /// a neighbour is learnt.
+        Resolve = 2,
+        /// Takes a PD's number.
+        AllocPd = 3,
+        /// Takes a PD's number.
+        FreePd = 4,
+        /// Takes `RegisterMr`.
+        RegisterMr = 5,
+        /// Takes a key, of which only the index counts. Finishes when the card no longer touches
+        /// the region.
+        DeregisterMr = 6,
+        /// Takes `CreateCq`.
+        CreateCq = 7,
+        /// Takes a CQ's number. Finishes when the card no longer touches the ring.
+        DestroyCq = 8,
+        /// Takes `CreateQp`.
+        CreateQp = 9,
+        /// Takes `ModifyQp`. Going to `Reset` finishes as `DestroyQp` does.
+        ModifyQp = 10,
+        /// Takes a QPN, and returns its `QpState` and the `Fault` that stopped it, or zero.
+        QueryQp = 11,
+        /// Takes a QPN. Finishes when the card no longer touches its rings or buffers, and its last
+        /// CQE is in memory. Work still queued gets no completion.
+        DestroyQp = 12,
+    }
+}
+
+codes! {
+    /// Why firmware refused a command.
+    #[non_exhaustive]
+    Refusal {
+        /// The firmware does not know this command.
+        UnknownCommand = 1,
+        /// The number is beyond the card's limit.
+        NumberOutOfRange = 2,
+        /// The number is already taken.
+        NumberTaken = 3,
+        /// There is no such protection domain.
+        NoSuchPd = 4,
+        /// There is no such memory region.
+        NoSuchMr = 5,
+        /// There is no such completion queue.
+        NoSuchCq = 6,
+        /// There is no such queue pair.
+        NoSuchQp = 7,
+        /// Other objects still depend on this one.
+        StillInUse = 8,
+        /// The memory is misaligned, or beyond the card's 48-bit address space.
+        BadAddress = 9,
+        /// The queue has more than 65,536 entries.
+        QueueTooLarge = 10,
+        /// Remote writes and atomics need local write access too.
+        BadAccess = 11,
+        /// The queue pair cannot go from its state to that one.
+        BadTransition = 12,
+        /// An attribute is out of range.
+        BadAttribute = 13,
+        /// The neighbour has not answered ARP yet.
+        Unresolved = 14,
+        /// The card has no IP address.
+        NoAddress = 15,
+    }
+}
+
+codes! {
+    /// The service that a QP gives.
+    Transport {
+        /// Reliable connection.
+        Rc = 0,
+        /// Unreliable datagram.
+        Ud = 1,
+        /// Management datagrams, on QP1 alone.
+        Management = 2,
+    }
+}
+
+codes! {
+    /// A QP's state, with libibverbs' numbers.
+    QpState {
+        /// New: it takes no work.
+        Reset = 0,
+        /// It takes receives, and ignores the network.
+        Init = 1,
+        /// It answers its peer.
+        ReadyToReceive = 2,
+        /// It also sends.
+        ReadyToSend = 3,
+        /// It finishes the sends that it has started, and starts no more.
+        SendDrained = 4,
+        /// A datagram send failed: sends are flushed, and receives go on.
+        SendError = 5,
+        /// All work is flushed.
+        Error = 6,
+    }
+}
+
+flags! {
+    /// What a memory region or a QP allows. The low bits are libibverbs'.
+    Access(u16) {
+        /// The card may write it for local receives and READs.
+        LOCAL_WRITE = 1;
+        /// A peer may WRITE.
+        REMOTE_WRITE = 2;
+        /// A peer may READ.
+        REMOTE_READ = 4;
+        /// A peer may perform atomics.
+        REMOTE_ATOMIC = 8;
+        /// The region starts invalid. Work requests register and invalidate it.
+        FAST = 0x100;
+    }
+}

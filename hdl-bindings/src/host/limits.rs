@@ -1,0 +1,32 @@
+//! The card's fixed limits.
+
+constants! {
+    /// Harts in the largest card.
+    MAX_HARTS = 8;
+    /// QP slots. Slot 0 is the card's own, and slot 1 is QP1.
+    MAX_QPS = 1024;
+    /// Completion queues.
+    MAX_CQS = 1024;
+    /// Protection domains.
+    MAX_PDS = 1024;
+    /// Memory regions.
+    MAX_MRS = 4096;
+    /// Scatter/gather entries of one work request.
+    MAX_SGES = 4;
+    /// Bytes that a work request can carry in itself.
+    MAX_INLINE = 64;
+    /// Bytes in one message.
+    MAX_MESSAGE = 1 << 31;
+    /// Entries in one send, receive or completion queue, as a power of two.
+    MAX_QUEUE_LOG = 16;
+    /// READs and atomics in flight on one QP, in each direction.
+    MAX_READS = 8;
+    /// MAD sends that the card holds at once, sent or in the backlog.
+    MAX_MAD_SENDS = 256;
+    /// Bits of an I/O virtual address.
+    IOVA_BITS = 48;
+    /// Every queue starts at a multiple of this many bytes.
+    QUEUE_ALIGN = 4096;
+    /// Interrupt vectors. Vector 0 reports commands, asynchronous events and crashes.
+    VECTORS = 4;
+}

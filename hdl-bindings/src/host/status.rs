@@ -1,0 +1,148 @@
+//! The page through which firmware reports to the host.
+
+use super::command::Reply;
+use super::limits::MAX_HARTS;
+
+/// Entries in the ring of asynchronous events.
+pub const EVENT_RING: usize = 1024;
+/// Room for each hart's [`Tally`] counts.
+pub const TALLIES: usize = 32;
+
+descriptor! {
+    /// The status page, valid once every hart is ready or one has crashed.
+    Status {
+        /// The firmware's [`ABI_VERSION`](super::ABI_VERSION). It stays first in every version.
+        abi: u32,
+        /// The firmware's version: major, minor and patch in bytes 2, 1 and 0.
+        version: u32,
+        /// The word at [`BUILD_ID_OFFSET`] of the running code. It tells which image decodes the log.
+        build_id: u32,
+        /// Bytes ever written to the log ring, wrapping. It covers whole messages only.
+        log_written: u32,
+        /// The answer to the last command.
+        reply: Reply,
+        /// Events written since the last reset, wrapping. Firmware never waits for the reader.
+        events_written: u32,
+        /// The state of QP1's receive slots.
+        mad: MadSlots,
+        /// Why each hart stopped, if its bit of `CRASHED` is set.
+        crashes: [Crash; MAX_HARTS as usize],
+        /// Each hart's count of each [`Tally`], wrapping. A function reset does not clear them.
+        tallies: [[u32; TALLIES]; MAX_HARTS as usize],
+        /// The latest asynchronous events.
+        events: [AsyncEvent; EVENT_RING],
+    }
+
+    /// How QP1's posted receives are spoken for.
+    MadSlots {
+        /// Receives that anything may take.
+        free: u32,
+        /// Receives held for replies.
+        reserved: u32,
+        /// Sends that wait for a slot.
+        backlog: u32,
+    }
+
+    /// A panic or a trap.
+    Crash {
+        /// The line of a panic, or zero for a trap.
+        line: u32,
+        /// A trap's `mcause`.
+        cause: u32,
+        /// A trap's `mepc`.
+        pc: u32,
+        /// A trap's `mtval`.
+        value: u32,
+        /// The end of the path of a panic's source file, padded with zeros.
+        file: [u8; 64],
+    }
+
+    /// Something that happened to a QP or a CQ, which no completion reports.
+    AsyncEvent {
+        /// The QPN, or the CQ's number.
+        number: u32,
+        /// An [`EventKind`].
+        kind: u8,
+        /// Zero, or the [`Fault`](super::completion::Fault) behind it.
+        fault: u8,
+        /// Zero.
+        reserved: u16,
+    }
+}
+
+/// Where the code holds its build ID. The linker leaves it zero, and the image builder fills it in.
+pub const BUILD_ID_OFFSET: usize = 0x7C;
+
+const _: () = assert!(size_of::<Status>() <= (super::bar::LOG - super::bar::STATUS) as usize);
+const _: () = assert!(Tally::ALL.len() <= TALLIES);
+
+codes! {
+    /// The kinds of asynchronous event, with libibverbs' numbers.
+    #[non_exhaustive]
+    EventKind {
+        /// The completion queue overflowed, and takes no more entries.
+        CqError = 0,
+        /// The queue pair failed for a local reason.
+        QpFatal = 1,
+        /// The queue pair failed on an invalid request from its peer.
+        QpRequestError = 2,
+        /// The queue pair failed because its peer broke a region's protection.
+        QpAccessError = 3,
+        /// The first packet arrived while the queue pair was ready to receive only.
+        Established = 4,
+        /// Every send that had started has finished.
+        SendDrained = 5,
+    }
+}
+
+codes! {
+    /// What the firmware counts.
+    Tally {
+        /// Completions written.
+        Completions = 0,
+        /// Times that a requester went back to resend.
+        Retransmissions = 1,
+        /// ACK timeouts.
+        AckTimeouts = 2,
+        /// Sequence NAKs sent.
+        SequenceNaksSent = 3,
+        /// RNR NAKs sent.
+        RnrNaksSent = 4,
+        /// RNR NAKs received.
+        RnrNaksReceived = 5,
+        /// Requests that had been received before.
+        DuplicateRequests = 6,
+        /// Requests dropped behind a gap.
+        OutOfOrderRequests = 7,
+        /// Responses dropped because nothing waited for them.
+        StaleResponses = 8,
+        /// Packets dropped because their QP does not exist or is not ready.
+        NoQp = 9,
+        /// Packets dropped for their source address, transport or Q_Key.
+        WrongPeer = 10,
+        /// Datagrams dropped because no receive was posted.
+        NoReceive = 11,
+        /// Queue pairs stopped by a fault.
+        QpErrors = 12,
+        /// Work requests that were malformed.
+        BadWqes = 13,
+        /// Doorbells for no QP or CQ, or beyond their queue.
+        BadDoorbells = 14,
+        /// Commands refused.
+        RefusedCommands = 15,
+        /// ARP requests answered.
+        ArpReplies = 16,
+        /// Pings answered.
+        PingReplies = 17,
+        /// ARP and ICMP frames that were malformed, or came faster than they could be answered.
+        ControlDropped = 18,
+        /// MADs sent again after a timeout.
+        MadRetries = 19,
+        /// Unsolicited MADs dropped because every free slot was reserved or taken.
+        MadNoSlot = 20,
+        /// MAD responses dropped because no send waited for them.
+        MadUnmatched = 21,
+        /// MADs dropped for their length or version.
+        MadMalformed = 22,
+    }
+}
