@@ -1,0 +1,29 @@
+# shellcheck shell=bash disable=SC2034
+# Where `scripts/setup` puts things. Sourced by the other scripts.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${FERRONIC_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferronic}
+
+ibex_version=0.0.post2937
+ibex_sha256=bcb32ffccc75097248a11b3e52031eca92d21c6c6161a29151c8c79d6157e1c9
+ibex_package=$cache/ibex-$ibex_version
+ibex=$ibex_package/pythondata_cpu_ibex/system_verilog
+
+python_linters=(ruff==0.14.0 mypy==1.18.2)
+python_linters_dir=$cache/$(IFS=- && echo "${python_linters[*]//==/-}")
+
+firmware_target=riscv32im-unknown-none-elf
+
+rust_version() { "${RUSTC:-rustc}" -V | cut -d' ' -f2; }
+
+# Holds `core` for the firmware when the toolchain does not.
+firmware_sysroot() { echo "$cache/sysroot-$(rust_version)"; }
+
+firmware_target_is_installed() {
+  [[ -d $("${RUSTC:-rustc}" --print target-libdir --target "$firmware_target") ]]
+}
+
+missing() {
+  echo "error: $1 is missing. To install it, run: $root/scripts/setup${2:+ $2}" >&2
+  exit 1
+}

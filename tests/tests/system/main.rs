@@ -1,0 +1,1 @@
+//! Whole-system tests. They share one binary, because linking the simulator is slow.
