@@ -3,6 +3,7 @@
 pub mod bar;
 pub mod command;
 pub mod completion;
+pub mod image;
 pub mod limits;
 pub mod status;
 pub mod work;

@@ -5,3 +5,9 @@ mod error;
 
 pub use device::Device;
 pub use error::{Error, Result};
+
+mod image;
+mod log;
+
+pub use crate::image::{FirmwareVersion, Image, ImageError};
+pub use crate::log::{LogEntry, LogReader};

@@ -1,0 +1,192 @@
+//! Firmware images: the code that the harts run, and the table that decodes their log.
+
+mod elf;
+mod table;
+
+use std::fmt;
+
+use ferronic_bindings::host::image::{CHECKED_FROM, FORMAT, Header, MAGIC, MAX_SIZE};
+use ferronic_bindings::host::status::BUILD_ID_OFFSET;
+use ferronic_bindings::host::{ABI_VERSION, bar};
+use zerocopy::{FromBytes, IntoBytes};
+
+pub(crate) use table::LogTable;
+
+const BUILD_ID: std::ops::Range<usize> = BUILD_ID_OFFSET..BUILD_ID_OFFSET + 4;
+
+/// A firmware image that has been checked. `docs/image-format.md` describes its bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Image {
+    version: FirmwareVersion,
+    abi: u32,
+    code: Vec<u8>,
+    /// Kept as stored, so that an image is written out exactly as it was read.
+    stored_table: Vec<u8>,
+    table: LogTable,
+}
+
+/// A firmware's version, shown as `major.minor.patch`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FirmwareVersion(u32);
+
+/// Why some bytes are not, or cannot become, a firmware image.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum ImageError {
+    #[error("this is not a ferronic firmware image; `make` builds target/firmware/ferronic.img")]
+    Foreign,
+    #[error("the image is in format {format}, and this release reads {FORMAT}; update ferronic")]
+    NewerFormat { format: u32 },
+    #[error("the image is cut short, at {length} of {expected} bytes; copy it again")]
+    Truncated { length: usize, expected: usize },
+    #[error("the {part} is too large: it has {length} bytes, and the card has room for {limit}")]
+    Oversized { part: &'static str, length: u64, limit: u64 },
+    #[error("the image is corrupt: {0}; copy or build it again")]
+    Corrupt(&'static str),
+    #[error("the ELF file cannot become a firmware image: {0}")]
+    Elf(String),
+}
+
+impl Image {
+    /// Builds an image from the firmware's ELF file, which must be of this release: the image
+    /// takes its version and ABI version from the driver.
+    pub fn from_elf(elf: &[u8]) -> Result<Self, ImageError> {
+        Self::assemble(elf::loadable_bytes(elf)?, LogTable::from_elf(elf)?)
+    }
+
+    pub(crate) fn assemble(mut code: Vec<u8>, table: LogTable) -> Result<Self, ImageError> {
+        code.resize(code.len().next_multiple_of(4), 0);
+        if code.get(BUILD_ID) != Some(&[0; 4]) {
+            let problem = format!("the word at {BUILD_ID_OFFSET:#x} is not free for the build ID");
+            return Err(ImageError::Elf(problem));
+        }
+        let stored_table = table.to_bytes();
+        checked_size(code.len() as u64, stored_table.len() as u64)?;
+
+        // Zero is left to mean code that never went through this builder.
+        let build_id = crc32fast::hash(&[&code[..], &stored_table].concat()).max(1);
+        code[BUILD_ID].copy_from_slice(&build_id.to_le_bytes());
+        let version = FirmwareVersion::of_this_release();
+        Ok(Self { version, abi: ABI_VERSION, code, stored_table, table })
+    }
+
+    /// Checks and reads the bytes of an image file.
+    pub fn parse(bytes: &[u8]) -> Result<Self, ImageError> {
+        let length = bytes.len();
+        if !bytes.starts_with(&MAGIC[..length.min(MAGIC.len())]) {
+            return Err(ImageError::Foreign);
+        }
+        let (header, body) = Header::read_from_prefix(bytes)
+            .map_err(|_| ImageError::Truncated { length, expected: size_of::<Header>() })?;
+        match header.format {
+            FORMAT => {}
+            0 => return Err(ImageError::Corrupt("its format version is zero")),
+            format => return Err(ImageError::NewerFormat { format }),
+        }
+        let expected = checked_size(header.code_length.into(), header.table_length.into())?;
+        if length < expected {
+            return Err(ImageError::Truncated { length, expected });
+        }
+        if length > expected {
+            return Err(ImageError::Corrupt("it is longer than its header says"));
+        }
+        if crc32fast::hash(&bytes[CHECKED_FROM..]) != header.crc {
+            return Err(ImageError::Corrupt("its CRC does not match"));
+        }
+        let (code, stored_table) = body.split_at(header.code_length as usize);
+        if code.len() < BUILD_ID.end || !code.len().is_multiple_of(4) {
+            return Err(ImageError::Corrupt("its code has an impossible length"));
+        }
+        Ok(Self {
+            version: FirmwareVersion(header.version),
+            abi: header.abi,
+            code: code.to_vec(),
+            stored_table: stored_table.to_vec(),
+            table: LogTable::parse(stored_table)?,
+        })
+    }
+
+    /// The bytes of the image's file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut header = Header {
+            magic: MAGIC,
+            format: FORMAT,
+            crc: 0,
+            version: self.version.0,
+            abi: self.abi,
+            code_length: self.code.len() as u32,
+            table_length: self.stored_table.len() as u32,
+        };
+        let body = [&self.code[..], &self.stored_table].concat();
+        header.crc = crc32fast::hash(&[&header.as_bytes()[CHECKED_FROM..], &body].concat());
+        [header.as_bytes(), &body].concat()
+    }
+
+    /// What goes into the harts' code RAM, from address 0. It is a whole number of words.
+    pub fn code(&self) -> &[u8] {
+        &self.code
+    }
+
+    /// The firmware's version.
+    pub fn version(&self) -> FirmwareVersion {
+        self.version
+    }
+
+    /// The version of the host interface that the firmware speaks.
+    pub fn abi(&self) -> u32 {
+        self.abi
+    }
+
+    /// What tells this build from every other. A card that runs it reports the same number.
+    pub fn build_id(&self) -> u32 {
+        u32::from_le_bytes(std::array::from_fn(|byte| self.code[BUILD_ID_OFFSET + byte]))
+    }
+
+    pub(crate) fn log_table(&self) -> &LogTable {
+        &self.table
+    }
+}
+
+/// The size of a whole image with these parts, if the card has room for it.
+fn checked_size(code: u64, table: u64) -> Result<usize, ImageError> {
+    let whole = size_of::<Header>() as u64 + code + table;
+    let parts = [("code", code, bar::CODE_SIZE.into()), ("image", whole, MAX_SIZE as u64)];
+    match parts.into_iter().find(|(_, length, limit)| length > limit) {
+        Some((part, length, limit)) => Err(ImageError::Oversized { part, length, limit }),
+        None => Ok(whole as usize),
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Image({}, build {:08x})", self.version, self.build_id())
+    }
+}
+
+impl FirmwareVersion {
+    /// From the form in an image's header and in the card's status page.
+    pub fn from_raw(raw: u32) -> Self {
+        Self(raw)
+    }
+
+    fn of_this_release() -> Self {
+        let part = |text: &str| text.parse().expect("each part of our version fits in a byte");
+        Self(u32::from_be_bytes([
+            0,
+            part(env!("CARGO_PKG_VERSION_MAJOR")),
+            part(env!("CARGO_PKG_VERSION_MINOR")),
+            part(env!("CARGO_PKG_VERSION_PATCH")),
+        ]))
+    }
+}
+
+impl fmt::Display for FirmwareVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [_, major, minor, patch] = self.0.to_be_bytes();
+        write!(f, "{major}.{minor}.{patch}")
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;
