@@ -2,6 +2,9 @@
 
 pub mod device;
 mod error;
+pub mod rnbd;
+pub mod rping;
+pub mod rtrs;
 
 pub use device::Device;
 pub use error::{Error, Result};

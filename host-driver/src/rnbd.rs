@@ -1,0 +1,1 @@
+//! RNBD, the block device that Linux runs over RTRS.

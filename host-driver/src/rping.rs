@@ -1,0 +1,1 @@
+//! Both roles of `rping`.

@@ -1,0 +1,1 @@
+//! RTRS, Linux's RDMA transport for storage.
