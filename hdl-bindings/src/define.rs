@@ -100,3 +100,51 @@ macro_rules! descriptor {
         pub struct $name { $($(#[$doc])* pub $field: $type,)* }
     )*};
 }
+
+/// Defines a word made of bit fields, least significant first.
+macro_rules! packed {
+    ($($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $bits:literal,)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct $name { $($(#[$doc])* pub $field: u32,)* }
+
+        impl $name {
+            /// Every field's name and width.
+            pub const FIELDS: &[$crate::define::Named] = &[$((stringify!($field), $bits)),*];
+
+            /// The word, with each field cut to its width.
+            #[inline(always)]
+            pub const fn pack(self) -> u32 {
+                let (word, shift) = (0, 0);
+                $(let (word, shift) = (word | (self.$field & ((1 << $bits) - 1)) << shift, shift + $bits);)*
+                let _: u32 = shift;
+                word
+            }
+
+            /// The fields of a word.
+            #[inline(always)]
+            pub const fn unpack(word: u32) -> Self {
+                $(let ($field, word) = (word & ((1 << $bits) - 1), word >> $bits);)*
+                let _ = word;
+                Self { $($field),* }
+            }
+        }
+
+        const _: () = assert!(0 $(+ $bits)* <= 32);
+    )*};
+}
+
+/// Defines a block of registers, and `OFFSETS`, which lists where they are.
+macro_rules! registers {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$meta])*
+        #[repr(C)]
+        pub struct $name { $($(#[$doc])* pub $field: $type,)* }
+
+        impl $name {
+            /// Every register's name and offset in bytes.
+            pub const OFFSETS: &[$crate::define::Named] =
+                &[$((stringify!($field), core::mem::offset_of!(Self, $field) as u32)),*];
+        }
+    };
+}

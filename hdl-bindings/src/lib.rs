@@ -12,6 +12,7 @@ compile_error!("descriptors are in the card's byte order, which is little-endian
 #[macro_use]
 pub mod define;
 
+pub mod card;
 pub mod host;
 pub mod ids;
 pub mod wire;

@@ -28,6 +28,17 @@ descriptor! {
         values: [u32; 2],
     }
 
+    /// Arguments of [`Opcode::SetAddress`].
+    SetAddress {
+        /// The card's IPv4 address, or zero for none.
+        ip: u32,
+        /// Zero.
+        reserved: u32,
+        /// `ECHO_BUFFER_SIZE` bytes that the card may use until the next function reset. A ping's
+        /// payload passes through them, since firmware never touches payload.
+        echo_iova: u64,
+    }
+
     /// Arguments of [`Opcode::RegisterMr`].
     RegisterMr {
         /// Where the region starts in the card's address space.
@@ -139,7 +150,7 @@ descriptor! {
 codes! {
     /// What a command does, and what it takes.
     Opcode {
-        /// Takes the card's IPv4 address.
+        /// Takes `SetAddress`.
         SetAddress = 1,
         /// Takes an IPv4 address, and returns the low and high words of its MAC address. If that is
         /// unknown, sends one ARP request and refuses with `Unresolved`; vector 0 is raised when

@@ -27,6 +27,8 @@ constants! {
     IOVA_BITS = 48;
     /// Every queue starts at a multiple of this many bytes.
     QUEUE_ALIGN = 4096;
+    /// Bytes of host memory for answering pings, aligned like a queue.
+    ECHO_BUFFER_SIZE = 0x8000;
     /// Interrupt vectors. Vector 0 reports commands, asynchronous events and crashes.
     VECTORS = 4;
 }

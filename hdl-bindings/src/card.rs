@@ -1,0 +1,5 @@
+//! What firmware sees of the card: its memory map, and the registers that drive the datapath.
+
+pub mod map;
+pub mod registers;
+pub mod words;
