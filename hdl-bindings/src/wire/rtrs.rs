@@ -56,7 +56,7 @@ formats! {
         connection: U16,
         /// Connections in the path.
         connections: U16,
-        /// How often the path has reconnected.
+        /// Counts the path's attempts to connect, from 1.
         reconnects: U16,
         /// Names the path.
         path: [u8; 16],
