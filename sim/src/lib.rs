@@ -1,1 +1,28 @@
-//! Cycle-accurate simulation of ferronic cards.
+//! Cycle-accurate simulation of ferronic cards: the real RTL, running the real firmware, with
+//! models of each card's PCIe link and IOMMU and of the switch between them.
+//!
+//! A [`Testbed`] gives a test connected cards for the `ferronic` driver. The [`Simulation`] under it
+//! controls time, frames and faults.
+
+mod boot;
+mod capture;
+mod card;
+mod config;
+mod device;
+mod error;
+mod iommu;
+mod mac;
+mod model;
+mod pcie;
+mod simulation;
+mod switch;
+mod testbed;
+mod time;
+
+pub use boot::firmware;
+pub use config::Config;
+pub use error::Error;
+pub use iommu::{Dma, DmaFault, Iommu, Overlap, Unmapped};
+pub use simulation::Simulation;
+pub use switch::{Faults, Port, Transit, Verdict};
+pub use testbed::Testbed;

@@ -1,0 +1,19 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# The RTL, as arguments for Verilator. Sourced by the other scripts, after paths.sh.
+
+command -v verilator >/dev/null || missing Verilator
+[[ -d $ibex ]] || missing "The Ibex core"
+
+rtl=${FERRONIC_RTL:-$root/hdl-bindings/rtl}
+primitives=$ibex/vendor/lowrisc_ip/ip/prim/rtl
+
+# SYNTHESIS turns off Ibex's own assertions, which need a commercial simulator.
+verilator_sources=(
+  -DSYNTHESIS -DFERRONIC_ASSERT --assert
+  "-I$primitives" "-I$ibex/vendor/lowrisc_ip/dv/sv/dv_utils"
+  -y "$ibex/rtl" -y "$primitives" -y "$rtl"
+  "$rtl/waivers.vlt"
+  "$primitives/prim_cipher_pkg.sv" "$primitives/prim_secded_pkg.sv" "$ibex/rtl/ibex_pkg.sv"
+  "$rtl/ferronic_regs_pkg.sv" "$rtl/ferronic_pkg.sv"
+)
+verilator_core=("${verilator_sources[@]}" "$rtl/ferronic_core.sv" --top-module ferronic_core)

@@ -1,0 +1,69 @@
+//! Verilates the RTL and builds the firmware. The scripts that do so download nothing: when a tool
+//! is missing, they name the command that installs it.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, exit};
+use std::{env, fs};
+
+/// The hart counts for which a model is linked, unless `FERRONIC_SIM_HARTS` lists others.
+const DEFAULT_HARTS: &str = "1,2";
+
+fn main() {
+    let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo sets this"));
+    let root = package.parent().expect("the package is inside the repository");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets this"));
+    for input in ["firmware", "hdl-bindings/rtl", "hdl-bindings/src", "scripts", "sim/model"] {
+        println!("cargo::rerun-if-changed={}", root.join(input).display());
+    }
+    for variable in ["FERRONIC_SIM_HARTS", "DEFMT_LOG"] {
+        println!("cargo::rerun-if-env-changed={variable}");
+    }
+    build_models(root, &out);
+    build_firmware(root, &out);
+}
+
+fn build_models(root: &Path, out: &Path) {
+    let list = env::var("FERRONIC_SIM_HARTS").unwrap_or(DEFAULT_HARTS.into());
+    let Ok(harts) = list.split(',').map(|n| n.trim().parse()).collect::<Result<Vec<u32>, _>>()
+    else {
+        eprintln!("error: FERRONIC_SIM_HARTS is {list:?}, but must be a list such as 1,2,8");
+        exit(1);
+    };
+    let entries: String = harts.iter().map(|n| format!("{n} => ferronic_card_new_{n},")).collect();
+    fs::write(out.join("models.rs"), format!("models! {{ {entries} }}")).expect("OUT_DIR");
+    if !root.join("hdl-bindings/rtl/ferronic_core.sv").exists() && env::var("FERRONIC_RTL").is_err()
+    {
+        return println!("cargo::warning=there is no RTL yet, so the simulator will not link");
+    }
+
+    let mut script = Command::new(root.join("scripts/build-models"));
+    run(script.arg(out).args(harts.iter().map(u32::to_string)));
+    println!("cargo::rustc-link-search=native={}", out.display());
+    for library in ["static=ferronic_models", "stdc++", "z"] {
+        println!("cargo::rustc-link-lib={library}");
+    }
+}
+
+fn build_firmware(root: &Path, out: &Path) {
+    if !root.join("firmware/runtime/Cargo.lock").exists() {
+        fs::write(out.join("firmware.elf"), []).expect("OUT_DIR");
+        return println!("cargo::warning=there is no firmware yet");
+    }
+    // Beside cargo's `build` folder, so that builds and clippy, whose OUT_DIRs differ, share it.
+    let target = out.ancestors().nth(3).unwrap_or(out).join("firmware-build");
+    run(Command::new(root.join("scripts/cargo-firmware"))
+        .args(["build", "--release", "--locked"])
+        .env("FERRONIC_FIRMWARE_TARGET_DIR", &target)
+        .env_remove("RUSTC_WORKSPACE_WRAPPER"));
+    let elf = target.join("riscv32im-unknown-none-elf/release/ferronic-runtime");
+    fs::copy(elf, out.join("firmware.elf")).expect("cargo has just built the firmware");
+}
+
+fn run(command: &mut Command) {
+    match command.status() {
+        Ok(status) if status.success() => return,
+        Ok(status) => eprintln!("error: {} failed: {status}", command.get_program().display()),
+        Err(error) => eprintln!("error: cannot run {}: {error}", command.get_program().display()),
+    }
+    exit(1);
+}

@@ -1,0 +1,44 @@
+// The interface between a Verilated card and Rust. src/model.rs declares the same structures.
+#pragma once
+
+#include <cstdint>
+
+#include "verilated.h"
+#include "verilated_fst_c.h"
+
+struct Inputs {
+  uint8_t read_data[64], rx_data[64];
+  uint64_t mac, skip, rx_keep;
+  uint32_t bar_address, bar_data;
+  bool reset, function_reset;
+  bool bar_aw_valid, bar_w_valid, bar_ar_valid;
+  bool aw_ready, w_ready, b_valid, b_error;
+  bool ar_ready, r_valid, r_error, r_last;
+  uint8_t r_id;
+  bool tx_ready, rx_valid, rx_last, rx_bad;
+};
+
+struct Outputs {
+  uint8_t write_data[64], tx_data[64];
+  uint64_t aw_address, w_strobes, ar_address, tx_keep, time, alarm;
+  uint32_t bar_data;
+  bool bar_aw_ready, bar_w_ready, bar_b_valid, bar_ar_ready, bar_r_valid;
+  bool aw_valid, w_valid, w_last, b_ready, ar_valid, r_ready;
+  uint8_t ar_length, ar_id;
+  bool tx_valid, tx_last, tx_discard;
+  uint8_t interrupts;
+  bool idle;
+};
+
+// A card with any number of harts.
+struct Card {
+  Card();
+  virtual ~Card() = default;
+
+  // Runs datapath cycle number `cycle`. The harts' clock rises in the even ones.
+  virtual void run(uint64_t cycle, const Inputs& in, Outputs& out) = 0;
+  virtual void trace(VerilatedFstC& wave) = 0;
+
+  VerilatedContext context;
+  std::unique_ptr<VerilatedFstC> wave;
+};

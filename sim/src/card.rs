@@ -1,0 +1,113 @@
+//! One card: its RTL, the models at its pins, and when its clocks need to run.
+
+use fastrand::Rng;
+use zerocopy::FromZeros;
+
+use crate::Error;
+use crate::mac::Mac;
+use crate::model::{Inputs, Model, Outputs};
+use crate::pcie::Pcie;
+use crate::switch::{Link, Port};
+use crate::time::{self, CYCLE, NEVER, Picos, TICK};
+
+const RESET_CYCLES: u64 = 16;
+/// When the cards leave reset.
+pub const POWER_ON: Picos = RESET_CYCLES * CYCLE;
+/// The clocks stop after this many idle ticks, since the `idle` pin lags what enters the card.
+const SETTLE_TICKS: u32 = 8;
+/// They start again this many ticks before a timer is due, so that it fires on time.
+const WAKE_TICKS: u64 = 4;
+
+pub struct Card {
+    pub model: Model,
+    pub pcie: Pcie,
+    pub port: Port,
+    /// Datapath cycles for which the RTL has been evaluated.
+    pub cycles: u64,
+    index: usize,
+    mac: Mac,
+    inputs: Inputs,
+    outputs: Outputs,
+    /// The start of the first tick that the RTL has neither run nor been told to skip.
+    clock: Picos,
+    idle_ticks: u32,
+}
+
+impl Card {
+    /// A card that has just left reset, at time [`POWER_ON`].
+    pub fn new(index: usize, harts: u32, port: Port, rng: Rng) -> Result<Self, Error> {
+        let mut card = Self {
+            model: Model::new(harts).ok_or(Error::Harts(harts))?,
+            pcie: Pcie::new(rng),
+            port,
+            cycles: 0,
+            index,
+            mac: Mac::default(),
+            inputs: Inputs::new_zeroed(),
+            outputs: Outputs::new_zeroed(),
+            clock: POWER_ON,
+            idle_ticks: 0,
+        };
+        card.inputs.mac = card.address().into_iter().fold(0, |n, octet| n << 8 | u64::from(octet));
+        // Registers with an asynchronous reset need to see it begin, hence one cycle without it.
+        // Assertions mean nothing until it is over.
+        for cycle in 0..RESET_CYCLES {
+            card.inputs.reset = cycle > 0;
+            let _ = card.model.run(cycle, &card.inputs, &mut card.outputs);
+        }
+        card.inputs.reset = false;
+        Ok(card)
+    }
+
+    /// The MAC address.
+    pub fn address(&self) -> [u8; 6] {
+        [0x02, 0xFE, 0, 0, 0, self.index as u8 + 1]
+    }
+
+    /// When the RTL or its host next has work, timers aside.
+    pub fn work_due(&self, link: &Link) -> Picos {
+        self.rtl_due(link).min(self.pcie.host_due())
+    }
+
+    /// When the clocks must run for the next timer.
+    pub fn timer_due(&self) -> Picos {
+        let ticks = self.outputs.alarm.saturating_sub(self.outputs.time).saturating_sub(WAKE_TICKS);
+        let due = self.clock.saturating_add(ticks.saturating_mul(TICK));
+        if due > time::END { NEVER } else { due }
+    }
+
+    fn rtl_due(&self, link: &Link) -> Picos {
+        if self.idle_ticks < SETTLE_TICKS { 0 } else { self.input_due(link) }
+    }
+
+    fn input_due(&self, link: &Link) -> Picos {
+        self.pcie.card_due().min(self.mac.card_due(link))
+    }
+
+    /// Runs the tick that starts at `now`. It costs no evaluation if the card has nothing to do.
+    pub fn tick(&mut self, now: Picos, link: &mut Link) {
+        let second_edge = now + CYCLE;
+        if self.rtl_due(link).min(self.timer_due()) <= second_edge {
+            self.inputs.skip = (now - self.clock) / TICK;
+            self.clock = now + TICK;
+            self.pcie.run_host(now);
+            let prompted = self.input_due(link).min(self.timer_due()) <= second_edge;
+            self.pcie.hart_edge(now, &self.outputs, &mut self.inputs);
+            self.cycle(now, link);
+            self.cycle(second_edge, link);
+            let idle = self.outputs.idle && !prompted;
+            self.idle_ticks = if idle { self.idle_ticks.saturating_add(1) } else { 0 };
+        }
+        self.pcie.run_host(now + TICK);
+    }
+
+    fn cycle(&mut self, now: Picos, link: &mut Link) {
+        self.pcie.edge(now, &self.outputs, &mut self.inputs);
+        self.mac.edge(now, link, &self.outputs, &mut self.inputs);
+        self.cycles += 1;
+        if let Err(message) = self.model.run(now / CYCLE, &self.inputs, &mut self.outputs) {
+            let (card, time) = (self.index, time::to_duration(now));
+            panic!("an assertion failed in the RTL of card {card}, at time {time:?}:\n{message}");
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The Verilated RTL of one card, and its pins.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::NonNull;
+
+use zerocopy::FromZeros;
+
+/// Bytes in one beat of the datapath.
+pub const BEAT: usize = 64;
+
+/// What the card sees at a clock edge. `model/card.h` declares the same structure.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Inputs {
+    pub read_data: [u8; BEAT],
+    pub rx_data: [u8; BEAT],
+    pub mac: u64,
+    pub skip: u64,
+    pub rx_keep: u64,
+    pub bar_address: u32,
+    pub bar_data: u32,
+    pub reset: bool,
+    pub function_reset: bool,
+    pub bar_aw_valid: bool,
+    pub bar_w_valid: bool,
+    pub bar_ar_valid: bool,
+    pub aw_ready: bool,
+    pub w_ready: bool,
+    pub b_valid: bool,
+    pub b_error: bool,
+    pub ar_ready: bool,
+    pub r_valid: bool,
+    pub r_error: bool,
+    pub r_last: bool,
+    pub r_id: u8,
+    pub tx_ready: bool,
+    pub rx_valid: bool,
+    pub rx_last: bool,
+    pub rx_bad: bool,
+}
+
+/// What the card drives until the next edge. No output depends on an input of the same cycle, so
+/// both sides of each handshake are known before that edge. `model/card.h` declares it too.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Outputs {
+    pub write_data: [u8; BEAT],
+    pub tx_data: [u8; BEAT],
+    pub aw_address: u64,
+    pub w_strobes: u64,
+    pub ar_address: u64,
+    pub tx_keep: u64,
+    pub time: u64,
+    pub alarm: u64,
+    pub bar_data: u32,
+    pub bar_aw_ready: bool,
+    pub bar_w_ready: bool,
+    pub bar_b_valid: bool,
+    pub bar_ar_ready: bool,
+    pub bar_r_valid: bool,
+    pub aw_valid: bool,
+    pub w_valid: bool,
+    pub w_last: bool,
+    pub b_ready: bool,
+    pub ar_valid: bool,
+    pub r_ready: bool,
+    pub ar_length: u8,
+    pub ar_id: u8,
+    pub tx_valid: bool,
+    pub tx_last: bool,
+    pub tx_discard: bool,
+    pub interrupts: u8,
+    pub idle: bool,
+}
+
+type Handle = NonNull<c_void>;
+
+macro_rules! models {
+    ($($harts:literal => $constructor:ident,)*) => {
+        unsafe extern "C" { $(safe fn $constructor() -> Handle;)* }
+        const MODELS: &[(u32, extern "C" fn() -> Handle)] = &[$(($harts, $constructor)),*];
+    };
+}
+include!(concat!(env!("OUT_DIR"), "/models.rs"));
+
+unsafe extern "C" {
+    safe fn ferronic_pins_size() -> usize;
+    fn ferronic_card_run(card: Handle, cycle: u64, i: &Inputs, o: &mut Outputs) -> *const c_char;
+    fn ferronic_card_trace(card: Handle, path: *const c_char);
+    fn ferronic_card_free(card: Handle);
+}
+
+/// The hart counts for which a model is linked.
+pub fn hart_counts() -> impl Iterator<Item = u32> {
+    MODELS.iter().map(|&(harts, _)| harts)
+}
+
+/// Owns one instance of the RTL.
+pub struct Model(Handle);
+
+// SAFETY: each instance has a Verilator context of its own, and every call makes that context the
+// calling thread's current one.
+unsafe impl Send for Model {}
+
+impl Model {
+    /// A card with this many harts, if such a model is linked.
+    pub fn new(harts: u32) -> Option<Self> {
+        let size = size_of::<Inputs>() + size_of::<Outputs>();
+        assert_eq!(ferronic_pins_size(), size, "model/card.h and src/model.rs disagree");
+        MODELS.iter().find(|model| model.0 == harts).map(|(_, constructor)| Self(constructor()))
+    }
+
+    /// Runs one cycle of the datapath. The harts' clock rises in the even ones.
+    ///
+    /// # Errors
+    /// The message of an assertion in the RTL that failed.
+    #[inline]
+    pub fn run(&mut self, cycle: u64, inputs: &Inputs, out: &mut Outputs) -> Result<(), String> {
+        // SAFETY: the handle is live, and C++ declares both structures as Rust does.
+        let failure = unsafe { ferronic_card_run(self.0, cycle, inputs, out) };
+        if failure.is_null() {
+            return Ok(());
+        }
+        // SAFETY: it is a C string, which lives until this thread's next call.
+        Err(unsafe { CStr::from_ptr(failure) }.to_string_lossy().into_owned())
+    }
+
+    /// Records every signal from now on, in FST format. The file is complete once this is dropped.
+    pub fn trace(&mut self, path: &Path) -> std::io::Result<()> {
+        // Verilator does not say why it could not open a file.
+        std::fs::File::create(path)?;
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        // SAFETY: the handle is live, and the path outlives the call.
+        unsafe { ferronic_card_trace(self.0, path.as_ptr()) };
+        Ok(())
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and is never used again.
+        unsafe { ferronic_card_free(self.0) }
+    }
+}

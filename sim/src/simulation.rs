@@ -1,0 +1,254 @@
+//! Cards, their hosts and a switch, under one clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use ferronic_bindings::host::bar;
+
+use crate::capture::Capture;
+use crate::card::{Card, POWER_ON};
+use crate::pcie::Access;
+use crate::switch::{MAX_FRAME, Peer, Port, Switch, Transit, Verdict};
+use crate::time::{self, NEVER, NS, Picos, TICK};
+use crate::{Config, Dma, DmaFault, Error, Faults, boot};
+
+/// A host stalls while this many of its BAR accesses are waiting, as it would for want of credits.
+const MAX_PENDING_ACCESSES: usize = 1024;
+/// A card that takes longer over a BAR access has hung.
+const BAR_TIMEOUT: Picos = 1_000_000 * NS;
+
+/// Cards on a switch. Time passes only in the calls that say so, and idle time costs nothing.
+///
+/// Cards are numbered from 0. Every method panics if given a card or port that does not exist, or
+/// an offset that is not a word of the BAR. Those that let time pass panic if an assertion in the
+/// RTL fails.
+pub struct Simulation {
+    pub(crate) cards: Vec<Card>,
+    pub(crate) switch: Switch,
+    now: Picos,
+}
+
+impl Simulation {
+    /// Powers the cards on, loads [`firmware`](crate::firmware) and waits for it to start.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        config.check()?;
+        let mut rng = Rng::with_seed(config.seed);
+        let mut switch = Switch::new(rng.fork(), config.faults, Capture::default());
+        let cards = (0..config.cards)
+            .map(|index| Card::new(index, config.harts, switch.add_port(Peer::Card), rng.fork()))
+            .collect::<Result<_, _>>()?;
+        switch.capture = Capture::new(config.pcap.as_deref())?;
+        let mut simulation = Self { cards, switch, now: POWER_ON };
+        boot::load(&mut simulation);
+        for (index, card) in simulation.cards.iter_mut().enumerate() {
+            if let Some(path) = config.wave_of(index) {
+                card.model.trace(&path).map_err(Error::writing(&path))?;
+            }
+        }
+        boot::start(&mut simulation);
+        Ok(simulation)
+    }
+
+    /// How many cards there are.
+    pub fn cards(&self) -> usize {
+        self.cards.len()
+    }
+
+    /// A card's MAC address.
+    pub fn mac(&self, card: usize) -> [u8; 6] {
+        self.cards[card].address()
+    }
+
+    /// For how many datapath cycles a card's RTL has been evaluated. Skipped ones do not count.
+    pub fn cycles(&self, card: usize) -> u64 {
+        self.cards[card].cycles
+    }
+
+    /// Brings the capture file up to date, or says why it could not be written.
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.switch.capture.flush()
+    }
+}
+
+/// # Time
+impl Simulation {
+    /// Simulated time since power-on.
+    pub fn now(&self) -> Duration {
+        time::to_duration(self.now)
+    }
+
+    /// When something next happens: now while anything is in flight, and otherwise at the next
+    /// timer, if one is set.
+    pub fn next_event(&self) -> Option<Duration> {
+        let due = if self.is_busy() { self.now } else { self.timer_due() };
+        (due != NEVER).then(|| time::to_duration(due.max(self.now)))
+    }
+
+    /// Lets time pass until `deadline`, rounded up to 8 ns.
+    pub fn run_until(&mut self, deadline: Duration) {
+        self.run(time::from_duration(deadline), |_| false);
+    }
+
+    /// Lets `duration` pass, rounded up to 8 ns.
+    pub fn run_for(&mut self, duration: Duration) {
+        self.run_until(self.now().saturating_add(duration));
+    }
+
+    /// Lets time pass until `deadline`, or until nothing is left to wait for but timers.
+    pub fn run_while_busy(&mut self, deadline: Duration) {
+        self.run(time::from_duration(deadline), |simulation| !simulation.is_busy());
+    }
+
+    /// Lets time pass until `done`, and returns false if the deadline comes first.
+    pub(crate) fn run(&mut self, deadline: Picos, done: impl Fn(&Self) -> bool) -> bool {
+        let deadline = deadline.next_multiple_of(TICK);
+        while !done(self) {
+            // The tick that ends at or after the next event is the first that can matter.
+            let due = self.work_due().min(self.timer_due());
+            self.now = self.now.max((due.saturating_sub(1) / TICK * TICK).min(deadline));
+            if self.now >= deadline {
+                return false;
+            }
+            for card in &mut self.cards {
+                card.tick(self.now, self.switch.link_mut(card.port, Peer::Card));
+            }
+            self.now += TICK;
+            self.switch.run(self.now);
+        }
+        true
+    }
+
+    fn is_busy(&self) -> bool {
+        self.work_due() != NEVER || self.timer_due() <= self.now
+    }
+
+    fn work_due(&self) -> Picos {
+        let cards = self.cards.iter().map(|c| c.work_due(self.switch.link(c.port, Peer::Card)));
+        cards.fold(self.switch.due().min(self.switch.program_due(self.now)), Picos::min)
+    }
+
+    fn timer_due(&self) -> Picos {
+        self.cards.iter().map(Card::timer_due).fold(NEVER, Picos::min)
+    }
+}
+
+/// # Each card's host
+impl Simulation {
+    /// Posts a write to the BAR. Time passes only if a great many are waiting.
+    pub fn write32(&mut self, card: usize, offset: u32, value: u32) {
+        self.access(card, Access::Write { offset: checked(offset), value });
+    }
+
+    /// Reads a word of the BAR, and lets the round trip's time pass.
+    pub fn read32(&mut self, card: usize, offset: u32) -> u32 {
+        let mut word = [0];
+        self.read_words(card, offset, &mut word);
+        word[0]
+    }
+
+    /// Reads consecutive words of the BAR, without waiting for one before asking for the next.
+    pub fn read_words(&mut self, card: usize, offset: u32, words: &mut [u32]) {
+        for offset in (offset..).step_by(4).take(words.len()) {
+            self.access(card, Access::Read { offset: checked(offset) });
+        }
+        self.await_bar(card, |card| card.pcie.host.bar_data.len() >= words.len());
+        let answers = self.cards[card].pcie.host.bar_data.drain(..);
+        words.iter_mut().zip(answers).for_each(|(word, answer)| *word = answer);
+    }
+
+    /// Posts a PCIe function-level reset, behind earlier writes.
+    pub fn function_reset(&mut self, card: usize) {
+        self.access(card, Access::FunctionReset);
+    }
+
+    /// Says where a card's DMA goes. At first nothing is mapped.
+    pub fn set_dma(&mut self, card: usize, dma: Arc<dyn Dma>) {
+        self.cards[card].pcie.host.dma = dma;
+    }
+
+    /// The vectors that have reached the host since the last call, one bit each.
+    pub fn take_interrupts(&mut self, card: usize) -> u32 {
+        std::mem::take(&mut self.cards[card].pcie.host.interrupts)
+    }
+
+    /// The first 64 accesses that the IOMMU has refused since the last call.
+    pub fn take_dma_faults(&mut self, card: usize) -> Vec<DmaFault> {
+        std::mem::take(&mut self.cards[card].pcie.host.faults)
+    }
+
+    fn access(&mut self, card: usize, access: Access) {
+        self.await_bar(card, |card| card.pcie.pending_accesses() < MAX_PENDING_ACCESSES);
+        self.cards[card].pcie.access(self.now, access);
+    }
+
+    fn await_bar(&mut self, card: usize, done: impl Fn(&Card) -> bool) {
+        let in_time = self.run(self.now + BAR_TIMEOUT, |simulation| done(&simulation.cards[card]));
+        assert!(in_time, "card {card} does not answer accesses to its BAR");
+    }
+}
+
+fn checked(offset: u32) -> u32 {
+    assert!(offset < bar::SIZE && offset.is_multiple_of(4), "{offset:#x} is not a word of the BAR");
+    offset
+}
+
+/// # The switch
+impl Simulation {
+    /// The port that a card is plugged into, as a filter sees it.
+    pub fn card_port(&self, card: usize) -> Port {
+        self.cards[card].port
+    }
+
+    /// Adds a port through which the caller sends and receives frames.
+    pub fn add_port(&mut self) -> Port {
+        self.switch.add_port(Peer::Program)
+    }
+
+    /// Removes an added port, and the frames that wait at it.
+    pub fn remove_port(&mut self, port: Port) {
+        self.switch.link(port, Peer::Program);
+        self.switch.remove_port(port);
+    }
+
+    /// Queues a frame, without FCS, at an added port. It is padded to 60 bytes, leaves at line rate
+    /// and waits for room in the switch. One of more than 9,600 bytes is dropped, as by a switch.
+    pub fn send(&mut self, port: Port, frame: &[u8]) {
+        let link = self.switch.link_mut(port, Peer::Program);
+        if frame.len() <= MAX_FRAME {
+            link.send(self.now, frame);
+        }
+    }
+
+    /// Sets the least time between the starts of an added port's frames.
+    pub fn set_pace(&mut self, port: Port, interval: Duration) {
+        self.switch.link_mut(port, Peer::Program).pace = time::from_duration(interval);
+    }
+
+    /// Bytes queued at an added port that have not left yet.
+    pub fn backlog(&self, port: Port) -> usize {
+        self.switch.link(port, Peer::Program).backlog()
+    }
+
+    /// Takes the next frame that has arrived at an added port. Up to 16 MiB wait to be taken.
+    pub fn receive(&mut self, port: Port) -> Option<Vec<u8>> {
+        self.switch.receive(self.now, port).map(|frame| frame.to_vec())
+    }
+
+    /// Shows every frame to `filter`, which may drop it. This replaces any earlier filter.
+    pub fn set_filter(&mut self, filter: impl FnMut(&Transit) -> Verdict + Send + 'static) {
+        self.switch.filter = Some(Box::new(filter));
+    }
+
+    /// Changes what the switch does to frames from now on.
+    pub fn set_faults(&mut self, faults: Faults) -> Result<(), Error> {
+        faults.check()?;
+        self.switch.faults = faults;
+        Ok(())
+    }
+
+    /// How many frames the switch has dropped because a queue was full.
+    pub fn switch_overflows(&self) -> u64 {
+        self.switch.overflows
+    }
+}

@@ -1,0 +1,117 @@
+//! Connected cards for a test, in this process.
+
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use ferronic::{Device, LogReader};
+
+use crate::device::{Shared, SimDevice};
+use crate::{Config, Error, Simulation, firmware};
+
+/// Simulated cards on one switch, for the real driver to use.
+///
+/// If its thread panics, as that of a failing test does, it saves the latest frames and each card's
+/// firmware log and prints where: in a new folder, named after the test, under `$FERRONIC_FAILURES`
+/// or else under `ferronic-failures` in the system's temporary folder.
+pub struct Testbed {
+    simulation: Shared,
+    devices: Vec<Arc<SimDevice>>,
+    seed: u64,
+}
+
+impl Testbed {
+    /// Two one-hart cards on a perfect network.
+    pub fn new() -> Self {
+        Self::with_config(&Config::default()).expect("the default configuration is valid")
+    }
+
+    /// Any other set of cards.
+    pub fn with_config(config: &Config) -> Result<Self, Error> {
+        let simulation = Shared::new(Simulation::new(config)?);
+        let devices = (0..config.cards).map(|card| SimDevice::new(&simulation, card).into());
+        Ok(Self { devices: devices.collect(), simulation, seed: config.seed })
+    }
+
+    /// A card as a PCI function. Waiting on any of them lets time pass for all.
+    ///
+    /// # Panics
+    /// If there is no such card.
+    pub fn device(&self, card: usize) -> Arc<dyn Device> {
+        self.devices[card].clone()
+    }
+
+    /// The simulation itself: its clock, its switch and its faults. Every call of the driver needs
+    /// it too, so let go of it before the next.
+    pub fn simulation(&self) -> MutexGuard<'_, Simulation> {
+        self.simulation.lock()
+    }
+
+    /// Simulated time since power-on.
+    pub fn now(&self) -> Duration {
+        self.simulation().now()
+    }
+
+    /// What is in a card's firmware log, a line for each message. Reading it takes simulated time.
+    pub fn firmware_log(&self, card: usize) -> String {
+        let mut simulation = self.simulation();
+        let Ok(entries) = LogReader::new(firmware())
+            .read(|offset| Ok::<_, Infallible>(simulation.read32(card, offset)));
+        entries.iter().map(|entry| format!("{entry}\n")).collect()
+    }
+
+    /// Writes the last 8 MiB of frames to `capture.pcap` in `folder`, and each card's firmware log
+    /// and IOMMU faults to `card0.log` and so on.
+    pub fn save_evidence(&self, folder: &Path) -> Result<(), Error> {
+        fs::create_dir_all(folder).map_err(Error::writing(folder))?;
+        self.simulation().switch.capture.save_recent(&folder.join("capture.pcap"))?;
+        for card in 0..self.devices.len() {
+            // Broken RTL may be why the evidence is wanted, and reading the log runs it.
+            let mut log = catch_unwind(AssertUnwindSafe(|| self.firmware_log(card)))
+                .unwrap_or_else(|_| "the card's log cannot be read\n".into());
+            for fault in self.simulation().take_dma_faults(card) {
+                let _ = writeln!(log, "{fault}");
+            }
+            let path = folder.join(format!("card{card}.log"));
+            fs::write(&path, log).map_err(Error::writing(&path))?;
+        }
+        Ok(())
+    }
+}
+
+impl Default for Testbed {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Testbed {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        let (time, seed) = (self.now(), self.seed);
+        eprintln!("ferronic-sim: failed at simulated time {time:?}, with seed {seed}");
+        match failure_folder().and_then(|folder| self.save_evidence(&folder).map(|()| folder)) {
+            Ok(folder) => {
+                eprintln!("the capture and the firmware logs are in {}", folder.display())
+            }
+            Err(error) => eprintln!("the capture and the firmware logs are lost: {error}"),
+        }
+    }
+}
+
+/// Makes a new folder, named after this thread, which Rust names after its test.
+fn failure_folder() -> Result<PathBuf, Error> {
+    let parent = env::var_os("FERRONIC_FAILURES")
+        .map_or_else(|| env::temp_dir().join("ferronic-failures"), PathBuf::from);
+    let name = thread::current().name().unwrap_or("thread").replace("::", "-").replace('/', "-");
+    fs::create_dir_all(&parent)
+        .and_then(|()| tempfile::TempDir::with_prefix_in(name + "-", &parent))
+        .map(tempfile::TempDir::keep)
+        .map_err(Error::writing(&parent))
+}
