@@ -5,6 +5,7 @@ mod error;
 pub mod rnbd;
 pub mod rping;
 pub mod rtrs;
+pub mod vfio;
 
 pub use device::Device;
 pub use error::{Error, Result};

@@ -1,0 +1,68 @@
+//! `ferronic info`: what a card is, and what it has counted.
+
+mod report;
+
+use ferronic::vfio::Monitor;
+use serde::Serialize;
+
+use crate::flags::CardFlags;
+use crate::output;
+use report::{Firmware, Report, Table};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    card: CardFlags,
+}
+
+pub fn run(Arguments { card }: Arguments) -> anyhow::Result<()> {
+    for (index, address) in card.devices()?.iter().enumerate() {
+        let report = Report::read(address, &mut Monitor::open(address)?)?;
+        if card.json {
+            output::json(&report);
+            continue;
+        }
+        if index > 0 {
+            say!();
+        }
+        print(&report);
+    }
+    Ok(())
+}
+
+fn print(report: &Report) {
+    say!("{}", report.device);
+    say!("  hardware  version {}, harts: {}", report.hardware_version, report.harts);
+    match &report.firmware {
+        Some(Firmware { version, abi, build_id }) => {
+            say!("  firmware  {version}, ABI {abi}, build {build_id}: {}", report.state)
+        }
+        None => say!("  firmware  {}", report.state),
+    }
+    say!("  MAC       {}", report.mac);
+    say!("  uptime    {:.6} s of card time", report.uptime_ns as f64 / 1e9);
+    if let Some(pid) = report.owner_pid {
+        say!("  owner     process {pid}");
+    }
+    for crash in &report.crashes {
+        say!("  CRASH     hart {}: {}", crash.hart, crash.message);
+    }
+    print_table("limits", Some(&report.limits));
+    print_table("hardware counters", Some(&report.counters));
+    print_table("firmware tallies", report.tallies.as_ref());
+    print_table("MAD slots", report.mad_slots.as_ref());
+}
+
+fn print_table(title: &str, table: Option<&Table>) {
+    let Some(Table(rows)) = table else { return };
+    say!("\n{title}");
+    for row in rows {
+        say!("  {:22}{:>12}  {}", row.name, row.value, row.meaning);
+    }
+}
+
+impl Serialize for Table {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|row| (&row.name, row.value)))
+    }
+}

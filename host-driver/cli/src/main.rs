@@ -1,0 +1,46 @@
+//! The `ferronic` command. `docs/command-line.md` is its manual.
+
+#![allow(dead_code, reason = "the commands that use the helpers are on their way")]
+
+#[macro_use]
+mod output;
+
+mod flags;
+mod info;
+mod stop;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// An open 100 Gb/s RoCEv2 NIC, on a board or in simulation.
+#[derive(Parser)]
+#[command(name = "ferronic", version, after_help = "To see it work, run `ferronic demo`.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more to stderr; twice for everything
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, display_order = 100)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a card's versions, limits and counters
+    Info(info::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, verbose } = Arguments::parse();
+    output::start_logging(verbose);
+    let outcome = match command {
+        Command::Info(arguments) => info::run(arguments),
+    };
+    match outcome.and_then(|()| output::finish()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::from(if error.is::<flags::Usage>() { 2 } else { 1 })
+        }
+    }
+}

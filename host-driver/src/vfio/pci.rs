@@ -1,0 +1,201 @@
+//! The back end for a PCI function that is bound to Linux's `vfio-pci`.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ferronic_bindings::host::bar;
+use memmap2::{MmapOptions, MmapRaw};
+use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX};
+use vfio_ioctls::{VfioContainer, VfioDevice};
+
+use super::interrupts::Interrupts;
+use super::{Address, obstacles};
+use crate::device::{HostMemory, Vectors, Wake};
+use crate::{Device, Error, Result};
+
+mod iova;
+
+pub(super) const COMMAND_REGISTER: u64 = 4;
+pub(super) const MEMORY_SPACE: u16 = 1 << 1;
+pub(super) const BUS_MASTER: u16 = 1 << 2;
+
+/// A card that has vanished raises no interrupt to say so, so waits look for it this often.
+const PRESENCE_INTERVAL: Duration = Duration::from_millis(500);
+/// How long closing waits for DMA to drain before it cuts the card off the bus.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The fields drop in this order, so the container, which holds the IOMMU's mappings, goes last.
+pub(super) struct PciDevice {
+    name: String,
+    bar: MmapRaw,
+    /// The device's descriptor again, since `VfioDevice` hides the errors of region accesses.
+    file: File,
+    device: VfioDevice,
+    interrupts: Interrupts,
+    container: Arc<VfioContainer>,
+    iova_range: Range<u64>,
+    opened: Instant,
+    /// The number of the last [`PRESENCE_INTERVAL`] in which the card was looked for.
+    presence_checked: AtomicU64,
+}
+
+impl PciDevice {
+    /// The kernel resets the function as it opens it.
+    pub fn open(address: &Address) -> Result<Self> {
+        let name = address.to_string();
+        let sysfs = Path::new("/sys/bus/pci/devices").join(&name);
+        obstacles::check_sysfs(&sysfs).map_err(|problem| Error::unusable(&name, problem))?;
+        let explain = |error| obstacles::explain(address, &sysfs, error);
+        let container = Arc::new(VfioContainer::new(None).map_err(explain)?);
+        let device = VfioDevice::new(&sysfs, container.clone(), true).map_err(explain)?;
+
+        // SAFETY: `device` keeps its descriptor open until after this borrow.
+        let file = unsafe { BorrowedFd::borrow_raw(device.as_raw_fd()) }.try_clone_to_owned();
+        let file = File::from(file.map_err(|error| Error::os(format!("open {name}"), error))?);
+        let bar = MmapOptions::new()
+            .offset(device.get_region_offset(VFIO_PCI_BAR0_REGION_INDEX))
+            .len(bar::SIZE as usize)
+            .map_raw(&file)
+            .map_err(|error| Error::os(format!("map BAR 0 of {name}"), error))?;
+        let iova_range = iova::usable_range(&container)
+            .map_err(|error| Error::os(format!("find addresses in the IOMMU of {name}"), error))?;
+        let interrupts = Interrupts::new()?;
+        device.enable_msix(interrupts.eventfds().iter().collect()).map_err(explain)?;
+
+        let (opened, presence_checked) = (Instant::now(), AtomicU64::new(0));
+        let card = Self {
+            name,
+            bar,
+            file,
+            device,
+            interrupts,
+            container,
+            iova_range,
+            opened,
+            presence_checked,
+        };
+        card.change_command(|command| command | MEMORY_SPACE | BUS_MASTER)?;
+        card.read(bar::ID)?;
+        Ok(card)
+    }
+
+    fn change_command(&self, change: impl FnOnce(u16) -> u16) -> Result<()> {
+        let place = self.device.get_region_offset(VFIO_PCI_CONFIG_REGION_INDEX) + COMMAND_REGISTER;
+        let mut command = [0; 2];
+        let read = self.file.read_exact_at(&mut command, place);
+        let changed = change(u16::from_le_bytes(command)).to_le_bytes();
+        read.and_then(|()| self.file.write_all_at(&changed, place))
+            .map_err(|error| Error::os(format!("set the command register of {}", self.name), error))
+    }
+
+    fn register(&self, offset: u32) -> Result<*mut u32> {
+        check_span(offset, 1)?;
+        Ok(self.bar.as_mut_ptr().wrapping_add(offset as usize).cast())
+    }
+
+    /// Lets transfers in flight finish, and then forbids new ones.
+    fn stop_dma(&self) -> Result<()> {
+        self.reset()?;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        while self.read(bar::RESET)? != 0 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        self.change_command(|command| command & !BUS_MASTER)
+    }
+}
+
+impl Device for PciDevice {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn read(&self, offset: u32) -> Result<u32> {
+        // SAFETY: `register` gives an aligned word inside the mapped BAR.
+        let word = unsafe { self.register(offset)?.read_volatile() };
+        device_barrier();
+        // A read that nothing answers gives all ones, which any register but the ID may also hold.
+        match (word, offset) {
+            (u32::MAX, bar::ID) => Err(Error::gone(
+                &self.name,
+                "it reads as all ones; check its power and PCIe link, and the kernel's log",
+            )),
+            (u32::MAX, _) => self.read(bar::ID).map(|_| word),
+            _ => Ok(word),
+        }
+    }
+
+    fn write(&self, offset: u32, value: u32) -> Result<()> {
+        device_barrier();
+        // SAFETY: `register` gives an aligned word inside the mapped BAR.
+        unsafe { self.register(offset)?.write_volatile(value) };
+        Ok(())
+    }
+
+    fn iova_range(&self) -> Range<u64> {
+        self.iova_range.clone()
+    }
+
+    unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
+        // SAFETY: the caller keeps the memory allocated, and unreferenced, until it is unmapped.
+        unsafe { self.container.vfio_dma_map(iova, memory.length, memory.start.as_ptr()) }
+            .map_err(|error| obstacles::explain_map(&self.name, memory.length, error))
+    }
+
+    fn unmap(&self, iova: u64, length: usize) -> Result<()> {
+        let unmapped = self.container.vfio_dma_unmap(iova, length);
+        unmapped.map_err(|error| Error::unusable(&self.name, error))
+    }
+
+    fn now(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    fn wait(&self, deadline: Duration, wake: Wake) -> Result<Vectors> {
+        let now = self.now();
+        let interval = (now.as_millis() / PRESENCE_INTERVAL.as_millis()) as u64;
+        if self.presence_checked.swap(interval, Ordering::Relaxed) != interval {
+            self.read(bar::ID)?;
+        }
+        let timeout = match wake {
+            Wake::Interrupt => deadline.saturating_sub(now).min(PRESENCE_INTERVAL),
+            Wake::Progress => Duration::ZERO,
+        };
+        Ok(self.interrupts.wait(timeout, None)?.unwrap_or_default())
+    }
+}
+
+impl Drop for PciDevice {
+    fn drop(&mut self) {
+        // If this fails the card is gone, or the kernel stops it as the device closes.
+        if let Err(error) = self.stop_dma() {
+            log::debug!("while closing: {error}");
+        }
+    }
+}
+
+/// Refuses an access that is not to whole words inside the BAR.
+pub(super) fn check_span(offset: u32, words: usize) -> Result<()> {
+    if offset.is_multiple_of(4) && offset as usize / 4 + words <= bar::SIZE as usize / 4 {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("the BAR has no {words} whole words at {offset:#x}")))
+}
+
+/// Orders accesses to the BAR against accesses to memory that the card shares.
+fn device_barrier() {
+    // Arm's ordinary fences reach the other processors only, and not devices.
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a barrier changes no register and no memory.
+    unsafe {
+        std::arch::asm!("dmb osh", options(nostack, preserves_flags));
+    }
+    // On x86, uncached accesses keep their order with others, so this restrains only the compiler.
+    #[cfg(not(target_arch = "aarch64"))]
+    std::sync::atomic::fence(Ordering::AcqRel);
+}

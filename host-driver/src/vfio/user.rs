@@ -1,0 +1,149 @@
+//! The back end for a card that a vfio-user server offers.
+
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use ferronic_bindings::host::limits::VECTORS;
+use rustix::io::Errno;
+use vfio_bindings::bindings::vfio::{
+    VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_PCI_BAR0_REGION_INDEX,
+    VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX,
+};
+use zerocopy::IntoBytes;
+
+use super::connection::Connection;
+use super::interrupts::Interrupts;
+use super::pci::{BUS_MASTER, COMMAND_REGISTER, MEMORY_SPACE, check_span};
+use super::protocol::{self, DmaMap, DmaUnmap, MAX_DATA, RegionAccess, SetIrqs};
+use super::{Address, obstacles};
+use crate::device::{HostMemory, Vectors, Wake};
+use crate::{Device, Error, Result};
+
+/// How long a polling host sleeps between looks. A simulator gets through about a hundred cycles in
+/// that time, so looking more often would gain little and take the processor from it.
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
+
+pub(super) struct UserDevice {
+    address: Address,
+    connection: Connection,
+    interrupts: Interrupts,
+    opened: Instant,
+}
+
+/// Connects to a ferronic card's server, which lets anyone read the card.
+pub(super) fn connect(address: &Address) -> Result<Connection> {
+    let Address::Socket(path) = address else { unreachable!("{address} is not a socket") };
+    let connection = Connection::open(path, address.to_string())?;
+    let mut ids = [0u16; 2];
+    connection.read_region(VFIO_PCI_CONFIG_REGION_INDEX, 0, ids.as_mut_bytes())?;
+    obstacles::check_ids(ids[0].into(), ids[1].into())
+        .map_err(|problem| Error::unusable(connection.name(), problem))?;
+    Ok(connection)
+}
+
+impl UserDevice {
+    pub fn open(address: &Address) -> Result<Self> {
+        let device = Self {
+            address: address.clone(),
+            connection: connect(address)?,
+            interrupts: Interrupts::new()?,
+            opened: Instant::now(),
+        };
+        let command = RegionAccess {
+            offset: COMMAND_REGISTER,
+            region: VFIO_PCI_CONFIG_REGION_INDEX,
+            count: 2,
+        };
+        let enable = [command.as_bytes(), (MEMORY_SPACE | BUS_MASTER).as_bytes()].concat();
+        device.request("enable DMA", protocol::REGION_WRITE, &enable, &[])?;
+
+        let vectors = SetIrqs {
+            argsz: size_of::<SetIrqs>() as u32,
+            flags: VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER,
+            index: VFIO_PCI_MSIX_IRQ_INDEX,
+            start: 0,
+            count: VECTORS,
+        };
+        let fds: Vec<_> = device.interrupts.fds().collect();
+        device.request("enable interrupts", protocol::SET_IRQS, vectors.as_bytes(), &fds)?;
+        Ok(device)
+    }
+
+    fn request(
+        &self,
+        action: &str,
+        command: u16,
+        payload: &[u8],
+        fds: &[BorrowedFd],
+    ) -> Result<()> {
+        match self.connection.request(command, payload, fds)? {
+            Ok(_) => Ok(()),
+            Err(Errno::BUSY) => Err(super::in_use(&self.address)),
+            Err(errno) => Err(Error::os(format!("{action} for {}", self.name()), errno)),
+        }
+    }
+}
+
+impl Device for UserDevice {
+    fn name(&self) -> &str {
+        self.connection.name()
+    }
+
+    fn read(&self, offset: u32) -> Result<u32> {
+        let mut word = [0];
+        self.read_words(offset, &mut word).map(|()| word[0])
+    }
+
+    fn write(&self, offset: u32, value: u32) -> Result<()> {
+        self.write_words(offset, &[value])
+    }
+
+    fn read_words(&self, offset: u32, words: &mut [u32]) -> Result<()> {
+        check_span(offset, words.len())?;
+        self.connection.read_words(offset, words)
+    }
+
+    fn write_words(&self, offset: u32, words: &[u32]) -> Result<()> {
+        check_span(offset, words.len())?;
+        let offsets = (u64::from(offset)..).step_by(MAX_DATA);
+        offsets.zip(words.as_bytes().chunks(MAX_DATA)).try_for_each(|(offset, bytes)| {
+            let count = bytes.len() as u32;
+            let access = RegionAccess { offset, region: VFIO_PCI_BAR0_REGION_INDEX, count };
+            self.connection.post(protocol::REGION_WRITE, &[access.as_bytes(), bytes].concat())
+        })
+    }
+
+    unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
+        let file = memory.file.ok_or_else(|| {
+            Error::Invalid("a simulator in another process reaches only shared memory".into())
+        })?;
+        let map = DmaMap {
+            argsz: size_of::<DmaMap>() as u32,
+            flags: protocol::DMA_READ | protocol::DMA_WRITE,
+            offset: 0,
+            address: iova,
+            size: memory.length as u64,
+        };
+        self.request("map memory", protocol::DMA_MAP, map.as_bytes(), &[file])
+    }
+
+    fn unmap(&self, iova: u64, length: usize) -> Result<()> {
+        let argsz = size_of::<DmaUnmap>() as u32;
+        let unmap = DmaUnmap { argsz, flags: 0, address: iova, size: length as u64 };
+        self.request("unmap memory", protocol::DMA_UNMAP, unmap.as_bytes(), &[])
+    }
+
+    fn now(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    fn wait(&self, deadline: Duration, wake: Wake) -> Result<Vectors> {
+        let timeout = match wake {
+            Wake::Interrupt => deadline.saturating_sub(self.now()),
+            Wake::Progress => deadline.saturating_sub(self.now()).min(POLL_INTERVAL),
+        };
+        let vectors = self.interrupts.wait(timeout, Some(self.connection.as_fd()))?;
+        vectors.ok_or_else(|| self.connection.end(ErrorKind::UnexpectedEof.into()))
+    }
+}
