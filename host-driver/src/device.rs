@@ -67,6 +67,12 @@ pub trait Device: Send + Sync {
     /// simulation.
     fn wait(&self, deadline: Duration, wake: Wake) -> Result<Vectors>;
 
+    /// How long, by [`now`](Self::now), a healthy card may take to boot or to finish a command. In
+    /// process this is far shorter, since a hung hart takes long to simulate.
+    fn response_timeout(&self) -> Duration {
+        Duration::from_secs(10)
+    }
+
     /// Starts a function reset. The driver then waits for the BAR to say that it has finished.
     /// Mappings and interrupts stay as they are.
     fn reset(&self) -> Result<()> {

@@ -1,8 +1,11 @@
 //! Everything that can go wrong, each with its cause and, where there is one, its remedy.
 
 use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
+
+use crate::{Completion, Qpn, Refusal, Reject};
 
 /// The result of a driver call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,6 +53,79 @@ pub enum Error {
     /// An argument makes no sense. Nothing was done.
     #[error("{0}")]
     Invalid(String),
+
+    /// The firmware has stopped. Opening the card again restarts it.
+    #[error("the firmware of {device} crashed on hart {hart}: {cause}; its log may say more")]
+    Crashed {
+        /// The device's name.
+        device: String,
+        /// The first hart that stopped.
+        hart: u32,
+        /// The panic's file and line, or the trap's program counter.
+        cause: String,
+    },
+
+    /// The firmware refused a command.
+    #[error("the card refused {command}: {}", refusal.description())]
+    Refused {
+        /// The command's name.
+        command: &'static str,
+        /// Why.
+        refusal: Refusal,
+    },
+
+    /// A fixed limit of the card or of a protocol would be passed. Nothing was done.
+    #[error("too many {what}: the limit is {limit}")]
+    Limit {
+        /// What is limited.
+        what: &'static str,
+        /// The most that is allowed.
+        limit: u32,
+    },
+
+    /// A work queue has no room. Nothing was posted.
+    #[error("the {queue} queue of QP {qpn} holds only {depth} requests; poll completions first")]
+    QueueFull {
+        /// "send" or "receive".
+        queue: &'static str,
+        /// Its queue pair.
+        qpn: Qpn,
+        /// How many requests it holds.
+        depth: usize,
+    },
+
+    /// A completion queue overflowed, and completions were lost.
+    #[error("a completion queue of {entries} entries overflowed; make it as large as its queues")]
+    CqOverflow {
+        /// How many completions it holds.
+        entries: usize,
+    },
+
+    /// A work request failed.
+    #[error("{0}")]
+    Completion(Completion),
+
+    /// Nobody answered ARP for this address.
+    #[error("{0} does not answer ARP; check the address, and that it is up and on this network")]
+    NoNeighbour(Ipv4Addr),
+
+    /// The peer refused a connection.
+    #[error("{peer} rejected the connection with {reject}")]
+    Rejected {
+        /// The peer.
+        peer: SocketAddrV4,
+        /// Its reason and private data.
+        reject: Reject,
+    },
+
+    /// A connection's handshake failed without a reject.
+    #[error("cannot connect with {peer}: {problem}")]
+    Handshake {
+        /// The peer.
+        peer: SocketAddrV4,
+        /// What went wrong.
+        problem: String,
+    },
 }
 
 impl Error {
@@ -61,6 +137,15 @@ impl Error {
     /// An [`Error::Unusable`].
     pub fn unusable(device: impl Into<String>, problem: impl ToString) -> Self {
         Self::Unusable { device: device.into(), problem: problem.to_string() }
+    }
+
+    /// An [`Error::Timeout`].
+    pub fn timeout(what: impl Into<String>, after: Duration) -> Self {
+        Self::Timeout { what: what.into(), after }
+    }
+
+    pub(crate) fn limit(what: &'static str, limit: u32) -> Self {
+        Self::Limit { what, limit }
     }
 
     /// An [`Error::Gone`].

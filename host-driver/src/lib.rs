@@ -7,11 +7,36 @@ pub mod rping;
 pub mod rtrs;
 pub mod vfio;
 
+mod card;
+mod cm;
+mod dma;
+mod mad;
+mod route;
+mod verbs;
+
+pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots};
+pub use cm::{ConnectRequest, Connection, ConnectionManager, ConnectionState, Listener, Reject};
 pub use device::Device;
 pub use error::{Error, Result};
+pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
+pub use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
+pub use ferronic_bindings::host::status::EventKind;
+pub use ferronic_bindings::ids::{Key, Psn, Qpn};
+pub use mad::{MAD_BYTES, MadAgent, MadEvent, MadId};
+pub use route::Route;
+pub use verbs::{
+    Completion, CompletionQueue, ConnectOptions, FastRegion, MemoryRegion, Mtu, Payload,
+    ProtectionDomain, QpOptions, QpStatus, QueuePair, ReceiveRequest, RemoteBuffer, SendRequest,
+    Slice,
+};
 
 mod image;
 mod log;
 
 pub use crate::image::{FirmwareVersion, Image, ImageError};
 pub use crate::log::{LogEntry, LogReader};
+
+/// Locks a mutex, even after a panic in another holder: destructors must still stop the card.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

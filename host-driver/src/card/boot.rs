@@ -1,0 +1,104 @@
+//! Bringing a card from any state to running firmware with empty tables.
+
+use std::mem::offset_of;
+use std::time::Duration;
+
+use ferronic_bindings::host::limits::MAX_HARTS;
+use ferronic_bindings::host::status::Status;
+use ferronic_bindings::host::{ABI_VERSION, bar};
+use zerocopy::IntoBytes;
+
+use super::CardInfo;
+use super::control::Control;
+use crate::device::Wake;
+use crate::{Error, FirmwareVersion, Result};
+
+/// Time between two looks at a register that raises no interrupt.
+const POLL_INTERVAL: Duration = Duration::from_micros(4);
+
+pub(super) fn start(control: &Control, code: Option<&[u8]>) -> Result<CardInfo> {
+    let harts = identify(control)?;
+    if control.read::<u32>(bar::RUN)? == 0 {
+        let problem = "the card runs no firmware, and no image was given to load";
+        load(control, code.ok_or_else(|| control.unusable(problem))?)?;
+        reset(control)?;
+        control.device().write(bar::RUN, 1)?;
+    } else {
+        reset(control)?;
+    }
+    poll(control, "start its firmware", || {
+        control.check_harts()?;
+        Ok(control.read::<u32>(bar::READY)? == (1 << harts) - 1)
+    })?;
+
+    let [abi, version, build_id] = control.status(offset_of!(Status, abi))?;
+    if abi != ABI_VERSION {
+        return Err(control.unusable(format!(
+            "its firmware has ABI version {abi}, and this driver needs {ABI_VERSION}; \
+             use firmware and driver of one release"
+        )));
+    }
+    let [_, _, mac @ ..] = control.read::<u64>(bar::MAC)?.to_be_bytes();
+    Ok(CardInfo {
+        name: control.device().name().to_owned(),
+        hardware_version: bar::HARDWARE_VERSION,
+        firmware_version: FirmwareVersion::from_raw(version),
+        abi_version: abi,
+        build_id,
+        harts,
+        mac,
+        ip: None,
+    })
+}
+
+/// A number that differs between cards and between openings, yet repeats in a repeated simulation.
+/// It keeps a new process from reusing the IDs that peers remember from the last one.
+pub(super) fn seed(control: &Control) -> Result<u64> {
+    Ok(control.read::<u64>(bar::TIME)? ^ control.read::<u64>(bar::MAC)?.rotate_left(32))
+}
+
+/// Checks that this is a card that the driver knows, and returns its number of harts.
+fn identify(control: &Control) -> Result<u32> {
+    match control.read::<[u32; 3]>(bar::ID)? {
+        [u32::MAX, ..] => {
+            Err(Error::gone(control.device().name(), "its registers read as all ones"))
+        }
+        [bar::MAGIC, bar::HARDWARE_VERSION, harts @ 1..=MAX_HARTS] => Ok(harts),
+        [bar::MAGIC, version, harts] => Err(control.unusable(format!(
+            "it is hardware version {version} with {harts} harts, and this driver needs version \
+             {} with 1 to {MAX_HARTS}; use card and driver of one release",
+            bar::HARDWARE_VERSION
+        ))),
+        [id, ..] => Err(control.unusable(format!("not a ferronic card: its ID reads {id:#010x}"))),
+    }
+}
+
+fn load(control: &Control, code: &[u8]) -> Result<()> {
+    if code.len() > bar::CODE_SIZE as usize {
+        return Err(Error::limit("bytes of firmware code", bar::CODE_SIZE));
+    }
+    let mut words = vec![0u32; code.len().div_ceil(4)];
+    words.as_mut_bytes()[..code.len()].copy_from_slice(code);
+    control.device().write_words(bar::CODE, &words)
+}
+
+pub(super) fn reset(control: &Control) -> Result<()> {
+    control.device().reset()?;
+    poll(control, "finish its reset", || Ok(control.read::<u32>(bar::RESET)? == 0))
+}
+
+fn poll(control: &Control, step: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let device = control.device();
+    let timeout = device.response_timeout();
+    let deadline = device.now() + timeout;
+    loop {
+        let expired = device.now() >= deadline;
+        if done()? {
+            return Ok(());
+        }
+        if expired {
+            return Err(Error::timeout(format!("{} to {step}", device.name()), timeout));
+        }
+        device.wait(device.now() + POLL_INTERVAL, Wake::Interrupt)?;
+    }
+}

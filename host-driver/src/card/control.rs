@@ -1,0 +1,260 @@
+//! The BAR side of a card: commands, interrupts, and noticing that it has died.
+
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, TryLockError};
+use std::time::Duration;
+
+use ferronic_bindings::host::bar;
+use ferronic_bindings::host::command::{Command, Opcode, Refusal, Reply};
+use ferronic_bindings::host::limits::MAX_HARTS;
+use ferronic_bindings::host::status::{Crash, Status};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::events::Events;
+use crate::device::{Device, Vectors, Wake};
+use crate::{Error, Result, lock};
+
+/// The vector of commands, asynchronous events and crashes.
+const CONTROL_VECTOR: u32 = 0;
+/// A card that vanishes raises no interrupt, so it is also looked at this often.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a thread pauses while another one waits on the device.
+const FOLLOWER_PAUSE: Duration = Duration::from_micros(50);
+
+pub(crate) struct Control {
+    device: Arc<dyn Device>,
+    /// The last command's sequence. It is locked for as long as a command runs.
+    sequence: Mutex<u32>,
+    /// Held by the one thread that waits on the device, so that no other takes its interrupt.
+    waiter: Mutex<()>,
+    /// Once set, the card's state is unknown, and every call fails with this.
+    failure: OnceLock<Error>,
+    interrupts: AtomicU64,
+    announcements: AtomicU64,
+    /// Whether the control vector was raised since the last check.
+    attention: AtomicBool,
+    next_check: Mutex<Duration>,
+    pub events: Mutex<Events>,
+}
+
+impl Control {
+    pub fn new(device: Arc<dyn Device>) -> Self {
+        Self {
+            next_check: Mutex::new(device.now() + CHECK_INTERVAL),
+            device,
+            sequence: Mutex::new(0),
+            waiter: Mutex::new(()),
+            failure: OnceLock::new(),
+            interrupts: AtomicU64::new(0),
+            announcements: AtomicU64::new(0),
+            attention: AtomicBool::new(false),
+            events: Mutex::default(),
+        }
+    }
+
+    pub fn device(&self) -> &Arc<dyn Device> {
+        &self.device
+    }
+
+    /// How many times interrupts have been taken.
+    pub fn interrupts(&self) -> u64 {
+        self.interrupts.load(Ordering::Acquire)
+    }
+
+    /// How many times the control vector was raised by something other than a command.
+    pub fn announcements(&self) -> u64 {
+        self.announcements.load(Ordering::Relaxed)
+    }
+
+    /// Writes the doorbell of a QP slot or a CQ.
+    pub fn ring(&self, doorbells: u32, number: u32, value: u32) -> Result<()> {
+        self.alive()?;
+        self.device.write(doorbells + 4 * number, value).map_err(|error| self.fail(error))
+    }
+
+    /// Reads a structure of whole words from the BAR.
+    pub fn read<T: FromBytes>(&self, offset: u32) -> Result<T> {
+        let mut words = vec![0; size_of::<T>() / 4];
+        self.device.read_words(offset, &mut words).map_err(|error| self.fail(error))?;
+        Ok(T::read_from_bytes(words.as_bytes()).expect("BAR structures are whole words"))
+    }
+
+    /// Reads the field at this offset of the status page.
+    pub fn status<T: FromBytes>(&self, offset: usize) -> Result<T> {
+        self.read(bar::STATUS + offset as u32)
+    }
+
+    /// Runs one command to its end, and returns its values.
+    pub fn command<T: IntoBytes + Immutable>(
+        &self,
+        opcode: Opcode,
+        arguments: &T,
+    ) -> Result<[u32; 2]> {
+        let mut words = [0; size_of::<Command>() / 4 - 1];
+        let (first, rest) = words.split_at_mut(1);
+        first[0] = opcode as u32;
+        rest.as_mut_bytes()[..size_of::<T>()].copy_from_slice(arguments.as_bytes());
+
+        let mut sequence = lock(&self.sequence);
+        self.alive()?;
+        *sequence = sequence.wrapping_add(1);
+        let reply = self
+            .exchange(opcode, *sequence, &words[..1 + size_of::<T>().div_ceil(4)])
+            .map_err(|error| self.fail(error))?;
+        if reply.refusal == 0 {
+            return Ok(reply.values);
+        }
+        Err(match u8::try_from(reply.refusal).ok().and_then(Refusal::from_raw) {
+            Some(refusal) => Error::Refused { command: opcode.name(), refusal },
+            None => self.unusable(format!("{opcode:?} was refused with code {}", reply.refusal)),
+        })
+    }
+
+    /// Runs a command that destroys something. If it fails, the card may still use that thing, so
+    /// the card is given up: no number or address is ever used again.
+    pub fn destroy(&self, opcode: Opcode, number: u32) {
+        if let Err(error) = self.command(opcode, &number) {
+            log::debug!("{}: {opcode:?} of {number} failed: {error}", self.device.name());
+            self.fail(error);
+        }
+    }
+
+    fn exchange(&self, opcode: Opcode, sequence: u32, words: &[u32]) -> Result<Reply> {
+        // What was raised until now is not this command's answer.
+        self.listen(Duration::ZERO, Wake::Interrupt, None)?;
+        self.device.write_words(bar::COMMAND + offset_of!(Command, opcode) as u32, words)?;
+        self.device.write(bar::COMMAND, sequence)?;
+
+        let timeout = self.device.response_timeout();
+        let deadline = self.device.now() + timeout;
+        loop {
+            let expired = self.device.now() >= deadline;
+            let slice = deadline.min(self.device.now() + CHECK_INTERVAL);
+            let vectors = self.take_vectors(slice, Wake::Interrupt, None)?;
+            if !vectors.is_empty() && !vectors.contains(CONTROL_VECTOR) && !expired {
+                continue;
+            }
+            // The sequence is read first, and firmware writes it last.
+            let reply: Reply = self.status(offset_of!(Status, reply))?;
+            if reply.sequence == sequence {
+                return Ok(reply);
+            }
+            if vectors.contains(CONTROL_VECTOR) {
+                self.announcements.fetch_add(1, Ordering::Relaxed);
+            }
+            self.check_harts()?;
+            if expired {
+                let what = format!("the firmware of {} to finish {opcode:?}", self.device.name());
+                return Err(Error::timeout(what, timeout));
+            }
+        }
+    }
+
+    /// Waits as [`Device::wait`] does, and then checks the card. It does not block if
+    /// [`interrupts`](Self::interrupts) has moved on from `seen`: one meant for the caller may have
+    /// been taken by a command or another thread.
+    pub fn wait(&self, deadline: Duration, wake: Wake, seen: u64) -> Result<()> {
+        self.alive()?;
+        let deadline = deadline.min(*lock(&self.next_check));
+        self.listen(deadline, wake, Some(seen)).map_err(|error| self.fail(error))?;
+        self.check()
+    }
+
+    /// Takes vectors outside a command.
+    pub fn listen(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<()> {
+        if self.take_vectors(deadline, wake, seen)?.contains(CONTROL_VECTOR) {
+            self.announcements.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn take_vectors(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<Vectors> {
+        let _waiter = match self.waiter.try_lock() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(guard)) => guard.into_inner(),
+            Err(TryLockError::WouldBlock) => {
+                if self.device.now() < deadline {
+                    std::thread::sleep(FOLLOWER_PAUSE);
+                }
+                return Ok(Vectors::default());
+            }
+        };
+        let missed = seen.is_some_and(|seen| seen != self.interrupts());
+        let vectors = self.device.wait(if missed { Duration::ZERO } else { deadline }, wake)?;
+        if vectors.contains(CONTROL_VECTOR) {
+            self.attention.store(true, Ordering::Relaxed);
+        }
+        if !vectors.is_empty() {
+            self.interrupts.fetch_add(1, Ordering::Release);
+        }
+        Ok(vectors)
+    }
+
+    /// Looks for crashes and new events, if an interrupt or the clock calls for it.
+    pub fn check(&self) -> Result<()> {
+        self.alive()?;
+        let due = self.device.now() >= *lock(&self.next_check);
+        if self.attention.swap(false, Ordering::Relaxed) || due { self.check_now() } else { Ok(()) }
+    }
+
+    /// Looks for crashes and new events.
+    pub fn check_now(&self) -> Result<()> {
+        *lock(&self.next_check) = self.device.now() + CHECK_INTERVAL;
+        self.check_harts()?;
+        lock(&self.events).fetch(self)
+    }
+
+    /// Fails if a hart has crashed, or the card reads as all ones.
+    pub fn check_harts(&self) -> Result<()> {
+        let crashed: u32 = self.read(bar::CRASHED)?;
+        if crashed == 0 {
+            return Ok(());
+        }
+        let device = self.device.name().to_owned();
+        let hart = crashed.trailing_zeros();
+        if crashed >> MAX_HARTS != 0 {
+            return Err(self.fail(Error::gone(device, "its registers read as all ones")));
+        }
+        let crash =
+            self.status(offset_of!(Status, crashes) + hart as usize * size_of::<Crash>())?;
+        Err(self.fail(Error::Crashed { device, hart, cause: describe(&crash) }))
+    }
+
+    /// Fails if the card has been given up.
+    pub fn alive(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    pub fn unusable(&self, problem: impl ToString) -> Error {
+        Error::unusable(self.device.name(), problem)
+    }
+
+    /// Gives the card up, and returns the first reason for that.
+    fn fail(&self, error: Error) -> Error {
+        self.failure.get_or_init(|| error).clone()
+    }
+}
+
+fn describe(crash: &Crash) -> String {
+    if crash.line == 0 {
+        let Crash { cause, pc, value, .. } = crash;
+        return format!("trap at pc {pc:#x} (mcause {cause:#x}, mtval {value:#x})");
+    }
+    let file = crash.file.split(|&byte| byte == 0).next().unwrap_or_default();
+    format!("panic at {}:{}", file.escape_ascii(), crash.line)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_is_described_by_its_location() {
+        let mut crash = Crash { line: 0, cause: 2, pc: 0x1A4, value: 0, file: [0; 64] };
+        assert_eq!(describe(&crash), "trap at pc 0x1a4 (mcause 0x2, mtval 0x0)");
+        crash.line = 17;
+        crash.file[..10].copy_from_slice(b"src/\nqp.rs");
+        assert_eq!(describe(&crash), "panic at src/\\nqp.rs:17");
+    }
+}

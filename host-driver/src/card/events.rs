@@ -1,0 +1,77 @@
+//! Asynchronous events: what happened to a QP or a CQ that no completion reports.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt;
+use std::mem::offset_of;
+
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::status::{self, EVENT_RING, EventKind, Status};
+
+use super::{Card, control::Control};
+use crate::{Result, lock};
+
+/// Something that happened to a queue pair or a completion queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AsyncEvent {
+    /// What happened.
+    pub kind: EventKind,
+    /// The QPN or, for [`EventKind::CqError`], the CQ's number.
+    pub number: u32,
+    /// The precise cause, if it was a failure.
+    pub fault: Option<Fault>,
+}
+
+impl fmt::Display for AsyncEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let object = if self.kind == EventKind::CqError { "CQ" } else { "QP" };
+        write!(f, "{object} {}: {}", self.number, self.kind.description())?;
+        self.fault.map_or(Ok(()), |fault| write!(f, " {}", fault.description()))
+    }
+}
+
+/// The host's copy of the card's event ring.
+#[derive(Default)]
+pub(crate) struct Events {
+    fetched: u32,
+    /// Like the card's ring, it keeps only the latest, so nobody has to read it.
+    unread: VecDeque<AsyncEvent>,
+    /// The numbers of the CQs that have overflowed.
+    pub overflowed: BTreeSet<u32>,
+}
+
+impl Events {
+    pub fn fetch(&mut self, control: &Control) -> Result<()> {
+        let written: u32 = control.status(offset_of!(Status, events_written))?;
+        let lost = written.wrapping_sub(self.fetched).saturating_sub(EVENT_RING as u32);
+        if lost > 0 {
+            log::warn!("{}: {lost} asynchronous events were lost", control.device().name());
+            self.fetched = self.fetched.wrapping_add(lost);
+        }
+        while self.fetched != written {
+            let place = self.fetched as usize % EVENT_RING * size_of::<status::AsyncEvent>();
+            let raw: status::AsyncEvent = control.status(offset_of!(Status, events) + place)?;
+            self.fetched = self.fetched.wrapping_add(1);
+            let Some(kind) = EventKind::from_raw(raw.kind) else { continue };
+            let event = AsyncEvent { kind, number: raw.number, fault: Fault::from_raw(raw.fault) };
+            log::debug!("{}: {event}", control.device().name());
+            if kind == EventKind::CqError {
+                self.overflowed.insert(raw.number);
+            }
+            if self.unread.len() == EVENT_RING {
+                self.unread.pop_front();
+            }
+            self.unread.push_back(event);
+        }
+        Ok(())
+    }
+}
+
+impl Card {
+    /// Takes the oldest asynchronous event, without blocking. A new one ends every kind of wait.
+    pub fn next_event(&self) -> Result<Option<AsyncEvent>> {
+        self.control().listen(std::time::Duration::ZERO, crate::device::Wake::Interrupt, None)?;
+        self.control().check()?;
+        Ok(lock(&self.control().events).unread.pop_front())
+    }
+}

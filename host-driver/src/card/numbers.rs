@@ -1,0 +1,111 @@
+//! The driver chooses every number that the card knows an object by.
+
+use ferronic_bindings::host::limits::{MAX_CQS, MAX_MRS, MAX_PDS, MAX_QPS};
+use ferronic_bindings::ids::{Key, Qpn};
+
+use crate::{Error, Result};
+
+/// Slot 0 is the card's own, and slot 1 is QP1.
+const FIRST_QP_SLOT: u32 = 2;
+/// Values of a QPN's bits above its slot. The last is left out: QPN 0xFFFFFF means multicast.
+const QP_GENERATIONS: u32 = (1 << 24) / MAX_QPS - 1;
+/// Values of a key index's bits above its slot, less zero, so that no key is zero.
+const KEY_GENERATIONS: u32 = (1 << 24) / MAX_MRS - 1;
+
+pub(crate) struct Numbers {
+    pub pds: Slots,
+    pub cqs: Slots,
+    pub qps: Slots,
+    pub keys: Slots,
+    /// Seeded, so that a simulation repeats. Nothing here is a secret.
+    pub random: fastrand::Rng,
+}
+
+impl Numbers {
+    pub fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            pds: Slots::new("protection domains", 0, MAX_PDS, 0),
+            cqs: Slots::new("completion queues", 0, MAX_CQS, 0),
+            qps: Slots::new("queue pairs", FIRST_QP_SLOT, MAX_QPS, random.u32(..QP_GENERATIONS)),
+            keys: Slots::new("memory regions", 0, MAX_MRS, random.u32(..KEY_GENERATIONS)),
+            random,
+        }
+    }
+
+    pub fn take_qpn(&mut self) -> Result<Qpn> {
+        let slot = self.qps.take()?;
+        Ok(Qpn::new(self.qps.generation % QP_GENERATIONS * MAX_QPS + slot))
+    }
+
+    pub fn take_key(&mut self) -> Result<Key> {
+        let slot = self.keys.take()?;
+        let index = (1 + self.keys.generation % KEY_GENERATIONS) * MAX_MRS + slot;
+        Ok(Key::new(index << 8 | u32::from(self.random.u8(..))))
+    }
+}
+
+/// A table's slots, handed out in a circle. So consecutive QPs land on different harts, and a slot
+/// is taken at most once in each generation, which is one lap.
+pub(crate) struct Slots {
+    what: &'static str,
+    first: u32,
+    taken: Vec<bool>,
+    next: usize,
+    generation: u32,
+}
+
+impl Slots {
+    fn new(what: &'static str, first: u32, end: u32, generation: u32) -> Self {
+        Self { what, first, taken: vec![false; (end - first) as usize], next: 0, generation }
+    }
+
+    pub fn take(&mut self) -> Result<u32> {
+        let count = self.taken.len();
+        let free = (self.next..count).chain(0..self.next).find(|&place| !self.taken[place]);
+        let place = free.ok_or_else(|| Error::limit(self.what, count as u32))?;
+        self.generation = self.generation.wrapping_add(u32::from(place < self.next));
+        self.taken[place] = true;
+        self.next = place + 1;
+        Ok(self.first + place as u32)
+    }
+
+    pub fn free(&mut self, slot: u32) {
+        self.taken[(slot - self.first) as usize] = false;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn a_reused_slot_has_a_new_number() {
+        let mut numbers = Numbers::new(1);
+        let mut qpns = HashSet::new();
+        let mut indices = HashSet::new();
+        for _ in 0..3 * MAX_MRS {
+            let (qpn, key) = (numbers.take_qpn().unwrap(), numbers.take_key().unwrap());
+            assert!(qpn.slot() >= FIRST_QP_SLOT && qpns.insert(qpn));
+            assert!(key.index() >= MAX_MRS && indices.insert(key.index()));
+            numbers.qps.free(qpn.slot());
+            numbers.keys.free(key.slot());
+        }
+    }
+
+    #[test]
+    fn a_full_table_names_its_limit_and_recovers() {
+        let mut numbers = Numbers::new(2);
+        let qpns: Vec<_> = (0..1022).map(|_| numbers.take_qpn().unwrap()).collect();
+        assert!(qpns.windows(2).all(|pair| pair[1].slot() == pair[0].slot() + 1));
+        let error = numbers.take_qpn().unwrap_err().to_string();
+        assert_eq!(error, "too many queue pairs: the limit is 1022");
+        for _ in 0..2 {
+            numbers.qps.free(qpns[1021].slot());
+            let again = numbers.take_qpn().unwrap();
+            assert!(again.slot() == qpns[1021].slot() && again != qpns[1021]);
+        }
+    }
+}

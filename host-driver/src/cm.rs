@@ -1,0 +1,278 @@
+//! The connection manager: Linux's rdma_cm handshake, for reliable connections over IPv4.
+//!
+//! Nothing here blocks but the methods named `wait`. [`ConnectionManager::poll`] advances every
+//! connection of a card, and each handle then shows its own state.
+
+mod engine;
+mod link;
+mod messages;
+mod receive;
+mod reject;
+
+use std::net::SocketAddrV4;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use self::engine::Engine;
+use self::link::LinkId;
+pub use self::reject::Reject;
+use crate::device::Wake;
+use crate::{Card, ConnectOptions, Error, MadAgent, Mtu, QueuePair, Result, lock};
+
+/// Receives on QP1, as in Linux.
+const DEFAULT_SLOTS: usize = 512;
+
+/// Makes and ends the connections of one card. Clones share it, and its handles keep it alive.
+#[derive(Clone)]
+pub struct ConnectionManager {
+    card: Card,
+    engine: Arc<Mutex<Engine>>,
+}
+
+/// Where a [`Connection`] stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum ConnectionState {
+    /// The handshake is under way.
+    Connecting,
+    /// Both queue pairs can send.
+    Established,
+    /// We have asked to disconnect, and the peer has not answered yet.
+    Disconnecting,
+    /// One side has ended it. The queue pair's work is flushed.
+    Closed,
+    /// It was rejected, or the peer did not answer. The queue pair's work is flushed.
+    Failed(Error),
+}
+
+impl ConnectionManager {
+    /// Takes the card's QP1. The card must have an address.
+    pub fn new(card: &Card) -> Result<Self> {
+        Self::with_receive_slots(card, DEFAULT_SLOTS)
+    }
+
+    /// Like [`new`](Self::new), with another number of receives on QP1 than 512. A quarter as many
+    /// connects are on the wire at once, and the others wait their turn.
+    pub fn with_receive_slots(card: &Card, slots: usize) -> Result<Self> {
+        let engine = Engine::new(card, MadAgent::new(card, slots)?);
+        Ok(Self { card: card.clone(), engine: Arc::new(Mutex::new(engine)) })
+    }
+
+    /// The card that it serves.
+    pub fn card(&self) -> &Card {
+        &self.card
+    }
+
+    /// Handles what has arrived, and what is due at `now` by the card's clock. Call it again after
+    /// each wait on the card, and at the returned time at the latest, which may be
+    /// [`Duration::MAX`]. An error means that the card has failed; a connection's is in its state.
+    pub fn poll(&self, now: Duration) -> Result<Duration> {
+        self.engine().poll(now)
+    }
+
+    /// Starts to take connection requests for `port`.
+    pub fn listen(&self, port: u16) -> Result<Listener> {
+        self.engine().listen(port)?;
+        Ok(Listener { manager: self.clone(), port })
+    }
+
+    /// Starts to connect `qp`, which must be new, to the listener at `peer`. The request carries up
+    /// to 56 bytes of `private_data`.
+    pub fn connect(
+        &self,
+        qp: &QueuePair,
+        peer: SocketAddrV4,
+        options: &ConnectOptions,
+        private_data: &[u8],
+    ) -> Result<Connection> {
+        let id = self.engine().connect(qp, peer, options, private_data, self.card.now())?;
+        Ok(Connection(Handle { manager: self.clone(), id }))
+    }
+
+    /// Polls and sleeps until `ready` gives a value.
+    fn wait<T>(
+        &self,
+        what: &str,
+        timeout: Duration,
+        mut ready: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let control = self.card.control();
+        let deadline = self.card.now().saturating_add(timeout);
+        loop {
+            let (now, seen) = (self.card.now(), control.interrupts());
+            let next = self.poll(now)?;
+            match ready()? {
+                Some(value) => return Ok(value),
+                None if now >= deadline => return Err(Error::timeout(what, timeout)),
+                None => self.engine().agent.completions().keep_armed()?,
+            }
+            control.wait(deadline.min(next), Wake::Interrupt, seen)?;
+        }
+    }
+
+    fn engine(&self) -> MutexGuard<'_, Engine> {
+        lock(&self.engine)
+    }
+}
+
+/// A port that takes connection requests. Dropping it rejects those not yet taken.
+pub struct Listener {
+    manager: ConnectionManager,
+    port: u16,
+}
+
+impl Listener {
+    /// The port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Takes the oldest request that [`ConnectionManager::poll`] has received.
+    pub fn next_request(&self) -> Option<ConnectRequest> {
+        let id = self.manager.engine().next_request(self.port)?;
+        Some(ConnectRequest(Handle { manager: self.manager.clone(), id }))
+    }
+
+    /// Blocks for at most `timeout` until there is a request.
+    pub fn wait_request(&self, timeout: Duration) -> Result<ConnectRequest> {
+        self.manager.wait("a connection request", timeout, || Ok(self.next_request()))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.manager.engine().stop_listening(self.port);
+    }
+}
+
+/// A user's hold on a link. Dropping it ends the link in whatever way its state calls for.
+struct Handle {
+    manager: ConnectionManager,
+    id: LinkId,
+}
+
+impl Handle {
+    fn get<T>(&self, read: impl FnOnce(&link::Link) -> T) -> T {
+        read(self.manager.engine().link(self.id))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.manager.engine().release(self.id);
+    }
+}
+
+/// A peer's wish to connect. Dropping it rejects it, with no data.
+pub struct ConnectRequest(Handle);
+
+impl ConnectRequest {
+    /// The peer's address and port.
+    pub fn peer(&self) -> SocketAddrV4 {
+        self.0.get(|link| link.peer)
+    }
+
+    /// Our address and port.
+    pub fn local(&self) -> SocketAddrV4 {
+        self.0.get(|link| link.local)
+    }
+
+    /// The path MTU that the peer asks for.
+    pub fn mtu(&self) -> Mtu {
+        self.0.get(|link| link.options.mtu)
+    }
+
+    /// The peer's private data. The wire has no length for it, so it is always 56 bytes.
+    pub fn private_data(&self) -> Vec<u8> {
+        self.0.get(|link| link.private_data.clone())
+    }
+
+    /// Connects `qp`, which must be new, and answers with up to 196 bytes of `private_data`. The
+    /// queue pair can send at once, and the peer's first message may come before the connection
+    /// shows as established, so post receives first. On an error the peer is rejected.
+    pub fn accept(
+        self,
+        qp: &QueuePair,
+        options: &ConnectOptions,
+        private_data: &[u8],
+    ) -> Result<Connection> {
+        self.0.manager.engine().accept(self.0.id, qp, options, private_data)?;
+        Ok(Connection(self.0))
+    }
+
+    /// Refuses it as the consumer, with up to 148 bytes of `private_data`.
+    pub fn reject(self, private_data: &[u8]) -> Result<()> {
+        self.0.manager.engine().reject(self.0.id, Reject::CONSUMER, private_data)
+    }
+}
+
+/// One connection, from its handshake to its end. Dropping it disconnects.
+pub struct Connection(Handle);
+
+impl Connection {
+    /// Where it stood at the last [`ConnectionManager::poll`].
+    pub fn state(&self) -> ConnectionState {
+        self.0.get(link::Link::public_state)
+    }
+
+    /// Whether the handshake has finished, even if the connection has closed since. If it never
+    /// will, the error says why.
+    pub fn established(&self) -> Result<bool> {
+        self.0.get(link::Link::established)
+    }
+
+    /// Whether it has ended, well or badly.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.state(), ConnectionState::Closed | ConnectionState::Failed(_))
+    }
+
+    /// The peer's address and port.
+    pub fn peer(&self) -> SocketAddrV4 {
+        self.0.get(|link| link.peer)
+    }
+
+    /// Our address and port.
+    pub fn local(&self) -> SocketAddrV4 {
+        self.0.get(|link| link.local)
+    }
+
+    /// The path MTU.
+    pub fn mtu(&self) -> Mtu {
+        self.0.get(|link| link.options.mtu)
+    }
+
+    /// The peer's private data: the 56 bytes of its request or, once it has come, the 196 of its
+    /// acceptance.
+    pub fn private_data(&self) -> Vec<u8> {
+        self.0.get(|link| link.private_data.clone())
+    }
+
+    /// Says that a message has arrived on an accepted connection. That proves it established, even
+    /// if the peer's confirmation was lost.
+    pub fn confirm(&self) -> Result<()> {
+        self.0.manager.engine().establish(self.0.id)
+    }
+
+    /// Starts to end it, and flushes the queue pair's work. It does nothing more if it has ended.
+    pub fn disconnect(&self) -> Result<()> {
+        self.0.manager.engine().disconnect(self.0.id)
+    }
+
+    /// Blocks for at most `timeout` until the handshake has finished or failed.
+    pub fn wait_established(&self, timeout: Duration) -> Result<()> {
+        let what = format!("the connection to {}", self.peer());
+        self.0.manager.wait(&what, timeout, || Ok(self.established()?.then_some(())))
+    }
+
+    /// Blocks for at most `timeout` until it has ended.
+    pub fn wait_closed(&self, timeout: Duration) -> Result<()> {
+        let what = format!("the connection to {} to close", self.peer());
+        self.0.manager.wait(&what, timeout, || Ok(self.is_closed().then_some(())))
+    }
+}
+
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Connection").field(&self.peer()).field(&self.state()).finish()
+    }
+}

@@ -1,0 +1,430 @@
+//! The links of one card, and the transitions that their users and the clock cause.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::ops::Range;
+use std::time::Duration;
+
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::work::Awaits;
+use ferronic_bindings::ids::{Psn, Qpn};
+use ferronic_bindings::wire::cm::{self, Answers, Message};
+use ferronic_bindings::wire::mad::Mad;
+use zerocopy::transmute;
+
+use super::link::{Link, LinkId, State};
+use super::{Reject, messages};
+use crate::mad::Expect;
+use crate::route::{Lookup, Neighbours};
+use crate::verbs::time_of_code;
+use crate::{
+    Card, ConnectOptions, Error, MadAgent, MadEvent, MadId, QueuePair, Result, Route, lock,
+};
+
+/// Linux's ephemeral ports. They only spread flows, so two connections may share one.
+const SOURCE_PORTS: Range<u16> = 32768..61000;
+/// How long a closed link's REQ still counts as a duplicate, as with Linux's defaults.
+const TIME_WAIT: Duration = Duration::from_millis(512);
+/// How many answers to strangers may wait to be sent. A peer repeats what goes unanswered.
+const MAX_ANSWERS_WAITING: usize = 4096;
+
+pub(super) struct Engine {
+    pub agent: MadAgent,
+    pub card: Card,
+    pub guid: u64,
+    neighbours: Neighbours,
+    pub links: BTreeMap<LinkId, Link>,
+    /// For each port, the requests that its listener has not taken.
+    pub listeners: BTreeMap<u16, VecDeque<LinkId>>,
+    /// The REQs that have been seen. A closed link stays here until its time-wait is over.
+    pub requests: BTreeMap<(Ipv4Addr, u64, u32), LinkId>,
+    time_wait: VecDeque<(Duration, (Ipv4Addr, u64, u32))>,
+    /// The open link of each of the peers' QPs.
+    pub remote_qps: BTreeMap<(Ipv4Addr, u64, Qpn), LinkId>,
+    /// The link that each solicited send belongs to.
+    pub sends: BTreeMap<MadId, LinkId>,
+    /// The links that wait for ARP.
+    pub finding: BTreeSet<LinkId>,
+    /// Answers that belong to no link, and wait for ARP.
+    answers: Vec<(Ipv4Addr, Mad)>,
+    next_id: LinkId,
+    now: Duration,
+}
+
+impl Engine {
+    pub fn new(card: &Card, agent: MadAgent) -> Self {
+        let next_id = lock(&card.0.numbers).random.u32(..);
+        Self {
+            agent,
+            card: card.clone(),
+            guid: messages::guid(card.info().mac),
+            neighbours: Neighbours::new(card),
+            links: BTreeMap::new(),
+            listeners: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            time_wait: VecDeque::new(),
+            remote_qps: BTreeMap::new(),
+            sends: BTreeMap::new(),
+            finding: BTreeSet::new(),
+            answers: Vec::new(),
+            next_id,
+            now: card.now(),
+        }
+    }
+
+    pub fn poll(&mut self, now: Duration) -> Result<Duration> {
+        self.now = now;
+        while let Some((_, key)) = self.time_wait.pop_front_if(|(until, _)| *until <= now) {
+            self.requests.remove(&key);
+        }
+        while let Some(event) = self.agent.poll()? {
+            match event {
+                MadEvent::Received { source, mad, answers } => {
+                    self.receive(source, &transmute!(*mad), answers)?;
+                }
+                MadEvent::Finished { id, result } => self.unanswered(id, result)?,
+            }
+        }
+        self.find_routes()
+    }
+
+    pub fn link(&mut self, id: LinkId) -> &mut Link {
+        self.links.get_mut(&id).expect("a link outlives what refers to it")
+    }
+
+    pub fn listen(&mut self, port: u16) -> Result<()> {
+        if self.listeners.contains_key(&port) {
+            return Err(Error::Invalid(format!("port {port} already has a listener")));
+        }
+        self.listeners.insert(port, VecDeque::new());
+        Ok(())
+    }
+
+    pub fn stop_listening(&mut self, port: u16) {
+        for id in self.listeners.remove(&port).unwrap_or_default() {
+            note(self.reject(id, Reject::INVALID_SERVICE_ID, &[]));
+        }
+    }
+
+    pub fn next_request(&mut self, port: u16) -> Option<LinkId> {
+        let waiting = self.listeners.get_mut(&port)?;
+        let place = waiting.iter().position(|id| !self.finding.contains(id))?;
+        let id = waiting.remove(place)?;
+        self.link(id).held = true;
+        Some(id)
+    }
+
+    pub fn connect(
+        &mut self,
+        qp: &QueuePair,
+        peer: SocketAddrV4,
+        options: &ConnectOptions,
+        private_data: &[u8],
+        now: Duration,
+    ) -> Result<LinkId> {
+        self.check_usable(qp, options)?;
+        let private_data = messages::private_field(private_data)?;
+        let ours = self.card.address()?;
+        if *peer.ip() == ours {
+            return Err(Error::Invalid(format!("{ours} is this card, which cannot reach itself")));
+        }
+        let port = lock(&self.card.0.numbers).random.u16(SOURCE_PORTS);
+        let mut link = self.new_link(SocketAddrV4::new(ours, port), peer, *options);
+        link.route.flow_label = cm::flow_label(port, peer.port());
+        let request = messages::request(&link, self.guid, qp, private_data);
+        link.state = State::FindingListener(Box::new(request.to_mad(link.transaction)));
+        (link.qp, link.held) = (Some(qp.clone()), true);
+
+        let id = link.id;
+        self.links.insert(id, link);
+        self.finding.insert(id);
+        self.now = now;
+        self.find_route(id).inspect_err(|_| self.release(id))?;
+        Ok(id)
+    }
+
+    pub fn accept(
+        &mut self,
+        id: LinkId,
+        qp: &QueuePair,
+        offers: &ConnectOptions,
+        private_data: &[u8],
+    ) -> Result<()> {
+        self.check_usable(qp, offers)?;
+        let private_data = messages::private_field(private_data)?;
+        let guid = self.guid;
+        let link = self.link(id);
+        link.established()?;
+        if link.options.mtu > offers.mtu {
+            let (asked, most) = (link.options.mtu, offers.mtu);
+            let error = link.failure(format!("it asks for MTU {asked}, and ours is {most}"));
+            self.reject(id, Reject::INVALID_MTU, &[])?;
+            return Err(error);
+        }
+        link.options = messages::agree(&link.options, offers);
+        link.qp = Some(qp.clone());
+        self.start_qp(id)?;
+        let link = self.link(id);
+        let reply = messages::reply(link, guid, qp, offers.rnr_retry, private_data);
+        let reply = reply.to_mad(link.transaction);
+        let send = self.solicit(id, reply, Awaits::ReadyToUse)?;
+        self.enter(id, State::ReplySent(send))
+    }
+
+    /// Refuses a request that has not been accepted. If the REJ is lost, the repeated REQ is new.
+    pub fn reject(&mut self, id: LinkId, reason: u16, private_data: &[u8]) -> Result<()> {
+        let private_data = messages::private_field(private_data)?;
+        let link = self.link(id);
+        let (State::FindingRequester | State::RequestReceived, Some(remote)) =
+            (&link.state, link.remote)
+        else {
+            return Ok(());
+        };
+        let rej = messages::rejection(link.ids(), Answers::Req, reason, private_data);
+        self.requests.remove(&remote.request_key());
+        let sent = self.tell(id, &rej);
+        self.close(id, Ok(())).and(sent)
+    }
+
+    pub fn establish(&mut self, id: LinkId) -> Result<()> {
+        match self.link(id).state {
+            State::ReplySent(_) => self.enter(id, State::Established),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn disconnect(&mut self, id: LinkId) -> Result<()> {
+        let guid = self.guid;
+        let link = self.link(id);
+        match link.state {
+            State::FindingListener(_) => self.close(id, Ok(())),
+            State::RequestSent(_) => {
+                let rej = messages::withdrawal(link, guid);
+                self.close_with(id, &rej)
+            }
+            State::FindingRequester | State::RequestReceived => {
+                self.reject(id, Reject::CONSUMER, &[])
+            }
+            State::ReplySent(_) => {
+                let rej = messages::rejection(link.ids(), Answers::Other, Reject::CONSUMER, [0; _]);
+                self.close_with(id, &rej)
+            }
+            State::Established => {
+                link.transaction = link.transaction.wrapping_add(1 << 32);
+                let request = messages::disconnection(link).to_mad(link.transaction);
+                link.qp.take().map_or(Ok(()), |qp| qp.fail())?;
+                let send = self.solicit(id, request, Awaits::DisconnectReply)?;
+                self.enter(id, State::DisconnectSent(send))
+            }
+            State::DisconnectSent(_) | State::Closed(_) => Ok(()),
+        }
+    }
+
+    /// The user has dropped its handle.
+    pub fn release(&mut self, id: LinkId) {
+        if let Err(error) = self.disconnect(id) {
+            note(self.close(id, Err(error)));
+        }
+        let link = self.link(id);
+        link.held = false;
+        if matches!(link.state, State::Closed(_)) {
+            self.links.remove(&id);
+        }
+    }
+
+    /// A link that is not in the table yet, in the passive side's first state.
+    pub fn new_link(
+        &mut self,
+        local: SocketAddrV4,
+        peer: SocketAddrV4,
+        options: ConnectOptions,
+    ) -> Link {
+        // Zero stands for "not known" on the wire.
+        while self.next_id == 0 || self.links.contains_key(&self.next_id) {
+            self.next_id = self.next_id.wrapping_add(1);
+        }
+        let id = self.next_id;
+        self.next_id = id.wrapping_add(1);
+        Link {
+            id,
+            state: State::FindingRequester,
+            local,
+            peer,
+            route: Route::new(*peer.ip(), [0; 6]),
+            transaction: id.into(),
+            psn: Psn::new(lock(&self.card.0.numbers).random.u32(..)),
+            remote: None,
+            qp: None,
+            options,
+            private_data: Vec::new(),
+            was_established: false,
+            held: false,
+        }
+    }
+
+    /// Makes the link's QP ready to send. Each side sends from the PSN that the other announced.
+    pub fn start_qp(&mut self, id: LinkId) -> Result<()> {
+        let Link { qp: Some(qp), remote: Some(remote), route, psn, options, .. } = self.link(id)
+        else {
+            unreachable!("both ends are known before a QP starts");
+        };
+        qp.ready_to_receive(route, remote.qpn, *psn, options)?;
+        qp.ready_to_send(remote.psn, options)
+    }
+
+    /// Changes state, and stops the send that the old state was repeating.
+    pub fn enter(&mut self, id: LinkId, state: State) -> Result<()> {
+        let link = self.link(id);
+        link.was_established |= matches!(state, State::Established);
+        let old = std::mem::replace(&mut link.state, state);
+        self.finding.remove(&id);
+        match old.send() {
+            Some(send) if self.sends.remove(&send).is_some() => self.agent.cancel(send),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends a link, and flushes its QP.
+    pub fn close(&mut self, id: LinkId, outcome: Result<()>) -> Result<()> {
+        let link = self.link(id);
+        if matches!(link.state, State::Closed(_)) {
+            return Ok(());
+        }
+        let (qp, remote, port, held) = (link.qp.take(), link.remote, link.local.port(), link.held);
+        let entered = self.enter(id, State::Closed(outcome));
+        if let Some(remote) = remote {
+            self.remote_qps.remove(&remote.qp_key());
+            if self.requests.contains_key(&remote.request_key()) {
+                self.time_wait.push_back((self.now + TIME_WAIT, remote.request_key()));
+            }
+        }
+        if !held {
+            self.links.remove(&id);
+            if let Some(waiting) = self.listeners.get_mut(&port) {
+                waiting.retain(|other| *other != id);
+            }
+        }
+        qp.map_or(Ok(()), |qp| qp.fail()).and(entered)
+    }
+
+    /// Sends a link's peer a message that awaits no answer.
+    pub fn tell(&mut self, id: LinkId, message: &impl Message) -> Result<()> {
+        let Link { route, transaction, .. } = *self.link(id);
+        if self.finding.contains(&id) {
+            return self.answer(route.ip, message.to_mad(transaction));
+        }
+        self.agent.submit(&route, message.to_mad(transaction), Expect::NOTHING).map(drop)
+    }
+
+    /// Sends a message that belongs to no link.
+    pub fn answer(&mut self, to: Ipv4Addr, mad: Mad) -> Result<()> {
+        if self.answers.len() + self.agent.unsent() >= MAX_ANSWERS_WAITING {
+            return Ok(());
+        }
+        match self.neighbours.lookup(to, self.now)? {
+            Lookup::Found(route) => drop(self.agent.submit(&route, mad, Expect::NOTHING)?),
+            Lookup::Pending { .. } => self.answers.push((to, mad)),
+            Lookup::Unreachable => {}
+        }
+        Ok(())
+    }
+
+    fn close_with(&mut self, id: LinkId, last: &impl Message) -> Result<()> {
+        let Link { route, transaction, .. } = *self.link(id);
+        // Closing comes first, so that no repeat of the old message follows the last one.
+        self.close(id, Ok(()))?;
+        self.agent.submit(&route, last.to_mad(transaction), Expect::NOTHING).map(drop)
+    }
+
+    fn solicit(&mut self, id: LinkId, mad: Mad, awaits: Awaits) -> Result<MadId> {
+        let Link { route, options, .. } = *self.link(id);
+        let (timeout, retries) =
+            (time_of_code(options.handshake_timeout), options.handshake_retries);
+        let expect = Expect { awaits, reply_id: id.into(), timeout, retries };
+        let send = self.agent.submit(&route, mad, expect)?;
+        self.sends.insert(send, id);
+        Ok(send)
+    }
+
+    /// A send has ended. If its link is still waiting, no usable answer has come.
+    fn unanswered(&mut self, send: MadId, result: Result<()>) -> Result<()> {
+        let Some(id) = self.sends.remove(&send) else { return Ok(()) };
+        let link = self.link(id);
+        let error = match result {
+            _ if matches!(link.state, State::DisconnectSent(_)) => return self.close(id, Ok(())),
+            Ok(()) => link.failure("its answer does not fit the handshake"),
+            Err(Error::Completion(failed)) if failed.fault == Some(Fault::MadTimeout) => {
+                let tries = u32::from(link.options.handshake_retries) + 1;
+                let each = time_of_code(link.options.handshake_timeout);
+                link.failure(format!(
+                    "it answers ARP, but none of {tries} messages sent {each:.1?} apart; \
+                     check that it runs RoCEv2"
+                ))
+            }
+            Err(error) => link.failure(error.to_string()),
+        };
+        self.close(id, Err(error))
+    }
+
+    /// Goes on with everything that waits for ARP, and returns when to try again.
+    fn find_routes(&mut self) -> Result<Duration> {
+        let mut next = Duration::MAX;
+        for id in self.finding.clone() {
+            next = next.min(self.find_route(id)?);
+        }
+        for (to, mad) in std::mem::take(&mut self.answers) {
+            if let Lookup::Pending { retry } = self.neighbours.lookup(to, self.now)? {
+                next = next.min(retry);
+            }
+            self.answer(to, mad)?;
+        }
+        Ok(next)
+    }
+
+    fn find_route(&mut self, id: LinkId) -> Result<Duration> {
+        let ip = *self.link(id).peer.ip();
+        match self.neighbours.lookup(ip, self.now)? {
+            Lookup::Pending { retry } => return Ok(retry),
+            Lookup::Unreachable => self.close(id, Err(Error::NoNeighbour(ip)))?,
+            Lookup::Found(route) => {
+                let link = self.link(id);
+                link.route.mac = route.mac;
+                let next = match &link.state {
+                    State::FindingListener(request) => {
+                        let request = **request;
+                        State::RequestSent(self.solicit(id, request, Awaits::ConnectReply)?)
+                    }
+                    _ => State::RequestReceived,
+                };
+                self.enter(id, next)?;
+            }
+        }
+        Ok(Duration::MAX)
+    }
+
+    fn check_usable(&self, qp: &QueuePair, options: &ConnectOptions) -> Result<()> {
+        self.card.owns(qp.card(), "queue pair")?;
+        if !qp.is_unconnected_rc() {
+            return Err(Error::Invalid(format!("QP {} is not a new reliable one", qp.qpn())));
+        }
+        options.check()
+    }
+}
+
+impl Drop for Engine {
+    /// A DREQ may still wait for a slot, and nobody will wait for its answer. So each goes out once
+    /// more as an unsolicited MAD, which the agent lets leave before it closes.
+    fn drop(&mut self) {
+        for id in self.sends.values().copied().collect::<Vec<_>>() {
+            let request = messages::disconnection(self.link(id));
+            note(self.tell(id, &request));
+        }
+    }
+}
+
+/// Notes a failure that has no caller to go to. It is the card's, so the next call reports it.
+fn note(result: Result<()>) {
+    if let Err(error) = result {
+        log::debug!("while ending a connection: {error}");
+    }
+}

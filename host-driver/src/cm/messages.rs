@@ -1,0 +1,171 @@
+//! Between a link's settings and the messages that carry them.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use ferronic_bindings::host::limits::MAX_READS;
+use ferronic_bindings::wire::cm::{
+    self, Answers, Dreq, Gid, Ids, IpHeader, IpPrivateData, Mra, Path, Rej, Rep, Req,
+};
+use ferronic_bindings::wire::padded;
+use zerocopy::transmute;
+
+use super::Reject;
+use super::link::Link;
+use crate::{ConnectOptions, Error, Mtu, QueuePair, Result};
+
+/// The default partition key.
+const FULL_MEMBER: u16 = 0xFFFF;
+/// InfiniBand's code for 100 Gb/s.
+const PACKET_RATE: u8 = 16;
+/// The time code by which an MRA extends the peer's wait: 69 s, as in Linux.
+const SERVICE_TIMEOUT: u8 = 24;
+/// From this time code on, Linux takes a peer's ACK delay as a reason to wait longer.
+const SLOW_ACKS: u8 = 16;
+
+/// The modified EUI-64 of a MAC address, which is how Linux names a RoCE device.
+pub(super) fn guid([a, b, c, d, e, f]: [u8; 6]) -> u64 {
+    u64::from_be_bytes([a ^ 2, b, c, 0xFF, 0xFE, d, e, f])
+}
+
+/// A message's field of private data.
+pub(super) fn private_field<const N: usize>(data: &[u8]) -> Result<[u8; N]> {
+    padded(data).ok_or_else(|| Error::limit("bytes of private data", N as u32))
+}
+
+pub(super) fn request(link: &Link, guid: u64, qp: &QueuePair, user: [u8; 56]) -> Req {
+    let (options, source, destination) = (&link.options, link.local.ip(), link.peer.ip());
+    let mut primary = Path {
+        local_lid: cm::PERMISSIVE_LID.into(),
+        remote_lid: cm::PERMISSIVE_LID.into(),
+        local_gid: Gid::from_ipv4(source.to_bits()),
+        remote_gid: Gid::from_ipv4(destination.to_bits()),
+        traffic_class: link.route.traffic_class,
+        hop_limit: link.route.hop_limit,
+        ..Path::default()
+    };
+    primary.set_flow(link.route.flow_label, PACKET_RATE);
+    primary.set_ack_timeout(options.ack_timeout);
+    let header = IpHeader::new(source.to_bits(), link.local.port(), destination.to_bits());
+    let mut req = Req {
+        local_id: link.id.into(),
+        service_id: cm::service_id(link.peer.port()).into(),
+        guid: guid.into(),
+        qpn: qp.qpn().into(),
+        responder_resources: options.responder_resources,
+        initiator_depth: options.initiator_depth,
+        starting_psn: link.psn.into(),
+        pkey: FULL_MEMBER.into(),
+        primary,
+        private_data: transmute!(IpPrivateData { header, user }),
+        ..Req::default()
+    };
+    req.set_remote_response_timeout(options.handshake_timeout);
+    req.set_local_response_timeout(options.handshake_timeout);
+    req.set_max_cm_retries(options.handshake_retries);
+    req.set_retry_count(options.retry_count);
+    req.set_rnr_retry(options.rnr_retry);
+    req.set_path_mtu(options.mtu.code());
+    req
+}
+
+/// What a valid REQ asks for.
+pub(super) struct Asked {
+    pub peer: SocketAddrV4,
+    /// From our side: the depths are the most that the peer allows and needs.
+    pub options: ConnectOptions,
+    pub private_data: [u8; 56],
+}
+
+/// Checks a REQ that came from `source` to `ours`. An error is the reason to reject it with.
+pub(super) fn read_request(req: &Req, source: Ipv4Addr, ours: Ipv4Addr) -> Result<Asked, u16> {
+    let IpPrivateData { header, user } = transmute!(req.private_data);
+    let gids = [req.primary.local_gid, req.primary.remote_gid];
+    if req.transport() != 0 {
+        return Err(Reject::INVALID_TRANSPORT);
+    }
+    if gids != [source, ours].map(|ip| Gid::from_ipv4(ip.to_bits())) {
+        return Err(Reject::INVALID_GID);
+    }
+    if !header.is_ipv4() {
+        return Err(Reject::CONSUMER);
+    }
+    let options = ConnectOptions {
+        mtu: Mtu::from_code(req.path_mtu()).ok_or(Reject::INVALID_MTU)?,
+        ack_timeout: req.primary.ack_timeout(),
+        retry_count: req.retry_count(),
+        rnr_retry: req.rnr_retry(),
+        initiator_depth: req.responder_resources,
+        responder_resources: req.initiator_depth,
+        handshake_timeout: req.local_response_timeout(),
+        handshake_retries: req.max_cm_retries(),
+        ..ConnectOptions::default()
+    };
+    let peer = SocketAddrV4::new(source, header.source_port.get());
+    Ok(Asked { peer, options, private_data: user })
+}
+
+/// The passive side's settings, from what the peer `asked` and what its user `offers`.
+pub(super) fn agree(asked: &ConnectOptions, offers: &ConnectOptions) -> ConnectOptions {
+    ConnectOptions {
+        rnr_timer: offers.rnr_timer,
+        initiator_depth: asked.initiator_depth.min(offers.initiator_depth),
+        responder_resources: asked.responder_resources.min(offers.responder_resources),
+        ..*asked
+    }
+}
+
+pub(super) fn reply(link: &Link, guid: u64, qp: &QueuePair, rnr_retry: u8, data: [u8; 196]) -> Rep {
+    let mut rep = Rep {
+        ids: link.ids(),
+        qpn: qp.qpn().into(),
+        starting_psn: link.psn.into(),
+        responder_resources: link.options.responder_resources,
+        initiator_depth: link.options.initiator_depth,
+        guid: guid.into(),
+        private_data: data,
+        ..Rep::default()
+    };
+    rep.set_rnr_retry(rnr_retry);
+    rep
+}
+
+/// The active side's settings, from what it `asked` and the peer's reply.
+pub(super) fn read_reply(rep: &Rep, asked: &ConnectOptions) -> ConnectOptions {
+    let ack_timeout = match rep.target_ack_delay() {
+        delay @ SLOW_ACKS.. if asked.ack_timeout != 0 => asked.ack_timeout.max(31.min(delay + 1)),
+        _ => asked.ack_timeout,
+    };
+    ConnectOptions {
+        ack_timeout,
+        rnr_retry: rep.rnr_retry(),
+        initiator_depth: asked.initiator_depth.min(rep.responder_resources),
+        responder_resources: rep.initiator_depth.min(MAX_READS as u8),
+        ..*asked
+    }
+}
+
+pub(super) fn rejection(ids: Ids, answers: Answers, reason: u16, data: [u8; 148]) -> Rej {
+    let mut rej = Rej { ids, reason: reason.into(), private_data: data, ..Rej::default() };
+    rej.set_answers(answers as u8);
+    rej
+}
+
+/// Takes back a REQ. We do not know the peer's ID, so it finds the request by our GUID.
+pub(super) fn withdrawal(link: &Link, guid: u64) -> Rej {
+    let mut rej = rejection(link.ids(), Answers::Other, Reject::TIMEOUT, [0; _]);
+    rej.info[..8].copy_from_slice(&guid.to_be_bytes());
+    rej.set_info_length(8);
+    rej
+}
+
+pub(super) fn more_time(link: &Link) -> Mra {
+    let mut mra = Mra { ids: link.ids(), ..Mra::default() };
+    mra.set_answers(Answers::Req as u8);
+    mra.set_service_timeout(SERVICE_TIMEOUT);
+    mra
+}
+
+pub(super) fn disconnection(link: &Link) -> Dreq {
+    let remote_qpn = link.remote.map(|remote| remote.qpn).unwrap_or_default().into();
+    Dreq { ids: link.ids(), remote_qpn, ..Dreq::default() }
+}

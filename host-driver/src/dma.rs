@@ -1,0 +1,228 @@
+//! Memory that the card can reach.
+//!
+//! No Rust reference to these bytes ever exists: the host copies in and out through raw pointers.
+//! So nothing that the card or a peer writes, at whatever moment, can break a rule of aliasing. The
+//! pages are freed only once the IOMMU has confirmed that the card cannot reach them.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, RwLock};
+
+use memmap2::MmapRaw;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::device::{Device, HostMemory, PAGE_SIZE};
+use crate::{Card, Error, Result, lock};
+
+/// The memory that one device can reach.
+pub(crate) struct DmaSpace {
+    device: Arc<dyn Device>,
+    addresses: Mutex<AddressSpace>,
+}
+
+impl DmaSpace {
+    pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
+        Arc::new(Self { addresses: Mutex::new(AddressSpace::new(device.iova_range())), device })
+    }
+
+    pub fn allocate(self: &Arc<Self>, length: usize) -> Result<DmaMemory> {
+        let size = length.max(1).checked_next_multiple_of(PAGE_SIZE);
+        let place = size.and_then(|size| Some((lock(&self.addresses).take(size)?, size)));
+        let (iova, size) = place.ok_or_else(|| {
+            let problem = format!("its address space has no room for {length} bytes");
+            Error::unusable(self.device.name(), problem)
+        })?;
+        let pages =
+            map(&*self.device, iova, size).inspect_err(|_| lock(&self.addresses).free(iova))?;
+        let pages = ManuallyDrop::new(pages);
+        Ok(DmaMemory { space: self.clone(), pages, iova, access: RwLock::new(()) })
+    }
+}
+
+/// Zeroed pages, mapped for one card.
+pub(crate) struct DmaMemory {
+    space: Arc<DmaSpace>,
+    pages: ManuallyDrop<MmapRaw>,
+    iova: u64,
+    /// Keeps the host's threads from racing with each other.
+    access: RwLock<()>,
+}
+
+impl DmaMemory {
+    pub fn new(card: &Card, length: usize) -> Result<Self> {
+        card.control().alive()?;
+        card.0.dma.allocate(length)
+    }
+
+    pub fn iova(&self) -> u64 {
+        self.iova
+    }
+
+    /// The address of `length` bytes at `offset`. It panics unless all are inside.
+    pub fn pointer(&self, offset: usize, length: usize) -> *mut u8 {
+        assert!(offset <= self.pages.len() && length <= self.pages.len() - offset);
+        self.pages.as_mut_ptr().wrapping_add(offset)
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let source = self.pointer(offset, bytes.len());
+        let _shared = self.access.read();
+        // SAFETY: the range is inside the pages, and `bytes` is not, since no reference to them
+        // exists. No other thread writes them, and any value that the card leaves is a valid byte.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        let target = self.pointer(offset, bytes.len());
+        let _exclusive = self.access.write();
+        // SAFETY: as in `read`, and no other thread reads them either.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub fn fill(&self, offset: usize, length: usize, byte: u8) {
+        let target = self.pointer(offset, length);
+        let _exclusive = self.access.write();
+        // SAFETY: as in `write`.
+        unsafe { target.write_bytes(byte, length) }
+    }
+
+    pub fn load<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
+        let mut value = T::new_zeroed();
+        self.read(offset, value.as_mut_bytes());
+        value
+    }
+
+    pub fn store<T: IntoBytes + Immutable>(&self, offset: usize, value: &T) {
+        self.write(offset, value.as_bytes());
+    }
+
+    /// Reads a word that the card writes last. What it wrote earlier is visible afterwards.
+    pub fn acquire(&self, offset: usize) -> u32 {
+        assert!(offset.is_multiple_of(4));
+        let word = self.pointer(offset, 4).cast();
+        let _shared = self.access.read();
+        // SAFETY: the word is aligned and inside the pages, and no other thread writes it.
+        unsafe { AtomicU32::from_ptr(word) }.load(Ordering::Acquire)
+    }
+
+    /// One `pread` straight into the pages.
+    pub fn read_file(&self, range: Range<usize>, file: BorrowedFd, at: i64) -> io::Result<usize> {
+        let target = self.pointer(range.start, range.len()).cast();
+        // SAFETY: the kernel writes only that range, which is inside the pages.
+        let count = unsafe { libc::pread(file.as_raw_fd(), target, range.len(), at) };
+        usize::try_from(count).map_err(|_| io::Error::last_os_error())
+    }
+
+    /// One `pwrite` straight from the pages.
+    pub fn write_file(&self, range: Range<usize>, file: BorrowedFd, at: i64) -> io::Result<usize> {
+        let source = self.pointer(range.start, range.len()).cast();
+        // SAFETY: the kernel reads only that range, which is inside the pages.
+        let count = unsafe { libc::pwrite(file.as_raw_fd(), source, range.len(), at) };
+        usize::try_from(count).map_err(|_| io::Error::last_os_error())
+    }
+}
+
+impl Drop for DmaMemory {
+    fn drop(&mut self) {
+        match self.space.device.unmap(self.iova, self.pages.len()) {
+            Ok(()) => {
+                lock(&self.space.addresses).free(self.iova);
+                // SAFETY: the card can no longer reach the pages, and this is their last use.
+                unsafe { ManuallyDrop::drop(&mut self.pages) }
+            }
+            Err(error) => log::debug!("leaking pages that the card may still reach: {error}"),
+        }
+    }
+}
+
+/// Makes pages that a back end in another process can share, and maps them at `iova`.
+fn map(device: &dyn Device, iova: u64, size: usize) -> Result<MmapRaw> {
+    let failed = |cause| Error::os(format!("allocate {size} bytes of DMA memory"), cause);
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"ferronic".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return Err(failed(io::Error::last_os_error()));
+    }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    let file = unsafe { File::from_raw_fd(descriptor) };
+    file.set_len(size as u64).map_err(failed)?;
+    let pages = MmapRaw::map_raw(&file).map_err(failed)?;
+    let start = NonNull::new(pages.as_mut_ptr()).expect("a mapping is not at address zero");
+    // SAFETY: `DmaMemory` makes no reference to the pages, and frees them only after `unmap`.
+    unsafe { device.map(iova, HostMemory::new(start, size, Some(file.as_fd()))) }?;
+    Ok(pages)
+}
+
+/// The card's I/O virtual addresses.
+///
+/// They are handed out in a circle, with an unmapped page after each range. A DMA that runs over or
+/// comes late then faults, and does not land in another buffer.
+struct AddressSpace {
+    bounds: Range<u64>,
+    /// The start and the end of each range in use, with its guard page.
+    taken: BTreeMap<u64, u64>,
+    next: u64,
+}
+
+impl AddressSpace {
+    fn new(bounds: Range<u64>) -> Self {
+        Self { next: bounds.start, bounds, taken: BTreeMap::new() }
+    }
+
+    fn take(&mut self, size: usize) -> Option<u64> {
+        let span = (size as u64).checked_add(PAGE_SIZE as u64)?;
+        let start = self.gap(self.next, span).or_else(|| self.gap(self.bounds.start, span))?;
+        self.next = start + span;
+        self.taken.insert(start, self.next);
+        Some(start)
+    }
+
+    /// The first free `span` bytes from `start` on, which is not inside a range.
+    fn gap(&self, mut start: u64, span: u64) -> Option<u64> {
+        for (&taken_start, &taken_end) in self.taken.range(start..) {
+            if taken_start - start >= span {
+                break;
+            }
+            start = taken_end;
+        }
+        (self.bounds.end - start >= span).then_some(start)
+    }
+
+    fn free(&mut self, start: u64) {
+        self.taken.remove(&start);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn address_ranges_never_touch_and_are_all_given_back() {
+        const PAGE: u64 = PAGE_SIZE as u64;
+        let bounds = 16 * PAGE..80 * PAGE;
+        let mut space = AddressSpace::new(bounds.clone());
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut live: Vec<Range<u64>> = Vec::new();
+        for _ in 0..10_000 {
+            let size = random.u64(1..12) * PAGE;
+            if let Some(start) = space.take(size as usize) {
+                let new = start..start + size;
+                assert!(bounds.start <= new.start && new.end < bounds.end);
+                assert!(live.iter().all(|old| old.end < new.start || new.end < old.start));
+                live.push(new);
+            } else {
+                space.free(live.swap_remove(random.usize(..live.len())).start);
+            }
+        }
+        live.iter().for_each(|range| space.free(range.start));
+        assert_eq!(space.take(64 * PAGE_SIZE), None);
+        assert_eq!(space.take(63 * PAGE_SIZE), Some(bounds.start));
+    }
+}

@@ -1,0 +1,119 @@
+//! How a work request ended.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+
+use ferronic_bindings::host::completion::{Cqe, Fault, WcFlags, WcOpcode, WcStatus};
+use ferronic_bindings::ids::{Key, Qpn};
+use heck::AsShoutySnakeCase;
+
+use crate::{Error, Result};
+
+/// The end of one work request. If it failed, only `id`, `qpn`, `status`, `fault` and
+/// [`is_receive`](Self::is_receive) mean anything.
+///
+/// It prints as its status's name and a sentence about the cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The request's ID.
+    pub id: u64,
+    /// The queue pair that it was posted to.
+    pub qpn: Qpn,
+    /// What completed.
+    pub opcode: WcOpcode,
+    /// Whether it worked, with libibverbs' numbers.
+    pub status: WcStatus,
+    /// The precise cause of a failure.
+    pub fault: Option<Fault>,
+    /// Bytes moved. For a received datagram this counts the 40-byte header area.
+    pub length: usize,
+    /// The immediate data that came with a receive.
+    pub immediate: Option<u32>,
+    /// The key of ours that the received SEND invalidated.
+    pub invalidated: Option<Key>,
+    /// Whether the sender asked for a solicited event.
+    pub solicited: bool,
+    /// The sender of a received datagram.
+    pub source: Option<(Ipv4Addr, Qpn)>,
+}
+
+impl Completion {
+    pub(crate) fn decode(id: u64, cqe: &Cqe) -> Self {
+        let has = |flag| cqe.flags.contains(flag);
+        let plain = if is_receive(cqe.opcode) { WcOpcode::Receive } else { WcOpcode::Send };
+        Self {
+            id,
+            qpn: cqe.qpn,
+            opcode: WcOpcode::from_raw(cqe.opcode).unwrap_or(plain),
+            status: WcStatus::from_raw(cqe.status).unwrap_or(WcStatus::FatalErr),
+            fault: Fault::from_raw(cqe.fault),
+            length: cqe.length as usize,
+            immediate: has(WcFlags::IMMEDIATE).then_some(cqe.immediate),
+            invalidated: has(WcFlags::INVALIDATED).then_some(Key::new(cqe.immediate)),
+            solicited: has(WcFlags::SOLICITED),
+            source: has(WcFlags::HEADER).then_some((cqe.source_ip.into(), cqe.source_qpn)),
+        }
+    }
+
+    /// Whether the request worked.
+    pub fn is_success(&self) -> bool {
+        self.status == WcStatus::Success
+    }
+
+    /// Whether it comes from the receive queue.
+    pub fn is_receive(&self) -> bool {
+        is_receive(self.opcode as u8)
+    }
+
+    /// Turns a failure into [`Error::Completion`].
+    pub fn ok(self) -> Result<Self> {
+        if self.is_success() { Ok(self) } else { Err(Error::Completion(self)) }
+    }
+}
+
+pub(crate) fn is_receive(opcode: u8) -> bool {
+    opcode & WcOpcode::Receive as u8 != 0
+}
+
+impl fmt::Display for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let queue = if self.is_receive() { "receive" } else { "send" };
+        let name = AsShoutySnakeCase(self.status.name());
+        write!(f, "{name} on the {queue} queue of QP {}", self.qpn)?;
+        match self.fault {
+            Some(fault) => write!(f, ": {}", fault.description()),
+            None if self.is_success() => Ok(()),
+            None => write!(f, ": {}", self.status.description()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_prints_its_status_and_its_cause() {
+        let cqe = Cqe {
+            qpn: Qpn::new(7),
+            status: 10,
+            fault: Fault::PeerAccessDenied as u8,
+            ..Cqe::new_zeroed()
+        };
+        assert_eq!(
+            Completion::decode(0, &cqe).ok().unwrap_err().to_string(),
+            "REM_ACCESS_ERR on the send queue of QP 7: \
+             The peer refused the remote key, the range or the kind of access."
+        );
+    }
+
+    #[test]
+    fn an_unknown_status_is_not_success() {
+        let cqe = Cqe { status: 99, opcode: 0x8F, ..Cqe::new_zeroed() };
+        let completion = Completion::decode(0, &cqe);
+        assert!(!completion.is_success() && completion.is_receive());
+    }
+}

@@ -1,0 +1,154 @@
+//! Completion queues, which match each CQE with its request and let go of that request's memory.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ferronic_bindings::host::completion::Cqe;
+use ferronic_bindings::ids::Qpn;
+
+use super::completion::is_receive;
+use super::request::Posted;
+use super::{Completion, CompletionRing};
+use crate::device::Wake;
+use crate::{Card, Error, Result, lock};
+
+/// Where queue pairs report finished work, in order for each queue.
+#[derive(Clone)]
+pub struct CompletionQueue(Arc<Shared>);
+
+struct Shared {
+    ring: Arc<CompletionRing>,
+    /// The work queues that report here, by QPN and whether they are for receives. It is locked
+    /// for a whole poll, so that two threads retire work in order.
+    queues: Mutex<BTreeMap<(Qpn, bool), SharedOutstanding>>,
+}
+
+/// A queue pair adds to it, and its completion queue takes away.
+pub(super) type SharedOutstanding = Arc<Mutex<Outstanding>>;
+
+/// The requests of one work queue that the card may still be working on.
+#[derive(Default)]
+pub(super) struct Outstanding {
+    /// The index in its ring of the first of `requests`.
+    pub retired: u32,
+    pub requests: VecDeque<Posted>,
+}
+
+impl Outstanding {
+    /// Requests ever posted, wrapping.
+    pub fn posted(&self) -> u32 {
+        self.retired.wrapping_add(self.requests.len() as u32)
+    }
+
+    /// Removes the request that a CQE names, and the unsignalled ones before it, which worked.
+    fn retire(&mut self, cqe: &Cqe) -> Option<Completion> {
+        let earlier = cqe.index.wrapping_sub(self.retired) as usize;
+        let completion = Completion::decode(self.requests.get(earlier)?.id, cqe);
+        for (place, request) in self.requests.drain(..=earlier).enumerate() {
+            if let Some(binding) = &request.binding
+                && (place < earlier || completion.is_success())
+            {
+                binding.succeed();
+            }
+        }
+        self.retired = cqe.index.wrapping_add(1);
+        Some(completion)
+    }
+}
+
+impl Card {
+    /// Makes a completion queue for at least `entries` completions that have not been polled. One
+    /// more than it holds fails it, and the queue pairs that use it.
+    pub fn create_cq(&self, entries: usize) -> Result<CompletionQueue> {
+        let ring = CompletionRing::new(self, entries)?;
+        Ok(CompletionQueue(Arc::new(Shared { ring, queues: Mutex::default() })))
+    }
+}
+
+impl CompletionQueue {
+    /// The card that it belongs to.
+    pub fn card(&self) -> &Card {
+        self.0.ring.card()
+    }
+
+    /// What asynchronous events call it.
+    pub fn number(&self) -> u32 {
+        self.0.ring.number()
+    }
+
+    /// How many completions it holds.
+    pub fn capacity(&self) -> usize {
+        self.0.ring.entries()
+    }
+
+    /// Takes the oldest completion, without blocking. Failed work is a completion too; an error
+    /// means that the queue or the card has failed.
+    pub fn poll(&self) -> Result<Option<Completion>> {
+        let queues = lock(&self.0.queues);
+        let Some(cqe) = self.0.ring.pop()? else { return Ok(None) };
+        let queue = queues.get(&(cqe.qpn, is_receive(cqe.opcode)));
+        queue.and_then(|queue| lock(queue).retire(&cqe)).map(Some).ok_or_else(|| {
+            self.card().control().unusable(format!("it completed work never posted: {cqe:?}"))
+        })
+    }
+
+    /// Takes the next completion, polling for at most `timeout`.
+    pub fn wait(&self, timeout: Duration) -> Result<Completion> {
+        self.card().wait_until("a completion", timeout, || self.poll())
+    }
+
+    /// Takes the next completion, sleeping for at most `timeout` until its interrupt.
+    pub fn sleep(&self, timeout: Duration) -> Result<Completion> {
+        let card = self.card();
+        let deadline = card.now().saturating_add(timeout);
+        loop {
+            let (expired, seen) = (card.now() >= deadline, card.control().interrupts());
+            match self.poll()? {
+                Some(completion) => return Ok(completion),
+                None if expired => return Err(Error::timeout("a completion", timeout)),
+                None => self.0.ring.keep_armed()?,
+            }
+            card.control().wait(deadline, Wake::Interrupt, seen)?;
+        }
+    }
+
+    /// Asks for one interrupt, which ends [`Card::wait_for_interrupt`], as soon as the queue holds
+    /// a completion that has not been polled.
+    pub fn arm(&self) -> Result<()> {
+        self.0.ring.arm(false)
+    }
+
+    /// Like [`arm`](Self::arm), but only failures and solicited receives count.
+    pub fn arm_solicited(&self) -> Result<()> {
+        self.0.ring.arm(true)
+    }
+
+    pub(super) fn ring(&self) -> &Arc<CompletionRing> {
+        &self.0.ring
+    }
+
+    pub(super) fn attach(&self, qpn: Qpn, receives: bool) -> SharedOutstanding {
+        lock(&self.0.queues).entry((qpn, receives)).or_default().clone()
+    }
+
+    /// Forgets the work and the completions of a QP that the card has reset or destroyed.
+    pub(super) fn forget(&self, qpn: Qpn, detach: bool) {
+        let mut queues = lock(&self.0.queues);
+        self.0.ring.purge(qpn);
+        for key in [(qpn, false), (qpn, true)] {
+            if let Some(queue) = queues.get(&key) {
+                *lock(queue) = Outstanding::default();
+            }
+            if detach {
+                queues.remove(&key);
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("CompletionQueue").field(&self.number()).finish()
+    }
+}

@@ -1,0 +1,285 @@
+//! Queue pairs: posting work, and moving between states.
+
+use std::sync::{Arc, RwLock};
+
+use ferronic_bindings::host::command::{ModifyQp, Opcode, QpState, Transport};
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::ids::{Psn, Qpn};
+
+use super::completion_queue::SharedOutstanding;
+use super::request::Posted;
+use super::{
+    CompletionQueue, ConnectOptions, Mtu, ProtectionDomain, QpOptions, ReceiveRequest, SendRequest,
+    WorkRings,
+};
+use crate::{Card, Error, Result, Route, lock};
+
+/// A send queue and a receive queue. It is destroyed when the last clone is dropped, and work that
+/// is still queued then gets no completion.
+#[derive(Clone)]
+pub struct QueuePair(Arc<Shared>);
+
+struct Shared {
+    // Declared first, so that the card has let go of the QP before its work is released.
+    rings: WorkRings,
+    sends: WorkQueue,
+    receives: WorkQueue,
+    options: QpOptions,
+    /// The last transition that was asked for. The card may have failed the QP since. Posts share
+    /// the lock, and transitions take it whole.
+    asked: RwLock<ModifyQp>,
+}
+
+struct WorkQueue {
+    name: &'static str,
+    qpn: Qpn,
+    depth: usize,
+    cq: CompletionQueue,
+    outstanding: SharedOutstanding,
+}
+
+/// What the card says of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QpStatus {
+    /// Its state.
+    pub state: QpState,
+    /// What stopped it, if a fault did.
+    pub fault: Option<Fault>,
+}
+
+impl ProtectionDomain {
+    /// Makes a queue pair that reports to `send_cq` and `receive_cq`, which may be the same. It
+    /// starts in [`QpState::Init`], so that receives can be posted before it connects.
+    pub fn create_qp(
+        &self,
+        send_cq: &CompletionQueue,
+        receive_cq: &CompletionQueue,
+        options: &QpOptions,
+    ) -> Result<QueuePair> {
+        let rings = WorkRings::new(
+            self,
+            if options.qkey.is_some() { Transport::Ud } else { Transport::Rc },
+            (options.send_depth, send_cq.ring()),
+            (options.receive_depth, receive_cq.ring()),
+        )?;
+        let qpn = rings.qpn();
+        let queue = |name, depth, cq: &CompletionQueue, receives| WorkQueue {
+            name,
+            qpn,
+            depth,
+            cq: cq.clone(),
+            outstanding: cq.attach(qpn, receives),
+        };
+        let qp = QueuePair(Arc::new(Shared {
+            rings,
+            sends: queue("send", options.send_depth, send_cq, false),
+            receives: queue("receive", options.receive_depth, receive_cq, true),
+            options: *options,
+            asked: RwLock::new(zerocopy::FromZeros::new_zeroed()),
+        }));
+        qp.init()?;
+        Ok(qp)
+    }
+}
+
+impl QueuePair {
+    /// Its number.
+    pub fn qpn(&self) -> Qpn {
+        self.0.rings.qpn()
+    }
+
+    /// Its protection domain.
+    pub fn pd(&self) -> &ProtectionDomain {
+        self.0.rings.pd()
+    }
+
+    /// The card that it belongs to.
+    pub fn card(&self) -> &Card {
+        self.pd().card()
+    }
+
+    /// How many more requests the send queue takes. Polling a completion makes room.
+    pub fn send_room(&self) -> usize {
+        self.0.sends.room()
+    }
+
+    /// How many more requests the receive queue takes.
+    pub fn receive_room(&self) -> usize {
+        self.0.receives.room()
+    }
+
+    /// Posts one request to the send queue.
+    pub fn post_send(&self, request: SendRequest) -> Result<()> {
+        self.post_sends(&[request])
+    }
+
+    /// Posts requests to the send queue with one doorbell: all of them or, on an error, none.
+    pub fn post_sends(&self, requests: &[SendRequest]) -> Result<()> {
+        let Shared { rings, sends, options, asked, .. } = &*self.0;
+        let asked = asked.read().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if asked.state < QpState::ReadyToSend as u8 {
+            return Err(self.not_yet("sends", "connect it first"));
+        }
+        let write = |index, request: &SendRequest| {
+            rings.write_send(index, &request.encode(self.card(), options.qkey.is_some())?);
+            Ok(())
+        };
+        sends.post(requests, write, SendRequest::hold, |posted| rings.announce_sends(posted))
+    }
+
+    /// Posts one request to the receive queue.
+    pub fn post_receive(&self, request: ReceiveRequest) -> Result<()> {
+        self.post_receives(&[request])
+    }
+
+    /// Posts requests to the receive queue with one doorbell: all of them or, on an error, none.
+    pub fn post_receives(&self, requests: &[ReceiveRequest]) -> Result<()> {
+        let Shared { rings, receives, asked, .. } = &*self.0;
+        let asked = asked.read().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if asked.state == QpState::Reset as u8 {
+            return Err(self.not_yet("receives", "initialise it first"));
+        }
+        let write = |index, request: &ReceiveRequest| {
+            rings.write_receive(index, &request.encode(self.card())?);
+            Ok(())
+        };
+        receives.post(requests, write, ReceiveRequest::hold, |count| rings.announce_receives(count))
+    }
+
+    /// Goes from reset to [`QpState::Init`].
+    pub fn init(&self) -> Result<()> {
+        self.enter(QpState::Init, |change| change.qkey = self.0.options.qkey.unwrap_or(0))
+    }
+
+    /// Starts to answer the queue pair `peer` at `route`, whose first packet has `first_psn`. The
+    /// connection manager does this and the next step by itself.
+    pub fn ready_to_receive(
+        &self,
+        route: &Route,
+        peer: Qpn,
+        first_psn: Psn,
+        options: &ConnectOptions,
+    ) -> Result<()> {
+        options.check()?;
+        self.enter(QpState::ReadyToReceive, |change| {
+            change.peer = route.encode(self.qpn(), peer);
+            change.peer_qpn = peer;
+            change.receive_psn = first_psn.get();
+            change.mtu_log = options.mtu.log();
+            change.rnr_timer = options.rnr_timer;
+            change.responder_resources = options.responder_resources;
+        })
+    }
+
+    /// Starts to send, from `first_psn` on.
+    pub fn ready_to_send(&self, first_psn: Psn, options: &ConnectOptions) -> Result<()> {
+        options.check()?;
+        self.enter(QpState::ReadyToSend, |change| {
+            change.send_psn = first_psn.get();
+            change.initiator_depth = options.initiator_depth;
+            change.ack_timeout = options.ack_timeout;
+            change.retry_count = options.retry_count;
+            change.rnr_retry = options.rnr_retry;
+        })
+    }
+
+    /// Takes a datagram queue pair from [`QpState::Init`] to sending messages of up to `mtu`.
+    pub fn ready_for_datagrams(&self, mtu: Mtu) -> Result<()> {
+        self.enter(QpState::ReadyToReceive, |change| change.mtu_log = mtu.log())?;
+        self.enter(QpState::ReadyToSend, |_| {})
+    }
+
+    /// Finishes the sends that have started, and starts no more. An asynchronous event follows.
+    pub fn drain(&self) -> Result<()> {
+        self.enter(QpState::SendDrained, |_| {})
+    }
+
+    /// Sends again, after [`drain`](Self::drain) or after a datagram failed.
+    pub fn resume(&self) -> Result<()> {
+        self.enter(QpState::ReadyToSend, |_| {})
+    }
+
+    /// Enters [`QpState::Error`], in which all work, present and future, is flushed.
+    pub fn fail(&self) -> Result<()> {
+        self.enter(QpState::Error, |_| {})
+    }
+
+    /// Enters [`QpState::Reset`]. Queued work, and completions not yet polled, are discarded.
+    pub fn reset(&self) -> Result<()> {
+        self.enter(QpState::Reset, |_| {})
+    }
+
+    /// Asks the card for its state.
+    pub fn query(&self) -> Result<QpStatus> {
+        let control = self.card().control();
+        let [state, fault] = control.command(Opcode::QueryQp, &self.qpn())?;
+        let state = QpState::from_raw(state as u8)
+            .ok_or_else(|| control.unusable(format!("it reports the unknown QP state {state}")))?;
+        Ok(QpStatus { state, fault: Fault::from_raw(fault as u8) })
+    }
+
+    pub(crate) fn is_unconnected_rc(&self) -> bool {
+        let asked = self.0.asked.read().unwrap_or_else(|poisoned| poisoned.into_inner());
+        self.0.options.qkey.is_none() && asked.state == QpState::Init as u8
+    }
+
+    /// Makes a transition. Attributes that `set` leaves alone keep their last values.
+    fn enter(&self, state: QpState, set: impl FnOnce(&mut ModifyQp)) -> Result<()> {
+        let mut asked = self.0.asked.write().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let access = self.0.options.access;
+        let mut next = ModifyQp { qpn: self.qpn(), state: state as u8, access, ..*asked };
+        set(&mut next);
+        self.0.rings.modify(state, |change| *change = next)?;
+        *asked = next;
+        if state == QpState::Reset {
+            self.0.sends.cq.forget(self.qpn(), false);
+            self.0.receives.cq.forget(self.qpn(), false);
+        }
+        Ok(())
+    }
+
+    fn not_yet(&self, work: &str, remedy: &str) -> Error {
+        Error::Invalid(format!("QP {} takes no {work} yet: {remedy}", self.qpn()))
+    }
+}
+
+impl WorkQueue {
+    fn room(&self) -> usize {
+        self.depth - lock(&self.outstanding).requests.len()
+    }
+
+    fn post<R>(
+        &self,
+        requests: &[R],
+        write: impl Fn(u32, &R) -> Result<()>,
+        hold: impl Fn(&R) -> Posted,
+        announce: impl FnOnce(u32) -> Result<()>,
+    ) -> Result<()> {
+        if requests.is_empty() {
+            return Ok(());
+        }
+        let mut outstanding = lock(&self.outstanding);
+        if requests.len() > self.depth - outstanding.requests.len() {
+            return Err(Error::QueueFull { queue: self.name, qpn: self.qpn, depth: self.depth });
+        }
+        // The card reads no entry before its doorbell, so an error here leaves nothing behind.
+        for (place, request) in requests.iter().enumerate() {
+            write(outstanding.posted().wrapping_add(place as u32), request)?;
+        }
+        outstanding.requests.extend(requests.iter().map(hold));
+        announce(outstanding.posted())
+    }
+}
+
+impl Drop for WorkQueue {
+    fn drop(&mut self) {
+        self.cq.forget(self.qpn, true);
+    }
+}
+
+impl std::fmt::Debug for QueuePair {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("QueuePair").field(&self.qpn().get()).finish()
+    }
+}

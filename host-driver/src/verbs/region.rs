@@ -1,0 +1,381 @@
+//! Registered memory, and the ranges of it that work requests and peers name.
+
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use ferronic_bindings::host::command::{Access, Opcode, RegisterMr};
+use ferronic_bindings::ids::Key;
+
+use super::ProtectionDomain;
+use crate::device::PAGE_SIZE;
+use crate::dma::DmaMemory;
+use crate::{Card, Error, Result, lock};
+
+/// A buffer that the card can reach under a key.
+///
+/// A peer may write it at any moment, so it never lends its bytes as a Rust slice. They are copied
+/// in and out, or moved straight to and from a file. Like slices, these methods panic if a range
+/// reaches outside the region.
+///
+/// It stays registered until every clone is dropped and all work on it has finished.
+#[derive(Clone)]
+pub struct MemoryRegion(Arc<Region>);
+
+struct Region {
+    // Declared first, so that the key is gone before the memory is.
+    registration: Registration,
+    memory: Arc<DmaMemory>,
+    /// Where it starts in `memory`.
+    start: usize,
+    length: usize,
+}
+
+/// A key that the card knows.
+struct Registration {
+    pd: ProtectionDomain,
+    key: Key,
+}
+
+/// Where a peer's buffer is: what WRITE, READ and atomics aim at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RemoteBuffer {
+    /// The address of its first byte, as the peer gave it.
+    pub address: u64,
+    /// Its remote key.
+    pub key: Key,
+}
+
+/// A range of a region, as one entry of a work request.
+#[derive(Clone, Copy, Debug)]
+pub struct Slice<'a> {
+    pub(super) region: Option<&'a MemoryRegion>,
+    pub(super) address: u64,
+    pub(super) length: usize,
+    pub(super) key: Key,
+}
+
+impl ProtectionDomain {
+    /// Allocates `length` zeroed bytes, and registers them. Local reads are always allowed.
+    pub fn alloc_region(&self, length: usize, access: Access) -> Result<MemoryRegion> {
+        self.register(Arc::new(DmaMemory::new(self.card(), length)?), 0..length, access)
+    }
+
+    /// Makes a key that work requests register and invalidate. It starts invalid.
+    pub fn alloc_fast_region(&self) -> Result<FastRegion> {
+        let registration = Registration::new(self, 0, 0, Access::FAST)?;
+        let key = AtomicU32::new(registration.key.get());
+        Ok(FastRegion(Arc::new(Fast { registration, key, bindings: Mutex::default() })))
+    }
+
+    fn register(
+        &self,
+        memory: Arc<DmaMemory>,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<MemoryRegion> {
+        if access.contains(Access::FAST) {
+            return Err(Error::Invalid("a fast region is made by alloc_fast_region".into()));
+        }
+        let iova = memory.iova() + range.start as u64;
+        let registration = Registration::new(self, iova, range.len() as u64, access)?;
+        let (start, length) = (range.start, range.len());
+        Ok(MemoryRegion(Arc::new(Region { registration, memory, start, length })))
+    }
+}
+
+impl Registration {
+    fn new(pd: &ProtectionDomain, iova: u64, length: u64, access: Access) -> Result<Self> {
+        let card = pd.card();
+        let key = lock(&card.0.numbers).take_key()?;
+        let address = address_of(key, iova);
+        let arguments = RegisterMr { iova, address, length, key, pd: pd.number() as u16, access };
+        card.control()
+            .command(Opcode::RegisterMr, &arguments)
+            .inspect_err(|_| lock(&card.0.numbers).keys.free(key.slot()))?;
+        Ok(Self { pd: pd.clone(), key })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let card = self.pd.card();
+        card.control().destroy(Opcode::DeregisterMr, self.key.get());
+        lock(&card.0.numbers).keys.free(self.key.slot());
+    }
+}
+
+/// What peers call a region's first byte. It tells them nothing of this process's layout, and it
+/// keeps the offset in the page, so that an atomic's address is aligned when its memory is.
+fn address_of(key: Key, iova: u64) -> u64 {
+    u64::from(key.index()) << 32 | (iova % PAGE_SIZE as u64)
+}
+
+impl MemoryRegion {
+    /// Bytes in the region.
+    pub fn len(&self) -> usize {
+        self.0.length
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its key, both local and remote.
+    pub fn key(&self) -> Key {
+        self.0.registration.key
+    }
+
+    /// What work requests and peers call its first byte.
+    pub fn address(&self) -> u64 {
+        address_of(self.key(), self.iova())
+    }
+
+    /// What a peer needs to reach the byte at `offset`.
+    pub fn remote(&self, offset: usize) -> RemoteBuffer {
+        self.slice(offset..).remote()
+    }
+
+    /// A range of it, for a work request.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_> {
+        let range = self.inside(range);
+        let address = self.address() + range.start as u64;
+        Slice { region: Some(self), address, length: range.len(), key: self.key() }
+    }
+
+    /// Registers a range of the same memory again, with a key and rights of its own. `pd` must be
+    /// on the same card.
+    pub fn register_part(
+        &self,
+        pd: &ProtectionDomain,
+        range: impl RangeBounds<usize>,
+        access: Access,
+    ) -> Result<Self> {
+        pd.card().owns(self.card(), "memory region")?;
+        pd.register(self.0.memory.clone(), self.in_memory(range), access)
+    }
+
+    /// Copies the bytes at `offset` out.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        self.0.memory.read(self.in_memory(offset..offset + bytes.len()).start, bytes);
+    }
+
+    /// Copies `bytes` in at `offset`.
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        self.0.memory.write(self.in_memory(offset..offset + bytes.len()).start, bytes);
+    }
+
+    /// A copy of a range.
+    pub fn to_vec(&self, range: impl RangeBounds<usize>) -> Vec<u8> {
+        let range = self.inside(range);
+        let mut bytes = vec![0; range.len()];
+        self.read(range.start, &mut bytes);
+        bytes
+    }
+
+    /// Sets every byte of a range.
+    pub fn fill(&self, range: impl RangeBounds<usize>, byte: u8) {
+        let range = self.in_memory(range);
+        self.0.memory.fill(range.start, range.len(), byte);
+    }
+
+    /// Fills a range from `file` at `position`, with no copy in between. Returns the bytes read,
+    /// which are fewer only at the end of the file.
+    pub fn read_from_file(
+        &self,
+        range: impl RangeBounds<usize>,
+        file: impl AsFd,
+        position: u64,
+    ) -> io::Result<usize> {
+        transfer(self.in_memory(range), position, |range, at| {
+            self.0.memory.read_file(range, file.as_fd(), at)
+        })
+    }
+
+    /// Writes all of a range to `file` at `position`, with no copy in between.
+    pub fn write_to_file(
+        &self,
+        range: impl RangeBounds<usize>,
+        file: impl AsFd,
+        position: u64,
+    ) -> io::Result<()> {
+        let range = self.in_memory(range);
+        let written = transfer(range.clone(), position, |range, at| {
+            self.0.memory.write_file(range, file.as_fd(), at)
+        })?;
+        if written == range.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
+    }
+
+    /// Its first byte, for a caller that knows when the card and other threads leave it alone.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.memory.pointer(self.0.start, self.len())
+    }
+
+    pub(super) fn card(&self) -> &Card {
+        self.0.registration.pd.card()
+    }
+
+    pub(super) fn iova(&self) -> u64 {
+        self.0.memory.iova() + self.0.start as u64
+    }
+
+    fn inside(&self, range: impl RangeBounds<usize>) -> Range<usize> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len(),
+        };
+        let length = self.len();
+        assert!(start <= end && end <= length, "{start}..{end} is outside a region of {length}");
+        start..end
+    }
+
+    fn in_memory(&self, range: impl RangeBounds<usize>) -> Range<usize> {
+        let range = self.inside(range);
+        self.0.start + range.start..self.0.start + range.end
+    }
+}
+
+/// Repeats a positioned read or write until the range is done or it moves nothing.
+fn transfer(
+    range: Range<usize>,
+    position: u64,
+    step: impl Fn(Range<usize>, i64) -> io::Result<usize>,
+) -> io::Result<usize> {
+    let mut done = 0;
+    while done < range.len() {
+        let at = i64::try_from(position.saturating_add(done as u64))
+            .map_err(|_| io::Error::from_raw_os_error(libc::EINVAL))?;
+        match step(range.start + done..range.end, at) {
+            Ok(0) => break,
+            Ok(count) => done += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(done)
+}
+
+impl std::fmt::Debug for MemoryRegion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryRegion").field("key", &self.key()).field("len", &self.len()).finish()
+    }
+}
+
+impl Slice<'_> {
+    /// A range named by numbers alone, such as one under a fast-registered key. It keeps nothing
+    /// registered: the card checks it, and fails the request if it is not valid then.
+    pub fn unchecked(address: u64, length: usize, key: Key) -> Self {
+        Self { region: None, address, length, key }
+    }
+
+    /// Bytes in the range.
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// What a peer needs to reach it.
+    pub fn remote(&self) -> RemoteBuffer {
+        RemoteBuffer { address: self.address, key: self.key }
+    }
+}
+
+impl RemoteBuffer {
+    /// The place that is `bytes` further on.
+    pub fn offset(self, bytes: u64) -> Self {
+        Self { address: self.address.wrapping_add(bytes), ..self }
+    }
+}
+
+/// A key that [`SendRequest::register`](super::SendRequest::register) lays over a range of a
+/// region, in queue order and without a command. The range keeps its addresses. An invalidation,
+/// ours or a peer's, frees the key for the next registration.
+#[derive(Clone)]
+pub struct FastRegion(Arc<Fast>);
+
+struct Fast {
+    // Declared first, so that the key is gone before the memory is.
+    registration: Registration,
+    key: AtomicU32,
+    bindings: Mutex<Bindings>,
+}
+
+/// Every region over which a fast key may be lying.
+#[derive(Default)]
+struct Bindings {
+    regions: Vec<MemoryRegion>,
+    in_flight: usize,
+    /// Whether registrations have overlapped since none was in flight. Then the order in which
+    /// they are polled need not be the one in which they ran.
+    overlapped: bool,
+}
+
+/// A fast registration between its posting and its end.
+pub(super) struct Binding {
+    fast: FastRegion,
+    region: MemoryRegion,
+}
+
+impl FastRegion {
+    /// The key that the next registration installs, which is also the last one's.
+    pub fn key(&self) -> Key {
+        Key::new(self.0.key.load(Ordering::Relaxed))
+    }
+
+    /// Steps the key's tag, so that a peer's old key fails after the next registration.
+    pub fn rotate_key(&self) -> Key {
+        let key = self.key().get();
+        let next = key & !0xFF | key.wrapping_add(1) & 0xFF;
+        self.0.key.store(next, Ordering::Relaxed);
+        Key::new(next)
+    }
+
+    pub(super) fn card(&self) -> &Card {
+        self.0.registration.pd.card()
+    }
+
+    pub(super) fn bind(&self, region: &MemoryRegion) -> Binding {
+        let mut bindings = lock(&self.0.bindings);
+        bindings.overlapped = bindings.in_flight > 0;
+        bindings.in_flight += 1;
+        if !bindings.regions.iter().any(|held| Arc::ptr_eq(&held.0, &region.0)) {
+            bindings.regions.push(region.clone());
+        }
+        Binding { fast: self.clone(), region: region.clone() }
+    }
+}
+
+impl std::fmt::Debug for FastRegion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FastRegion").field("key", &self.key()).finish()
+    }
+}
+
+impl Binding {
+    /// The registration has succeeded, so the key has left the regions of earlier ones.
+    pub fn succeed(&self) {
+        let mut bindings = lock(&self.fast.0.bindings);
+        if !bindings.overlapped {
+            bindings.regions.retain(|held| Arc::ptr_eq(&held.0, &self.region.0));
+        }
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        lock(&self.fast.0.bindings).in_flight -= 1;
+    }
+}
