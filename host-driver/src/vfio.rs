@@ -97,6 +97,10 @@ impl Device for Owned {
         self.device.wait(deadline, wake)
     }
 
+    fn response_timeout(&self) -> Duration {
+        self.device.response_timeout()
+    }
+
     fn reset(&self) -> Result<()> {
         self.device.reset()
     }

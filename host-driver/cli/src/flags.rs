@@ -3,7 +3,8 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use ferronic::vfio::Address;
+use ferronic::Card;
+use ferronic::vfio::{self, Address};
 use ipnet::Ipv4Net;
 
 /// Wrong usage that shows only after parsing. The exit status is 2, as for any other.
@@ -59,6 +60,29 @@ pub struct NetworkFlags {
     /// The path MTU: 256, 512, 1024, 2048 or 4096. A 1500-byte network needs 1024
     #[arg(long, default_value = "4096", value_parser = mtu)]
     pub mtu: u32,
+}
+
+impl NetworkFlags {
+    /// Opens the card of a command that takes just one.
+    pub fn open_one(&self) -> anyhow::Result<Card> {
+        self.card.only_device()?;
+        Ok(self.open_all()?.remove(0))
+    }
+
+    /// Opens each card, starts its firmware if need be, and gives it its address.
+    pub fn open_all(&self) -> anyhow::Result<Vec<Card>> {
+        let devices = self.card.devices()?;
+        if devices.len() != self.ip.len() {
+            let remedy = "give one --ip for each --device, as in --ip 192.0.2.1/24";
+            return Err(Usage(remedy.into()).into());
+        }
+        let open = |(address, ip): (&Address, &Ipv4Net)| {
+            let card = Card::open(vfio::open(address)?, Some(ferronic_sim::firmware()))?;
+            card.set_address(ip.addr())?;
+            Ok(card)
+        };
+        devices.iter().zip(&self.ip).map(open).collect()
+    }
 }
 
 /// Reads a number of bytes, such as `4096`, `4k`, `4KiB` or `1.5M`. Every unit is a power of 1024.

@@ -5,8 +5,11 @@
 #[macro_use]
 mod output;
 
+mod firmware_log;
 mod flags;
+mod image;
 mod info;
+mod sim;
 mod stop;
 
 use std::process::ExitCode;
@@ -26,15 +29,24 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve simulated cards and their switch to other processes
+    Sim(sim::Arguments),
     /// Show a card's versions, limits and counters
     Info(info::Arguments),
+    /// Show the log of a card's firmware
+    Log(firmware_log::Arguments),
+    /// Write the firmware's image to a file
+    Image(image::Arguments),
 }
 
 fn main() -> ExitCode {
     let Arguments { command, verbose } = Arguments::parse();
     output::start_logging(verbose);
     let outcome = match command {
+        Command::Sim(arguments) => sim::run(arguments),
         Command::Info(arguments) => info::run(arguments),
+        Command::Log(arguments) => firmware_log::run(arguments),
+        Command::Image(arguments) => image::run(arguments),
     };
     match outcome.and_then(|()| output::finish()) {
         Ok(()) => ExitCode::SUCCESS,

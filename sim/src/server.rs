@@ -1,0 +1,152 @@
+//! Serves a simulation to other processes: each card as a vfio-user PCI function, and the switch.
+//!
+//! One thread does everything. It looks at the sockets between short slices of simulation, and
+//! sleeps on them while the cards are idle.
+
+mod card_socket;
+mod config_space;
+mod folder;
+mod function;
+mod memory;
+mod outbox;
+mod wire;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use self::card_socket::CardSocket;
+use self::folder::Folder;
+use self::function::Function;
+use self::wire::Wire;
+use crate::{Config, Simulation};
+
+/// Simulated time between two looks at the sockets, and so the longest that a doorbell waits.
+const SLICE: Duration = Duration::from_nanos(256);
+/// The kernel cannot sleep for less, so a timer that is due sooner is run to at once.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+
+/// What `ferronic sim` runs. Dropping it removes its sockets.
+pub struct Server {
+    simulation: Simulation,
+    cards: Vec<CardSocket>,
+    wire: Wire,
+    /// The moment up to which the wall clock's time has been accounted for.
+    caught_up: Instant,
+    _folder: Folder,
+}
+
+/// Why a [`Server`] cannot start or go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServerError {
+    /// A live simulator has this folder.
+    #[error("another simulator is serving {}; stop it, or choose another folder", .0.display())]
+    FolderInUse(PathBuf),
+    /// The operating system refused something.
+    #[error("cannot {action}: {cause}")]
+    Os {
+        /// What was tried.
+        action: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The simulation cannot start, or cannot write its capture.
+    #[error(transparent)]
+    Simulation(#[from] crate::Error),
+}
+
+impl ServerError {
+    fn os(action: impl Into<String>, cause: impl Into<io::Error>) -> Self {
+        Self::Os { action: action.into(), cause: cause.into() }
+    }
+}
+
+impl Server {
+    /// Starts the cards, and listens at `card0.sock`, `card1.sock`, ... and `wire.sock` in `folder`,
+    /// which is created if need be. Clients are answered once [`run`](Self::run) is called.
+    pub fn bind(folder: &Path, config: &Config) -> Result<Self, ServerError> {
+        // This comes first, so that a second simulator cannot truncate the first one's capture.
+        let folder = Folder::claim(folder)?;
+        let mut simulation = Simulation::new(config)?;
+        let mut cards = Vec::new();
+        for card in 0..simulation.cards() {
+            let listener = folder.listen(&format!("card{card}.sock"))?;
+            cards.push(CardSocket::new(listener, Function::new(card, &mut simulation)));
+        }
+        let wire = Wire::new(folder.listen("wire.sock")?);
+        Ok(Self { simulation, cards, wire, caught_up: Instant::now(), _folder: folder })
+    }
+
+    /// Serves until `stop`, such as the reading end of a pipe, becomes readable or is hung up on.
+    ///
+    /// Busy cards run as fast as they can. While all are idle, their time follows the wall clock.
+    pub fn run(&mut self, stop: impl AsFd) -> Result<(), ServerError> {
+        self.caught_up = Instant::now();
+        loop {
+            let rest = self.rest();
+            if rest != Some(Duration::ZERO) {
+                self.simulation.flush()?;
+            }
+            let mut events = self.poll(stop.as_fd(), rest)?.into_iter();
+            if events.next() != Some(PollFlags::empty()) {
+                return Ok(self.simulation.flush()?);
+            }
+            self.advance();
+            for card in &mut self.cards {
+                card.serve(&mut self.simulation, &mut events)?;
+            }
+            self.wire.serve(&mut self.simulation, &mut events)?;
+            // Serving one card lets time pass for all, so this comes after all have been served.
+            for card in &mut self.cards {
+                card.function.report(&mut self.simulation);
+            }
+        }
+    }
+
+    /// How long until the simulation has something to do, if it ever has.
+    fn rest(&self) -> Option<Duration> {
+        let until_event = self.simulation.next_event()?.saturating_sub(self.simulation.now());
+        let rest = until_event.saturating_sub(self.caught_up.elapsed());
+        Some(if rest < SHORTEST_SLEEP { Duration::ZERO } else { rest })
+    }
+
+    fn advance(&mut self) {
+        let now = self.simulation.now();
+        let followed = now + self.caught_up.elapsed();
+        match self.simulation.next_event() {
+            Some(event) if event <= now => self.simulation.run_while_busy(now + SLICE),
+            Some(event) if event <= followed + SHORTEST_SLEEP => {
+                self.simulation.run_until(event + SLICE)
+            }
+            _ => self.simulation.run_until(followed),
+        }
+        self.caught_up = Instant::now();
+    }
+
+    /// What happened on `stop` and then on each socket, in the order in which they are served.
+    fn poll(
+        &self,
+        stop: BorrowedFd,
+        rest: Option<Duration>,
+    ) -> Result<Vec<PollFlags>, ServerError> {
+        let mut fds = vec![PollFd::from_borrowed_fd(stop, PollFlags::IN)];
+        fds.extend(self.cards.iter().flat_map(CardSocket::interests));
+        fds.extend(self.wire.interests(&self.simulation));
+        match poll(&mut fds, rest.and_then(|rest| Timespec::try_from(rest).ok()).as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(fds.iter().map(PollFd::revents).collect()),
+            Err(errno) => Err(ServerError::os("wait for clients", errno)),
+        }
+    }
+}
+
+/// The results of one `poll`. Each part of the server takes as many as it had interests.
+type Events = std::vec::IntoIter<PollFlags>;
+
+fn next_event(events: &mut Events) -> PollFlags {
+    events.next().expect("each interest has its result")
+}
