@@ -67,6 +67,19 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_LINE_SIZE = 32'h40;
   localparam int unsigned CARD_MAX_FETCH_LINES = 32'h8;
 
+  localparam int unsigned ETHERNET_TYPE_IPV4 = 32'h800;
+  localparam int unsigned ETHERNET_TYPE_ARP = 32'h806;
+
+  localparam int unsigned IP_VERSION_AND_LENGTH = 32'h45;
+  localparam int unsigned IP_DONT_FRAGMENT = 32'h4000;
+  localparam int unsigned IP_PROTOCOL_ICMP = 32'h1;
+  localparam int unsigned IP_PROTOCOL_UDP = 32'h11;
+
+  localparam int unsigned ROCE_UDP_PORT = 32'h12B7;
+  localparam int unsigned ROCE_DEFAULT_PKEY = 32'hFFFF;
+  localparam int unsigned ROCE_ICRC_BYTES = 32'h4;
+  localparam int unsigned ROCE_DATAGRAM_HEADER_BYTES = 32'h28;
+
   localparam int unsigned REG_HART = 32'h0;
   localparam int unsigned REG_HARTS_LOG = 32'h4;
   localparam int unsigned REG_MAC_LOW = 32'h8;
@@ -128,6 +141,34 @@ package ferronic_regs_pkg;
     CountDmaReadFaults = 4'd8,
     CountDmaWriteFaults = 4'd9
   } counter_e;
+
+  typedef enum logic [7:0] {
+    OpcodeSendFirst = 8'd0,
+    OpcodeSendMiddle = 8'd1,
+    OpcodeSendLast = 8'd2,
+    OpcodeSendLastImmediate = 8'd3,
+    OpcodeSendOnly = 8'd4,
+    OpcodeSendOnlyImmediate = 8'd5,
+    OpcodeWriteFirst = 8'd6,
+    OpcodeWriteMiddle = 8'd7,
+    OpcodeWriteLast = 8'd8,
+    OpcodeWriteLastImmediate = 8'd9,
+    OpcodeWriteOnly = 8'd10,
+    OpcodeWriteOnlyImmediate = 8'd11,
+    OpcodeReadRequest = 8'd12,
+    OpcodeReadResponseFirst = 8'd13,
+    OpcodeReadResponseMiddle = 8'd14,
+    OpcodeReadResponseLast = 8'd15,
+    OpcodeReadResponseOnly = 8'd16,
+    OpcodeAcknowledge = 8'd17,
+    OpcodeAtomicAcknowledge = 8'd18,
+    OpcodeCompareSwap = 8'd19,
+    OpcodeFetchAdd = 8'd20,
+    OpcodeSendLastInvalidate = 8'd22,
+    OpcodeSendOnlyInvalidate = 8'd23,
+    OpcodeUdSendOnly = 8'd100,
+    OpcodeUdSendOnlyImmediate = 8'd101
+  } opcode_e;
 
   typedef enum logic [1:0] {
     FrameRoce = 2'd0,

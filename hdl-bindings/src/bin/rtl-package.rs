@@ -3,6 +3,7 @@
 use ferronic_bindings::card::{map, registers::Registers, words};
 use ferronic_bindings::define::Named;
 use ferronic_bindings::host::{bar, limits};
+use ferronic_bindings::wire::{ethernet, ip, roce};
 
 fn constants(prefix: &str, list: &[Named]) {
     println!();
@@ -47,9 +48,13 @@ fn main() {
     constants("", limits::CONSTANTS);
     constants("BAR_", bar::CONSTANTS);
     constants("CARD_", map::CONSTANTS);
+    constants("ETHERNET_", ethernet::CONSTANTS);
+    constants("IP_", ip::CONSTANTS);
+    constants("ROCE_", roce::CONSTANTS);
     constants("REG_", Registers::OFFSETS);
     constants("", &[("COUNTERS", bar::Counter::ALL.len() as u32)]);
     enumeration("counter", "Count", 4, bar::Counter::NAMED);
+    enumeration("opcode", "Opcode", 8, roce::Opcode::NAMED);
     enumeration("frame_kind", "Frame", 2, words::FrameKind::NAMED);
     enumeration("probe", "Probe", 2, words::Probe::NAMED);
     enumeration("fetch_for", "FetchFor", 2, words::FetchFor::NAMED);

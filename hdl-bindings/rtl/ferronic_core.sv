@@ -1,0 +1,331 @@
+// The card, without anything that belongs to one vendor or board. docs/architecture.md describes
+// its blocks and ports. No output depends on an input within a cycle.
+module ferronic_core
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+#(
+    parameter int HARTS = 1
+) (
+    input logic        clk_i,            // 250 MHz.
+    input logic        hart_clk_i,       // 125 MHz, rising with every second edge of `clk_i`.
+    input logic        rst_ni,           // Synchronous; hold it for 16 cycles.
+    input logic        function_reset_i,
+    input logic [47:0] mac_i,
+
+    // The BAR, on `hart_clk_i`.
+    input  logic        s_axil_awvalid_i,
+    output logic        s_axil_awready_o,
+    input  logic [16:0] s_axil_awaddr_i,
+    input  logic        s_axil_wvalid_i,
+    output logic        s_axil_wready_o,
+    input  logic [31:0] s_axil_wdata_i,
+    output logic        s_axil_bvalid_o,
+    input  logic        s_axil_bready_i,
+    output logic [ 1:0] s_axil_bresp_o,
+    input  logic        s_axil_arvalid_i,
+    output logic        s_axil_arready_o,
+    input  logic [16:0] s_axil_araddr_i,
+    output logic        s_axil_rvalid_o,
+    input  logic        s_axil_rready_i,
+    output logic [31:0] s_axil_rdata_o,
+    output logic [ 1:0] s_axil_rresp_o,
+
+    // DMA, in incrementing bursts of whole beats.
+    output logic         m_axi_awvalid_o,
+    input  logic         m_axi_awready_i,
+    output logic [ 63:0] m_axi_awaddr_o,
+    output logic [  7:0] m_axi_awlen_o,
+    output logic         m_axi_wvalid_o,
+    input  logic         m_axi_wready_i,
+    output logic [511:0] m_axi_wdata_o,
+    output logic [ 63:0] m_axi_wstrb_o,
+    output logic         m_axi_wlast_o,
+    input  logic         m_axi_bvalid_i,
+    output logic         m_axi_bready_o,
+    input  logic [  1:0] m_axi_bresp_i,
+    output logic         m_axi_arvalid_o,
+    input  logic         m_axi_arready_i,
+    output logic [ 63:0] m_axi_araddr_o,
+    output logic [  7:0] m_axi_arlen_o,
+    output logic [  6:0] m_axi_arid_o,
+    input  logic         m_axi_rvalid_i,
+    output logic         m_axi_rready_o,
+    input  logic [511:0] m_axi_rdata_i,
+    input  logic [  6:0] m_axi_rid_i,
+    input  logic [  1:0] m_axi_rresp_i,
+    input  logic         m_axi_rlast_i,
+
+    // Ethernet, without the FCS. With a last beat, `user` marks a frame that must be discarded.
+    output logic         tx_valid_o,
+    input  logic         tx_ready_i,
+    output logic [511:0] tx_data_o,
+    output logic [ 63:0] tx_keep_o,
+    output logic         tx_last_o,
+    output logic         tx_user_o,
+    input  logic         rx_valid_i,
+    input  logic [511:0] rx_data_i,
+    input  logic [ 63:0] rx_keep_i,
+    input  logic         rx_last_i,
+    input  logic         rx_user_i,
+
+    output logic [3:0] irq_o,
+
+    // For skipping idle time in simulation, all in hart cycles.
+    output logic        idle_o,
+    output logic [63:0] time_o,
+    output logic [63:0] alarm_o,
+    input  logic [63:0] skip_i
+);
+  if (HARTS != 1 << $clog2(HARTS) || HARTS > MAX_HARTS) begin : gen_bad_parameters
+    $error("%m: HARTS must be 1, 2, 4 or 8");
+  end
+
+  // The sources of messages and of reads.
+  localparam int FromHost = 0, FromWrites = 1, FromFetches = 2, FromTransmitter = 3, Sources = 4;
+  localparam int ForFetches = 0, ForPayload = 1;
+
+  logic [Sources-1:0] message_valid, message_taken;
+  message_t messages[Sources];
+  logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy;
+
+  // Reset and time.
+  logic host_reset, tiles_rst_n, datapath_rst_n, datapath_busy;
+  sweep_t sweep;
+  logic [63:0] alarms[HARTS];
+
+  assign datapath_busy = writes_busy || fetches_busy || tx_busy;
+
+  reset_sequencer u_reset (
+      .clk_i(hart_clk_i),
+      .rst_ni,
+      .request_i(function_reset_i || host_reset),
+      .datapath_busy_i(datapath_busy),
+      .tiles_rst_no(tiles_rst_n),
+      .datapath_rst_no(datapath_rst_n),
+      .sweep_o(sweep)
+  );
+
+  timekeeper #(
+      .HARTS(HARTS)
+  ) u_time (
+      .alarms_i(alarms),
+      .busy_i(datapath_busy || harts_busy || host_busy || rx_busy || !tiles_rst_n || rx_valid_i
+              || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i || s_axil_arvalid_i),
+      .*
+  );
+
+  logic [COUNTERS-1:0] rx_counts, write_counts;
+  logic sent, read_faulted;
+  logic [63:0] counts[COUNTERS];
+
+  counters u_counters (
+      .events_i(rx_counts | write_counts | COUNTERS'(sent) << CountTxFrames
+                | COUNTERS'(read_faulted) << CountDmaReadFaults),
+      .counts_o(counts),
+      .*
+  );
+
+  // The host and the harts.
+  logic run, load, host_valid, host_done;
+  logic [13:0] load_word;
+  logic [31:0] load_data, shared_data, ip;
+  access_t host_access;
+  hart_state_t states[HARTS];
+
+  host_port #(
+      .HARTS(HARTS)
+  ) u_host (
+      .clk_i(hart_clk_i),
+      .time_i(time_o),
+      .counters_i(counts),
+      .states_i(states),
+      .run_o(run),
+      .reset_o(host_reset),
+      .resetting_i(!tiles_rst_n),
+      .load_o(load),
+      .load_word_o(load_word),
+      .load_data_o(load_data),
+      .shared_valid_o(host_valid),
+      .access_o(host_access),
+      .shared_done_i(host_done),
+      .shared_data_i(shared_data),
+      .message_valid_o(message_valid[FromHost]),
+      .message_o(messages[FromHost]),
+      .message_taken_i(message_taken[FromHost]),
+      .busy_o(host_busy),
+      .*
+  );
+
+  logic [HARTS-1:0] lane_room, lane_push, fill_valid;
+  frame_t frame;
+  fill_t  fill;
+  logic write_room, write_push, fetch_room, fetch_push, run_room, run_push;
+  write_op_t write_op;
+  fetch_op_t fetch_op;
+  run_t run_op;
+
+  hart_cluster #(
+      .HARTS  (HARTS),
+      .Sources(Sources)
+  ) u_harts (
+      .tiles_rst_ni(tiles_rst_n),
+      .run_i(run),
+      .sweep_i(sweep),
+      .time_i(time_o),
+      .load_i(load),
+      .load_word_i(load_word),
+      .load_data_i(load_data),
+      .host_valid_i(host_valid),
+      .host_access_i(host_access),
+      .host_done_o(host_done),
+      .shared_data_o(shared_data),
+      .message_valid_i(message_valid),
+      .message_i(messages),
+      .message_taken_o(message_taken),
+      .lane_room_o(lane_room),
+      .lane_push_i(lane_push),
+      .frame_i(frame),
+      .fill_valid_i(fill_valid),
+      .fill_i(fill),
+      .write_room_i(write_room),
+      .write_push_o(write_push),
+      .write_o(write_op),
+      .fetch_room_i(fetch_room),
+      .fetch_push_o(fetch_push),
+      .fetch_o(fetch_op),
+      .run_room_i(run_room),
+      .run_push_o(run_push),
+      .run_o(run_op),
+      .ip_o(ip),
+      .states_o(states),
+      .alarms_o(alarms),
+      .busy_o(harts_busy),
+      .*
+  );
+
+  // From the wire to the host.
+  logic parsed_valid, parsed_first, parsed_last, buffer_read, release_frame;
+  beat_t parsed_data, buffer_data;
+  counter_e verdict;
+  headers_t headers;
+  logic [BufferBeatBits-1:0] buffer_beat;
+  frame_id_t released;
+
+  rx_parser u_parser (
+      .ip_i(ip),
+      .valid_i(rx_valid_i),
+      .data_i(rx_data_i),
+      .keep_i(rx_keep_i),
+      .last_i(rx_last_i),
+      .bad_i(rx_user_i),
+      .valid_o(parsed_valid),
+      .data_o(parsed_data),
+      .first_o(parsed_first),
+      .last_o(parsed_last),
+      .verdict_o(verdict),
+      .headers_o(headers),
+      .*
+  );
+
+  rx_buffer #(
+      .HARTS(HARTS)
+  ) u_buffer (
+      .clk_i,
+      .rst_ni(datapath_rst_n),
+      .sweep_i(sweep),
+      .valid_i(parsed_valid),
+      .data_i(parsed_data),
+      .first_i(parsed_first),
+      .last_i(parsed_last),
+      .verdict_i(verdict),
+      .headers_i(headers),
+      .lane_room_i(lane_room),
+      .lane_push_o(lane_push),
+      .frame_o(frame),
+      .read_i(buffer_read),
+      .read_beat_i(buffer_beat),
+      .read_data_o(buffer_data),
+      .release_i(release_frame),
+      .released_i(released),
+      .counts_o(rx_counts),
+      .busy_o(rx_busy)
+  );
+
+  write_engine u_writes (
+      .rst_ni(datapath_rst_n),
+      .room_o(write_room),
+      .push_i(write_push),
+      .op_i(write_op),
+      .message_valid_o(message_valid[FromWrites]),
+      .message_o(messages[FromWrites]),
+      .message_taken_i(message_taken[FromWrites]),
+      .read_o(buffer_read),
+      .read_beat_o(buffer_beat),
+      .read_data_i(buffer_data),
+      .release_o(release_frame),
+      .released_o(released),
+      .counts_o(write_counts),
+      .busy_o(writes_busy),
+      .*
+  );
+
+  // From the host to the harts and the wire.
+  logic [1:0] request_valid, request_taken;
+  read_request_t requests[2];
+  logic payload_reply, fetch_reply;
+  read_beat_t reply;
+
+  read_port u_reads (
+      .rst_ni(datapath_rst_n),
+      .request_valid_i(request_valid),
+      .request_i(requests),
+      .request_taken_o(request_taken),
+      .payload_valid_o(payload_reply),
+      .fetch_valid_o(fetch_reply),
+      .reply_o(reply),
+      .faulted_o(read_faulted),
+      .*
+  );
+
+  fetch_engine #(
+      .HARTS(HARTS)
+  ) u_fetches (
+      .rst_ni(datapath_rst_n),
+      .room_o(fetch_room),
+      .push_i(fetch_push),
+      .op_i(fetch_op),
+      .fill_valid_o(fill_valid),
+      .fill_o(fill),
+      .message_valid_o(message_valid[FromFetches]),
+      .message_o(messages[FromFetches]),
+      .message_taken_i(message_taken[FromFetches]),
+      .busy_o(fetches_busy),
+      .request_valid_o(request_valid[ForFetches]),
+      .request_o(requests[ForFetches]),
+      .request_taken_i(request_taken[ForFetches]),
+      .reply_valid_i(fetch_reply),
+      .reply_i(reply),
+      .*
+  );
+
+  transmitter u_transmitter (
+      .rst_ni(datapath_rst_n),
+      .sweep_i(sweep),
+      .halt_i(!tiles_rst_n),
+      .ip_i(ip),
+      .room_o(run_room),
+      .push_i(run_push),
+      .run_i(run_op),
+      .message_valid_o(message_valid[FromTransmitter]),
+      .message_o(messages[FromTransmitter]),
+      .message_taken_i(message_taken[FromTransmitter]),
+      .request_valid_o(request_valid[ForPayload]),
+      .request_o(requests[ForPayload]),
+      .request_taken_i(request_taken[ForPayload]),
+      .reply_valid_i(payload_reply),
+      .reply_i(reply),
+      .sent_o(sent),
+      .busy_o(tx_busy),
+      .*
+  );
+endmodule

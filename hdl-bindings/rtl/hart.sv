@@ -1,0 +1,193 @@
+// An Ibex core with its code and data RAM. Other loads and stores leave through `access_o`.
+module hart
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+#(
+    parameter int HARTS = 1,
+    parameter int Index = 0
+) (
+    input  logic clk_i,
+    input  logic rst_ni,
+    input  logic wake_i,
+    output logic awake_o,
+
+    // Only while the hart is in reset.
+    input logic        load_i,
+    input logic [13:0] load_word_i,
+    input logic [31:0] load_data_i,
+
+    input logic  fill_valid_i,
+    input fill_t fill_i,
+
+    output access_t        access_o,
+    output logic           shared_valid_o,
+    input  logic           shared_done_i,
+    input  logic    [31:0] shared_data_i,
+    output logic           register_valid_o,
+    input  logic           register_done_i,
+    input  logic           register_error_i,
+    input  logic    [31:0] register_data_i
+);
+  localparam int DataBytes = CARD_DATA_SIZE + MAX_QPS / HARTS * CARD_QP_BLOCK_SIZE;
+  localparam int RowBits = $clog2(DataBytes / 16);
+
+  typedef enum logic [2:0] {
+    None,
+    Code,
+    Data,
+    Shared,
+    Register,
+    Nothing  // A bus error.
+  } target_e;
+
+  logic fetch, fetched_q, fetch_error_q;
+  logic [31:0] fetch_address, instruction_q;
+  logic request, granted, write, done;
+  logic [3:0] lanes;
+  logic [31:0] address, store_data, load_data;
+  logic [4:0] read_a, read_b, write_register;
+  logic [31:0] value_a, value_b, result;
+  logic write_back;
+  ibex_pkg::ibex_mubi_t busy;
+  target_e target, target_q;
+
+  ibex_core #(
+      .BranchTargetALU(1'b1),
+      .WritebackStage (1'b1)
+  ) u_core (
+      .clk_i,
+      .rst_ni,
+      .hart_id_i(32'(Index)),
+      .boot_addr_i(CARD_CODE),
+      .instr_req_o(fetch),
+      .instr_gnt_i(1'b1),
+      .instr_rvalid_i(fetched_q),
+      .instr_addr_o(fetch_address),
+      .instr_rdata_i(instruction_q),
+      .instr_err_i(fetch_error_q),
+      .data_req_o(request),
+      .data_gnt_i(granted),
+      .data_rvalid_i(done),
+      .data_we_o(write),
+      .data_be_o(lanes),
+      .data_addr_o(address),
+      .data_wdata_o(store_data),
+      .data_rdata_i(load_data),
+      .data_err_i(target_q == Nothing || register_valid_o && register_error_i),
+      .dummy_instr_id_o(),
+      .dummy_instr_wb_o(),
+      .rf_raddr_a_o(read_a),
+      .rf_raddr_b_o(read_b),
+      .rf_waddr_wb_o(write_register),
+      .rf_we_wb_o(write_back),
+      .rf_wdata_wb_ecc_o(result),
+      .rf_rdata_a_ecc_i(value_a),
+      .rf_rdata_b_ecc_i(value_b),
+      .ic_tag_req_o(),
+      .ic_tag_write_o(),
+      .ic_tag_addr_o(),
+      .ic_tag_wdata_o(),
+      .ic_tag_rdata_i('{default: '0}),
+      .ic_data_req_o(),
+      .ic_data_write_o(),
+      .ic_data_addr_o(),
+      .ic_data_wdata_o(),
+      .ic_data_rdata_i('{default: '0}),
+      .ic_scr_key_valid_i(1'b0),
+      .ic_scr_key_req_o(),
+      .irq_software_i(1'b0),
+      .irq_timer_i(1'b0),
+      .irq_external_i(wake_i),
+      .irq_fast_i('0),
+      .irq_nm_i(1'b0),
+      .irq_pending_o(),
+      .debug_req_i(1'b0),
+      .crash_dump_o(),
+      .double_fault_seen_o(),
+      .fetch_enable_i(ibex_pkg::IbexMuBiOn),
+      .alert_minor_o(),
+      .alert_major_internal_o(),
+      .alert_major_bus_o(),
+      .core_busy_o(busy)
+  );
+
+  ibex_register_file_fpga u_register_file (
+      .clk_i,
+      .rst_ni,
+      .test_en_i(1'b0),
+      .dummy_instr_id_i(1'b0),
+      .dummy_instr_wb_i(1'b0),
+      .raddr_a_i(read_a),
+      .rdata_a_o(value_a),
+      .raddr_b_i(read_b),
+      .rdata_b_o(value_b),
+      .waddr_a_i(write_register),
+      .wdata_a_i(result),
+      .we_a_i(write_back),
+      .err_o()
+  );
+
+  assign awake_o = rst_ni && busy == ibex_pkg::IbexMuBiOn;
+
+  always_comb begin
+    if (address < BAR_CODE_SIZE) target = write ? Nothing : Code;
+    else if (address >= CARD_DATA && address < CARD_DATA + DataBytes) target = Data;
+    else if (address >= CARD_SHARED && address < CARD_LOCKS + 4 * CARD_LOCK_COUNT) target = Shared;
+    else if (address >= CARD_REGISTERS) target = &lanes ? Register : Nothing;
+    else target = Nothing;
+  end
+
+  // A fill has the RAM's one port for a cycle.
+  assign granted = (target_q == None || done) && !fill_valid_i;
+  assign shared_valid_o = target_q == Shared;
+  assign register_valid_o = target_q == Register;
+
+  logic [31:0] code[BAR_CODE_SIZE/4];
+  logic [13:0] code_word;
+  logic [31:0] constant_q;
+  logic [127:0] row;
+
+  always_comb begin
+    unique case (target_q)
+      None: {done, load_data} = '0;
+      Code: {done, load_data} = {1'b1, constant_q};
+      Shared: {done, load_data} = {shared_done_i, shared_data_i};
+      Register: {done, load_data} = {register_done_i, register_data_i};
+      default: {done, load_data} = {1'b1, row[32*access_o.offset[3:2]+:32]};
+    endcase
+  end
+
+  always_ff @(posedge clk_i) begin
+    fetched_q <= rst_ni && fetch;
+    fetch_error_q <= fetch_address >= BAR_CODE_SIZE;
+    if (request && granted) begin
+      target_q <= target;
+      access_o <= '{write: write, lanes: lanes, offset: address[18:0], data: store_data};
+    end else if (done) begin
+      target_q <= None;
+    end
+    if (!rst_ni) target_q <= None;
+  end
+
+  // One port fetches instructions. The other loads the firmware, and then reads its constants.
+  assign code_word = load_i ? load_word_i : address[15:2];
+
+  always_ff @(posedge clk_i) begin
+    instruction_q <= code[fetch_address[15:2]];
+    constant_q <= code[code_word];
+    if (load_i) code[code_word] <= load_data_i;
+  end
+
+  byte_ram #(
+      .Bytes(16),
+      .Depth(DataBytes / 16)
+  ) u_data (
+      .clk_i,
+      .enable_i(fill_valid_i || request && granted && target == Data),
+      .write_i(fill_valid_i || write),
+      .lanes_i(fill_valid_i ? '1 : 16'(lanes) << 4 * address[3:2]),
+      .address_i(fill_valid_i ? RowBits'(fill_i.row) : address[4+:RowBits]),
+      .data_i(fill_valid_i ? fill_i.data : {4{store_data}}),
+      .data_o(row)
+  );
+endmodule

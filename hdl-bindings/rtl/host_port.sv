@@ -1,0 +1,158 @@
+// The BAR. Whatever the host writes is answered; what has no meaning is ignored, or reads as zero.
+module host_port
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+#(
+    parameter int HARTS = 1
+) (
+    input logic clk_i,
+    input logic rst_ni,
+
+    input  logic        s_axil_awvalid_i,
+    output logic        s_axil_awready_o,
+    input  logic [16:0] s_axil_awaddr_i,
+    input  logic        s_axil_wvalid_i,
+    output logic        s_axil_wready_o,
+    input  logic [31:0] s_axil_wdata_i,
+    output logic        s_axil_bvalid_o,
+    input  logic        s_axil_bready_i,
+    output logic [ 1:0] s_axil_bresp_o,
+    input  logic        s_axil_arvalid_i,
+    output logic        s_axil_arready_o,
+    input  logic [16:0] s_axil_araddr_i,
+    output logic        s_axil_rvalid_o,
+    input  logic        s_axil_rready_i,
+    output logic [31:0] s_axil_rdata_o,
+    output logic [ 1:0] s_axil_rresp_o,
+
+    input logic        [47:0] mac_i,
+    input logic        [63:0] time_i,
+    input logic        [63:0] counters_i[COUNTERS],
+    input hart_state_t        states_i  [   HARTS],
+
+    output logic run_o,
+    output logic reset_o,
+    input  logic resetting_i,
+
+    output logic        load_o,
+    output logic [13:0] load_word_o,
+    output logic [31:0] load_data_o,
+
+    output logic           shared_valid_o,
+    output access_t        access_o,
+    input  logic           shared_done_i,
+    input  logic    [31:0] shared_data_i,
+
+    output logic     message_valid_o,
+    output message_t message_o,
+    input  logic     message_taken_i,
+
+    output logic busy_o
+);
+  typedef enum logic [1:0] {
+    Idle,
+    Store,
+    Ring,  // The doorbell's value is stored first, so firmware always finds it.
+    Load
+  } state_e;
+
+  state_e state_q;
+  logic [31:0] write_offset_q, read_offset_q, value_q, register_value;
+  logic start_write, start_read;
+
+  assign start_write = state_q == Idle && !s_axil_awready_o && !s_axil_wready_o && !s_axil_bvalid_o;
+  assign start_read = state_q == Idle && !s_axil_arready_o && !s_axil_rvalid_o && !start_write;
+  assign s_axil_bresp_o = '0;
+  assign s_axil_rresp_o = '0;
+  assign shared_valid_o = state_q == Store || state_q == Load;
+  assign message_valid_o = state_q == Ring;
+  assign busy_o = state_q != Idle || !s_axil_awready_o || !s_axil_wready_o || !s_axil_arready_o;
+
+  always_comb begin
+    automatic logic [31:0] page = 32'(access_o.offset) & ~32'hFFF;
+    message_o = '0;
+    message_o.number = access_o.offset[2+:NumberBits];
+    message_o.flags.send = page == BAR_SEND_DOORBELLS;
+    message_o.flags.receive = page == BAR_RECEIVE_DOORBELLS;
+    message_o.flags.arm = page == BAR_ARM_DOORBELLS;
+    message_o.flags.command = 32'(access_o.offset) == BAR_COMMAND;
+  end
+
+  always_comb begin
+    register_value = '0;
+    case (read_offset_q)
+      BAR_ID: register_value = BAR_MAGIC;
+      BAR_HARDWARE: register_value = BAR_HARDWARE_VERSION;
+      BAR_HARTS: register_value = HARTS;
+      BAR_RUN: register_value = 32'(run_o);
+      BAR_RESET: register_value = 32'(reset_o || resetting_i);
+      BAR_READY: for (int i = 0; i < HARTS; i++) register_value[i] = states_i[i].ready;
+      BAR_CRASHED: for (int i = 0; i < HARTS; i++) register_value[i] = states_i[i].crashed;
+      BAR_TIME: register_value = time_i[31:0];
+      BAR_TIME + 4: register_value = time_i[63:32];
+      BAR_MAC: register_value = mac_i[31:0];
+      BAR_MAC + 4: register_value = 32'(mac_i[47:32]);
+      default: begin
+        for (int i = 0; i < 2 * COUNTERS; i++) begin
+          if (read_offset_q == BAR_COUNTERS + 4 * i) register_value = counters_i[i/2][32*(i%2)+:32];
+        end
+      end
+    endcase
+  end
+
+  always_ff @(posedge clk_i) begin
+    if (s_axil_awvalid_i && s_axil_awready_o) begin
+      s_axil_awready_o <= 1'b0;
+      write_offset_q   <= 32'(s_axil_awaddr_i) & ~32'd3;
+    end
+    if (s_axil_wvalid_i && s_axil_wready_o) begin
+      s_axil_wready_o <= 1'b0;
+      value_q <= s_axil_wdata_i;
+    end
+    if (s_axil_arvalid_i && s_axil_arready_o) begin
+      s_axil_arready_o <= 1'b0;
+      read_offset_q <= 32'(s_axil_araddr_i) & ~32'd3;
+    end
+    if (s_axil_bready_i) s_axil_bvalid_o <= 1'b0;
+    if (s_axil_rready_i) s_axil_rvalid_o <= 1'b0;
+
+    reset_o <= start_write && write_offset_q == BAR_RESET && value_q[0];
+    load_o <= start_write && write_offset_q >= BAR_CODE && !run_o;
+    load_word_o <= write_offset_q[15:2];
+    load_data_o <= value_q;
+
+    unique case (state_q)
+      Idle: begin
+        if (start_write) begin
+          {s_axil_awready_o, s_axil_wready_o, s_axil_bvalid_o} <= '1;
+          access_o <= '{write: 1'b1, lanes: '1, offset: 19'(write_offset_q), data: value_q};
+          if (write_offset_q == BAR_RUN) run_o <= value_q[0];
+          if (write_offset_q >= BAR_SEND_DOORBELLS && write_offset_q < BAR_STATUS) state_q <= Store;
+        end else if (start_read) begin
+          s_axil_arready_o <= 1'b1;
+          access_o.write <= 1'b0;
+          access_o.offset <= 19'(read_offset_q);
+          s_axil_rdata_o <= register_value;
+          if (read_offset_q >= BAR_SEND_DOORBELLS && read_offset_q < BAR_CODE) state_q <= Load;
+          else s_axil_rvalid_o <= 1'b1;
+        end
+      end
+      Store: if (shared_done_i) state_q <= message_o.flags != 0 ? Ring : Idle;
+      Ring:  if (message_taken_i) state_q <= Idle;
+      Load: begin
+        if (shared_done_i) begin
+          s_axil_rdata_o <= shared_data_i;
+          s_axil_rvalid_o <= 1'b1;
+          state_q <= Idle;
+        end
+      end
+    endcase
+
+    if (!rst_ni) begin
+      state_q <= Idle;
+      run_o <= 1'b0;
+      {s_axil_awready_o, s_axil_wready_o, s_axil_arready_o} <= '1;
+      {s_axil_bvalid_o, s_axil_rvalid_o} <= '0;
+    end
+  end
+endmodule

@@ -1,0 +1,190 @@
+// Reads payload from host memory ahead of the wire, and gives it back in order, chunk by chunk.
+//
+// Each read has a 512-byte slot, whose number is its tag, so replies may come in any order. Its 64
+// slots cover 2.6 µs at line rate.
+module payload_reader
+  import ferronic_pkg::*;
+(
+    input logic clk_i,
+    input logic rst_ni,
+
+    output logic   room_o,  // For all the pieces of one packet.
+    input  logic   push_i,
+    input  piece_t piece_i,
+
+    output logic          request_valid_o,
+    output read_request_t request_o,
+    input  logic          request_taken_i,
+    input  logic          reply_valid_i,
+    input  read_beat_t    reply_i,
+
+    output logic              valid_o,
+    input  logic              pop_i,
+    output logic        [5:0] offset_o,
+    output beat_bytes_t       bytes_o,
+    output logic              last_o,    // Of its packet.
+    output logic              fault_o,
+    output beat_t             data_o     // In the cycle after the pop.
+);
+  localparam int Slots = 64;
+
+  typedef enum logic [1:0] {
+    Idle,
+    Measure,
+    Request
+  } state_e;
+
+  typedef struct packed {
+    logic [5:0] offset;
+    logic [9:0] bytes;
+    logic last;
+  } span_t;
+
+  typedef struct packed {
+    logic last;
+    logic fault;
+  } span_tag_t;
+
+  state_e state_q;
+  piece_t piece, piece_q;
+  logic piece_valid, final_q, slot_free_q;
+  logic [9:0] bytes_q, to_boundary;
+  logic [6:0] issued_q, freed_q;
+
+  fifo #(
+      .T(piece_t),
+      .Depth(32),
+      .Slack(ferronic_regs_pkg::CARD_GATHERS)
+  ) u_pieces (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i,
+      .data_i(piece_i),
+      .room_o,
+      .pop_clk_i(clk_i),
+      .pop_i(piece_valid && state_q == Idle),
+      .valid_o(piece_valid),
+      .data_o(piece),
+      .busy_o()
+  );
+
+  assign to_boundary = 10'd512 - 10'(piece_q.address[8:0]);
+  assign request_valid_o = state_q == Request && slot_free_q;
+  assign request_o = '{
+          line: piece_q.address[$bits(iova_t)-1:6],
+          extra_lines: 3'((bytes_q + 10'(piece_q.address[5:0]) - 1'b1) >> 6),
+          id: '{fetch: 1'b0, tag: issued_q[5:0]}
+      };
+
+  always_ff @(posedge clk_i) begin
+    slot_free_q <= 7'(issued_q - freed_q) < 7'(Slots);
+    unique case (state_q)
+      Idle: begin
+        piece_q <= piece;
+        if (piece_valid) state_q <= Measure;
+      end
+      Measure: begin
+        final_q <= piece_q.bytes <= length_t'(to_boundary);
+        bytes_q <= piece_q.bytes <= length_t'(to_boundary) ? piece_q.bytes[9:0] : to_boundary;
+        state_q <= Request;
+      end
+      Request: begin
+        if (request_taken_i) begin
+          piece_q.address <= {piece_q.address[$bits(iova_t)-1:9] + 1'b1, 9'b0};
+          piece_q.bytes <= piece_q.bytes - length_t'(bytes_q);
+          issued_q <= issued_q + 1'b1;
+          state_q <= final_q ? Idle : Measure;
+        end
+      end
+      default: ;
+    endcase
+    if (!rst_ni) begin
+      state_q  <= Idle;
+      issued_q <= '0;
+    end
+  end
+
+  span_t span;
+  span_tag_t tag;
+  logic span_valid, span_room, serve, ends_span;
+  logic [5:0] serving_q;
+  logic [8:0] beat;
+  logic [Slots-1:0] arrived_q, faulted_q;
+  logic [Slots-1:0][2:0] lines_q;
+
+  fifo #(
+      .T(span_t),
+      .Depth(Slots)
+  ) u_spans (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(request_taken_i),
+      .data_i({piece_q.address[5:0], bytes_q, final_q && piece_q.last}),
+      .room_o(),
+      .pop_clk_i(clk_i),
+      .pop_i(serve),
+      .valid_o(span_valid),
+      .data_o(span),
+      .busy_o()
+  );
+
+  assign serve = span_valid && arrived_q[serving_q] && span_room;
+
+  always_ff @(posedge clk_i) begin
+    if (reply_valid_i) begin
+      lines_q[reply_i.id.tag] <= reply_i.last ? '0 : lines_q[reply_i.id.tag] + 1'b1;
+      if (reply_i.last) arrived_q[reply_i.id.tag] <= 1'b1;
+      if (reply_i.fault) faulted_q[reply_i.id.tag] <= 1'b1;
+    end
+    if (serve) begin
+      arrived_q[serving_q] <= 1'b0;
+      faulted_q[serving_q] <= 1'b0;
+      serving_q <= serving_q + 1'b1;
+    end
+    if (pop_i && ends_span) freed_q <= freed_q + 1'b1;
+    if (!rst_ni) begin
+      lines_q   <= '0;
+      arrived_q <= '0;
+      faulted_q <= '0;
+      serving_q <= '0;
+      freed_q   <= '0;
+    end
+  end
+
+  span_reader #(
+      .BeatBits(9),
+      .tag_t(span_tag_t)
+  ) u_reader (
+      .clk_i,
+      .rst_ni,
+      .room_o(span_room),
+      .push_i(serve),
+      .first_byte_i({serving_q, 3'b0, span.offset}),
+      .bytes_i(length_t'(span.bytes)),
+      .tag_i({span.last, faulted_q[serving_q]}),
+      .valid_o,
+      .pop_i,
+      .beat_o(beat),
+      .offset_o,
+      .bytes_o,
+      .last_o(ends_span),
+      .tag_o(tag)
+  );
+
+  assign last_o  = ends_span && tag.last;
+  assign fault_o = tag.fault;
+
+  ram #(
+      .T(beat_t),
+      .Depth(8 * Slots)
+  ) u_slots (
+      .write_clk_i(clk_i),
+      .write_i(reply_valid_i),
+      .write_address_i({reply_i.id.tag, lines_q[reply_i.id.tag]}),
+      .write_data_i(reply_i.data),
+      .read_clk_i(clk_i),
+      .read_i(pop_i),
+      .read_address_i(beat),
+      .read_data_o(data_o)
+  );
+endmodule

@@ -1,0 +1,85 @@
+// Shares the AXI read channels between payload and fetches. Both have room for every reply that
+// they ask for, so replies never wait.
+module read_port
+  import ferronic_pkg::*;
+(
+    input logic clk_i,
+    input logic rst_ni,
+
+    input  logic          [1:0] request_valid_i,
+    input  read_request_t       request_i      [2],
+    output logic          [1:0] request_taken_o,
+
+    output logic       payload_valid_o,
+    output logic       fetch_valid_o,
+    output read_beat_t reply_o,
+    output logic       faulted_o,
+
+    output logic         m_axi_arvalid_o,
+    input  logic         m_axi_arready_i,
+    output logic  [63:0] m_axi_araddr_o,
+    output logic  [ 7:0] m_axi_arlen_o,
+    output logic  [ 6:0] m_axi_arid_o,
+    input  logic         m_axi_rvalid_i,
+    output logic         m_axi_rready_o,
+    input  beat_t        m_axi_rdata_i,
+    input  logic  [ 6:0] m_axi_rid_i,
+    input  logic  [ 1:0] m_axi_rresp_i,
+    input  logic         m_axi_rlast_i
+);
+  read_request_t chosen, request;
+  logic room, push;
+
+  merge #(
+      .T(read_request_t),
+      .Inputs(2)
+  ) u_merge (
+      .clk_i,
+      .rst_ni,
+      .valid_i(request_valid_i),
+      .data_i (request_i),
+      .taken_o(request_taken_o),
+      .room_i (room),
+      .push_o (push),
+      .data_o (chosen)
+  );
+
+  fifo #(
+      .T(read_request_t),
+      .Depth(4)
+  ) u_requests (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(push),
+      .data_i(chosen),
+      .room_o(room),
+      .pop_clk_i(clk_i),
+      .pop_i(m_axi_arvalid_o && m_axi_arready_i),
+      .valid_o(m_axi_arvalid_o),
+      .data_o(request),
+      .busy_o()
+  );
+
+  assign m_axi_araddr_o = 64'({request.line, 6'b0});
+  assign m_axi_arlen_o = 8'(request.extra_lines);
+  assign m_axi_arid_o = request.id;
+  assign m_axi_rready_o = 1'b1;
+
+  logic valid_q;
+
+  always_ff @(posedge clk_i) begin
+    valid_q <= m_axi_rvalid_i;
+    if (m_axi_rvalid_i) begin
+      reply_o <= '{
+          data: m_axi_rdata_i,
+          id: m_axi_rid_i,
+          fault: m_axi_rresp_i != 0,
+          last: m_axi_rlast_i
+      };
+    end
+  end
+
+  assign payload_valid_o = valid_q && !reply_o.id.fetch;
+  assign fetch_valid_o = valid_q && reply_o.id.fetch;
+  assign faulted_o = valid_q && reply_o.fault && reply_o.last;
+endmodule

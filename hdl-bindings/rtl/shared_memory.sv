@@ -1,0 +1,63 @@
+// The RAM and the locks that the harts and the host share, one access a cycle.
+module shared_memory
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+#(
+    parameter int Ports = 2
+) (
+    input logic clk_i,
+    input logic rst_ni,
+    input logic unlock_all_i,
+
+    input  logic    [Ports-1:0] valid_i,
+    input  access_t             access_i[Ports],
+    output logic    [Ports-1:0] done_o,
+    output logic    [     31:0] data_o
+);
+  localparam int RamBits = $clog2(CARD_SHARED_SIZE);
+
+  access_t access;
+  logic [Ports-1:0] taken;
+  logic chosen, is_lock, was_lock_q, won_q;
+  logic [CARD_LOCK_COUNT-1:0] held_q;
+  logic [$clog2(CARD_LOCK_COUNT)-1:0] lock;
+  logic [31:0] word;
+
+  merge #(
+      .T(access_t),
+      .Inputs(Ports)
+  ) u_merge (
+      .clk_i,
+      .rst_ni,
+      .valid_i(valid_i & ~done_o),
+      .data_i (access_i),
+      .taken_o(taken),
+      .room_i (1'b1),
+      .push_o (chosen),
+      .data_o (access)
+  );
+
+  assign is_lock = access.offset[RamBits];
+  assign lock = access.offset[2+:$bits(lock)];
+  assign data_o = was_lock_q ? 32'(won_q) : word;
+
+  always_ff @(posedge clk_i) begin
+    done_o <= taken;
+    was_lock_q <= is_lock;
+    won_q <= !held_q[lock];
+    if (chosen && is_lock) held_q[lock] <= !access.write;
+    if (unlock_all_i) held_q <= '0;
+  end
+
+  byte_ram #(
+      .Depth(CARD_SHARED_SIZE / 4)
+  ) u_ram (
+      .clk_i,
+      .enable_i(chosen && !is_lock),
+      .write_i(access.write),
+      .lanes_i(access.lanes),
+      .address_i(access.offset[RamBits-1:2]),
+      .data_i(access.data),
+      .data_o(word)
+  );
+endmodule

@@ -1,0 +1,184 @@
+// One hart with everything that is its alone: registers, signals, lane and coalescer. Only the
+// lane's input runs on the datapath's clock.
+module tile
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+#(
+    parameter int HARTS = 1,
+    parameter int Index = 0
+) (
+    input logic          clk_i,
+    input logic          hart_clk_i,
+    input logic          rst_ni,
+    input logic          run_i,
+    input sweep_t        sweep_i,
+    input logic   [47:0] mac_i,
+    input logic   [63:0] time_i,
+
+    input logic        load_i,
+    input logic [13:0] load_word_i,
+    input logic [31:0] load_data_i,
+
+    output logic   lane_room_o,
+    input  logic   lane_push_i,
+    input  frame_t frame_i,
+
+    output logic     delivery_room_o,
+    input  logic     delivery_i,
+    input  message_t delivered_i,
+
+    input logic  fill_valid_i,
+    input fill_t fill_i,
+
+    output logic           shared_valid_o,
+    output access_t        access_o,
+    input  logic           shared_done_i,
+    input  logic    [31:0] shared_data_i,
+
+    output logic      write_valid_o,
+    output write_op_t write_o,
+    input  logic      write_taken_i,
+    output logic      fetch_valid_o,
+    output fetch_op_t fetch_o,
+    input  logic      fetch_taken_i,
+    output logic      run_valid_o,
+    output run_t      run_o,
+    input  logic      run_taken_i,
+    output logic      message_valid_o,
+    output message_t  message_o,
+    input  logic      message_taken_i,
+
+    output logic        [31:0] ip_o,
+    output hart_state_t        state_o,
+    output logic        [63:0] alarm_o,
+    output logic               busy_o
+);
+  logic running_q, wake, awake, register_valid, register_done, register_error;
+  logic [31:0] register_data;
+  logic [63:0] alarm;
+
+  always_ff @(posedge hart_clk_i) running_q <= rst_ni && run_i;
+
+  hart #(
+      .HARTS(HARTS),
+      .Index(Index)
+  ) u_hart (
+      .clk_i(hart_clk_i),
+      .rst_ni(running_q),
+      .wake_i(wake),
+      .awake_o(awake),
+      .register_valid_o(register_valid),
+      .register_done_i(register_done),
+      .register_error_i(register_error),
+      .register_data_i(register_data),
+      .*
+  );
+
+  logic signal_valid, signal_pop, signals_busy;
+  signal_t signal;
+  counts_t counts;
+
+  signal_queue #(
+      .HARTS(HARTS)
+  ) u_signals (
+      .clk_i(hart_clk_i),
+      .room_o(delivery_room_o),
+      .push_i(delivery_i),
+      .message_i(delivered_i),
+      .valid_o(signal_valid),
+      .pop_i(signal_pop),
+      .signal_o(signal),
+      .counts_o(counts),
+      .busy_o(signals_busy),
+      .*
+  );
+
+  frame_t frame;
+  logic frame_valid, frame_pop;
+
+  fifo #(
+      .T(frame_t),
+      .Depth(512),
+      .Slack(1)
+  ) u_lane (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(lane_push_i),
+      .data_i(frame_i),
+      .room_o(lane_room_o),
+      .pop_clk_i(hart_clk_i),
+      .pop_i(frame_pop),
+      .valid_o(frame_valid),
+      .data_o(frame),
+      .busy_o()
+  );
+
+  logic place_valid, own_valid, presented, finish, stop, deciding;
+  write_op_t place, own;
+  logic [7:0] placed;
+  coalesce_t admission;
+  iova_t place_end;
+
+  coalescer #(
+      .HARTS(HARTS)
+  ) u_coalescer (
+      .clk_i(hart_clk_i),
+      .frame_valid_i(frame_valid),
+      .frame_i(frame),
+      .frame_pop_o(frame_pop),
+      .place_valid_o(place_valid),
+      .place_o(place),
+      .place_taken_i(write_taken_i && place_valid),
+      .presented_o(presented),
+      .placed_o(placed),
+      .finish_i(finish),
+      .admission_i(admission),
+      .address_i(place_end),
+      .stop_i(stop),
+      .deciding_o(deciding),
+      .*
+  );
+
+  // The coalescer offers in at most one cycle of three, so firmware is not starved.
+  assign write_valid_o = place_valid || own_valid;
+
+  always_comb begin
+    write_o = place_valid ? place : own;
+    write_o.data = own.data;
+  end
+
+  hart_registers #(
+      .HARTS(HARTS),
+      .Index(Index)
+  ) u_registers (
+      .clk_i(hart_clk_i),
+      .valid_i(register_valid),
+      .access_i(access_o),
+      .done_o(register_done),
+      .error_o(register_error),
+      .data_o(register_data),
+      .wake_o(wake),
+      .alarm_o(alarm),
+      .signal_valid_i(signal_valid),
+      .signal_pop_o(signal_pop),
+      .signal_i(signal),
+      .counts_i(counts),
+      .probe_done_i(delivery_i && delivered_i.probe_done),
+      .probe_failed_i(delivery_i && delivered_i.probe_failed),
+      .presented_i(presented),
+      .frame_i(frame),
+      .placed_i(placed),
+      .finish_o(finish),
+      .admission_o(admission),
+      .place_end_o(place_end),
+      .stop_o(stop),
+      .deciding_i(deciding),
+      .write_valid_o(own_valid),
+      .write_o(own),
+      .write_taken_i(write_taken_i && !place_valid),
+      .*
+  );
+
+  assign alarm_o = running_q ? alarm : '1;
+  assign busy_o  = awake || running_q && wake || signals_busy || deciding;
+endmodule

@@ -1,0 +1,178 @@
+// Appends the ICRC, hands frames to the MAC, and tells firmware which runs have left or failed.
+module tx_finisher
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+(
+    input logic clk_i,
+    input logic hart_clk_i,
+    input logic rst_ni,
+
+    output logic        beat_room_o,
+    input  logic        beat_push_i,
+    input  beat_t       beat_i,
+    input  beat_bytes_t beat_bytes_i,
+    input  logic        beat_last_i,
+
+    output logic  fate_room_o,
+    input  logic  fate_push_i,
+    input  fate_t fate_i,
+
+    output logic         tx_valid_o,
+    input  logic         tx_ready_i,
+    output beat_t        tx_data_o,
+    output logic  [63:0] tx_keep_o,
+    output logic         tx_last_o,
+    output logic         tx_user_o,
+
+    // On the harts' clock.
+    output logic     message_valid_o,
+    output message_t message_o,
+    input  logic     message_taken_i,
+
+    output logic sent_o,
+    output logic busy_o
+);
+  typedef struct packed {
+    beat_t data;
+    beat_bytes_t bytes;
+    logic last;
+  } stored_t;
+
+  stored_t beat;
+  fate_t fate;
+  logic [31:0] new_crc, crc;
+  logic in_frame_q, new_crc_valid, beat_valid, crc_valid, fate_valid, message_room;
+  logic advance, can_end, take_beat, end_frame, settle, fates_busy, messages_busy;
+
+  always_ff @(posedge clk_i) begin
+    if (!rst_ni) in_frame_q <= 1'b0;
+    else if (beat_push_i) in_frame_q <= !beat_last_i;
+  end
+
+  icrc u_icrc (
+      .clk_i,
+      .valid_i(beat_push_i),
+      .data_i (beat_i),
+      .first_i(!in_frame_q),
+      .last_i (beat_last_i),
+      .bytes_i(beat_bytes_i),
+      .valid_o(new_crc_valid),
+      .crc_o  (new_crc)
+  );
+
+  fifo #(
+      .T(stored_t),
+      .Depth(32),
+      .Slack(6)
+  ) u_beats (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(beat_push_i),
+      .data_i({beat_i, beat_bytes_i, beat_last_i}),
+      .room_o(beat_room_o),
+      .pop_clk_i(clk_i),
+      .pop_i(take_beat),
+      .valid_o(beat_valid),
+      .data_o(beat),
+      .busy_o()
+  );
+
+  // It is deeper than the queue of fates, so it cannot fill.
+  fifo #(
+      .Depth(32)
+  ) u_crcs (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(new_crc_valid),
+      .data_i(~new_crc),
+      .room_o(),
+      .pop_clk_i(clk_i),
+      .pop_i(end_frame),
+      .valid_o(crc_valid),
+      .data_o(crc),
+      .busy_o()
+  );
+
+  fifo #(
+      .T(fate_t),
+      .Slack(1)
+  ) u_fates (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(fate_push_i),
+      .data_i(fate_i),
+      .room_o(fate_room_o),
+      .pop_clk_i(clk_i),
+      .pop_i(settle),
+      .valid_o(fate_valid),
+      .data_o(fate),
+      .busy_o(fates_busy)
+  );
+
+  // A RoCE frame ends two bytes into a word, so at worst half of the ICRC spills into one more beat.
+  logic roce, spills, spill_q;
+  logic [15:0] spilled_q;
+
+  assign roce = fate.kind == FrameRoce;
+  assign spills = beat.last && roce && beat.bytes == 62;
+  assign advance = !tx_valid_o || tx_ready_i;
+  assign can_end = fate_valid && !fate.blank && crc_valid && message_room;
+  assign take_beat = advance && !spill_q && beat_valid && (!beat.last || can_end);
+  assign end_frame = take_beat && beat.last;
+  assign settle = end_frame || fate_valid && fate.blank && message_room;
+  assign busy_o = fates_busy || messages_busy || tx_valid_o;
+
+  always_ff @(posedge clk_i) begin
+    sent_o <= end_frame && !fate.faulted;
+    if (advance) begin
+      tx_valid_o <= take_beat || spill_q;
+      spill_q <= take_beat && spills;
+    end
+    if (take_beat) begin
+      tx_data_o <= beat.data;
+      tx_keep_o <= first_bytes(beat.bytes);
+      tx_last_o <= beat.last && !spills;
+      tx_user_o <= beat.last && fate.faulted;
+      if (beat.last && roce) begin
+        automatic logic [63:0] keep = first_bytes(beat.bytes);
+        tx_data_o <= blend(keep, beat.data, {16{crc[15:0], crc[31:16]}});
+        tx_keep_o <= {keep[59:0], 4'hF};
+        spilled_q <= crc[31:16];
+      end
+    end else if (advance && spill_q) begin
+      tx_data_o[15:0] <= spilled_q;
+      tx_keep_o <= 64'b11;
+      tx_last_o <= 1'b1;
+    end
+    if (!rst_ni) begin
+      tx_valid_o <= 1'b0;
+      spill_q <= 1'b0;
+    end
+  end
+
+  message_t message;
+
+  always_comb begin
+    message = '0;
+    message.number = fate.number;
+    message.flags.request_fault = fate.faulted && !fate.response;
+    message.flags.response_fault = fate.faulted && fate.response;
+    message.request_retired = fate.retires && !fate.response;
+    message.response_retired = fate.retires && fate.response;
+  end
+
+  fifo #(
+      .T(message_t)
+  ) u_messages (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(settle && (fate.retires || fate.faulted)),
+      .data_i(message),
+      .room_o(message_room),
+      .pop_clk_i(hart_clk_i),
+      .pop_i(message_taken_i),
+      .valid_o(message_valid_o),
+      .data_o(message_o),
+      .busy_o(messages_busy)
+  );
+endmodule

@@ -1,0 +1,248 @@
+// Performs every write to host memory, in the order given: payload from the receive buffer, and
+// the few bytes that firmware writes itself. Landing is followed by `write_tracker`.
+module write_engine
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+(
+    input logic clk_i,
+    input logic hart_clk_i,
+    input logic rst_ni,
+
+    // On the harts' clock.
+    output logic      room_o,
+    input  logic      push_i,
+    input  write_op_t op_i,
+    output logic      message_valid_o,
+    output message_t  message_o,
+    input  logic      message_taken_i,
+
+    output logic                           read_o,
+    output logic      [BufferBeatBits-1:0] read_beat_o,
+    input  beat_t                          read_data_i,
+    output logic                           release_o,
+    output frame_id_t                      released_o,
+
+    output logic         m_axi_awvalid_o,
+    input  logic         m_axi_awready_i,
+    output logic  [63:0] m_axi_awaddr_o,
+    output logic  [ 7:0] m_axi_awlen_o,
+    output logic         m_axi_wvalid_o,
+    input  logic         m_axi_wready_i,
+    output beat_t        m_axi_wdata_o,
+    output logic  [63:0] m_axi_wstrb_o,
+    output logic         m_axi_wlast_o,
+    input  logic         m_axi_bvalid_i,
+    output logic         m_axi_bready_o,
+    input  logic  [ 1:0] m_axi_bresp_i,
+
+    output logic [ VECTORS-1:0] irq_o,
+    output logic [COUNTERS-1:0] counts_o,
+    output logic                busy_o
+);
+  typedef enum logic [2:0] {
+    Idle,
+    Measure,  // Cut the next burst at a 4 KiB boundary.
+    Issue,
+    Hold,  // Keep the operation's own data in view until it has been read.
+    Finish  // An operation without bytes.
+  } state_e;
+
+  typedef struct packed {
+    logic from_data;
+    logic [5:0] start;
+  } span_tag_t;
+
+  typedef struct packed {
+    logic [IOVA_BITS-7:0] line;
+    logic [5:0] extra_lines;
+  } burst_t;
+
+  typedef struct packed {
+    beat_t data;
+    logic [63:0] strobes;
+    logic last;
+  } write_beat_t;
+
+  state_e state_q, state_d;
+  write_op_t op;
+  logic op_valid, op_done, ops_busy;
+  logic issue, span_room, burst_room, tracker_room, tracker_busy, chunk_valid, faulted;
+
+  fifo #(
+      .T(write_op_t),
+      .Depth(512)
+  ) u_ops (
+      .rst_ni,
+      .push_clk_i(hart_clk_i),
+      .push_i,
+      .data_i(op_i),
+      .room_o,
+      .pop_clk_i(clk_i),
+      .pop_i(op_done),
+      .valid_o(op_valid),
+      .data_o(op),
+      .busy_o(ops_busy)
+  );
+
+  iova_t address_q;
+  buffer_byte_t source_q;
+  length_t left_q, burst_bytes_q, to_boundary;
+  logic final_q;
+
+  assign to_boundary = 13'd4096 - 13'(address_q[11:0]);
+  assign issue = state_q == Issue && span_room && burst_room && tracker_room;
+
+  always_comb begin
+    state_d = state_q;
+    op_done = 1'b0;
+    unique case (state_q)
+      Idle: if (op_valid) state_d = op.bytes == 0 ? Finish : Measure;
+      Measure: state_d = Issue;
+      Issue: begin
+        op_done = issue && final_q && !op.from_data;
+        if (issue) state_d = final_q ? Hold : Measure;
+      end
+      Hold: op_done = !chunk_valid;
+      Finish: op_done = tracker_room;
+      default: ;
+    endcase
+    if (op_done) state_d = Idle;
+  end
+
+  always_ff @(posedge clk_i) begin
+    state_q <= rst_ni ? state_d : Idle;
+    if (state_q == Idle) begin
+      address_q <= op.address;
+      source_q <= op.from_data ? '0 : op.source;
+      left_q <= op.bytes;
+      final_q <= 1'b1;
+    end else if (state_q == Measure) begin
+      final_q <= left_q <= to_boundary;
+      burst_bytes_q <= left_q <= to_boundary ? left_q : to_boundary;
+    end else if (issue) begin
+      address_q <= {address_q[IOVA_BITS-1:12] + 1'b1, 12'b0};
+      source_q <= source_q + buffer_byte_t'(burst_bytes_q);
+      left_q <= left_q - burst_bytes_q;
+    end
+    counts_o <= '0;
+    counts_o[CountRxCoalesced] <= op_done && op.coalesced;
+    counts_o[CountDmaWriteFaults] <= faulted;
+  end
+
+  burst_t new_burst, burst;
+
+  assign new_burst = '{
+          line: address_q[IOVA_BITS-1:6],
+          extra_lines: 6'((burst_bytes_q + length_t'(address_q[5:0]) - 1'b1) >> 6)
+      };
+  assign m_axi_awaddr_o = 64'({burst.line, 6'b0});
+  assign m_axi_awlen_o = 8'(burst.extra_lines);
+
+  fifo #(
+      .T(burst_t)
+  ) u_bursts (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(issue),
+      .data_i(new_burst),
+      .room_o(burst_room),
+      .pop_clk_i(clk_i),
+      .pop_i(m_axi_awvalid_o && m_axi_awready_i),
+      .valid_o(m_axi_awvalid_o),
+      .data_o(burst),
+      .busy_o()
+  );
+
+  write_tracker u_tracker (
+      .room_o(tracker_room),
+      .push_i(issue || state_q == Finish && tracker_room),
+      .burst_i(state_q == Issue),
+      .final_i(final_q),
+      .landing_i(op.landing),
+      .faulted_o(faulted),
+      .busy_o(tracker_busy),
+      .*
+  );
+
+  // Chunks are read, and a cycle later packed to the alignment of their destination.
+  logic beat_room, last, valid_q, last_q;
+  logic [5:0] offset, offset_q;
+  beat_bytes_t bytes, bytes_q;
+  span_tag_t new_tag, tag, tag_q;
+
+  assign new_tag = '{from_data: op.from_data, start: address_q[5:0]};
+  assign read_o  = chunk_valid && beat_room && !(valid_q && last_q);
+
+  span_reader #(
+      .BeatBits(BufferBeatBits),
+      .tag_t(span_tag_t)
+  ) u_reader (
+      .clk_i,
+      .rst_ni,
+      .room_o(span_room),
+      .push_i(issue),
+      .first_byte_i(source_q),
+      .bytes_i(burst_bytes_q),
+      .tag_i(new_tag),
+      .valid_o(chunk_valid),
+      .pop_i(read_o),
+      .beat_o(read_beat_o),
+      .offset_o(offset),
+      .bytes_o(bytes),
+      .last_o(last),
+      .tag_o(tag)
+  );
+
+  always_ff @(posedge clk_i) begin
+    valid_q <= read_o;
+    last_q <= last;
+    offset_q <= offset;
+    bytes_q <= bytes;
+    tag_q <= tag;
+  end
+
+  write_beat_t packed_beat, beat;
+  logic packed_valid;
+  logic [5:0] packed_start;
+  beat_bytes_t packed_end;
+
+  byte_packer u_packer (
+      .clk_i,
+      .rst_ni,
+      .valid_i(valid_q),
+      .data_i({read_data_i[511:256], tag_q.from_data ? op.data : read_data_i[255:0]}),
+      .offset_i(offset_q),
+      .bytes_i(bytes_q),
+      .last_i(last_q),
+      .start_i(tag_q.start),
+      .valid_o(packed_valid),
+      .data_o(packed_beat.data),
+      .start_o(packed_start),
+      .end_o(packed_end),
+      .last_o(packed_beat.last)
+  );
+
+  assign packed_beat.strobes = first_bytes(packed_end) & ~first_bytes(7'(packed_start));
+
+  fifo #(
+      .T(write_beat_t),
+      .Depth(32),
+      .Slack(6)
+  ) u_beats (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(packed_valid),
+      .data_i(packed_beat),
+      .room_o(beat_room),
+      .pop_clk_i(clk_i),
+      .pop_i(m_axi_wvalid_o && m_axi_wready_i),
+      .valid_o(m_axi_wvalid_o),
+      .data_o(beat),
+      .busy_o()
+  );
+
+  assign m_axi_wdata_o = beat.data;
+  assign m_axi_wstrb_o = beat.strobes;
+  assign m_axi_wlast_o = beat.last;
+  assign busy_o = ops_busy || tracker_busy;
+endmodule

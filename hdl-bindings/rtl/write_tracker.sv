@@ -1,0 +1,96 @@
+// Waits, in order, for each write to land. Then it frees the frame, raises the interrupt, passes
+// the fence or reports the fault.
+module write_tracker
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+(
+    input logic clk_i,
+    input logic hart_clk_i,
+    input logic rst_ni,
+
+    output logic     room_o,
+    input  logic     push_i,
+    input  logic     burst_i,   // A response is due for it.
+    input  logic     final_i,   // It ends its operation.
+    input  landing_t landing_i,
+
+    input  logic       m_axi_bvalid_i,
+    output logic       m_axi_bready_o,
+    input  logic [1:0] m_axi_bresp_i,
+
+    output logic                    release_o,
+    output frame_id_t               released_o,
+    output logic      [VECTORS-1:0] irq_o,
+    output logic                    faulted_o,
+    output logic                    busy_o,
+
+    // On the harts' clock.
+    output logic     message_valid_o,
+    output message_t message_o,
+    input  logic     message_taken_i
+);
+  typedef struct packed {
+    logic burst;
+    logic is_final;
+    landing_t landing;
+  } entry_t;
+
+  entry_t oldest;
+  logic valid, landed, failed, waiting, message_room, report_q, reporting;
+  message_t message_q;
+
+  fifo #(
+      .T(entry_t),
+      .Depth(64)
+  ) u_entries (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i,
+      .data_i({burst_i, final_i, landing_i}),
+      .room_o,
+      .pop_clk_i(clk_i),
+      .pop_i(landed),
+      .valid_o(valid),
+      .data_o(oldest),
+      .busy_o(waiting)
+  );
+
+  assign m_axi_bready_o = valid && oldest.burst && message_room;
+  assign landed = valid && message_room && (!oldest.burst || m_axi_bvalid_i);
+  assign failed = oldest.burst && m_axi_bresp_i != 0;
+  assign busy_o = waiting || reporting;
+
+  always_ff @(posedge clk_i) begin
+    release_o <= landed && oldest.is_final && oldest.landing.release_frame;
+    released_o <= oldest.landing.frame;
+    irq_o <= landed ? oldest.landing.interrupts : '0;
+    faulted_o <= landed && failed;
+
+    report_q <= landed && (failed || oldest.landing.fence);
+    message_q <= '0;
+    message_q.number <= oldest.landing.number;
+    if (oldest.landing.polled) begin
+      message_q.probe_failed <= failed;
+      message_q.probe_done   <= oldest.landing.fence;
+    end else begin
+      message_q.flags.write_fault <= failed;
+      message_q.fenced <= oldest.landing.fence;
+    end
+  end
+
+  fifo #(
+      .T(message_t),
+      .Slack(1)
+  ) u_messages (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(report_q),
+      .data_i(message_q),
+      .room_o(message_room),
+      .pop_clk_i(hart_clk_i),
+      .pop_i(message_taken_i),
+      .valid_o(message_valid_o),
+      .data_o(message_o),
+      .busy_o(reporting)
+  );
+endmodule
