@@ -130,7 +130,7 @@ macro_rules! packed {
             }
         }
 
-        const _: () = assert!(0 $(+ $bits)* <= 32);
+        const _: u32 = 32 $(- $bits)*; // Overflows if the fields do not fit.
     )*};
 }
 
