@@ -31,10 +31,6 @@ fn build_models(root: &Path, out: &Path) {
     };
     let entries: String = harts.iter().map(|n| format!("{n} => ferronic_card_new_{n},")).collect();
     fs::write(out.join("models.rs"), format!("models! {{ {entries} }}")).expect("OUT_DIR");
-    if !root.join("hdl-bindings/rtl/ferronic_core.sv").exists() && env::var("FERRONIC_RTL").is_err()
-    {
-        return println!("cargo::warning=there is no RTL yet, so the simulator will not link");
-    }
 
     let mut script = Command::new(root.join("scripts/build-models"));
     run(script.arg(out).args(harts.iter().map(u32::to_string)));

@@ -8,8 +8,8 @@ use ferronic_bindings::host::bar;
 
 use crate::Simulation;
 
-/// Neither a reset nor the firmware's start takes nearly this long.
-const TIMEOUT: Duration = Duration::from_millis(10);
+/// No reset, start or command takes nearly this long on a healthy card.
+pub const TIMEOUT: Duration = Duration::from_millis(5);
 
 /// The firmware that every simulated card starts with, built from the same source as the RTL.
 pub fn firmware() -> &'static Image {

@@ -7,7 +7,7 @@ use ferronic::device::{HostMemory, Vectors, Wake};
 use ferronic::{Device, Error, Result};
 use ferronic_bindings::host::bar;
 
-use crate::{Iommu, Simulation, time};
+use crate::{Iommu, Simulation, boot, time};
 
 /// A simulation that several devices step.
 #[derive(Clone)]
@@ -102,6 +102,10 @@ impl Device for SimDevice {
             }
         }
         Ok(Vectors(simulation.take_interrupts(self.card)))
+    }
+
+    fn response_timeout(&self) -> Duration {
+        boot::TIMEOUT
     }
 
     fn reset(&self) -> Result<()> {

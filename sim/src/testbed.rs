@@ -2,13 +2,14 @@
 
 use std::convert::Infallible;
 use std::fmt::Write;
+use std::net::Ipv4Addr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use ferronic::{Device, LogReader};
+use ferronic::{Card, Device, LogReader};
 
 use crate::device::{Shared, SimDevice};
 use crate::{Config, Error, Simulation, firmware};
@@ -35,6 +36,17 @@ impl Testbed {
         let simulation = Shared::new(Simulation::new(config)?);
         let devices = (0..config.cards).map(|card| SimDevice::new(&simulation, card).into());
         Ok(Self { devices: devices.collect(), simulation, seed: config.seed })
+    }
+
+    /// Opens a card with the driver, and gives it the address 192.0.2.(`card` + 1). Opening resets
+    /// the card, so do it once and clone the result.
+    ///
+    /// # Panics
+    /// If there is no such card.
+    pub fn open(&self, card: usize) -> ferronic::Result<Card> {
+        let opened = Card::open(self.device(card), Some(firmware()))?;
+        opened.set_address(Ipv4Addr::new(192, 0, 2, card as u8 + 1))?;
+        Ok(opened)
     }
 
     /// A card as a PCI function. Waiting on any of them lets time pass for all.
