@@ -3,7 +3,7 @@
 CARGO ?= cargo
 FERRONIC := target/release/ferronic
 
-.PHONY: all demo test lint clean
+.PHONY: all demo test vfio-test lint clean
 
 all:
 	@scripts/setup
@@ -18,6 +18,10 @@ demo: all
 test:
 	@scripts/setup test
 	$(CARGO) test --release --locked --workspace
+
+# Drives a simulated card through a real kernel's vfio-pci, in a QEMU guest.
+vfio-test: all
+	tests/vfio-guest/run $(FERRONIC)
 
 lint:
 	@scripts/setup lint

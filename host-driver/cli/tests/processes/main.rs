@@ -1,0 +1,8 @@
+//! The `ferronic` program and its simulator, run as separate processes on the real card.
+
+mod inspection;
+mod ownership;
+mod pci_function;
+mod simulator;
+mod support;
+mod wire;
