@@ -1,1 +1,11 @@
 //! Whole-system tests. They share one binary, because linking the simulator is slow.
+
+mod connections;
+mod interrupts;
+mod lifetimes;
+mod mads;
+mod operations;
+mod pair;
+mod recovery;
+mod statuses;
+mod transfers;
