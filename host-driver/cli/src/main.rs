@@ -5,6 +5,7 @@
 #[macro_use]
 mod output;
 
+mod bench;
 mod firmware_log;
 mod flags;
 mod image;
@@ -37,6 +38,8 @@ enum Command {
     Log(firmware_log::Arguments),
     /// Write the firmware's image to a file
     Image(image::Arguments),
+    /// Measure throughput, latency or the rate of connections
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::run(arguments),
         Command::Log(arguments) => firmware_log::run(arguments),
         Command::Image(arguments) => image::run(arguments),
+        Command::Bench(arguments) => bench::run(arguments),
     };
     match outcome.and_then(|()| output::finish()) {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,128 @@
+//! `ferronic bench`: measures two cards. `docs/performance.md` gives the method.
+
+mod connect;
+mod latency;
+mod pattern;
+mod report;
+mod rig;
+mod stream;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ferronic_bindings::host::limits::{MAX_MESSAGE, MAX_QPS};
+
+use self::report::Report;
+use self::rig::Rig;
+use crate::flags::{self, NetworkFlags, Usage};
+
+/// Slot 0 is the card's own, and slot 1 is QP1.
+const MOST_QPS: u64 = MAX_QPS as u64 - 2;
+
+#[derive(clap::Args)]
+#[command(after_help = "Without --device it simulates two cards in this process, and gives \
+    simulated time. Otherwise name two cards on one network, each with --device and --ip.")]
+pub struct Arguments {
+    /// What to measure
+    #[arg(ignore_case = true)]
+    kind: Kind,
+    /// Bytes in each message [default: 64K; 64 for latency]
+    #[arg(long, value_name = "BYTES", value_parser = flags::size)]
+    size: Option<u64>,
+    /// Messages or connections in all [default: enough to reach a steady state]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
+    count: Option<u64>,
+    /// Queue pairs that share the messages
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_QPS))]
+    qps: u64,
+    /// Receive slots for connection management on each card
+    #[arg(long, value_name = "N", default_value_t = 512)]
+    #[arg(value_parser = clap::value_parser!(u16).range(4..=32768))]
+    slots: u16,
+    /// Harts in each simulated card
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "device")]
+    harts: u32,
+    /// The probability that the simulated switch loses a frame
+    #[arg(long, value_name = "P", default_value = "0", conflicts_with = "device")]
+    #[arg(value_parser = flags::probability)]
+    loss: f64,
+    /// Decides every random choice of the simulation
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "device")]
+    seed: u64,
+    /// Write every simulated frame to this file
+    #[arg(long, value_name = "F", conflicts_with = "device")]
+    pcap: Option<PathBuf>,
+    #[command(flatten)]
+    network: NetworkFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    /// A stream of RDMA WRITEs
+    Write,
+    /// A stream of RDMA READs
+    Read,
+    /// A stream of SENDs
+    Send,
+    /// One WRITE at a time, from its doorbell to the peer's memory
+    Latency,
+    /// Connections that all start at once
+    Connect,
+}
+
+/// How much a benchmark does.
+#[derive(Clone, Copy)]
+struct Workload {
+    size: usize,
+    count: u64,
+    qps: usize,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let workload = workload(&arguments)?;
+    let rig = Rig::new(&arguments)?;
+    let measured = match arguments.kind {
+        Kind::Write => stream::run(&rig, workload, stream::Operation::Write),
+        Kind::Read => stream::run(&rig, workload, stream::Operation::Read),
+        Kind::Send => stream::run(&rig, workload, stream::Operation::Send),
+        Kind::Latency => latency::run(&rig, workload),
+        Kind::Connect => connect::run(&rig, workload),
+    };
+    let report = Report::new(&arguments, workload, &rig, rig.explain(measured)?)?;
+    rig.finish()?;
+    if arguments.network.card.json {
+        crate::output::json(&report);
+    } else {
+        report.print();
+    }
+    Ok(())
+}
+
+fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
+    let Arguments { kind, qps, .. } = *arguments;
+    let size = arguments.size.unwrap_or(match kind {
+        Kind::Write | Kind::Read | Kind::Send => 64 << 10,
+        Kind::Latency => 64,
+        Kind::Connect => 0,
+    });
+    let count = arguments.count.unwrap_or(match kind {
+        // So much that starting and stopping cost under 0.2% at line rate.
+        Kind::Write | Kind::Read | Kind::Send => ((32 << 20) / size.max(1)).min(2000).max(4 * qps),
+        Kind::Latency => ((4 << 20) / size.max(1)).clamp(4, 100),
+        Kind::Connect => 100,
+    });
+    let problem = match kind {
+        _ if size > MAX_MESSAGE.into() => "--size can be at most 2 GiB, the longest message".into(),
+        Kind::Latency if size == 0 => "latency watches bytes arrive, so --size cannot be 0".into(),
+        Kind::Connect if size != 0 || qps != 1 => {
+            "connect takes no --size or --qps; --count is the number of connections".into()
+        }
+        Kind::Connect if count > MOST_QPS => {
+            format!("--count can be at most {MOST_QPS}, the queue pairs of one card")
+        }
+        _ => return Ok(Workload { size: size as usize, count, qps: qps as usize }),
+    };
+    Err(Usage(problem))
+}

@@ -1,0 +1,95 @@
+//! A benchmark's result, as text and as JSON.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{HumanBytes, HumanCount};
+
+use super::rig::{Measurement, Rig};
+use super::{Arguments, Kind, Workload};
+
+#[derive(serde::Serialize)]
+pub struct Report {
+    benchmark: Kind,
+    size: usize,
+    count: u64,
+    qps: usize,
+    mtu: u32,
+    harts: u32,
+    gbit_per_s: f64,
+    messages_per_s: f64,
+    /// The mean.
+    latency_us: f64,
+    latency_p99_us: f64,
+    /// How often either card went back to resend packets, or resent a MAD, since power-on.
+    retransmissions: u64,
+    /// Null unless the cards were simulated in this process, as is the next.
+    simulated_ns: Option<u64>,
+    cycles_per_wall_s: Option<u64>,
+    wall_s: f64,
+}
+
+impl Report {
+    pub fn new(
+        arguments: &Arguments,
+        Workload { size, count, qps }: Workload,
+        rig: &Rig,
+        Measurement { elapsed, wall, cycles, latencies }: Measurement,
+    ) -> Result<Self> {
+        let counters = [rig.client.card.counters()?, rig.server.card.counters()?].concat();
+        let resent = counters.iter().filter(|count| RESENDS.contains(&count.name.as_str()));
+        let messages_per_s = count as f64 / elapsed.as_secs_f64();
+        let micros = |time: Duration| time.as_nanos() as f64 / 1e3;
+        Ok(Self {
+            benchmark: arguments.kind,
+            size,
+            count,
+            qps,
+            mtu: arguments.network.mtu,
+            harts: rig.client.card.info().harts,
+            gbit_per_s: messages_per_s * size as f64 * 8.0 / 1e9,
+            messages_per_s,
+            latency_us: micros(latencies.iter().sum()) / latencies.len() as f64,
+            latency_p99_us: micros(latencies[(latencies.len() * 99).div_ceil(100) - 1]),
+            retransmissions: resent.map(|count| count.value).sum(),
+            simulated_ns: cycles.map(|_| elapsed.as_nanos() as u64),
+            cycles_per_wall_s: cycles.map(|cycles| (cycles as f64 / wall.as_secs_f64()) as u64),
+            wall_s: wall.as_secs_f64(),
+        })
+    }
+
+    pub fn print(&self) {
+        let Self { count, qps, mtu, harts, latency_us, latency_p99_us, wall_s, .. } = self;
+        let rate = HumanCount(self.messages_per_s as u64);
+        let span = match self.benchmark {
+            Kind::Connect => "from the common start to established",
+            Kind::Latency => "one way, from the doorbell to the peer's memory",
+            _ => "from post to completion",
+        };
+        if self.benchmark == Kind::Connect {
+            say!("work        {count} connections at once, harts {harts}");
+            say!("rate        {rate} connections/s");
+        } else {
+            let size = HumanBytes(self.size as u64);
+            say!("work        {count} messages of {size}, QPs {qps}, MTU {mtu}, harts {harts}");
+            say!("rate        {:.2} Gb/s of payload, {rate} messages/s", self.gbit_per_s);
+        }
+        say!(
+            "latency     {latency_us:.2} µs mean, {latency_p99_us:.2} µs at the 99th percentile, {span}"
+        );
+        say!("resent      {} times", self.retransmissions);
+        match self.simulated_ns.zip(self.cycles_per_wall_s) {
+            Some((nanos, cycles)) => {
+                let (time, cycles) = (Duration::from_nanos(nanos), HumanCount(cycles));
+                say!("time        {time:.3?}, simulated; the host's CPU takes no simulated time");
+                say!("simulator   {wall_s:.1} s, at {cycles} datapath cycles a second");
+            }
+            None => say!(
+                "time        {wall_s:.3} s by the wall clock; \
+                 on simulated cards that measures the simulator"
+            ),
+        }
+    }
+}
+
+const RESENDS: [&str; 2] = ["retransmissions", "mad_retries"];
