@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ferronic_bindings::host::command::{self, Opcode, Refusal};
 use ferronic_bindings::ids::Qpn;
+use ferronic_bindings::wire::roce;
 
 use crate::{Card, Error, Result};
 
@@ -48,13 +49,12 @@ impl Route {
             flow ^= flow >> 20;
             flow ^= flow >> 40;
         }
-        let flow = flow & 0xF_FFFF;
         let [first, second, rest @ ..] = self.mac;
         command::Route {
             ip: self.ip.to_bits(),
             mac_low: u32::from_be_bytes(rest),
             mac_high: u16::from_be_bytes([first, second]),
-            source_port: 0xC000 | (flow & 0x3FFF ^ flow >> 14) as u16,
+            source_port: roce::source_port(flow as u32),
             traffic_class: self.traffic_class,
             hop_limit: self.hop_limit,
             reserved: [0; 2],

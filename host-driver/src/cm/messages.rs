@@ -6,15 +6,13 @@ use ferronic_bindings::host::limits::MAX_READS;
 use ferronic_bindings::wire::cm::{
     self, Answers, Dreq, Gid, Ids, IpHeader, IpPrivateData, Mra, Path, Rej, Rep, Req,
 };
-use ferronic_bindings::wire::padded;
+use ferronic_bindings::wire::{padded, roce};
 use zerocopy::transmute;
 
 use super::Reject;
 use super::link::Link;
 use crate::{ConnectOptions, Error, Mtu, QueuePair, Result};
 
-/// The default partition key.
-const FULL_MEMBER: u16 = 0xFFFF;
 /// InfiniBand's code for 100 Gb/s.
 const PACKET_RATE: u8 = 16;
 /// The time code by which an MRA extends the peer's wait: 69 s, as in Linux.
@@ -54,7 +52,7 @@ pub(super) fn request(link: &Link, guid: u64, qp: &QueuePair, user: [u8; 56]) ->
         responder_resources: options.responder_resources,
         initiator_depth: options.initiator_depth,
         starting_psn: link.psn.into(),
-        pkey: FULL_MEMBER.into(),
+        pkey: (roce::DEFAULT_PKEY as u16).into(),
         primary,
         private_data: transmute!(IpPrivateData { header, user }),
         ..Req::default()
