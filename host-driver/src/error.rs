@@ -126,9 +126,34 @@ pub enum Error {
         /// What went wrong.
         problem: String,
     },
+
+    /// The peer ended a connection that was still in use.
+    #[error("{0} disconnected")]
+    Disconnected(SocketAddrV4),
+
+    /// The peer broke the protocol above the transport.
+    #[error("{peer} {problem}")]
+    Protocol {
+        /// The peer.
+        peer: SocketAddrV4,
+        /// What it did.
+        problem: String,
+    },
+
+    /// An RTRS request failed.
+    #[error("{0}")]
+    Request(Arc<crate::rtrs::RequestError>),
+
+    /// An RTRS path could not be set up, or has ended.
+    #[error("{0}")]
+    Path(Arc<crate::rtrs::PathError>),
 }
 
 impl Error {
+    pub(crate) fn protocol(peer: SocketAddrV4, problem: &str) -> Self {
+        Self::Protocol { peer, problem: problem.into() }
+    }
+
     /// An [`Error::Os`].
     pub fn os(action: impl Into<String>, cause: impl Into<io::Error>) -> Self {
         Self::Os { action: action.into(), cause: Arc::new(cause.into()) }

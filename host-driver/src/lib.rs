@@ -8,10 +8,12 @@ pub mod rtrs;
 pub mod vfio;
 
 mod card;
+mod channel;
 mod cm;
 mod dma;
 mod mad;
 mod route;
+mod throttle;
 mod verbs;
 
 pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots};

@@ -1,1 +1,29 @@
-//! RNBD, the block device that Linux runs over RTRS.
+//! RNBD, the block device that Linux runs over [`rtrs`](crate::rtrs).
+//!
+//! A [`Server`] offers files as [`Export`]s. A [`Disk`] is one export as its client sees it, and a
+//! [`Transfer`] copies a file to or from any byte of one. All are driven by `poll`, as in RTRS.
+
+mod device_id;
+mod disk;
+mod export;
+mod server;
+mod transfer;
+
+pub use self::disk::{Disk, DiskInfo, OpenMode};
+pub use self::export::Export;
+pub use self::server::Server;
+pub use self::transfer::Transfer;
+use crate::{Error, Result};
+
+/// The port on which servers listen by default.
+pub const PORT: u16 = ferronic_bindings::wire::rnbd::PORT;
+
+const SECTOR: u64 = ferronic_bindings::wire::rnbd::SECTOR_BYTES as u64;
+
+/// An export's name as it is on the wire.
+fn name_field(name: &str) -> Result<[u8; 255]> {
+    let field = ferronic_bindings::wire::terminate(name.as_bytes()).filter(|_| !name.is_empty());
+    field.ok_or_else(|| {
+        Error::Invalid(format!("{name:?} cannot name an export: use 1 to 254 bytes"))
+    })
+}

@@ -1,1 +1,46 @@
-//! RTRS, Linux's RDMA transport for storage.
+//! RTRS, Linux's RDMA transport for storage, as a client and as a server.
+//!
+//! A session's server lends its client some *chunks* of memory. A request is one RDMA WRITE into a
+//! free chunk, and the answer frees that chunk again. Each request holds a short message for the
+//! layer above, such as [`rnbd`](crate::rnbd), and moves data in one direction.
+//!
+//! Nothing here blocks on the network. Each `poll` takes the card's time, also polls the connection
+//! manager, and returns the time at which it must be called again even if the card has no news.
+
+mod buffer;
+mod client;
+mod errors;
+mod heartbeat;
+mod server;
+
+use std::time::Duration;
+
+pub use self::buffer::Buffer;
+pub use self::client::{Client, ClientOptions, Finished, Request};
+pub use self::errors::{Location, PathError, RequestError, reject_errno};
+pub use self::server::{Incoming, Server, ServerOptions, Service, Session};
+use crate::ConnectOptions;
+
+/// Requests that one session has in flight, at most.
+const QUEUE_DEPTH: u16 = 64;
+/// Room in a chunk for a request's message and header.
+const HEADER_BYTES: usize = 4096;
+/// How long either side waits for the other to go on with a path's set-up, as in Linux.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
+
+// Beside the requests or their answers, a heartbeat and the answer to one may be on their way.
+const _: () = assert!(QUEUE_DEPTH as usize + 2 <= crate::channel::RECEIVES);
+
+/// Which way a request's data moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the server to the client.
+    Read,
+    /// From the client to the server.
+    Write,
+}
+
+/// RTRS uses neither READs nor atomics.
+fn without_reads(options: ConnectOptions) -> ConnectOptions {
+    options.initiator_depth(0).responder_resources(0)
+}

@@ -1,0 +1,182 @@
+//! A connected path: puts requests on the wire, and reads the answers.
+
+use std::time::Duration;
+
+use ferronic_bindings::host::limits::MAX_INLINE;
+use ferronic_bindings::wire::rtrs::{
+    Descriptor, Immediate, KeyResponse, Kind, ReadHeader, WriteHeader,
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Request;
+use super::setup::Terms;
+use crate::channel::{Channel, Data, Span, Work};
+use crate::rtrs::heartbeat::Heartbeat;
+use crate::rtrs::{Direction, HEADER_BYTES};
+use crate::{
+    Access, Completion, Connection, Error, Key, MemoryRegion, ProtectionDomain, RemoteBuffer,
+    Result,
+};
+
+pub struct Path {
+    /// The management connection, and then those for I/O.
+    channels: Vec<Channel>,
+    /// Counts I/O requests, which take the connections in turn.
+    turn: usize,
+    terms: Terms,
+    chunks: Vec<RemoteBuffer>,
+    /// For each chunk, room for its request's message and header.
+    trailers: MemoryRegion,
+    heartbeat: Heartbeat,
+}
+
+pub struct Answer {
+    pub chunk: u16,
+    /// Zero, or positive.
+    pub errno: i32,
+}
+
+impl Path {
+    pub fn new(
+        pd: &ProtectionDomain,
+        channels: Vec<Channel>,
+        terms: Terms,
+        chunks: Vec<RemoteBuffer>,
+        now: Duration,
+    ) -> Result<Self> {
+        let trailers = pd.alloc_region(chunks.len() * HEADER_BYTES, Access::NONE)?;
+        Ok(Self { channels, turn: 0, terms, chunks, trailers, heartbeat: Heartbeat::new(now) })
+    }
+
+    pub fn queue_depth(&self) -> u16 {
+        self.chunks.len() as u16
+    }
+
+    pub fn max_io_size(&self) -> usize {
+        self.terms.max_io_size
+    }
+
+    /// Refuses a request that does not fit a chunk.
+    pub fn check(&self, request: &Request) -> Result<()> {
+        let room = self.terms.header_room().saturating_sub(header(request).len());
+        if request.message.len() > room {
+            return Err(Error::limit("bytes in an RTRS request's message", room as u32));
+        }
+        if request.data_bytes() > self.max_io_size() {
+            let most = self.max_io_size() as u32;
+            return Err(Error::limit("bytes in one request to this RTRS server", most));
+        }
+        Ok(())
+    }
+
+    /// Queues a checked request. The chunk is to hold its data, its message and its header.
+    pub fn send(&mut self, chunk: u16, request: &Request) {
+        let trailer = [request.message.as_slice(), &header(request)].concat();
+        let start = self.chunks[usize::from(chunk)];
+        let (data, to) = match (request.direction, &request.data) {
+            (Direction::Write, Some(data)) => {
+                (Data::Two(data.span.clone(), self.stage(chunk, &trailer)), start)
+            }
+            _ => {
+                let inline = trailer.len() <= MAX_INLINE as usize;
+                let data = if inline {
+                    Data::Inline(trailer)
+                } else {
+                    Data::One(self.stage(chunk, &trailer))
+                };
+                (data, start.offset(request.data_bytes() as u64))
+            }
+        };
+        let offset = (request.data_bytes() + request.message.len()) as u32;
+        let immediate = Some(self.terms.addressing.request(chunk, offset).raw());
+        let channel = if request.management {
+            0
+        } else {
+            self.turn = self.turn % (self.channels.len() - 1) + 1;
+            self.turn
+        };
+        self.channels[channel].push(Work::Write { data, to, immediate });
+    }
+
+    /// Posts what is queued, and returns when the next heartbeat is due.
+    pub fn flush(&mut self, now: Duration) -> Result<Duration> {
+        let deadline = self.heartbeat.poll(now, &mut self.channels[0])?;
+        self.channels.iter_mut().try_for_each(Channel::flush)?;
+        Ok(deadline)
+    }
+
+    pub fn next_answer(&mut self) -> Result<Option<Answer>> {
+        // Answers that came before the path's end still count, whichever connection shows it first.
+        let mut ended = Ok(None);
+        for channel in 0..self.channels.len() {
+            loop {
+                match self.channels[channel].next() {
+                    Ok(Some(receive)) => {
+                        if let Some(answer) = self.read(channel, &receive)? {
+                            return Ok(Some(answer));
+                        }
+                    }
+                    Ok(None) => break,
+                    Err(error) => {
+                        ended = ended.and(Err(error));
+                        break;
+                    }
+                }
+            }
+        }
+        ended
+    }
+
+    pub fn into_connections(self) -> Vec<Connection> {
+        self.channels.into_iter().map(|channel| channel.connection).collect()
+    }
+
+    pub fn violation(&self, problem: &str) -> Error {
+        Error::protocol(self.channels[0].peer(), problem)
+    }
+
+    fn read(&mut self, channel: usize, receive: &Completion) -> Result<Option<Answer>> {
+        let message = receive.immediate.and_then(Immediate::from_raw);
+        let message = message.ok_or_else(|| self.violation("sent an unknown RTRS message"))?;
+        self.heartbeat.hear(message);
+        let (chunk, errno) = match message {
+            Immediate::Heartbeat | Immediate::HeartbeatAck => return Ok(None),
+            Immediate::Request(_) => return Err(self.violation("sent a request to its client")),
+            Immediate::Response { chunk, .. } if chunk >= self.queue_depth().into() => {
+                return Err(self.violation("answered no request"));
+            }
+            Immediate::Response { chunk, errno, .. } => (chunk as u16, errno.into()),
+        };
+        if self.terms.new_keys {
+            let bytes = self.channels[channel].message(receive);
+            let renewal = (KeyResponse::read_from_bytes(&bytes).ok())
+                .filter(|renewal| {
+                    renewal.kind == Kind::KeyResponse.field() && renewal.chunk == chunk
+                })
+                .ok_or_else(|| self.violation("answered without the buffer's next key"))?;
+            self.chunks[usize::from(chunk)].key = Key::new(renewal.key.get());
+        }
+        Ok(Some(Answer { chunk, errno }))
+    }
+
+    fn stage(&self, chunk: u16, trailer: &[u8]) -> Span {
+        let start = usize::from(chunk) * HEADER_BYTES;
+        self.trailers.write(start, trailer);
+        Span::new(&self.trailers, start..start + trailer.len())
+    }
+}
+
+fn header(request: &Request) -> Vec<u8> {
+    let user_length = (request.message.len() as u16).into();
+    if request.direction == Direction::Write {
+        return WriteHeader { kind: Kind::Write.field(), user_length }.as_bytes().to_vec();
+    }
+    let descriptor = request.data.as_ref().map(|data| {
+        let RemoteBuffer { address, key } = data.span.slice().remote();
+        let length = (data.len() as u32).into();
+        Descriptor { address: address.into(), key: key.get().into(), length }
+    });
+    let count = u16::from(descriptor.is_some()).into();
+    let header = ReadHeader { kind: Kind::Read.field(), user_length, flags: 0.into(), count };
+    [header.as_bytes(), descriptor.as_slice().as_bytes()].concat()
+}

@@ -1,0 +1,222 @@
+//! One client's path, from its first connection to its end.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use ferronic_bindings::wire::rtrs::{ConnectRequest, Immediate, InfoRequest, KeyResponse, Kind};
+use ferronic_bindings::wire::terminated;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::chunks::{ADDRESSING, Chunks, Parsed};
+use super::{Incoming, Service, Session};
+use crate::channel::{Channel, Data, EXPECTED, Queues, Span, Work};
+use crate::rtrs::heartbeat::Heartbeat;
+use crate::rtrs::{Buffer, QUEUE_DEPTH, SETUP_TIMEOUT};
+use crate::{Access, Card, Completion, Error, MemoryRegion, ProtectionDomain, Result};
+
+/// An answer's immediate data has nine bits for the errno.
+const ERRNOS: std::ops::Range<i32> = 1..512;
+
+pub struct Path {
+    session: Session,
+    /// Its own, so that no other client's keys work here.
+    pd: ProtectionDomain,
+    connections: u16,
+    channels: BTreeMap<u16, Channel>,
+    chunks: Chunks,
+    info_request: MemoryRegion,
+    state: State,
+    /// The offset of each request whose chunk's key is being revoked.
+    revoking: BTreeMap<u16, usize>,
+}
+
+enum State {
+    Connecting { deadline: Duration },
+    Connected(Heartbeat),
+}
+
+impl Path {
+    pub fn new(
+        card: &Card,
+        session: Session,
+        connections: u16,
+        always_invalidate: bool,
+        now: Duration,
+    ) -> Result<Self> {
+        let pd = card.alloc_pd()?;
+        Ok(Self {
+            session,
+            connections,
+            channels: BTreeMap::new(),
+            chunks: Chunks::new(&pd, always_invalidate)?,
+            info_request: pd.alloc_region(size_of::<InfoRequest>(), Access::LOCAL_WRITE)?,
+            state: State::Connecting { deadline: now + SETUP_TIMEOUT },
+            revoking: BTreeMap::new(),
+            pd,
+        })
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Disconnects, and frees everything else.
+    pub fn into_session(self) -> Session {
+        self.session
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.channels.is_empty()
+    }
+
+    /// Whether this is one of the connections that the path still lacks.
+    pub fn awaits(&self, data: &ConnectRequest, client: Ipv4Addr) -> bool {
+        (data.session, client) == (self.session.uuid, self.session.client)
+            && data.connections == self.connections
+            && !self.channels.contains_key(&data.connection.get())
+    }
+
+    /// Queues for a connection, with their receives posted.
+    pub fn queues(&self, connection: u16) -> Result<Queues> {
+        let mut queues = Queues::new(&self.pd, 0, Access::REMOTE_WRITE)?;
+        if connection == 0 {
+            queues.expect(&self.info_request)?;
+        }
+        queues.replenish()?;
+        Ok(queues)
+    }
+
+    pub fn join(&mut self, connection: u16, channel: Channel) {
+        self.channels.insert(connection, channel);
+    }
+
+    /// An error means that the path has ended.
+    pub fn poll(&mut self, now: Duration, service: &mut impl Service) -> Result<Duration> {
+        for connection in 0..self.connections {
+            while let Some(channel) = self.channels.get_mut(&connection)
+                && let Some(completion) = channel.next()?
+            {
+                if completion.id == EXPECTED {
+                    self.lend_chunks(&completion, now)?;
+                } else if let Some((chunk, offset)) = self.ready_request(connection, &completion)? {
+                    self.serve(connection, chunk, offset, service)?;
+                }
+            }
+        }
+        let deadline = match (&mut self.state, self.channels.get_mut(&0)) {
+            (State::Connected(heartbeat), Some(first)) => heartbeat.poll(now, first)?,
+            (State::Connecting { deadline }, _) if now < *deadline => *deadline,
+            _ => return Err(Error::timeout("the client to finish connecting", SETUP_TIMEOUT)),
+        };
+        self.channels.values_mut().try_for_each(Channel::flush)?;
+        Ok(deadline)
+    }
+
+    fn lend_chunks(&mut self, receive: &Completion, now: Duration) -> Result<()> {
+        let bytes = self.info_request.to_vec(..receive.length.min(self.info_request.len()));
+        let request = InfoRequest::ref_from_bytes(&bytes).ok();
+        let name = (request.filter(|request| request.kind == Kind::InfoRequest.field()))
+            .and_then(|request| terminated(&request.name))
+            .ok_or_else(|| self.violation("did not begin by naming its session"))?;
+        if self.channels.len() < self.connections.into() {
+            return Err(self.violation("named its session before it had made every connection"));
+        }
+        self.session.name = name.escape_ascii().to_string();
+        self.channels.values().try_for_each(|channel| channel.connection.confirm())?;
+
+        let bytes = self.chunks.describe();
+        let response = self.pd.alloc_region(bytes.len(), Access::NONE)?;
+        response.write(0, &bytes);
+        for chunk in 0..QUEUE_DEPTH {
+            if let Some((fast, span)) = self.chunks.own_key(chunk) {
+                let work = Work::Register(fast.clone(), span);
+                self.channel(0).push(work);
+            }
+        }
+        let data = Data::One(Span::new(&response, 0..bytes.len()));
+        self.channel(0).push(Work::Send { data, immediate: None });
+        self.state = State::Connected(Heartbeat::new(now));
+        Ok(())
+    }
+
+    /// The chunk and the offset of the request that this completion makes ready to be read, if any.
+    fn ready_request(
+        &mut self,
+        connection: u16,
+        completion: &Completion,
+    ) -> Result<Option<(u16, usize)>> {
+        if !completion.is_receive() {
+            return Ok(self.revoking.remove_entry(&(completion.id as u16)));
+        }
+        let message = completion.immediate.and_then(Immediate::from_raw);
+        let (State::Connected(heartbeat), Some(message)) = (&mut self.state, message) else {
+            return Err(self.violation("sent an unknown or early RTRS message"));
+        };
+        heartbeat.hear(message);
+        let (chunk, offset) = match message {
+            Immediate::Heartbeat | Immediate::HeartbeatAck => return Ok(None),
+            Immediate::Response { .. } => {
+                return Err(self.violation("sent an answer to its server"));
+            }
+            Immediate::Request(place) => ADDRESSING.split(place),
+        };
+        let (chunk, offset) = (chunk as u16, offset as usize);
+        if chunk >= QUEUE_DEPTH || self.revoking.contains_key(&chunk) {
+            return Err(self.violation("sent a request in a buffer that it does not hold"));
+        }
+        let Some((fast, _)) = self.chunks.own_key(chunk) else { return Ok(Some((chunk, offset))) };
+        let work = Work::Invalidate(fast.key());
+        self.channel(connection).push_tracked(work, chunk.into());
+        self.revoking.insert(chunk, offset);
+        Ok(None)
+    }
+
+    fn serve(
+        &mut self,
+        connection: u16,
+        chunk: u16,
+        offset: usize,
+        service: &mut impl Service,
+    ) -> Result<()> {
+        let Parsed { direction, message, data, target, invalidate } =
+            self.chunks.parse(chunk, offset).map_err(|problem| self.violation(problem))?;
+        let data = Buffer { span: data, session: self.session.uuid };
+        let request =
+            Incoming { session: &self.session, direction, message: &message, data: &data };
+        let errno = service.serve(&request).err().map_or(0, |error| {
+            error.raw_os_error().filter(|errno| ERRNOS.contains(errno)).unwrap_or(libc::EIO) as u16
+        });
+
+        let renewal = self.chunks.own_key(chunk).map(|(fast, span)| (fast.clone(), span));
+        let channel = self.channel(connection);
+        if let Some(to) = target {
+            if errno == 0 {
+                channel.push(Work::Write { data: Data::One(data.span), to, immediate: None });
+            }
+            if invalidate {
+                channel.push(Work::SendInvalidate(to.key));
+            }
+        }
+        let answer = Immediate::Response { chunk: chunk.into(), errno, invalidated: invalidate };
+        let immediate = Some(answer.raw());
+        if let Some((fast, span)) = renewal {
+            let (kind, key) = (Kind::KeyResponse.field(), fast.rotate_key().get().into());
+            let response = KeyResponse { kind, chunk: chunk.into(), key };
+            channel.push(Work::Register(fast, span));
+            channel.push(Work::Send { data: Data::Inline(response.as_bytes().into()), immediate });
+        } else {
+            channel.push(Work::signal(immediate));
+        }
+        Ok(())
+    }
+
+    fn channel(&mut self, connection: u16) -> &mut Channel {
+        self.channels.get_mut(&connection).expect("a connection stays until its path ends")
+    }
+
+    fn violation(&self, problem: &str) -> Error {
+        let first = self.channels.values().next().expect("a message came on some connection");
+        Error::protocol(first.peer(), problem)
+    }
+}
