@@ -29,7 +29,10 @@ fn build_models(root: &Path, out: &Path) {
         eprintln!("error: FERRONIC_SIM_HARTS is {list:?}, but must be a list such as 1,2,8");
         exit(1);
     };
-    let entries: String = harts.iter().map(|n| format!("{n} => ferronic_card_new_{n},")).collect();
+    let entries: String = harts
+        .iter()
+        .map(|n| format!("{n} => ferronic_new_fast_{n}, ferronic_new_traced_{n};"))
+        .collect();
     fs::write(out.join("models.rs"), format!("models! {{ {entries} }}")).expect("OUT_DIR");
 
     let mut script = Command::new(root.join("scripts/build-models"));

@@ -1,4 +1,4 @@
-// Connects the ports of ferronic_core. Compiled once for each MODEL, which has HARTS harts.
+// Connects the ports of ferronic_core. Compiled once for each MODEL.
 
 #include <cstring>
 
@@ -32,7 +32,9 @@ class Core final : public Card {
     sample(out);
   }
 
+#ifdef TRACED
   void trace(VerilatedFstC& wave) override { top_.trace(&wave, 99); }
+#endif
 
  private:
   void drive(const Inputs& in) {
@@ -107,4 +109,4 @@ class Core final : public Card {
 
 }  // namespace
 
-extern "C" Card* JOIN(ferronic_card_new_, HARTS)() { return new Core; }
+extern "C" Card* JOIN(ferronic_new_, MODEL)() { return new Core; }

@@ -37,7 +37,8 @@ struct Card {
 
   // Runs datapath cycle number `cycle`. The harts' clock rises in the even ones.
   virtual void run(uint64_t cycle, const Inputs& in, Outputs& out) = 0;
-  virtual void trace(VerilatedFstC& wave) = 0;
+  // Connects the signals to a waveform, if this model was built to have one.
+  virtual void trace(VerilatedFstC&) {}
 
   VerilatedContext context;
   std::unique_ptr<VerilatedFstC> wave;

@@ -3,12 +3,12 @@
 use fastrand::Rng;
 use zerocopy::FromZeros;
 
-use crate::Error;
 use crate::mac::Mac;
 use crate::model::{Inputs, Model, Outputs};
 use crate::pcie::Pcie;
 use crate::switch::{Link, Port};
 use crate::time::{self, CYCLE, NEVER, Picos, TICK};
+use crate::{Config, Error};
 
 const RESET_CYCLES: u64 = 16;
 /// When the cards leave reset.
@@ -35,9 +35,10 @@ pub struct Card {
 
 impl Card {
     /// A card that has just left reset, at time [`POWER_ON`].
-    pub fn new(index: usize, harts: u32, port: Port, rng: Rng) -> Result<Self, Error> {
+    pub fn new(index: usize, config: &Config, port: Port, rng: Rng) -> Result<Self, Error> {
+        let model = Model::new(config.harts, config.wave.is_some());
         let mut card = Self {
-            model: Model::new(harts).ok_or(Error::Harts(harts))?,
+            model: model.ok_or(Error::Harts(config.harts))?,
             pcie: Pcie::new(rng),
             port,
             cycles: 0,

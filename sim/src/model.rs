@@ -76,11 +76,12 @@ pub struct Outputs {
 }
 
 type Handle = NonNull<c_void>;
+type Constructor = extern "C" fn() -> Handle;
 
 macro_rules! models {
-    ($($harts:literal => $constructor:ident,)*) => {
-        unsafe extern "C" { $(safe fn $constructor() -> Handle;)* }
-        const MODELS: &[(u32, extern "C" fn() -> Handle)] = &[$(($harts, $constructor)),*];
+    ($($harts:literal => $fast:ident, $traced:ident;)*) => {
+        unsafe extern "C" { $(safe fn $fast() -> Handle; safe fn $traced() -> Handle;)* }
+        const MODELS: &[(u32, Constructor, Constructor)] = &[$(($harts, $fast, $traced)),*];
     };
 }
 include!(concat!(env!("OUT_DIR"), "/models.rs"));
@@ -94,7 +95,7 @@ unsafe extern "C" {
 
 /// The hart counts for which a model is linked.
 pub fn hart_counts() -> impl Iterator<Item = u32> {
-    MODELS.iter().map(|&(harts, _)| harts)
+    MODELS.iter().map(|&(harts, ..)| harts)
 }
 
 /// Owns one instance of the RTL.
@@ -105,11 +106,13 @@ pub struct Model(Handle);
 unsafe impl Send for Model {}
 
 impl Model {
-    /// A card with this many harts, if such a model is linked.
-    pub fn new(harts: u32) -> Option<Self> {
+    /// A card with this many harts, if such a model is linked. Only a `traced` one, which is
+    /// slower, can [`trace`](Self::trace).
+    pub fn new(harts: u32, traced: bool) -> Option<Self> {
         let size = size_of::<Inputs>() + size_of::<Outputs>();
         assert_eq!(ferronic_pins_size(), size, "model/card.h and src/model.rs disagree");
-        MODELS.iter().find(|model| model.0 == harts).map(|(_, constructor)| Self(constructor()))
+        let (_, new_fast, new_traced) = MODELS.iter().find(|model| model.0 == harts)?;
+        Some(Self(if traced { new_traced() } else { new_fast() }))
     }
 
     /// Runs one cycle of the datapath. The harts' clock rises in the even ones.

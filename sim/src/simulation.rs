@@ -36,7 +36,7 @@ impl Simulation {
         let mut rng = Rng::with_seed(config.seed);
         let mut switch = Switch::new(rng.fork(), config.faults, Capture::default());
         let cards = (0..config.cards)
-            .map(|index| Card::new(index, config.harts, switch.add_port(Peer::Card), rng.fork()))
+            .map(|index| Card::new(index, config, switch.add_port(Peer::Card), rng.fork()))
             .collect::<Result<_, _>>()?;
         switch.capture = Capture::new(config.pcap.as_deref())?;
         let mut simulation = Self { cards, switch, now: POWER_ON };
