@@ -95,3 +95,23 @@ fn failure(path: &Path, error: PcapWriteError) -> Error {
         other => io::Error::other(other),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_latest_frames_stay_in_memory() {
+        let (mut capture, frame) = (Capture::default(), Frame::from([0; 4096]));
+        (0..5000).for_each(|time| capture.record(time, &frame));
+        assert!(capture.recent.iter().map(|(time, _)| *time).eq(5000 - 2048..5000));
+    }
+
+    #[test]
+    fn a_full_disk_is_reported() {
+        let mut capture = Capture::new(Some(Path::new("/dev/full"))).unwrap();
+        (0..10).for_each(|time| capture.record(time, &Frame::from([0; 4096])));
+        let error = capture.flush().unwrap_err().to_string();
+        assert!(error.starts_with("cannot write /dev/full: No space"), "{error}");
+    }
+}

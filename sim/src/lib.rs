@@ -9,6 +9,7 @@ mod capture;
 mod card;
 mod config;
 mod device;
+mod endpoint;
 mod error;
 mod iommu;
 mod mac;
@@ -22,6 +23,7 @@ mod time;
 
 pub use boot::firmware;
 pub use config::Config;
+pub use endpoint::Endpoint;
 pub use error::Error;
 pub use iommu::{Dma, DmaFault, Iommu, Overlap, Unmapped};
 pub use server::{Server, ServerError};

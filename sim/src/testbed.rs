@@ -9,10 +9,10 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use ferronic::{Card, Device, LogReader};
+use ferronic::{Card, ConnectOptions, Device, LogReader};
 
 use crate::device::{Shared, SimDevice};
-use crate::{Config, Error, Simulation, firmware};
+use crate::{Config, Endpoint, Error, Simulation, firmware};
 
 /// Simulated cards on one switch, for the real driver to use.
 ///
@@ -47,6 +47,14 @@ impl Testbed {
         let opened = Card::open(self.device(card), Some(firmware()))?;
         opened.set_address(Ipv4Addr::new(192, 0, 2, card as u8 + 1))?;
         Ok(opened)
+    }
+
+    /// Opens cards 0 and 1, and connects a queue pair on one to a queue pair on the other.
+    ///
+    /// # Panics
+    /// If there is only one card.
+    pub fn connect(&self) -> ferronic::Result<[Endpoint; 2]> {
+        Endpoint::pair(&self.open(0)?, &self.open(1)?, &ConnectOptions::default())
     }
 
     /// A card as a PCI function. Waiting on any of them lets time pass for all.

@@ -7,5 +7,6 @@ mod mads;
 mod operations;
 mod pair;
 mod recovery;
+mod simulator;
 mod statuses;
 mod transfers;
