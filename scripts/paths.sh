@@ -23,7 +23,12 @@ firmware_target_is_installed() {
   [[ -d $("${RUSTC:-rustc}" --print target-libdir --target "$firmware_target") ]]
 }
 
+# Verilator's waveform writer needs zlib and, in later versions, LZ4.
+has_compression_headers() {
+  "${CXX:-c++}" -E -x c++ -include zlib.h -include lz4.h /dev/null &>/dev/null
+}
+
 missing() {
-  echo "error: $1 is missing. To install it, run: $root/scripts/setup${2:+ $2}" >&2
+  echo "error: $1 is missing. To install it, run: $root/scripts/setup" >&2
   exit 1
 }

@@ -38,7 +38,7 @@ fn build_models(root: &Path, out: &Path) {
     let mut script = Command::new(root.join("scripts/build-models"));
     run(script.arg(out).args(harts.iter().map(u32::to_string)));
     println!("cargo::rustc-link-search=native={}", out.display());
-    for library in ["static=ferronic_models", "stdc++", "z"] {
+    for library in ["static=ferronic_models", "stdc++", "z", "lz4"] {
         println!("cargo::rustc-link-lib={library}");
     }
 }
