@@ -5,11 +5,13 @@ mod latency;
 mod pattern;
 mod report;
 mod rig;
+mod rtrs;
 mod stream;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ferronic::rtrs::{Direction, Server};
 use ferronic_bindings::host::limits::{MAX_MESSAGE, MAX_QPS};
 
 use self::report::Report;
@@ -26,7 +28,7 @@ pub struct Arguments {
     /// What to measure
     #[arg(ignore_case = true)]
     kind: Kind,
-    /// Bytes in each message [default: 64K; 64 for latency]
+    /// Bytes in each message [default: 64K; 128K for RTRS; 64 for latency]
     #[arg(long, value_name = "BYTES", value_parser = flags::size)]
     size: Option<u64>,
     /// Messages or connections in all [default: enough to reach a steady state]
@@ -66,6 +68,10 @@ enum Kind {
     Read,
     /// A stream of SENDs
     Send,
+    /// RTRS writes to a server in memory; --qps counts I/O connections
+    RtrsWrite,
+    /// RTRS reads from a server in memory
+    RtrsRead,
     /// One WRITE at a time, from its doorbell to the peer's memory
     Latency,
     /// Connections that all start at once
@@ -87,6 +93,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Kind::Write => stream::run(&rig, workload, stream::Operation::Write),
         Kind::Read => stream::run(&rig, workload, stream::Operation::Read),
         Kind::Send => stream::run(&rig, workload, stream::Operation::Send),
+        Kind::RtrsWrite => rtrs::run(&rig, workload, Direction::Write),
+        Kind::RtrsRead => rtrs::run(&rig, workload, Direction::Read),
         Kind::Latency => latency::run(&rig, workload),
         Kind::Connect => connect::run(&rig, workload),
     };
@@ -104,17 +112,23 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
     let Arguments { kind, qps, .. } = *arguments;
     let size = arguments.size.unwrap_or(match kind {
         Kind::Write | Kind::Read | Kind::Send => 64 << 10,
+        Kind::RtrsWrite | Kind::RtrsRead => 128 << 10,
         Kind::Latency => 64,
         Kind::Connect => 0,
     });
     let count = arguments.count.unwrap_or(match kind {
         // So much that starting and stopping cost under 0.2% at line rate.
-        Kind::Write | Kind::Read | Kind::Send => ((32 << 20) / size.max(1)).min(2000).max(4 * qps),
+        Kind::Write | Kind::Read | Kind::Send | Kind::RtrsWrite | Kind::RtrsRead => {
+            ((32 << 20) / size.max(1)).min(2000).max(4 * qps)
+        }
         Kind::Latency => ((4 << 20) / size.max(1)).clamp(4, 100),
         Kind::Connect => 100,
     });
     let problem = match kind {
         _ if size > MAX_MESSAGE.into() => "--size can be at most 2 GiB, the longest message".into(),
+        Kind::RtrsWrite | Kind::RtrsRead if size > Server::MAX_IO_SIZE as u64 => {
+            format!("--size can be at most {}, the longest RTRS request", Server::MAX_IO_SIZE)
+        }
         Kind::Latency if size == 0 => "latency watches bytes arrive, so --size cannot be 0".into(),
         Kind::Connect if size != 0 || qps != 1 => {
             "connect takes no --size or --qps; --count is the number of connections".into()

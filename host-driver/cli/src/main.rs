@@ -6,10 +6,15 @@
 mod output;
 
 mod bench;
+mod copy;
+mod demo;
+mod event_loop;
 mod firmware_log;
 mod flags;
 mod image;
 mod info;
+mod ping;
+mod serve;
 mod sim;
 mod stop;
 
@@ -30,6 +35,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Store a file from one simulated card to another, and read it back
+    Demo(demo::Arguments),
     /// Serve simulated cards and their switch to other processes
     Sim(sim::Arguments),
     /// Show a card's versions, limits and counters
@@ -38,6 +45,14 @@ enum Command {
     Log(firmware_log::Arguments),
     /// Write the firmware's image to a file
     Image(image::Arguments),
+    /// Export a file as an RNBD block device, over RTRS
+    Serve(serve::Arguments),
+    /// Write a local file to an export
+    Put(copy::PutArguments),
+    /// Read an export into a local file
+    Get(copy::GetArguments),
+    /// Send or answer RDMA pings, as rping does
+    Ping(ping::Arguments),
     /// Measure throughput, latency or the rate of connections
     Bench(bench::Arguments),
 }
@@ -46,10 +61,15 @@ fn main() -> ExitCode {
     let Arguments { command, verbose } = Arguments::parse();
     output::start_logging(verbose);
     let outcome = match command {
+        Command::Demo(arguments) => demo::run(arguments),
         Command::Sim(arguments) => sim::run(arguments),
         Command::Info(arguments) => info::run(arguments),
         Command::Log(arguments) => firmware_log::run(arguments),
         Command::Image(arguments) => image::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Put(arguments) => copy::put(arguments),
+        Command::Get(arguments) => copy::get(arguments),
+        Command::Ping(arguments) => ping::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };
     match outcome.and_then(|()| output::finish()) {

@@ -13,8 +13,9 @@ use self::setup::Setup;
 use super::{Buffer, Direction, Location, PathError, RequestError};
 use crate::channel::Span;
 use crate::throttle::Throttle;
-use crate::{Access, ConnectOptions, Connection, ConnectionManager, Error, ProtectionDomain};
-use crate::{Result, lock};
+use crate::{
+    Access, ConnectOptions, Connection, ConnectionManager, Error, ProtectionDomain, Result,
+};
 
 /// How a [`Client`] connects. The default is one I/O connection and a random name.
 #[derive(Clone, Debug)]
@@ -136,7 +137,8 @@ impl Client {
         options: &ClientOptions,
     ) -> Result<Self> {
         let card = manager.card();
-        let [uuid, path_uuid] = [(); 2].map(|()| lock(&card.0.numbers).random.u128(..));
+        let [uuid, path_uuid] =
+            [(); 2].map(|()| u128::from(card.random()) << 64 | u128::from(card.random()));
         let name = options.name.clone().unwrap_or_else(|| format!("ferronic-{:08x}", uuid as u32));
         let (uuid, pd) = (uuid.to_le_bytes(), card.alloc_pd()?);
         let setup =
