@@ -1,0 +1,13 @@
+//! Gives the linker its scripts.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+fn main() {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets this"));
+    fs::copy("link.x", out.join("link.x")).expect("OUT_DIR");
+    println!("cargo::rerun-if-changed=link.x");
+    println!("cargo::rustc-link-search={}", out.display());
+    println!("cargo::rustc-link-arg=-Tlink.x");
+    println!("cargo::rustc-link-arg=-Tdefmt.x");
+}

@@ -1,0 +1,85 @@
+//! The real hardware: volatile registers, locks and shared RAM at their fixed addresses.
+
+use core::arch::asm;
+use core::ptr;
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use ferronic_bindings::card::map;
+use ferronic_bindings::card::registers::Registers;
+use ferronic_firmware::shared::{Lock, Shared};
+use ferronic_firmware::{Hardware, Note};
+use volatile_register::{RO, RW, WO};
+
+/// The hart that runs this code.
+#[derive(Clone, Copy)]
+pub struct Card;
+
+#[inline(always)]
+fn registers() -> &'static Registers {
+    // SAFETY: every hart has its register block at this address.
+    unsafe { &*ptr::with_exposed_provenance(map::REGISTERS as usize) }
+}
+
+#[inline(always)]
+fn lock_word(lock: Lock) -> &'static RW<u32> {
+    // SAFETY: the card has a word here for each lock, and no `Lock` is beyond them.
+    unsafe { &*ptr::with_exposed_provenance((map::LOCKS + 4 * lock.number()) as usize) }
+}
+
+impl Hardware for Card {
+    #[inline(always)]
+    fn read(self, register: impl FnOnce(&Registers) -> &RO<u32>) -> u32 {
+        register(registers()).read()
+    }
+
+    #[inline(always)]
+    fn write(self, register: impl FnOnce(&Registers) -> &WO<u32>, value: u32) {
+        // SAFETY: only a fetch changes the hart's memory, and the logic starts those in `fetch`.
+        unsafe { register(registers()).write(value) }
+    }
+
+    #[inline(always)]
+    fn shared(self) -> &'static Shared {
+        // SAFETY: shared RAM is at this address, and `Shared` is atomic words that fit in it.
+        unsafe { &*ptr::with_exposed_provenance(map::SHARED as usize) }
+    }
+
+    #[inline(always)]
+    fn try_lock(self, lock: Lock) -> bool {
+        let taken = lock_word(lock).read() != 0;
+        compiler_fence(Ordering::SeqCst);
+        taken
+    }
+
+    #[inline(always)]
+    fn unlock(self, lock: Lock) {
+        compiler_fence(Ordering::SeqCst);
+        // SAFETY: the write only frees the lock.
+        unsafe { lock_word(lock).write(0) }
+    }
+
+    #[inline(always)]
+    fn fetch(self, lines: &mut [u8], order: u32) {
+        // Earlier reads of the lines must not slip behind the start of the fetch.
+        self.fetched(lines);
+        self.write(|r| &r.fetch_target, lines.as_mut_ptr().expose_provenance() as u32);
+        self.write(|r| &r.fetch, order);
+    }
+
+    #[inline(always)]
+    fn fetched(self, lines: &mut [u8]) {
+        // SAFETY: there is no instruction. The compiler must assume that one wrote to `lines`.
+        unsafe { asm!("/* {0} */", in(reg) lines.as_mut_ptr(), options(nostack, preserves_flags)) }
+    }
+
+    #[inline(always)]
+    fn sleep(self) {
+        // SAFETY: `wfi` only waits.
+        unsafe { asm!("wfi", options(nostack, preserves_flags)) }
+    }
+
+    #[inline(always)]
+    fn log(self, note: Note) {
+        crate::log::write(note);
+    }
+}

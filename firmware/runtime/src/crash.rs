@@ -1,0 +1,43 @@
+//! Reports a panic or a trap to the host. It takes no lock, since the hart may have held any.
+
+use core::mem::offset_of;
+use core::panic::PanicInfo;
+
+use ferronic_bindings::card::words::HartState;
+use ferronic_bindings::host::status::{Crash, Status};
+use ferronic_firmware::Hardware;
+
+use crate::card::Card;
+
+const FILE_BYTES: usize = size_of::<Crash>() - offset_of!(Crash, file);
+
+/// The trap vector jumps here, on a fresh stack.
+pub extern "C" fn trapped(cause: u32, pc: u32, value: u32) -> ! {
+    stop([0, cause, pc, value], b"")
+}
+
+#[panic_handler]
+fn panicked(info: &PanicInfo) -> ! {
+    let (file, line) = info.location().map_or(("", u32::MAX), |at| (at.file(), at.line()));
+    stop([line, 0, 0, 0], file.as_bytes())
+}
+
+const _: () = assert!(offset_of!(Crash, line) == 0 && offset_of!(Crash, file) == 16);
+
+#[inline(never)]
+fn stop(numbers: [u32; 4], file: &[u8]) -> ! {
+    let hart = Card.read(|r| &r.hart) as usize;
+    let record = offset_of!(Status, crashes) + hart * size_of::<Crash>();
+    let mut end_of_path = file.iter().copied().skip(file.len().saturating_sub(FILE_BYTES));
+    for word in 0..size_of::<Crash>() / 4 {
+        let text = || u32::from_le_bytes([(); 4].map(|()| end_of_path.next().unwrap_or(0)));
+        let value = numbers.get(word).copied().unwrap_or_else(text);
+        Card.shared().status(record + 4 * word).publish(value);
+    }
+    Card.write(|r| &r.state, HartState::CRASHED.0);
+    Card.write(|r| &r.interrupt, 0);
+    Card.write(|r| &r.wake, 0);
+    loop {
+        Card.sleep();
+    }
+}

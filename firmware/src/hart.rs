@@ -1,0 +1,110 @@
+//! What a hart keeps for all of its QPs.
+
+use core::mem::offset_of;
+
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::limits::MAX_QPS;
+use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status, TALLIES, Tally};
+
+use crate::barrier::Barrier;
+use crate::flow::RunBudget;
+use crate::hardware::{Datapath, Hardware};
+use crate::keys::KeyCache;
+use crate::shared::{Lock, Word};
+use crate::timers::{self, Timers};
+
+/// The order is fixed so that the busiest fields are within one instruction's reach.
+#[repr(C)]
+pub struct Hart<H> {
+    pub hw: H,
+    pub number: u32,
+    pub harts: u32,
+    tallies: &'static [Word; TALLIES],
+    /// The presented frame waits for a signal, and will then be handled again from the start.
+    pub stalled: bool,
+    pub keys: KeyCache,
+    pub barrier: Barrier,
+    pub runs: RunBudget,
+    /// By QP slot.
+    timers: Timers<{ MAX_QPS as usize }>,
+}
+
+impl<H: Hardware> Hart<H> {
+    #[inline(always)]
+    pub fn new(hw: H) -> Self {
+        let number = hw.read(|r| &r.hart);
+        Self {
+            hw,
+            number,
+            harts: 1 << hw.read(|r| &r.harts_log),
+            tallies: hw.shared().tallies(number),
+            stalled: false,
+            keys: KeyCache::new(),
+            barrier: Barrier::new(),
+            runs: RunBudget::new(),
+            timers: Timers::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn count(&self, tally: Tally) {
+        self.tallies[tally as usize % TALLIES].add(1);
+    }
+
+    /// Drops the presented frame, and counts why.
+    #[cold]
+    #[inline(never)]
+    pub fn drop_frame(&self, why: Tally) {
+        self.hw.finish_frame();
+        self.count(why);
+    }
+
+    /// Writes an asynchronous event.
+    #[cold]
+    #[inline(never)]
+    pub fn report(&self, kind: EventKind, number: u32, fault: Option<Fault>) {
+        let shared = self.hw.shared();
+        let fault = fault.map_or(0, |fault| fault as u8);
+        let [first, second]: [u32; 2] =
+            zerocopy::transmute!(AsyncEvent { number, kind: kind as u8, fault, reserved: 0 });
+        self.hw.locked(Lock::EVENTS, || {
+            let written = shared.status(offset_of!(Status, events_written));
+            let count = written.get();
+            let entry =
+                offset_of!(Status, events) + count as usize % EVENT_RING * size_of::<AsyncEvent>();
+            shared.status(entry).set(first);
+            shared.status(entry + 4).set(second);
+            written.publish(count.wrapping_add(1));
+        });
+        self.hw.interrupt(0);
+    }
+
+    #[inline(never)]
+    pub fn set_timer(&mut self, slot: u32, deadline: u32) {
+        self.timers.set(slot, deadline);
+        self.set_alarm();
+    }
+
+    #[inline(never)]
+    pub fn cancel_timer(&mut self, slot: u32) {
+        self.timers.cancel(slot);
+        self.set_alarm();
+    }
+
+    /// Takes one timer that is due. The alarm comes again for any other, after other work.
+    pub fn take_due_timer(&mut self) -> Option<u32> {
+        let slot = self.timers.take_due(self.hw.ticks());
+        self.set_alarm();
+        slot
+    }
+
+    fn set_alarm(&self) {
+        let now = self.hw.ticks();
+        let wait = match self.timers.earliest() {
+            Some(deadline) if timers::is_before(now, deadline) => deadline.wrapping_sub(now),
+            Some(_) => 1,
+            None => 0,
+        };
+        self.hw.write(|r| &r.alarm, wait);
+    }
+}

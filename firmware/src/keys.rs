@@ -1,0 +1,364 @@
+//! Memory regions: the shared table, each hart's cache of it, and the check of every access.
+//!
+//! The table records which harts have cached a region, and which have given it to work that may
+//! read it later. Invalidation therefore knows when it needs no barrier, which is the usual case.
+
+use ferronic_bindings::host::command::{Access, Refusal, RegisterMr};
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::limits::{IOVA_BITS, MAX_HARTS, MAX_MRS};
+use ferronic_bindings::host::work::FastRegistration;
+use ferronic_bindings::ids::Key;
+
+use crate::barrier::Ticket;
+use crate::hardware::{Datapath, Hardware, join};
+use crate::hart::Hart;
+use crate::shared::{Lock, Word};
+
+// A word of rights holds a PD's number above `Access` and these flags.
+const PD_SHIFT: u32 = 16;
+const PD_MASK: u32 = !0 << PD_SHIFT;
+const VALID: u32 = 0x8000;
+/// In a cached region: the table knows that this hart's work holds it.
+const HELD: u32 = 0x4000;
+const FAST: u32 = Access::FAST.0 as u32;
+
+/// A protection domain, in the form in which rights are compared.
+#[derive(Clone, Copy, Debug)]
+pub struct Domain(u32);
+
+impl Domain {
+    pub const fn new(pd: u32) -> Self {
+        Self(pd << PD_SHIFT | VALID)
+    }
+
+    pub const fn pd(self) -> u32 {
+        self.0 >> PD_SHIFT
+    }
+
+    const fn owns(self, rights: u32) -> bool {
+        (self.0 ^ rights) & PD_MASK == 0
+    }
+}
+
+/// What a region is wanted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Purpose(u32);
+
+impl Purpose {
+    pub const SEND: Self = Self(HELD);
+    pub const RECEIVE: Self = Self(Access::LOCAL_WRITE.0 as u32);
+    /// The destination of a READ or an atomic.
+    pub const RESULT: Self = Self(Access::LOCAL_WRITE.0 as u32 | HELD);
+    pub const PEER_WRITE: Self = Self(Access::REMOTE_WRITE.0 as u32);
+    pub const PEER_READ: Self = Self(Access::REMOTE_READ.0 as u32 | HELD);
+    pub const PEER_ATOMIC: Self = Self(Access::REMOTE_ATOMIC.0 as u32);
+
+    const fn is_peers(self) -> bool {
+        self.0 & (Access::REMOTE_WRITE.0 | Access::REMOTE_READ.0 | Access::REMOTE_ATOMIC.0) as u32
+            != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Region {
+    key: Key,
+    rights: u32,
+    address: u64,
+    length: u64,
+    iova: u64,
+}
+
+impl Region {
+    const NONE: Self = Self { key: Key::new(0), rights: 0, address: 0, length: 0, iova: 0 };
+
+    /// Checks that the range can exist and that the rights make sense.
+    fn new(
+        key: Key,
+        domain: Domain,
+        access: Access,
+        [address, length, iova]: [u64; 3],
+    ) -> Result<Self, Refusal> {
+        let changes = Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        let known = changes | Access::LOCAL_WRITE | Access::REMOTE_READ | Access::FAST;
+        if !known.contains(access) {
+            Err(Refusal::BadAttribute)
+        } else if access.intersects(changes) && !access.contains(Access::LOCAL_WRITE) {
+            Err(Refusal::BadAccess)
+        } else if !is_reachable(iova, length)
+            || address.checked_add(length.saturating_sub(1)).is_none()
+        {
+            Err(Refusal::BadAddress)
+        } else {
+            Ok(Self { key, rights: domain.0 | u32::from(access.0), address, length, iova })
+        }
+    }
+
+    #[inline(always)]
+    fn translate(&self, address: u64, length: u32) -> Option<u64> {
+        let offset = address.wrapping_sub(self.address);
+        let inside = offset.checked_add(length.into())? <= self.length;
+        inside.then_some(self.iova.wrapping_add(offset))
+    }
+
+    fn allows(&self, key: Key, domain: Domain, purpose: Purpose) -> Result<(), Fault> {
+        let (local, remote) = if self.key != key || self.rights & VALID == 0 {
+            (Fault::LocalKeyInvalid, Fault::RemoteKeyInvalid)
+        } else if !domain.owns(self.rights) {
+            (Fault::LocalKeyForeign, Fault::RemoteKeyForeign)
+        } else if purpose.0 & !HELD & !self.rights != 0 {
+            (Fault::LocalKeyForbids, Fault::RemoteKeyForbids)
+        } else {
+            return Ok(());
+        };
+        Err(if purpose.is_peers() { remote } else { local })
+    }
+}
+
+/// Whether a range lies inside the card's address space.
+pub fn is_reachable(iova: u64, length: u64) -> bool {
+    iova.checked_add(length).is_some_and(|end| end <= 1 << IOVA_BITS)
+}
+
+/// A region in shared RAM, under [`Lock::KEYS`].
+#[repr(C)]
+pub struct Entry {
+    key: Word,
+    rights: Word,
+    address: [Word; 2],
+    length: [Word; 2],
+    iova: [Word; 2],
+    /// Since its registration: a bit for each hart that has cached it, and above those a bit for
+    /// each hart whose work has held it.
+    users: Word,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn load(&self) -> Region {
+        let long = |[low, high]: &[Word; 2]| join(low.get(), high.get());
+        Region {
+            key: Key::new(self.key.get()),
+            rights: self.rights.get(),
+            address: long(&self.address),
+            length: long(&self.length),
+            iova: long(&self.iova),
+        }
+    }
+
+    #[inline(always)]
+    fn store(&self, region: &Region) {
+        let set = |[low, high]: &[Word; 2], value: u64| {
+            low.set(value as u32);
+            high.set((value >> 32) as u32);
+        };
+        self.key.set(region.key.get());
+        self.rights.set(region.rights);
+        set(&self.address, region.address);
+        set(&self.length, region.length);
+        set(&self.iova, region.iova);
+        self.users.set(0);
+    }
+}
+
+const CACHED: usize = 32;
+
+/// The regions that a hart used last, by the low bits of their keys' indices.
+pub struct KeyCache([Region; CACHED]);
+
+impl KeyCache {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self([Region::NONE; CACHED])
+    }
+
+    #[inline(always)]
+    fn line(&mut self, key: Key) -> &mut Region {
+        &mut self.0[key.index() as usize % CACHED]
+    }
+
+    pub fn forget_all(&mut self) {
+        self.0.iter_mut().for_each(|region| region.rights = 0);
+    }
+}
+
+impl<H: Hardware> Hart<H> {
+    /// Checks an access, and returns its IOVA. The hart may use that until it next takes a signal.
+    #[inline(always)]
+    pub fn translate(
+        &mut self,
+        domain: Domain,
+        purpose: Purpose,
+        key: Key,
+        address: u64,
+        length: u32,
+    ) -> Result<u64, Fault> {
+        let wanted = domain.0 | purpose.0;
+        let region = self.keys.line(key);
+        if region.key != key || region.rights & (PD_MASK | VALID | purpose.0) != wanted {
+            self.cache_region(domain, purpose, key)?;
+        }
+        let outside =
+            if purpose.is_peers() { Fault::RemoteOutOfBounds } else { Fault::LocalOutOfBounds };
+        self.keys.line(key).translate(address, length).ok_or(outside)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn cache_region(&mut self, domain: Domain, purpose: Purpose, key: Key) -> Result<(), Fault> {
+        self.hw.locked(Lock::KEYS, || {
+            let Some(entry) = self.region_entry(key) else {
+                return Region::NONE.allows(key, domain, purpose);
+            };
+            let mut region = entry.load();
+            region.allows(key, domain, purpose)?;
+            let mut users = entry.users.get() | 1 << self.number;
+            if purpose.0 & HELD != 0 {
+                users |= 1 << MAX_HARTS << self.number;
+                region.rights |= HELD;
+            }
+            entry.users.set(users);
+            *self.keys.line(key) = region;
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    fn region_entry(&self, key: Key) -> Option<&'static Entry> {
+        let shared = self.hw.shared();
+        let entry = &shared.regions[(key.slot() % MAX_MRS) as usize];
+        shared.private.regions.contains(key.slot()).then_some(entry)
+    }
+
+    pub fn register_region(&mut self, arguments: &RegisterMr) -> Result<(), Refusal> {
+        let &RegisterMr { iova, address, length, key, pd, access } = arguments;
+        let mut region = Region::new(key, Domain::new(pd.into()), access, [address, length, iova])?;
+        if access.contains(Access::FAST) {
+            region.rights &= !VALID;
+        }
+        if key.get() == 0 {
+            return Err(Refusal::NumberOutOfRange);
+        }
+        if self.region_entry(key).is_some() {
+            return Err(Refusal::NumberTaken);
+        }
+        let shared = self.hw.shared();
+        self.hw.locked(Lock::KEYS, || {
+            shared.regions[(key.slot() % MAX_MRS) as usize].store(&region);
+            shared.private.regions.set(key.slot(), true);
+        });
+        Ok(())
+    }
+
+    /// Removes a region. Returns its PD, and the barrier after which no hart uses it.
+    pub fn deregister_region(&mut self, key: Key) -> Result<(u32, Ticket), Refusal> {
+        let (pd, users) = self.hw.locked(Lock::KEYS, || {
+            let entry = self.region_entry(key).ok_or(Refusal::NoSuchMr)?;
+            if Key::new(entry.key.get()).index() != key.index() {
+                return Err(Refusal::NoSuchMr);
+            }
+            self.hw.shared().private.regions.set(key.slot(), false);
+            Ok((entry.rights.get() >> PD_SHIFT, entry.users.get()))
+        })?;
+        Ok((pd, self.start_barrier(users >> MAX_HARTS)))
+    }
+
+    #[inline(never)]
+    pub fn fast_register(&mut self, domain: Domain, new: &FastRegistration) -> Result<(), Fault> {
+        let range = [new.address, new.length, new.iova];
+        let region = Region::new(new.key, domain, new.access | Access::FAST, range)
+            .map_err(|_| Fault::BadRegistration)?;
+        self.hw.locked(Lock::KEYS, || {
+            let entry = self.region_entry(new.key).ok_or(Fault::BadRegistration)?;
+            let rights = entry.rights.get();
+            if rights & (VALID | FAST) != FAST
+                || !domain.owns(rights)
+                || Key::new(entry.key.get()).index() != new.key.index()
+            {
+                return Err(Fault::BadRegistration);
+            }
+            entry.store(&region);
+            Ok(())
+        })?;
+        // Another hart may have invalidated it, with a barrier that has not come here yet.
+        self.keys.line(new.key).rights = 0;
+        Ok(())
+    }
+
+    /// Whether any of this hart's work has held the region since its registration.
+    pub fn has_held(&self, key: Key) -> bool {
+        let holders = self.region_entry(key).map_or(0, |entry| entry.users.get() >> MAX_HARTS);
+        holders >> self.number & 1 != 0
+    }
+
+    /// Invalidates a fast-registered key. Writes under it are then ahead of any later CQE. If
+    /// another hart or the transmitter may still use it, that ends at the barrier returned.
+    #[inline(never)]
+    pub fn invalidate(&mut self, domain: Domain, key: Key) -> Result<Option<Ticket>, Fault> {
+        let users = self.hw.locked(Lock::KEYS, || {
+            let entry = self.region_entry(key).ok_or(Fault::BadInvalidation)?;
+            let rights = entry.rights.get();
+            if entry.key.get() != key.get() || rights & FAST == 0 || !domain.owns(rights) {
+                return Err(Fault::BadInvalidation);
+            }
+            entry.rights.set(rights & !VALID);
+            Ok(entry.users.get())
+        })?;
+        let own = 1 << self.number;
+        if users & own != 0 {
+            self.keys.line(key).rights = 0;
+            self.hw.stop_coalescing();
+        }
+        let harmless = if self.runs.is_idle() { own | own << MAX_HARTS } else { own };
+        Ok((users & !harmless != 0).then(|| self.start_barrier(users >> MAX_HARTS)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: Key = Key::new(0x1234);
+
+    fn region(access: Access, range: [u64; 3]) -> Result<Region, Refusal> {
+        Region::new(KEY, Domain::new(7), access, range)
+    }
+
+    #[test]
+    fn an_access_must_lie_wholly_inside_its_region() {
+        for address in [0, 0x1000, 0xFFFF_FFC0, u64::MAX - 99] {
+            let region = region(Access::NONE, [address, 100, 0x5000]).unwrap();
+            let at =
+                |offset: i64, length| region.translate(address.wrapping_add_signed(offset), length);
+            assert_eq!(at(0, 100), Some(0x5000));
+            assert_eq!(at(99, 1), Some(0x5063));
+            for (offset, length) in [(0, 101), (99, 2), (-1, 1), (-1, 2), (1 << 32, 1), (1, !0)] {
+                assert_eq!(at(offset, length), None, "{address:#x} + {offset}, {length} bytes");
+            }
+        }
+    }
+
+    #[test]
+    fn a_region_may_not_wrap_or_leave_the_address_space() {
+        let top = 1 << IOVA_BITS;
+        assert!(region(Access::NONE, [0, 16, top - 16]).is_ok());
+        for range in [[0, 17, top - 16], [0, u64::MAX, 2], [u64::MAX, 2, 0]] {
+            assert_eq!(region(Access::NONE, range).err(), Some(Refusal::BadAddress));
+        }
+        assert_eq!(region(Access::REMOTE_WRITE, [0; 3]).err(), Some(Refusal::BadAccess));
+        assert_eq!(region(Access(HELD as u16), [0; 3]).err(), Some(Refusal::BadAttribute));
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause_and_its_side() {
+        let region = region(Access::REMOTE_READ, [0, 1, 0]).unwrap();
+        let ask = |key, pd, purpose| region.allows(Key::new(key), Domain::new(pd), purpose);
+        assert_eq!(ask(0x1234, 7, Purpose::SEND), Ok(()));
+        assert_eq!(ask(0x1234, 7, Purpose::PEER_READ), Ok(()));
+        assert_eq!(ask(0x1235, 7, Purpose::SEND), Err(Fault::LocalKeyInvalid));
+        assert_eq!(ask(0x1234, 8, Purpose::PEER_READ), Err(Fault::RemoteKeyForeign));
+        assert_eq!(ask(0x1234, 7, Purpose::RESULT), Err(Fault::LocalKeyForbids));
+        assert_eq!(ask(0x1234, 7, Purpose::PEER_WRITE), Err(Fault::RemoteKeyForbids));
+        let zero = Region::NONE.allows(Key::new(0), Domain::new(0), Purpose::SEND);
+        assert_eq!(zero, Err(Fault::LocalKeyInvalid));
+    }
+}

@@ -1,0 +1,93 @@
+//! The part of a hart's RAM that holds its QPs, and that the fetch engine writes.
+//!
+//! It is 2 MiB that no reset clears, so none of it is touched before a QP needs it.
+
+#![allow(unsafe_code, reason = "the RAM starts with any bits, and DMA changes it")]
+
+use core::mem::MaybeUninit;
+
+use ferronic_bindings::card::map::{LINE_SIZE, QP_BLOCK_SIZE};
+use ferronic_bindings::host::limits::MAX_QPS;
+use heapless::Vec;
+use zerocopy::FromBytes;
+
+use crate::qp::Qp;
+
+/// The RAM for one QP.
+#[repr(C, align(2048))]
+pub struct QpBlock(MaybeUninit<Qp>);
+
+impl QpBlock {
+    /// A block that holds no QP.
+    pub const EMPTY: Self = Self(MaybeUninit::uninit());
+}
+
+const _: () = assert!(size_of::<QpBlock>() == QP_BLOCK_SIZE as usize);
+
+/// Lines that only the fetch engine writes. Making them costs nothing on the card.
+#[repr(C, align(64))]
+pub(crate) struct Lines<T>(MaybeUninit<T>);
+
+const _: () = assert!(align_of::<Lines<u8>>() == LINE_SIZE as usize);
+
+impl<T: FromBytes> Lines<T> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(if cfg!(target_os = "none") { MaybeUninit::uninit() } else { MaybeUninit::zeroed() })
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> &T {
+        // SAFETY: `T` accepts any bits. A host has zeroed them, and the card's RAM always has some.
+        unsafe { self.0.assume_init_ref() }
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self) -> &mut T {
+        // SAFETY: as for `get`.
+        unsafe { self.0.assume_init_mut() }
+    }
+}
+
+/// A hart's QPs, by slot.
+#[repr(C)]
+pub(crate) struct Qps<'a> {
+    blocks: &'a mut [QpBlock],
+    harts_log: u32,
+    /// Whether each block holds a QP. It grows on demand, and never beyond `blocks`.
+    present: Vec<bool, { MAX_QPS as usize }>,
+}
+
+impl<'a> Qps<'a> {
+    #[inline(always)]
+    pub fn new(blocks: &'a mut [QpBlock], harts_log: u32) -> Self {
+        Self { blocks, harts_log, present: Vec::new() }
+    }
+
+    /// The QP in one of this hart's slots.
+    #[inline(always)]
+    pub fn get(&mut self, slot: u32) -> Option<&mut Qp> {
+        let index = (slot >> self.harts_log) as usize;
+        let present = *self.present.get(index)?;
+        // SAFETY: only `insert` sets the flag, after it has filled that block.
+        present.then(|| unsafe { self.blocks.get_unchecked_mut(index).0.assume_init_mut() })
+    }
+
+    /// Puts a QP in a slot, unless the hart has no RAM for it.
+    #[inline(always)]
+    pub fn insert(&mut self, slot: u32, qp: impl FnOnce() -> Qp) -> Option<()> {
+        let index = (slot >> self.harts_log) as usize;
+        self.blocks.get_mut(index)?.0.write(qp());
+        while self.present.len() <= index {
+            self.present.push(false).ok()?;
+        }
+        *self.present.get_mut(index)? = true;
+        Some(())
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        if let Some(present) = self.present.get_mut((slot >> self.harts_log) as usize) {
+            *present = false;
+        }
+    }
+}

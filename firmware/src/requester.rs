@@ -1,0 +1,308 @@
+//! The requester: what has been sent, what has been acknowledged, and what completes.
+//!
+//! Four indices follow one another through the send queue. WQEs before `completed` are the host's
+//! again, those before `oldest` are acknowledged, `next` is being sent, and those before `issued`
+//! have been started at least once. Going back N moves `next` to `oldest`.
+
+mod issue;
+mod response;
+
+use ferronic_bindings::card::words::{FrameKind, SignalFlags};
+use ferronic_bindings::host::command::ModifyQp;
+use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
+use ferronic_bindings::host::status::EventKind;
+use ferronic_bindings::host::work::SendFlags;
+use ferronic_bindings::ids::Psn;
+
+use crate::barrier::Ticket;
+use crate::cq::Outcome;
+use crate::flow::{self, Flow};
+use crate::hardware::{Datapath, Hardware};
+use crate::hart::Hart;
+use crate::qp::{FLUSH_BATCH, Qp};
+use crate::timers;
+
+/// Sends that have been started and not completed.
+const IN_FLIGHT: usize = 32;
+/// The `rnr_retry` that sets no limit.
+const UNLIMITED: u8 = 7;
+
+/// A started send's [`WcOpcode`], and whether it is signalled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(u8);
+
+impl Kind {
+    const SIGNALED: u8 = 0x80;
+
+    #[inline(always)]
+    pub const fn new(opcode: WcOpcode, flags: SendFlags) -> Self {
+        Self(opcode as u8 | if flags.contains(SendFlags::SIGNALED) { Self::SIGNALED } else { 0 })
+    }
+
+    #[inline(always)]
+    const fn opcode(self) -> u8 {
+        self.0 & !Self::SIGNALED
+    }
+
+    #[inline(always)]
+    const fn is_signaled(self) -> bool {
+        self.0 & Self::SIGNALED != 0
+    }
+
+    /// Whether it is a SEND or a WRITE, which an ACK finishes.
+    #[inline(always)]
+    const fn carries_data(self) -> bool {
+        self.opcode() <= WcOpcode::Write as u8
+    }
+
+    /// Whether it is a READ or an atomic.
+    #[inline(always)]
+    const fn awaits_data(self) -> bool {
+        !self.carries_data() && !self.is_local()
+    }
+
+    /// Whether it is a registration or an invalidation, which has no packet.
+    #[inline(always)]
+    const fn is_local(self) -> bool {
+        self.opcode() > WcOpcode::FetchAdd as u8
+    }
+}
+
+pub struct Requester {
+    pub completed: u32,
+    pub oldest: u32,
+    pub next: u32,
+    pub issued: u32,
+    /// Bytes of `next` that have been sent.
+    offset: u32,
+
+    /// The first PSN of `oldest`.
+    oldest_psn: Psn,
+    /// The first PSN that is not acknowledged.
+    unacknowledged: Psn,
+    pub next_psn: Psn,
+    /// The first PSN that has never been sent.
+    frontier: Psn,
+
+    /// For each started send, by index: enough to complete it without its WQE.
+    lengths: [u32; IN_FLIGHT],
+    kinds: [Kind; IN_FLIGHT],
+    /// Its runs are tagged with the low bits of their WQE's index.
+    pub flow: Flow,
+
+    depth: u8,
+    /// READs and atomics that await their response.
+    reads: u8,
+    /// Those that have it, by how far their data has got towards host memory.
+    reads_unfenced: u8,
+    reads_fencing: u8,
+    reads_landed: u8,
+
+    retry_limit: u8,
+    rnr_limit: u8,
+    /// Since the last progress.
+    retries: u8,
+    rnr_retries: u8,
+    /// In ticks, or zero for none.
+    timeout: u32,
+    /// When the ACK is overdue. The hart's timer is only moved here once it fires.
+    deadline: u32,
+    timer_set: bool,
+    /// The timer runs for an RNR NAK, and nothing is sent.
+    rnr_wait: bool,
+    /// It has gone back, and made no progress since. Further signs of the same loss are ignored.
+    recovering: bool,
+    /// It sends one WQE at a time, to find the one whose payload cannot be read.
+    probing: bool,
+    /// Hardware may be placing the response to `oldest`.
+    pub coalescing: bool,
+    /// The host waits to hear that every started send has finished.
+    pub draining: bool,
+    /// What the invalidation at `next` waits for.
+    barrier: Option<Ticket>,
+    /// The send that carries the QP's fault.
+    pub culprit: Option<(u32, Fault)>,
+}
+
+impl Requester {
+    #[inline(always)]
+    pub fn new(hw: impl Hardware, slot: u32) -> Self {
+        Self {
+            completed: 0,
+            oldest: 0,
+            next: 0,
+            issued: 0,
+            offset: 0,
+            oldest_psn: Psn::new(0),
+            unacknowledged: Psn::new(0),
+            next_psn: Psn::new(0),
+            frontier: Psn::new(0),
+            lengths: [0; _],
+            kinds: [Kind(0); _],
+            flow: Flow::open(hw, slot, false, FrameKind::Roce),
+            depth: 0,
+            reads: 0,
+            reads_unfenced: 0,
+            reads_fencing: 0,
+            reads_landed: 0,
+            retry_limit: 0,
+            rnr_limit: 0,
+            retries: 0,
+            rnr_retries: 0,
+            timeout: 0,
+            deadline: 0,
+            timer_set: false,
+            rnr_wait: false,
+            recovering: false,
+            probing: false,
+            coalescing: false,
+            draining: false,
+            barrier: None,
+            culprit: None,
+        }
+    }
+
+    pub fn start(&mut self, attributes: &ModifyQp) {
+        let psn = Psn::new(attributes.send_psn);
+        (self.oldest_psn, self.unacknowledged, self.next_psn, self.frontier) = (psn, psn, psn, psn);
+        self.depth = attributes.initiator_depth;
+        self.retry_limit = attributes.retry_count;
+        self.rnr_limit = attributes.rnr_retry;
+        self.timeout = match attributes.ack_timeout {
+            0 => 0,
+            // One more, since the present tick has partly gone.
+            code => timers::ticks_from_code(code) + 1,
+        };
+    }
+
+    pub fn halt(&mut self, hw: impl Hardware) {
+        self.flow.abort(hw);
+        (self.coalescing, self.timer_set, self.draining) = (false, false, false);
+    }
+
+    #[inline(always)]
+    fn kind(&self, index: u32) -> Kind {
+        self.kinds[index as usize % IN_FLIGHT]
+    }
+
+    #[inline(always)]
+    fn length(&self, index: u32) -> u32 {
+        self.lengths[index as usize % IN_FLIGHT]
+    }
+
+    /// PSNs that a started send takes.
+    #[inline(always)]
+    fn packets(&self, index: u32, mtu_log: u8) -> u32 {
+        if self.kind(index).is_local() { 0 } else { flow::packets(self.length(index), mtu_log) }
+    }
+
+    /// Notes that the WQE at `issued` has been started.
+    #[inline(always)]
+    pub fn record(&mut self, kind: Kind, length: u32) {
+        let place = self.issued as usize % IN_FLIGHT;
+        (self.kinds[place], self.lengths[place]) = (kind, length);
+        self.issued = self.issued.wrapping_add(1);
+    }
+
+    /// Whether the transmitter may still read the buffers of this send, or of an earlier one.
+    #[inline(always)]
+    fn is_being_read(&self, index: u32) -> bool {
+        self.flow.oldest_tag().is_some_and(|tag| (index as u8).wrapping_sub(tag) as i8 >= 0)
+    }
+
+    #[inline(always)]
+    pub fn fence_started(&mut self) {
+        self.reads_fencing = core::mem::take(&mut self.reads_unfenced);
+    }
+
+    #[inline(always)]
+    pub fn fence_passed(&mut self) {
+        self.reads_landed += core::mem::take(&mut self.reads_fencing);
+    }
+
+    /// Takes back the success of the first READ or atomic whose data has not landed, and of all
+    /// that follows it. Returns its index.
+    pub fn disown_unlanded(&mut self) -> Option<u32> {
+        let started = 0..self.issued.wrapping_sub(self.completed);
+        let mut reads = started
+            .map(|count| self.completed.wrapping_add(count))
+            .filter(|&index| self.kind(index).awaits_data());
+        let index = reads.nth(self.reads_landed.into())?;
+        if timers::is_before(index, self.oldest) {
+            self.oldest = index;
+        }
+        (self.reads_unfenced, self.reads_fencing) = (0, 0);
+        Some(index)
+    }
+}
+
+impl<H: Hardware> Hart<H> {
+    /// Does all that an RC QP's requester can do now. The QP must be in a state to send.
+    #[inline(never)]
+    pub fn advance_requests(&mut self, qp: &mut Qp) {
+        self.complete_sends(qp);
+        self.issue(qp);
+    }
+
+    /// Completes acknowledged sends, once the card has finished with their buffers.
+    #[inline(always)]
+    pub fn complete_sends(&mut self, qp: &mut Qp) {
+        while qp.requester.completed != qp.requester.oldest {
+            let requester = &mut qp.requester;
+            let index = requester.completed;
+            let kind = requester.kind(index);
+            if requester.flow.is_aborting() || requester.is_being_read(index) {
+                break;
+            }
+            if kind.awaits_data() {
+                if requester.reads_landed == 0 {
+                    qp.start_fence(self.hw);
+                    break;
+                }
+                requester.reads_landed -= 1;
+            }
+            requester.completed = index.wrapping_add(1);
+            if kind.is_signaled() {
+                let length = requester.length(index);
+                let outcome = Outcome::success(kind.opcode(), WcFlags::NONE);
+                self.complete_send(qp, index, outcome, length);
+            }
+        }
+        if qp.requester.draining {
+            self.report_if_drained(qp);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn report_if_drained(&mut self, qp: &mut Qp) {
+        if qp.requester.completed == qp.requester.issued {
+            qp.requester.draining = false;
+            self.report(EventKind::SendDrained, qp.qpn.get(), None);
+        }
+    }
+
+    /// Completes the sends of a QP that has failed: those that had succeeded, and then the rest.
+    #[cold]
+    #[inline(never)]
+    pub fn flush_sends(&mut self, qp: &mut Qp) {
+        self.complete_sends(qp);
+        if !qp.requester.flow.is_idle() || qp.requester.completed != qp.requester.oldest {
+            return;
+        }
+        for _ in 0..FLUSH_BATCH {
+            let requester = &mut qp.requester;
+            let index = requester.completed;
+            if index == qp.sends.posted {
+                return;
+            }
+            let culprit = requester.culprit.take_if(|(culprit, _)| *culprit == index);
+            let fault = culprit.map_or(Fault::Flushed, |(_, fault)| fault);
+            requester.completed = index.wrapping_add(1);
+            requester.oldest = requester.completed;
+            (requester.next, requester.issued) = (requester.completed, requester.completed);
+            self.complete_send(qp, index, Outcome::failure(WcOpcode::Send, fault), 0);
+        }
+        self.hw.raise(qp.slot, SignalFlags::RESUME);
+    }
+}

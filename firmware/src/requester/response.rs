@@ -1,0 +1,351 @@
+//! What moves a requester on, or back: ACKs, NAKs, data, retired runs and its timer.
+
+use ferronic_bindings::host::completion::{Fault, WcOpcode};
+use ferronic_bindings::host::status::Tally;
+use ferronic_bindings::ids::Psn;
+use ferronic_bindings::wire::roce::{self, Nak, Opcode, Syndrome};
+
+use super::{Requester, UNLIMITED};
+use crate::flow::RUN_PACKETS;
+use crate::hardware::{AFTER_BTH, Datapath, Hardware, Note};
+use crate::hart::Hart;
+use crate::keys::Purpose;
+use crate::pieces::{self, Sequel, Span};
+use crate::qp::{Blame, Qp, Writers};
+use crate::{fault, timers};
+
+const AETH_BYTES: u32 = size_of::<roce::Aeth>() as u32;
+
+impl Requester {
+    /// Takes everything before `psn` as acknowledged, but stops at a READ or an atomic that lacks
+    /// its response. Returns whether it got there. `psn` must not be beyond the frontier.
+    #[inline(always)]
+    fn acknowledge(&mut self, psn: Psn, mtu_log: u8) -> bool {
+        while self.oldest != self.issued {
+            if self.kind(self.oldest).awaits_data() {
+                break;
+            }
+            let packets = self.packets(self.oldest, mtu_log);
+            if psn.since(self.oldest_psn) < packets {
+                self.unacknowledged = psn;
+                break;
+            }
+            self.oldest = self.oldest.wrapping_add(1);
+            self.oldest_psn = self.oldest_psn.plus(packets);
+            self.unacknowledged = self.oldest_psn;
+        }
+        self.unacknowledged == psn
+    }
+
+    /// Makes the first unacknowledged packet the next to send.
+    fn seek(&mut self, mtu_log: u8) {
+        self.next = self.oldest;
+        self.next_psn = self.unacknowledged;
+        self.offset = self.unacknowledged.since(self.oldest_psn) << mtu_log;
+    }
+
+    /// Skips what need not be sent again after all.
+    #[inline(never)]
+    fn catch_up(&mut self, mtu_log: u8) {
+        if timers::is_before(self.next, self.oldest)
+            || self.frontier.since(self.next_psn) > self.frontier.since(self.unacknowledged)
+        {
+            self.seek(mtu_log);
+        }
+    }
+
+    /// The started send that a PSN belongs to.
+    fn owner(&self, psn: Psn, mtu_log: u8) -> u32 {
+        let (mut index, mut ahead) = (self.oldest, psn.since(self.oldest_psn));
+        while index != self.issued
+            && let Some(rest) = ahead.checked_sub(self.packets(index, mtu_log))
+        {
+            (index, ahead) = (index.wrapping_add(1), rest);
+        }
+        index
+    }
+}
+
+impl<H: Hardware> Hart<H> {
+    /// Counts the response packets that hardware placed before the presented frame.
+    #[inline(always)]
+    pub fn count_coalesced_responses(&mut self, qp: &mut Qp) {
+        if core::mem::take(&mut qp.requester.coalescing) {
+            let packets = self.hw.read(|r| &r.frame_coalesced);
+            if packets != 0 {
+                qp.requester.unacknowledged = qp.requester.unacknowledged.plus(packets);
+                qp.unfenced.add(Writers::REQUESTER);
+                self.progressed(qp);
+            }
+        }
+    }
+
+    /// Handles the presented frame, a response from the peer of an RC QP that may send.
+    #[inline(always)]
+    pub fn take_response(&mut self, qp: &mut Qp, opcode: u32) {
+        let (hw, requester) = (self.hw, &qp.requester);
+        let psn = Psn::new(hw.read(|r| &r.frame_psn));
+        let outstanding = requester.frontier.since(requester.unacknowledged);
+        if psn.since(requester.unacknowledged) >= outstanding {
+            return self.drop_frame(Tally::StaleResponses);
+        }
+        if opcode == Opcode::Acknowledge as u32 {
+            if hw.read(|r| &r.frame_length) < AETH_BYTES {
+                return self.drop_frame(Tally::StaleResponses);
+            }
+            let syndrome = (hw.frame_word(0) >> 24) as u8;
+            hw.finish_frame();
+            if syndrome > Syndrome::ACK.raw() {
+                self.take_nak(qp, psn, syndrome);
+            } else if !self.acknowledge(qp, psn.plus(1)) {
+                self.response_was_lost(qp);
+            }
+        } else if !self.take_data(qp, psn, opcode) {
+            return;
+        }
+        if qp.may_send() {
+            self.advance_requests(qp);
+        }
+    }
+
+    #[inline(always)]
+    fn acknowledge(&mut self, qp: &mut Qp, psn: Psn) -> bool {
+        let before = qp.requester.unacknowledged;
+        let reached = qp.requester.acknowledge(psn, qp.mtu_log);
+        if qp.requester.unacknowledged != before {
+            self.progressed(qp);
+        }
+        reached
+    }
+
+    #[inline(never)]
+    fn acknowledge_implicitly(&mut self, qp: &mut Qp, psn: Psn) -> bool {
+        self.acknowledge(qp, psn)
+    }
+
+    #[inline(always)]
+    fn progressed(&mut self, qp: &mut Qp) {
+        let requester = &mut qp.requester;
+        (requester.retries, requester.rnr_retries, requester.recovering) = (0, 0, false);
+        if requester.next != requester.issued {
+            requester.catch_up(qp.mtu_log);
+        }
+        self.restart_ack_timer(qp);
+    }
+
+    /// Handles a READ's or an atomic's response. Returns whether the requester may have work.
+    #[inline(never)]
+    fn take_data(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) -> bool {
+        if psn != qp.requester.unacknowledged && !self.acknowledge_implicitly(qp, psn) {
+            self.drop_frame(Tally::StaleResponses);
+            self.response_was_lost(qp);
+            return true;
+        }
+        let index = qp.requester.oldest;
+        let kind = qp.requester.kind(index);
+        if kind.awaits_data() && !qp.sends.holds(index) {
+            // The requester has gone back, and will ask again once it has the WQE.
+            self.drop_frame(Tally::StaleResponses);
+            return true;
+        }
+        let atomic = opcode == Opcode::AtomicAcknowledge as u32;
+        let placed = match (kind.awaits_data(), kind.opcode() == WcOpcode::Read as u8) {
+            (true, true) if !atomic => self.place_read_response(qp, psn, opcode),
+            (true, false) if atomic => self.place_original(qp),
+            _ => Err(Fault::UnexpectedResponse),
+        };
+        let last = match placed {
+            Ok(last) => last,
+            Err(fault) => {
+                self.hw.finish_frame();
+                self.fail(qp, fault, Blame::Send(index));
+                return false;
+            }
+        };
+
+        qp.unfenced.add(Writers::REQUESTER);
+        let requester = &mut qp.requester;
+        requester.unacknowledged = psn.plus(1);
+        if last {
+            requester.oldest = index.wrapping_add(1);
+            requester.oldest_psn = requester.unacknowledged;
+            requester.reads -= 1;
+            requester.reads_unfenced += 1;
+            // Local work may follow, which nothing will acknowledge.
+            requester.acknowledge(requester.unacknowledged, qp.mtu_log);
+        }
+        self.progressed(qp);
+        last || qp.requester.next != qp.sends.posted || qp.requester.completed != index
+    }
+
+    /// Returns whether the packet was the last.
+    #[inline(always)]
+    fn place_read_response(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) -> Result<bool, Fault> {
+        let (hw, requester, mtu_log) = (self.hw, &qp.requester, qp.mtu_log);
+        let offset = psn.since(requester.oldest_psn) << mtu_log;
+        let rest = requester.length(requester.oldest) - offset;
+        let (last, bytes) = (rest <= qp.mtu(), rest.min(qp.mtu()));
+
+        // A resumed response may start with any opcode, so only the ends are checked.
+        let says = |one: Opcode, other: Opcode| opcode == one as u32 || opcode == other as u32;
+        if offset == 0 && says(Opcode::ReadResponseMiddle, Opcode::ReadResponseLast) {
+            return Err(Fault::UnexpectedResponse);
+        }
+        let header = if opcode == Opcode::ReadResponseMiddle as u32 { 0 } else { AETH_BYTES };
+        if hw.read(|r| &r.frame_length) != header + bytes
+            || last != says(Opcode::ReadResponseLast, Opcode::ReadResponseOnly)
+        {
+            return Err(Fault::ResponseLength);
+        }
+        if bytes == 0 {
+            hw.finish_frame();
+            return Ok(true);
+        }
+
+        // Responses ask for no ACK, so only this limit lets the timer see their progress.
+        let middles = ((rest - bytes).saturating_sub(1) >> mtu_log).min(RUN_PACKETS);
+        let sequel = Sequel { opcode: Opcode::ReadResponseMiddle, packets: middles, mtu_log };
+        let sges = pieces::list(qp.send_wqe(requester.oldest));
+        let (rights, span) = ((qp.domain, Purpose::RESULT), Span { offset, bytes });
+        qp.requester.coalescing = self.scatter(rights, sges, span, AFTER_BTH + header, sequel)?;
+        Ok(last)
+    }
+
+    fn place_original(&mut self, qp: &Qp) -> Result<bool, Fault> {
+        let (hw, sge) = (self.hw, &qp.send_wqe(qp.requester.oldest).sges[0]);
+        if hw.read(|r| &r.frame_length) != AETH_BYTES + 8 {
+            return Err(Fault::ResponseLength);
+        }
+        let iova = self.translate(qp.domain, Purpose::RESULT, sge.key, sge.address, 8)?;
+        hw.stage_data([hw.frame_word(2), hw.frame_word(1)]);
+        hw.write_data(iova, 8, qp.slot);
+        hw.finish_frame();
+        Ok(true)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_nak(&mut self, qp: &mut Qp, psn: Psn, syndrome: u8) {
+        let Some(syndrome) = Syndrome::from_raw(syndrome) else {
+            return self.count(Tally::StaleResponses);
+        };
+        let reached = self.acknowledge_implicitly(qp, psn);
+        let requester = &mut qp.requester;
+        // With nothing sent since it last went back, this is old news.
+        let resent = requester.next_psn != requester.unacknowledged;
+        match syndrome {
+            Syndrome::Ack(_) => {}
+            // While probing, the gap is the packet that could not be read.
+            Syndrome::Nak(Nak::Sequence) if !resent || requester.probing => {}
+            Syndrome::Nak(Nak::Sequence) => self.retry(qp, Fault::SequenceRetries),
+            Syndrome::Nak(nak) => {
+                let culprit = requester.owner(psn, qp.mtu_log);
+                self.fail(qp, fault::from_nak(nak), Blame::Send(culprit));
+            }
+            Syndrome::Rnr(_) if !reached => self.response_was_lost(qp),
+            Syndrome::Rnr(_) if requester.rnr_wait => {}
+            Syndrome::Rnr(code) => self.wait_for_receiver(qp, code),
+        }
+    }
+
+    fn wait_for_receiver(&mut self, qp: &mut Qp, code: u8) {
+        self.count(Tally::RnrNaksReceived);
+        let requester = &mut qp.requester;
+        if requester.rnr_limit != UNLIMITED {
+            if requester.rnr_retries >= requester.rnr_limit {
+                return self.fail(qp, Fault::RnrRetries, Blame::Send(qp.requester.oldest));
+            }
+            requester.rnr_retries += 1;
+        }
+        // The peer is alive, however long it stays unready.
+        (requester.retries, requester.rnr_wait, requester.timer_set) = (0, true, true);
+        self.go_back(qp);
+        let wait = timers::ticks_from_us(roce::rnr_delay_us(code));
+        self.set_timer(qp.slot, self.hw.ticks().wrapping_add(wait));
+    }
+
+    /// The peer has answered something beyond a READ or an atomic that still lacks its response.
+    #[cold]
+    #[inline(never)]
+    fn response_was_lost(&mut self, qp: &mut Qp) {
+        if !qp.requester.recovering {
+            self.retry(qp, Fault::SequenceRetries);
+        }
+    }
+
+    #[inline(never)]
+    fn retry(&mut self, qp: &mut Qp, if_exhausted: Fault) {
+        if qp.requester.retries >= qp.requester.retry_limit {
+            return self.fail(qp, if_exhausted, Blame::Send(qp.requester.oldest));
+        }
+        qp.requester.retries += 1;
+        self.go_back(qp);
+    }
+
+    #[inline(never)]
+    fn go_back(&mut self, qp: &mut Qp) {
+        qp.requester.flow.abort(self.hw);
+        qp.requester.seek(qp.mtu_log);
+        qp.requester.recovering = true;
+        self.count(Tally::Retransmissions);
+    }
+
+    /// A request's payload could not be read. The hardware does not say whose.
+    #[cold]
+    #[inline(never)]
+    pub fn request_unreadable(&mut self, qp: &mut Qp) {
+        let requester = &mut qp.requester;
+        if requester.flow.is_aborting() || requester.oldest == requester.issued {
+            // It will be sent again, or has been acknowledged after all.
+            requester.probing = true;
+        } else if requester.probing || requester.oldest.wrapping_add(1) == requester.issued {
+            self.fail(qp, Fault::DmaReadFault, Blame::Send(qp.requester.oldest));
+        } else {
+            requester.probing = true;
+            self.go_back(qp);
+        }
+    }
+
+    /// The wait for an ACK starts when the packets have left, and not when they were queued.
+    #[inline(always)]
+    pub fn requests_retired(&mut self, qp: &mut Qp, runs: u32) {
+        let requester = &mut qp.requester;
+        let of_oldest = requester.is_being_read(requester.oldest);
+        requester.flow.retire(runs);
+        if of_oldest {
+            self.restart_ack_timer(qp);
+        }
+    }
+
+    #[inline(always)]
+    fn restart_ack_timer(&mut self, qp: &mut Qp) {
+        let requester = &mut qp.requester;
+        requester.deadline = self.hw.ticks().wrapping_add(requester.timeout);
+        if !requester.timer_set && requester.timeout != 0 {
+            requester.timer_set = true;
+            self.set_timer(qp.slot, qp.requester.deadline);
+        }
+    }
+
+    /// Handles the timer of an RC QP that may send.
+    pub fn request_timer_fired(&mut self, qp: &mut Qp) {
+        let requester = &mut qp.requester;
+        requester.timer_set = false;
+        if core::mem::take(&mut requester.rnr_wait)
+            || requester.next_psn == requester.unacknowledged
+            || requester.is_being_read(requester.oldest)
+        {
+            // The next run of the oldest request to retire will set the timer.
+            return;
+        }
+        if timers::is_before(self.hw.ticks(), requester.deadline) {
+            requester.timer_set = true;
+            return self.set_timer(qp.slot, qp.requester.deadline);
+        }
+        let (psn, retries_left) =
+            (requester.unacknowledged, requester.retry_limit - requester.retries);
+        self.count(Tally::AckTimeouts);
+        self.hw.log(Note::AckTimeout { qpn: qp.qpn, psn, retries_left });
+        self.retry(qp, Fault::AckTimeout);
+    }
+}
