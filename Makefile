@@ -3,7 +3,7 @@
 CARGO ?= cargo
 FERRONIC := target/release/ferronic
 
-.PHONY: all demo test vfio-test lint clean
+.PHONY: all demo test interop vfio-test lint clean
 
 all:
 	@scripts/setup
@@ -18,6 +18,10 @@ demo: all
 test:
 	@scripts/setup test
 	$(CARGO) test --release --locked --workspace
+
+# Tests a simulated card against real Linux, in a QEMU guest.
+interop: all
+	tests/linux-peer/interop $(FERRONIC)
 
 # Drives a simulated card through a real kernel's vfio-pci, in a QEMU guest.
 vfio-test: all

@@ -9,4 +9,5 @@ mod pair;
 mod recovery;
 mod simulator;
 mod statuses;
+mod storage;
 mod transfers;

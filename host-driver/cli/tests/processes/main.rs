@@ -4,5 +4,6 @@ mod inspection;
 mod ownership;
 mod pci_function;
 mod simulator;
+mod storage;
 mod support;
 mod wire;

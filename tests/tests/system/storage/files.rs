@@ -1,0 +1,107 @@
+//! Bytes arrive where they should, and nowhere else.
+
+use ferronic::rnbd::{Disk, OpenMode};
+use ferronic::rtrs::{ClientOptions, ServerOptions};
+use ferronic_sim::{Config, Faults};
+
+use super::{DISK, Site};
+use crate::pair::random_bytes;
+
+/// Puts `length` new bytes at `offset`, and checks the whole file and a get of those bytes.
+#[track_caller]
+fn round_trip(site: &mut Site, disk: &mut Disk, offset: usize, length: usize) {
+    let (mut expected, bytes) = (site.contents(), random_bytes((offset + length) as u64, length));
+    expected[offset..offset + length].copy_from_slice(&bytes);
+    site.put(disk, offset, &bytes).unwrap();
+    assert!(site.contents() == expected, "the put of {length} at {offset}");
+    assert!(site.get(disk, offset, length).unwrap() == bytes, "the get of {length} at {offset}");
+}
+
+#[test]
+fn a_put_of_any_range_changes_only_its_own_bytes() {
+    const SIZE: usize = 300_001;
+    let mut site = Site::new(&random_bytes(0, SIZE));
+    let mut disk = site.open_disk();
+    assert_eq!(disk.info().unwrap().size, SIZE as u64);
+    let small = [(0, 0), (7, 0), (0, 1), (511, 2), (512, 512), (700, 100), (1024, 513), (1, 1023)];
+    let at_the_end = [(SIZE, 0), (SIZE - 1, 1), (SIZE - 1000, 1000), (333, SIZE - 333)];
+    for (offset, length) in small.into_iter().chain(at_the_end) {
+        round_trip(&mut site, &mut disk, offset, length);
+    }
+}
+
+#[test]
+fn what_does_not_fit_is_refused_before_anything_is_written() {
+    for size in [0, 1000] {
+        let contents = random_bytes(1, size);
+        let mut site = Site::new(&contents);
+        let mut disk = site.open_disk();
+        for (offset, length) in [(0, size + 1), (size, 1), (size + 1, 0), (usize::MAX, 2)] {
+            let error = site.put(&mut disk, offset, &vec![1; length]).unwrap_err().to_string();
+            assert!(error.contains("do not fit"), "{error}");
+            assert!(site.get(&mut disk, offset, length).is_err());
+        }
+        assert_eq!(site.get(&mut disk, 0, size).unwrap(), contents);
+        assert_eq!(site.contents(), contents);
+    }
+}
+
+#[test]
+fn more_requests_than_chunks_run_on_several_connections_and_harts() {
+    const BLOCKS: usize = 150;
+    for always_invalidate in [false, true] {
+        let mut config = Config::default();
+        config.harts = 2;
+        let options = ServerOptions::default().always_invalidate(always_invalidate);
+        let mut site = Site::with(&config, &options, &vec![0; BLOCKS * 512]);
+        let session = site.session(0, ClientOptions::default().io_connections(3));
+        let mut disk = site.open_over(session, DISK, OpenMode::ReadWrite).unwrap();
+        let (bytes, buffer) = (random_bytes(2, BLOCKS * 512), disk.alloc(BLOCKS * 512).unwrap());
+        buffer.write(0, &bytes);
+        for request in [Disk::write, Disk::read] {
+            for (id, start) in (0..).zip((0..bytes.len()).step_by(512)) {
+                request(&mut disk, id, start as u64, &buffer.part(start..start + 512)).unwrap();
+            }
+            let mut ids = Vec::new();
+            site.run(|now| {
+                let deadline = disk.poll(now)?;
+                while let Some(finished) = disk.next_finished() {
+                    ids.push(finished.result.map(|()| finished.id)?);
+                }
+                Ok((disk.outstanding() > 0).then_some(deadline))
+            })
+            .unwrap();
+            ids.sort_unstable();
+            assert!(ids.into_iter().eq(0..BLOCKS as u64));
+            assert!(buffer.to_vec() == bytes && site.contents() == bytes);
+            buffer.fill(0);
+        }
+    }
+}
+
+#[test]
+fn a_file_crosses_a_bad_network_intact() {
+    for always_invalidate in [false, true] {
+        let options = ServerOptions::default().always_invalidate(always_invalidate);
+        let mut site = Site::with(&Config::default(), &options, &vec![0; 400_000]);
+        let mut disk = site.open_disk();
+        let mut faults = Faults::default();
+        (faults.loss, faults.duplicate, faults.reorder) = (0.02, 0.02, 0.02);
+        site.testbed.simulation().set_faults(faults).unwrap();
+        round_trip(&mut site, &mut disk, 5, 399_990);
+    }
+}
+
+#[test]
+fn clients_are_served_at_once_and_one_after_another() {
+    let mut site = Site::new(&[0; 8192]);
+    for round in 0..2 {
+        let mut disks = [site.open_disk(), site.open_disk()];
+        assert_eq!(site.server.paths(), 2);
+        for (index, disk) in disks.iter_mut().enumerate() {
+            round_trip(&mut site, disk, 4096 * index + round, 4000);
+        }
+        disks.into_iter().for_each(|disk| site.close(disk));
+        site.await_no_paths();
+    }
+}
