@@ -44,18 +44,17 @@ fn build_models(root: &Path, out: &Path) {
 }
 
 fn build_firmware(root: &Path, out: &Path) {
-    if !root.join("firmware/runtime/Cargo.lock").exists() {
-        fs::write(out.join("firmware.elf"), []).expect("OUT_DIR");
-        return println!("cargo::warning=there is no firmware yet");
-    }
     // Beside cargo's `build` folder, so that builds and clippy, whose OUT_DIRs differ, share it.
     let target = out.ancestors().nth(3).unwrap_or(out).join("firmware-build");
     run(Command::new(root.join("scripts/cargo-firmware"))
         .args(["build", "--release", "--locked"])
         .env("FERRONIC_FIRMWARE_TARGET_DIR", &target)
         .env_remove("RUSTC_WORKSPACE_WRAPPER"));
-    let elf = target.join("riscv32im-unknown-none-elf/release/ferronic-runtime");
-    fs::copy(elf, out.join("firmware.elf")).expect("cargo has just built the firmware");
+    let binaries = target.join("riscv32im-unknown-none-elf/release");
+    fs::copy(binaries.join("ferronic-runtime"), out.join("firmware.elf"))
+        .expect("cargo has just built the firmware");
+    // For the system tests, which load other firmware too.
+    println!("cargo::metadata=firmware={}", binaries.display());
 }
 
 fn run(command: &mut Command) {
