@@ -1,0 +1,193 @@
+`include "bench.svh"
+
+// A generated program loads and stores at every size and alignment, in each part of the address
+// space and just outside it, while fills steal cycles and the buses stall. It reports each value
+// that it loads, and its trap handler each cause, by storing it to a register.
+module hart_tb;
+  `BENCH("hart")
+
+  localparam int Harts = 8;
+  localparam int DataBytes = CARD_DATA_SIZE + MAX_QPS / Harts * CARD_QP_BLOCK_SIZE;
+  localparam logic [31:0] Report = CARD_REGISTERS, Refused = CARD_REGISTERS + 'h400;
+  localparam logic [31:0] Filled = CARD_DATA + 'h1000, Constant = BAR_CODE_SIZE - 4;
+  localparam int FetchFault = 1, LoadFault = 5, StoreFault = 7;
+  localparam logic [4:0] Zero = 0, Address = 1, Value = 2, Scratch = 3;
+  localparam logic [11:0] Mie = 'h304, Mepc = 'h341, Mcause = 'h342, Mhartid = 'hF14;
+  localparam logic [31:0] Mret = 32'h3020_0073, Wfi = 32'h1050_0073;
+
+  logic running = 0, wake_i = 0, awake_o, load_i = 0, fill_valid_i = 0, answers;
+  logic [13:0] load_word_i;
+  logic [31:0] load_data_i, shared_data_i, register_data_i;
+  fill_t   fill_i;
+  access_t access_o;
+  logic shared_valid_o, shared_done_i, register_valid_o, register_done_i, register_error_i;
+
+  hart #(
+      .HARTS(Harts),
+      .Index(5)
+  ) u_block (
+      .rst_ni(running),
+      .*
+  );
+  throttle u_buses (
+      .clk_i,
+      .open_o(answers)
+  );
+
+  // Both buses read as the inverse of the word's offset.
+  assign shared_done_i = shared_valid_o && answers;
+  assign shared_data_i = shared_done_i ? ~32'(access_o.offset) : 0;
+  assign register_done_i = register_valid_o && answers;
+  assign register_data_i = register_done_i ? ~32'(access_o.offset) : 0;
+  assign register_error_i = access_o.offset == Refused[18:0];
+
+  logic [31:0] code[$], reports[$];
+  access_t shared_stores[$];
+  logic [7:0] memory[64];
+
+  function automatic void emit(logic [11:0] immediate, logic [4:0] from, logic [2:0] operation,
+                               logic [4:0] to, logic [6:0] opcode);
+    code.push_back({immediate, from, operation, to, opcode});
+  endfunction
+
+  function automatic void set(logic [4:0] register, logic [31:0] value);
+    code.push_back({20'(value + 'h800 >> 12), register, 7'h37});
+    emit(value, register, 0, register, 'h13);
+  endfunction
+
+  function automatic void report(logic [4:0] register);
+    emit({Report[11:5], register}, Zero, 2, Report[4:0], 'h23);
+  endfunction
+
+  function automatic void store(logic [31:0] address, int size_log, logic [31:0] value);
+    set(Address, address);
+    set(Value, value);
+    emit(Value, Address, size_log, 0, 'h23);
+  endfunction
+
+  function automatic void load(logic [31:0] address, int size_log);
+    set(Address, address);
+    emit(0, Address, size_log == 2 ? 2 : 4 + size_log, Value, 'h03);
+  endfunction
+
+  function automatic void expect_load(logic [31:0] address, int size_log, logic [31:0] value);
+    load(address, size_log);
+    report(Value);
+    reports.push_back(value & (64'd1 << (8 << size_log)) - 1);
+  endfunction
+
+  function automatic void expect_faults(logic [31:0] address, int size_log);
+    load(address, size_log);
+    store(address, size_log, 0);
+    reports.push_back(LoadFault);
+    reports.push_back(StoreFault);
+  endfunction
+
+  function automatic void assemble_handler();
+    emit(Mcause, Zero, 2, Scratch, 'h73);
+    report(Scratch);
+    emit(Mepc, Zero, 2, Scratch, 'h73);
+    emit(4, Scratch, 0, Scratch, 'h13);
+    emit(Mepc, Scratch, 1, Zero, 'h73);
+    code.push_back(Mret);
+    while (code.size() < 'h80 / 4) code.push_back(0);
+  endfunction
+
+  function automatic void assemble_ram_accesses(logic [31:0] base);
+    for (int round = 0; round < 16 + 200; round++) begin
+      int size_log = round < 16 ? 2 : below(3);
+      int at = round < 16 ? 4 * round : below(65 - (1 << size_log));
+      logic [31:0] value = $urandom;
+      if (round < 16 || chance(50)) begin
+        store(base + at, size_log, value);
+        for (int i = 0; i < 1 << size_log; i++) memory[at+i] = value[8*i+:8];
+      end else begin
+        for (int i = 0; i < 1 << size_log; i++) value[8*i+:8] = memory[at+i];
+        expect_load(base + at, size_log, value);
+      end
+    end
+  endfunction
+
+  function automatic void assemble();
+    logic [31:0] outside[7] = '{
+        BAR_CODE_SIZE,
+        CARD_DATA - 4,
+        CARD_DATA + DataBytes,
+        CARD_SHARED - 4,
+        CARD_LOCKS + 4 * CARD_LOCK_COUNT,
+        CARD_REGISTERS - 4,
+        Refused
+    };
+    assemble_handler();
+    emit(Mhartid, Zero, 2, Value, 'h73);
+    report(Value);
+    reports.push_back(5);
+    assemble_ram_accesses(CARD_DATA);
+    assemble_ram_accesses(CARD_DATA + DataBytes - 64);
+    for (int at = 0; at < 64; at++) expect_load(Filled + at, 0, memory_byte(at));
+
+    store(Constant, 2, 0);
+    reports.push_back(StoreFault);
+    expect_load(Constant, 2, 32'h1234_5678);
+    expect_load(Constant + 1, 0, 8'h56);
+    for (int round = 0; round < 30; round++) begin
+      int size_log = round % 3, lane = below(4) >> size_log << size_log;
+      logic [18:0] offset = round == 0 ? CARD_SHARED_SIZE + 4 * (CARD_LOCK_COUNT - 1) : 4 * below(
+          CARD_SHARED_SIZE / 4
+      );
+      logic [31:0] value = $urandom;
+      expect_load(CARD_SHARED + offset + lane, size_log, ~32'(offset) >> 8 * lane);
+      store(CARD_SHARED + offset + lane, size_log, value >> 8 * lane);
+      shared_stores.push_back({1'b1, 4'((1 << (1 << size_log)) - 1 << lane), offset, value});
+    end
+    expect_load(Report + 8, 2, ~32'(Report[18:0] + 8));
+    for (int i = 0; i < 7; i++) expect_faults(outside[i], 2);
+    expect_faults(Report, 0);
+    expect_faults(Report, 1);
+
+    // It sleeps until it is woken, and then jumps out of the code.
+    set(Value, 1 << 11);
+    emit(Mie, Value, 1, Zero, 'h73);
+    code.push_back(Wfi);
+    set(Address, BAR_CODE_SIZE);
+    emit(0, Address, 0, Zero, 'h67);
+    reports.push_back(FetchFault);
+  endfunction
+
+  always @(posedge clk_i) begin
+    automatic int row = below(4);
+    automatic beat_t line = memory_line(0);
+    fill_valid_i <= chance(20);
+    fill_i <= '{row: (Filled - CARD_DATA) / 16 + row, data: line[128*row+:128]};
+    if (running && register_done_i && access_o.write && !register_error_i) begin
+      `EXPECT(reports.size() != 0 && access_o.offset == Report[18:0])
+      `EXPECT_EQ(access_o.data, reports[0])
+      reports.delete(0);
+    end
+    if (running && shared_done_i && access_o.write) begin
+      automatic access_t wanted = shared_stores.pop_front();
+      `EXPECT(access_o.offset == wanted.offset && access_o.lanes == wanted.lanes)
+      for (int i = 0; i < 4; i++)
+      if (wanted.lanes[i]) `EXPECT_EQ(access_o.data[8*i+:8], wanted.data[8*i+:8])
+    end
+  end
+
+  initial begin
+    `UNTIL(rst_ni);
+    assemble();
+    load_i = 1;
+    for (int i = 0; i <= code.size(); i++) begin
+      load_word_i = i < code.size() ? i : Constant / 4;
+      load_data_i = i < code.size() ? code[i] : 32'h1234_5678;
+      `CYCLES(1);
+      `EXPECT(!awake_o)
+    end
+    {load_i, running} = 2'b01;
+    `UNTIL(reports.size() == 1 && !awake_o);
+    `CYCLES(100);
+    `EXPECT(reports.size() == 1 && !awake_o && shared_stores.size() == 0)
+    wake_i = 1;
+    `UNTIL(reports.size() == 0);
+    $finish;
+  end
+endmodule

@@ -1,0 +1,164 @@
+`include "bench.svh"
+
+// Each register, and reads and writes all over the BAR at once, with every channel stalling.
+module host_port_tb;
+  `BENCH("host_port")
+
+  logic s_axil_awvalid_i, s_axil_awready_o, s_axil_wvalid_i, s_axil_wready_o;
+  logic s_axil_bvalid_o, s_axil_bready_i, s_axil_arvalid_i, s_axil_arready_o;
+  logic s_axil_rvalid_o, s_axil_rready_i;
+  logic [16:0] s_axil_awaddr_i, s_axil_araddr_i;
+  logic [31:0] s_axil_wdata_i, s_axil_rdata_o, load_data_o, shared_data_i;
+  logic [1:0] s_axil_bresp_o, s_axil_rresp_o;
+  logic [47:0] mac_i = CardMac;
+  logic [63:0] time_i, counters_i[COUNTERS], counters[COUNTERS];
+  hart_state_t states_i[2], states[2];
+  logic run_o, reset_o, resetting_i = 0, load_o, shared_valid_o, shared_done_i, memory_answers;
+  logic message_valid_o, message_taken_i, busy_o;
+  logic [13:0] load_word_o;
+  access_t access_o;
+  message_t message_o;
+
+  host_port #(.HARTS(2)) u_block (.*);
+  source #(logic [16:0]) u_write_addresses (
+      .valid_o(s_axil_awvalid_i),
+      .data_o (s_axil_awaddr_i),
+      .taken_i(s_axil_awvalid_i && s_axil_awready_o),
+      .*
+  );
+  source #(logic [31:0]) u_write_data (
+      .valid_o(s_axil_wvalid_i),
+      .data_o (s_axil_wdata_i),
+      .taken_i(s_axil_wvalid_i && s_axil_wready_o),
+      .*
+  );
+  sink #(logic [1:0]) u_write_responses (
+      .valid_i(s_axil_bvalid_o),
+      .data_i (s_axil_bresp_o),
+      .taken_o(s_axil_bready_i),
+      .*
+  );
+  source #(logic [16:0]) u_read_addresses (
+      .valid_o(s_axil_arvalid_i),
+      .data_o (s_axil_araddr_i),
+      .taken_i(s_axil_arvalid_i && s_axil_arready_o),
+      .*
+  );
+  sink #(logic [33:0]) u_read_data (
+      .valid_i(s_axil_rvalid_o),
+      .data_i ({s_axil_rresp_o, s_axil_rdata_o}),
+      .taken_o(s_axil_rready_i),
+      .*
+  );
+  sink #(message_t) u_messages (
+      .valid_i(message_valid_o),
+      .data_i (message_o),
+      .taken_o(message_taken_i),
+      .*
+  );
+  throttle u_memory (
+      .clk_i,
+      .open_o(memory_answers)
+  );
+
+  // A word of shared memory reads as the inverse of its offset.
+  assign shared_done_i = rst_ni && shared_valid_o && memory_answers;
+  assign shared_data_i = shared_done_i ? ~32'(access_o.offset) : 0;
+
+  access_t stores[$];
+  logic [45:0] loads[$];
+  int rings_after[$];
+  int stores_sent = 0, stores_done = 0, resets = 0;
+  bit running = 0;
+
+  function automatic void write(logic [16:0] offset, logic [31:0] value);
+    message_t message = '0;
+    u_write_addresses.add(offset);
+    u_write_data.add(value);
+    u_write_responses.await(0);
+    if (offset == BAR_RUN) running = value[0];
+    if (offset == BAR_RESET) resets += value[0];
+    if (offset >= BAR_CODE && !running) loads.push_back({offset[15:2], value});
+    if (offset inside {[BAR_SEND_DOORBELLS : BAR_STATUS - 1]}) begin
+      stores.push_back({5'b11111, 19'(offset), value});
+      stores_sent++;
+    end
+    message.number = offset % 4096 / 4;
+    message.flags.send = offset / 4096 == BAR_SEND_DOORBELLS / 4096;
+    message.flags.receive = offset / 4096 == BAR_RECEIVE_DOORBELLS / 4096;
+    message.flags.arm = offset / 4096 == BAR_ARM_DOORBELLS / 4096;
+    message.flags.command = offset == BAR_COMMAND;
+    if (message.flags != 0) begin
+      u_messages.await(message);
+      rings_after.push_back(stores_sent);
+    end
+  endfunction
+
+  function automatic void read(logic [16:0] offset, logic [31:0] value);
+    u_read_addresses.add(offset);
+    u_read_data.await(34'(value));
+  endfunction
+
+  task automatic settle();
+    `UNTIL(u_write_responses.drained() && u_read_data.drained() && !busy_o);
+    `CYCLES(2);
+    `EXPECT(stores.size() == 0 && loads.size() == 0 && u_messages.drained() && resets == 0)
+    `EXPECT_EQ(run_o, running)
+  endtask
+
+  always @(posedge clk_i) begin
+    states_i   <= states;
+    counters_i <= counters;
+    if (rst_ni && message_valid_o) `EXPECT(stores_done >= rings_after[0])
+    if (rst_ni && message_taken_i) rings_after.delete(0);
+    if (shared_done_i && access_o.write) begin
+      `EXPECT(stores.size() != 0 && access_o == stores[0])
+      stores.delete(0);
+      stores_done++;
+    end
+    if (rst_ni && load_o) begin
+      `EXPECT(loads.size() != 0 && {load_word_o, load_data_o} == loads[0])
+      loads.delete(0);
+    end
+    if (rst_ni) resets -= reset_o;
+  end
+
+  initial begin
+    logic [16:0] offset;
+    `UNTIL(rst_ni);
+    repeat (12) begin
+      time_i = {$urandom, $urandom};
+      {states[0], states[1], resetting_i} = 5'(below(32));
+      read(BAR_ID, "FERR");
+      read(BAR_HARDWARE, BAR_HARDWARE_VERSION);
+      read(BAR_HARTS, 2);
+      read(BAR_RUN, running);
+      read(BAR_RESET, resetting_i);
+      read(BAR_READY, {states[1].ready, states[0].ready});
+      read(BAR_CRASHED, {states[1].crashed, states[0].crashed});
+      read(BAR_TIME, time_i);
+      read(BAR_TIME + 4, time_i >> 32);
+      read(BAR_MAC, CardMac);
+      read(BAR_MAC + 4, CardMac >> 32);
+      for (int i = 0; i < COUNTERS; i++) begin
+        counters[i] = {$urandom, $urandom};
+        read(BAR_COUNTERS + 8 * i, counters[i]);
+        read(BAR_COUNTERS + 8 * i + 4, counters[i] >> 32);
+      end
+      read(BAR_COUNTERS + 8 * COUNTERS, 0);
+      settle();
+
+      write(BAR_RUN, !running);
+      write(BAR_RESET, below(2));
+      // Half are the first or last word of a page.
+      repeat (150) begin
+        write(chance(50) ? 4 * below(BAR_SIZE / 4) : 4096 * below(18) - 4 * below(2), $urandom);
+        offset = chance(50) ? 4 * between(BAR_MSIX_TABLE / 4, BAR_SIZE / 4 - 1) :
+            4096 * between(3, 17) - 4 * below(2);
+        read(offset, offset inside {[BAR_SEND_DOORBELLS : BAR_CODE - 1]} ? ~32'(offset) : 0);
+      end
+      settle();
+    end
+    $finish;
+  end
+endmodule

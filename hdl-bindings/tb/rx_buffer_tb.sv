@@ -1,0 +1,141 @@
+`include "bench.svh"
+
+// Frames stay whole until they are released, in any order, through laps of the ring. A frame is
+// dropped only for its verdict, a full lane, or a ring that is nearly out of beats or of IDs.
+module rx_buffer_tb;
+  `BENCH("rx_buffer", 1)
+
+  localparam int Beats = 1 << BufferBeatBits, Frames = 1 << FrameIdBits;
+  localparam int LongestBeats = CARD_MAX_FRAME / 64 + 1;
+
+  typedef struct packed {
+    frame_t frame;
+    int beats;
+    int number;  // Its place among the accepted.
+  } held_t;
+
+  logic valid_i = 0, first_i, last_i, read_i = 0, release_i = 0, busy_o, arrives, reads;
+  beat_t data_i, read_data_o;
+  counter_e verdict_i;
+  headers_t headers_i;
+  logic [1:0] lane_room_i = '1, lane_push_o;
+  frame_t frame_o;
+  logic [BufferBeatBits-1:0] read_beat_i;
+  frame_id_t released_i;
+  logic [COUNTERS-1:0] counts_o;
+
+  rx_buffer #(.HARTS(2)) u_block (.*);
+  throttle u_wire (
+      .clk_i,
+      .open_o(arrives)
+  );
+  throttle u_reader (
+      .clk_i,
+      .open_o(reads)
+  );
+
+  held_t held[$];
+  // For each accepted frame: the beats accepted before it, and whether it has been released.
+  int beats_before[$];
+  bit released[$];
+  int beats_accepted = 0, oldest = 0, overflows = 0;
+  bit releasing = 0, accepted;
+
+  function automatic beat_t contents(headers_t headers, int beat);
+    return {16{headers.source + 32'(beat)}};
+  endfunction
+
+  task automatic receive(int beats, counter_e verdict);
+    headers_t headers = noise();
+    logic [COUNTERS-1:0] counts = 1 << CountRxFrames | 1 << verdict;
+    logic [1:0] lane;
+    held_t entry;
+    headers.kind = frame_kind_e'(chance(80) ? FrameRoce : between(FrameArp, FrameIcmp));
+    lane = headers.kind == FrameRoce && headers.qpn[0] ? 2 : 1;
+    for (int beat = 0; beat < beats; beat++) begin
+      while (!arrives) `CYCLES(1);
+      {valid_i, first_i, last_i} = {1'b1, beat == 0, beat == beats - 1};
+      data_i = contents(headers, beat);
+      headers_i = last_i ? headers : noise();
+      verdict_i = last_i ? verdict : CountRxFrames;
+      `CYCLES(1);
+      valid_i = 0;
+      if (!last_i) `EXPECT(lane_push_o == 0 && counts_o == 0)
+    end
+    accepted = lane_push_o != 0;
+    counts[CountRxOverflow] = verdict == CountRxFrames && !accepted;
+    overflows += counts[CountRxOverflow];
+    `EXPECT_EQ(counts_o, counts)
+    if (accepted) begin
+      `EXPECT(verdict == CountRxFrames && lane_push_o == (lane & lane_room_i))
+      `EXPECT_EQ(frame_o.headers, headers)
+      entry.frame  = frame_o;
+      entry.beats  = beats;
+      entry.number = released.size();
+      held.push_back(entry);
+      released.push_back(0);
+      beats_before.push_back(beats_accepted);
+      beats_accepted += beats;
+      `EXPECT(beats_accepted - beats_before[oldest] <= Beats && released.size() - oldest <= Frames)
+    end
+  endtask
+
+  task automatic drain();
+    releasing = 1;
+    `UNTIL(oldest == released.size());
+    for (int quiet = 0; quiet < 8; quiet = busy_o ? 0 : quiet + 1) `CYCLES(1);
+  endtask
+
+  // Fills the empty buffer until it drops a frame.
+  task automatic fill(int most_beats);
+    accepted  = 1;
+    releasing = 0;
+    while (accepted) receive(between(1, most_beats), CountRxFrames);
+    `EXPECT(
+        beats_accepted - beats_before[oldest] > Beats - 2 * LongestBeats || held.size() > Frames - 8)
+    repeat (20) receive(between(1, LongestBeats), CountRxFrames);
+  endtask
+
+  initial begin : reader
+    held_t entry;
+    int chosen;
+    forever begin
+      `UNTIL(releasing && reads && held.size() != 0);
+      chosen = below(chance(90) ? smaller(held.size(), 8) : held.size());
+      entry  = held[chosen];
+      held.delete(chosen);
+      for (int beat = 0; beat < entry.beats; beat++) begin
+        read_i = 1;
+        read_beat_i = entry.frame.first_beat + beat;
+        `CYCLES(1);
+        `EXPECT_EQ(read_data_o, contents(entry.frame.headers, beat))
+      end
+      {read_i, release_i, released_i} = {2'b01, entry.frame.id};
+      released[entry.number] = 1;
+      while (oldest < released.size() && released[oldest]) oldest++;
+      `CYCLES(1);
+      release_i = 0;
+    end
+  end
+
+  initial begin
+    `UNTIL(rst_ni);
+    repeat (2) begin
+      fill(LongestBeats - 1);
+      drain();
+      fill(2);
+      // The buffer now hovers round full.
+      releasing = 1;
+      repeat (1200) begin
+        lane_room_i = chance(90) ? '1 : $urandom;
+        if (chance(85)) receive(between(1, chance(80) ? 3 : LongestBeats - 1), CountRxFrames);
+        else
+          receive(between(1, LongestBeats), counter_e'(between(CountRxFiltered, CountRxBadIcrc)));
+      end
+      lane_room_i = '1;
+      drain();
+    end
+    `EXPECT(overflows != 0 && beats_accepted > 4 * Beats && released.size() > 2 * Frames)
+    $finish;
+  end
+endmodule

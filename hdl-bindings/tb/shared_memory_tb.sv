@@ -1,0 +1,79 @@
+`include "bench.svh"
+
+// Three ports race for a few words and locks. Accesses take effect in the order in which they end.
+module shared_memory_tb;
+  `BENCH("shared_memory")
+
+  localparam int Ports = 3, Accesses = 2000, Words = 17;
+
+  logic unlock_all_i = 1;
+  logic [Ports-1:0] valid_i, done_o;
+  access_t access_i[Ports];
+  logic [31:0] data_o;
+
+  shared_memory #(.Ports(Ports)) u_block (.*);
+
+  // The words are word zero and those with one address bit set.
+  logic [3:0][7:0] words[Words];
+  logic [3:0] known[Words];
+  logic [CARD_LOCK_COUNT-1:0] held = '0;
+  logic unlocked = 0;
+  int finished = 0;
+
+  function automatic void check(access_t access);
+    int word = access.offset == 0 ? 0 : $clog2(access.offset) - 1, lock = access.offset[6:2];
+    if (access.offset >= CARD_SHARED_SIZE) begin
+      if (!access.write) `EXPECT_EQ(data_o, 32'(!held[lock]))
+      held[lock] = !access.write;
+    end else begin
+      for (int i = 0; i < 4; i++) begin
+        if (!access.write && known[word][i]) `EXPECT_EQ(data_o[8*i+:8], words[word][i])
+        if (access.write && access.lanes[i])
+          {known[word][i], words[word][i]} = {1'b1, access.data[8*i+:8]};
+      end
+    end
+    finished++;
+  endfunction
+
+  for (genvar n = 0; n < Ports; n++) begin : gen_ports
+    int waited = 0;
+
+    source #(access_t) u_accesses (
+        .valid_o(valid_i[n]),
+        .data_o (access_i[n]),
+        .taken_i(done_o[n]),
+        .*
+    );
+
+    initial begin
+      access_t access;
+      repeat (Accesses) begin
+        access = {$urandom, $urandom};
+        access.offset = chance(40) ? CARD_SHARED_SIZE + 4 * below(CARD_LOCK_COUNT) :
+            2 << below(Words) & ~3;
+        gen_ports[n].u_accesses.add(access);
+      end
+    end
+
+    always @(posedge clk_i) begin
+      waited = rst_ni && valid_i[n] && !done_o[n] ? waited + 1 : 0;
+      `EXPECT(waited <= Ports)
+    end
+  end
+
+  always @(posedge clk_i) begin
+    if (rst_ni) begin
+      `EXPECT($onehot0(done_o) && (done_o & ~valid_i) == 0)
+      for (int n = 0; n < Ports; n++) if (done_o[n]) check(access_i[n]);
+    end
+    if (unlocked) held = '0;
+    unlocked = unlock_all_i;
+    unlock_all_i <= !rst_ni || below(300) == 0;
+  end
+
+  initial begin
+    known = '{default: 0};
+    `UNTIL(finished == Ports * Accesses);
+    $finish;
+  end
+endmodule

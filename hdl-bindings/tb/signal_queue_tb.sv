@@ -1,0 +1,88 @@
+`include "bench.svh"
+
+// No flag or count is lost, repeated or invented, when a few numbers are hammered and when every
+// number waits at once.
+module signal_queue_tb;
+  `BENCH("signal_queue", 1)
+
+  localparam int Harts = 2;
+
+  logic offered, room_o, push_i, valid_o, pop_i, busy_o, listens, asleep = 0;
+  message_t message_i;
+  signal_t  signal_o;
+  counts_t  counts_o;
+
+  signal_queue #(.HARTS(Harts)) u_block (.*);
+  source #(message_t) u_messages (
+      .valid_o(offered),
+      .data_o (message_i),
+      .taken_i(push_i),
+      .*
+  );
+  throttle u_firmware (
+      .clk_i,
+      .open_o(listens)
+  );
+
+  assign push_i = offered && room_o;
+  assign pop_i  = rst_ni && valid_o && listens && !asleep;
+
+  // What has been said of each number since its last signal, and those numbers in order.
+  signal_flags_t flags[MAX_QPS], shown_flags;
+  counts_t counts[MAX_QPS], shown_counts;
+  number_t waiting[$], shown;
+  logic showing = 0;
+
+  function automatic void send(int number, bit may_be_silent);
+    message_t message = $urandom & $urandom & $urandom;
+    message.number = number * Harts + 1;
+    message.flags = may_be_silent && chance(50) ? 0 : 1 << below($bits(signal_flags_t));
+    message.flags.counted = 0;
+    message.fenced |= !may_be_silent;
+    u_messages.add(message);
+  endfunction
+
+  always @(posedge clk_i) begin
+    automatic number_t number = message_i.number;
+    automatic bit was_waiting = flags[number] != 0;
+    if (rst_ni && valid_o) begin
+      if (!showing) begin
+        `EXPECT(waiting.size() != 0)
+        shown = waiting.pop_front();
+        {shown_flags, shown_counts} = {flags[shown], counts[shown]};
+        flags[shown] = '0;
+        counts[shown] = '0;
+        was_waiting = flags[number] != 0;
+      end
+      `EXPECT_EQ(signal_o.number, shown)
+      `EXPECT_EQ(signal_o.flags, shown_flags)
+      `EXPECT_EQ(counts_o, shown_counts)
+    end
+    showing = rst_ni && valid_o && !pop_i;
+    if (rst_ni && push_i) begin
+      flags[number] |= message_i.flags;
+      counts[number].requests += message_i.request_retired;
+      counts[number].responses += message_i.response_retired;
+      counts[number].fences += message_i.fenced;
+      flags[number].counted = counts[number] != 0;
+      if (!was_waiting && flags[number] != 0) waiting.push_back(number);
+    end
+  end
+
+  initial begin
+    for (int i = 0; i < MAX_QPS; i++) {flags[i], counts[i]} = '0;
+    `UNTIL(rst_ni);
+    for (int round = 0; round < 6000; round++) send(below(1 << round / 600), 1);
+    `UNTIL(u_messages.drained() && waiting.size() == 0 && !valid_o);
+
+    asleep = 1;
+    for (int round = 0; round < 3 * MAX_QPS / Harts; round++) send(round, 0);
+    `UNTIL(u_messages.drained() && !busy_o);
+    `EXPECT_EQ(waiting.size(), MAX_QPS / Harts)
+    asleep = 0;
+    `UNTIL(waiting.size() == 0 && !valid_o);
+    `CYCLES(10);
+    `EXPECT(!busy_o && !valid_o)
+    $finish;
+  end
+endmodule
