@@ -1,9 +1,10 @@
 # Each target installs what it needs. See scripts/setup.
 
 CARGO ?= cargo
+HARTS ?= 1
 FERRONIC := target/release/ferronic
 
-.PHONY: all demo test interop vfio-test lint clean
+.PHONY: all demo test interop vfio-test test-rtl lint synth clean
 
 all:
 	@scripts/setup
@@ -15,13 +16,17 @@ all:
 demo: all
 	$(FERRONIC) demo $(FERRONIC) --pcap target/demo.pcap
 
-test:
+test: test-rtl
 	@scripts/setup test
 	$(CARGO) test --release --locked --workspace
 
 # Tests a simulated card against real Linux, in a QEMU guest.
 interop: all
 	tests/linux-peer/interop $(FERRONIC)
+
+test-rtl:
+	@scripts/setup
+	scripts/test-rtl
 
 # Drives a simulated card through a real kernel's vfio-pci, in a QEMU guest.
 vfio-test: all
@@ -30,6 +35,10 @@ vfio-test: all
 lint:
 	@scripts/setup lint
 	scripts/lint
+
+synth:
+	@scripts/setup synth
+	scripts/synth $(HARTS)
 
 clean:
 	rm -rf target

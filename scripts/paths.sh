@@ -12,6 +12,10 @@ ibex=$ibex_package/pythondata_cpu_ibex/system_verilog
 python_linters=(ruff==0.14.0 mypy==1.18.2)
 python_linters_dir=$cache/$(IFS=- && echo "${python_linters[*]//==/-}")
 
+yosys_version=0.69
+yosys_dir=$cache/yosys-$yosys_version
+yosys=${YOSYS:-$yosys_dir/bin/yosys}
+
 firmware_target=riscv32im-unknown-none-elf
 
 rust_version() { "${RUSTC:-rustc}" -V | cut -d' ' -f2; }
