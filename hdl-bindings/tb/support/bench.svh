@@ -1,4 +1,8 @@
 // What every bench starts with and checks with.
+
+// Benches give their variables first values. A waiver file cannot say so to Verilator 5.006.
+/* verilator lint_off PROCASSINIT */
+
 `ifndef BENCH_SVH
 `define BENCH_SVH
 
