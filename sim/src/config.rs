@@ -21,8 +21,8 @@ pub struct Config {
     pub faults: Faults,
     /// A pcap file for every frame that any port sends, before faults are applied.
     pub pcap: Option<PathBuf>,
-    /// An FST file for the signals of card 0, from when its firmware starts. Card `n` writes beside
-    /// it: `wave.fst` is followed by `wave.card1.fst`.
+    /// An FST file for the signals of card 0, from when it is ready. Card `n` writes beside it:
+    /// `wave.fst` is followed by `wave.card1.fst`.
     pub wave: Option<PathBuf>,
 }
 

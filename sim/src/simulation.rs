@@ -41,12 +41,12 @@ impl Simulation {
         switch.capture = Capture::new(config.pcap.as_deref())?;
         let mut simulation = Self { cards, switch, now: POWER_ON };
         boot::load(&mut simulation);
+        boot::start(&mut simulation);
         for (index, card) in simulation.cards.iter_mut().enumerate() {
             if let Some(path) = config.wave_of(index) {
                 card.model.trace(&path).map_err(Error::writing(&path))?;
             }
         }
-        boot::start(&mut simulation);
         Ok(simulation)
     }
 
