@@ -1,7 +1,5 @@
 //! The `ferronic` command. `docs/command-line.md` is its manual.
 
-#![allow(dead_code, reason = "the commands that use the helpers are on their way")]
-
 #[macro_use]
 mod output;
 
