@@ -9,12 +9,13 @@ use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 
 use memmap2::MmapRaw;
+use rustix::fs::{MemfdFlags, memfd_create};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::device::{Device, HostMemory, PAGE_SIZE};
@@ -144,13 +145,8 @@ impl Drop for DmaMemory {
 /// Makes pages that a back end in another process can share, and maps them at `iova`.
 fn map(device: &dyn Device, iova: u64, size: usize) -> Result<MmapRaw> {
     let failed = |cause| Error::os(format!("allocate {size} bytes of DMA memory"), cause);
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"ferronic".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(failed(io::Error::last_os_error()));
-    }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let file = unsafe { File::from_raw_fd(descriptor) };
+    let file = memfd_create("ferronic", MemfdFlags::CLOEXEC).map_err(io::Error::from);
+    let file = File::from(file.map_err(failed)?);
     file.set_len(size as u64).map_err(failed)?;
     let pages = MmapRaw::map_raw(&file).map_err(failed)?;
     let start = NonNull::new(pages.as_mut_ptr()).expect("a mapping is not at address zero");

@@ -1,5 +1,6 @@
 //! The `ferronic` program and its simulator, run as separate processes on the real card.
 
+mod bench;
 mod inspection;
 mod ownership;
 mod pci_function;
