@@ -212,7 +212,7 @@ impl Engine {
             State::Established => {
                 link.transaction = link.transaction.wrapping_add(1 << 32);
                 let request = messages::disconnection(link).to_mad(link.transaction);
-                link.qp.take().map_or(Ok(()), |qp| qp.fail())?;
+                flush(link.qp.take())?;
                 let send = self.solicit(id, request, Awaits::DisconnectReply)?;
                 self.enter(id, State::DisconnectSent(send))
             }
@@ -304,7 +304,7 @@ impl Engine {
                 waiting.retain(|other| *other != id);
             }
         }
-        qp.map_or(Ok(()), |qp| qp.fail()).and(entered)
+        flush(qp).and(entered)
     }
 
     /// Sends a link's peer a message that awaits no answer.
@@ -419,6 +419,14 @@ impl Drop for Engine {
             let request = messages::disconnection(self.link(id));
             note(self.tell(id, &request));
         }
+    }
+}
+
+/// Flushes a QP's work. The card refuses that if its user has reset it, and then it has none.
+fn flush(qp: Option<QueuePair>) -> Result<()> {
+    match qp.map(|qp| qp.fail()) {
+        Some(Err(Error::Refused { .. })) | None => Ok(()),
+        Some(result) => result,
     }
 }
 

@@ -109,7 +109,7 @@ fn our_request_is_that_of_linux_and_its_reply_sets_up_the_queue_pair() {
     assert_eq!(stage.hear(), (Rtu { ids, ..Rtu::default() }, transaction));
     assert_eq!(connection.private_data(), reply.private_data);
 
-    let sent = pair.watch(|from_a, packet| from_a.then(|| (packet.bth.qpn, packet.bth.psn)));
+    let sent = pair.watch(|from_a, packet| from_a.then_some((packet.bth.qpn, packet.bth.psn)));
     qp.post_send(SendRequest::send(Payload::EMPTY)).unwrap();
     pair.idle(Duration::from_micros(50));
     assert_eq!(*sent.lock().unwrap(), [(reply.qpn, reply.starting_psn)]);
