@@ -29,11 +29,14 @@ module ip_checksum_tb;
 
   initial begin
     Frame header;
+    logic [15:0] half;
     `UNTIL(rst_ni);
     for (int round = 0; round < 3000; round++) begin
       header = new;
-      if (round % 3 == 0) header.put_random(20);
-      else repeat (10) header.put(2, between(-2, 2) << 8 * (round % 2));
+      repeat (10) begin
+        half = round % 3 == 0 ? $urandom : between(-2, 2);
+        header.put(2, round % 2 ? half : {half[7:0], half[15:8]});
+      end
       if (round % 5 == 0) begin
         header.set(10, 2, 0);
         header.set(10, 2, header.checksum(0));

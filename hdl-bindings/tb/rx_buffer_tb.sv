@@ -96,6 +96,19 @@ module rx_buffer_tb;
     repeat (20) receive(between(1, LongestBeats), CountRxFrames);
   endtask
 
+  // The most beats that the parser passes on must not run into the oldest frame.
+  task automatic overrun_by_one();
+    int left = Beats - LongestBeats + 1;
+    releasing = 0;
+    pace = FullSpeed;
+    while (left != 0) begin
+      receive(smaller(left, 64), CountRxFrames);
+      left -= smaller(left, 64);
+    end
+    receive(LongestBeats, CountRxMalformed);
+    pace = Erratic;
+  endtask
+
   initial begin : reader
     held_t entry;
     int chosen;
@@ -120,6 +133,8 @@ module rx_buffer_tb;
 
   initial begin
     `UNTIL(rst_ni);
+    overrun_by_one();
+    drain();
     repeat (2) begin
       fill(LongestBeats - 1);
       drain();

@@ -1,13 +1,13 @@
 // What every bench starts with and checks with.
-
-// Benches give their variables first values. A waiver file cannot say so to Verilator 5.006.
-/* verilator lint_off PROCASSINIT */
-
 `ifndef BENCH_SVH
 `define BENCH_SVH
 
+// Benches give their variables first values. A waiver file cannot say so to Verilator 5.006.
+`define ALLOW_FIRST_VALUES /*verilator lint_off PROCASSINIT*/
+
 // Declares the clocks and the reset under the names that blocks give those ports, for `.*`.
 `define BENCH(name, sweeps = 0) \
+  `ALLOW_FIRST_VALUES \
   import ferronic_regs_pkg::*; \
   import ferronic_pkg::*; \
   import bench_pkg::*; \

@@ -1,3 +1,5 @@
+`include "bench.svh"
+
 // The clocks, the reset and the watchdog of one bench. All benches share a program, and only the one
 // that `+bench=NAME` chooses gets a clock.
 module harness
@@ -11,6 +13,8 @@ module harness
     output logic   rst_no,
     output sweep_t sweep_o
 );
+  `ALLOW_FIRST_VALUES
+
   localparam int ResetCycles = Sweeps ? 1 << SweepBits : 8;
   localparam int MostCycles = 200_000;
 

@@ -15,6 +15,8 @@ module host_reads
     output logic          reply_valid_o,
     output read_beat_t    reply_o
 );
+  `ALLOW_FIRST_VALUES
+
   // 600 ns, the round trip of the timing model.
   localparam int Latency = 150;
 

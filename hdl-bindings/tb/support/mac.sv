@@ -14,6 +14,8 @@ module mac
     input  logic         last_i,
     input  logic         user_i
 );
+  `ALLOW_FIRST_VALUES
+
   Frame frames[$];
   bit discarded[$];
   Frame arriving = new;

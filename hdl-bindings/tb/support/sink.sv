@@ -11,6 +11,8 @@ module sink #(
     input  T     data_i,
     output logic taken_o
 );
+  `ALLOW_FIRST_VALUES
+
   logic [$bits(T)-1:0] awaited[$];
   logic open, stalled = 0;
 

@@ -1,3 +1,5 @@
+`include "bench.svh"
+
 // Random gaps or back-pressure. Its mood changes between full speed and a standstill, and some moods
 // last long enough to fill or drain a queue.
 module throttle
@@ -6,6 +8,8 @@ module throttle
     input  logic clk_i,
     output logic open_o
 );
+  `ALLOW_FIRST_VALUES
+
   int percent = 0, cycles_left = 0;
 
   always @(posedge clk_i) begin
