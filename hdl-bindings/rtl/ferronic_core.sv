@@ -89,17 +89,17 @@ module ferronic_core
   logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy;
 
   // Reset and time.
-  logic host_reset, tiles_rst_n, datapath_rst_n, datapath_busy;
+  logic host_reset, tiles_rst_n, datapath_rst_n, datapath_busy_q;
   sweep_t sweep;
   logic [63:0] alarms[HARTS];
 
-  assign datapath_busy = writes_busy || fetches_busy || tx_busy;
+  always_ff @(posedge clk_i) datapath_busy_q <= writes_busy || fetches_busy || tx_busy;
 
   reset_sequencer u_reset (
       .clk_i(hart_clk_i),
       .rst_ni,
       .request_i(function_reset_i || host_reset),
-      .datapath_busy_i(datapath_busy),
+      .datapath_busy_i(datapath_busy_q),
       .tiles_rst_no(tiles_rst_n),
       .datapath_rst_no(datapath_rst_n),
       .sweep_o(sweep)
@@ -109,7 +109,7 @@ module ferronic_core
       .HARTS(HARTS)
   ) u_time (
       .alarms_i(alarms),
-      .busy_i(datapath_busy || harts_busy || host_busy || rx_busy || !tiles_rst_n || rx_valid_i
+      .busy_i(datapath_busy_q || harts_busy || host_busy || rx_busy || !tiles_rst_n || rx_valid_i
               || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i || s_axil_arvalid_i),
       .*
   );

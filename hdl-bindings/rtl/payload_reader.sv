@@ -106,11 +106,12 @@ module payload_reader
 
   span_t span;
   span_tag_t tag;
-  logic span_valid, span_room, serve, ends_span;
-  logic [5:0] serving_q;
+  logic span_valid, span_room, serve, ends_span, next_arrived_q, next_faulted_q, served_q;
+  logic [5:0] serving_q, served_slot_q;
   logic [8:0] beat;
   logic [Slots-1:0] arrived_q, faulted_q;
-  logic [Slots-1:0][2:0] lines_q;
+  logic [2:0][Slots-1:0] lines_q;
+  logic [2:0] line;
 
   fifo #(
       .T(span_t),
@@ -128,19 +129,26 @@ module payload_reader
       .busy_o()
   );
 
-  assign serve = span_valid && arrived_q[serving_q] && span_room;
+  assign serve = span_valid && next_arrived_q && span_room;
 
   always_ff @(posedge clk_i) begin
+    automatic logic [Slots-1:0] replied = Slots'(reply_valid_i) << reply_i.id.tag;
+    automatic logic [Slots-1:0] served = Slots'(served_q) << served_slot_q;
+    arrived_q <= arrived_q & ~served | (reply_i.last ? replied : '0);
+    faulted_q <= faulted_q & ~served | (reply_i.fault ? replied : '0);
     if (reply_valid_i) begin
-      lines_q[reply_i.id.tag] <= reply_i.last ? '0 : lines_q[reply_i.id.tag] + 1'b1;
-      if (reply_i.last) arrived_q[reply_i.id.tag] <= 1'b1;
-      if (reply_i.fault) faulted_q[reply_i.id.tag] <= 1'b1;
+      // A counter for each slot, held as three planes of bits so that all step alike.
+      automatic logic [Slots-1:0] kept = reply_i.last ? ~replied : '1;
+      lines_q[0] <= kept & (lines_q[0] ^ replied);
+      lines_q[1] <= kept & (lines_q[1] ^ replied & lines_q[0]);
+      lines_q[2] <= kept & (lines_q[2] ^ replied & lines_q[0] & lines_q[1]);
     end
-    if (serve) begin
-      arrived_q[serving_q] <= 1'b0;
-      faulted_q[serving_q] <= 1'b0;
-      serving_q <= serving_q + 1'b1;
-    end
+
+    next_arrived_q <= !serve && arrived_q[serving_q];
+    next_faulted_q <= faulted_q[serving_q];
+    served_q <= serve;
+    served_slot_q <= serving_q;
+    if (serve) serving_q <= serving_q + 1'b1;
     if (pop_i && ends_span) freed_q <= freed_q + 1'b1;
     if (!rst_ni) begin
       lines_q   <= '0;
@@ -161,7 +169,7 @@ module payload_reader
       .push_i(serve),
       .first_byte_i({serving_q, 3'b0, span.offset}),
       .bytes_i(length_t'(span.bytes)),
-      .tag_i({span.last, faulted_q[serving_q]}),
+      .tag_i({span.last, next_faulted_q}),
       .valid_o,
       .pop_i,
       .beat_o(beat),
@@ -170,6 +178,10 @@ module payload_reader
       .last_o(ends_span),
       .tag_o(tag)
   );
+
+  for (genvar i = 0; i < 3; i++) begin : gen_line
+    assign line[i] = lines_q[i][reply_i.id.tag];
+  end
 
   assign last_o  = ends_span && tag.last;
   assign fault_o = tag.fault;
@@ -180,7 +192,7 @@ module payload_reader
   ) u_slots (
       .write_clk_i(clk_i),
       .write_i(reply_valid_i),
-      .write_address_i({reply_i.id.tag, lines_q[reply_i.id.tag]}),
+      .write_address_i({reply_i.id.tag, line}),
       .write_data_i(reply_i.data),
       .read_clk_i(clk_i),
       .read_i(pop_i),

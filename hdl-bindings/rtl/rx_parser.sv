@@ -63,24 +63,34 @@ module rx_parser
 
   // The ICRC ends where the IP header says, since a short frame is padded.
   logic [15:0] ip_length;
-  logic [16:0] covered, uncovered_q;
+  logic [16:0] covered_q;  // From the start of this beat.
+  beat_bytes_t covered_bytes_q;
+  logic covers_last_q;
   logic [31:0] crc;
   logic [15:0] checksum;
 
   assign ip_length = swap16(data_q[8*(IpAt+2)+:16]);
-  assign covered   = first ? 17'(ip_length) + 17'(IpAt) : uncovered_q;
 
   always_ff @(posedge clk_i) begin
-    if (valid_q) uncovered_q <= covered > 64 ? covered - 17'd64 : '0;
+    if (valid_i && next_index_q == 0) begin
+      automatic logic [15:0] length = swap16(data_i[8*(IpAt+2)+:16]);
+      covered_q <= 17'(length) + 17'(IpAt);
+      covers_last_q <= length <= 16'(64 - IpAt);
+      covered_bytes_q <= length <= 16'(64 - IpAt) ? length[6:0] + 7'(IpAt) : 7'd64;
+    end else if (valid_i) begin
+      covered_q <= covered_q - 17'd64;
+      covers_last_q <= covers_last_q || covered_q <= 128;
+      covered_bytes_q <= covers_last_q ? '0 : covered_q <= 128 ? covered_q[6:0] - 7'd64 : 7'd64;
+    end
   end
 
   icrc u_icrc (
       .clk_i,
-      .valid_i(valid_q && covered != 0),
+      .valid_i(valid_q && covered_bytes_q != 0),
       .data_i (data_q),
       .first_i(first),
-      .last_i (covered <= 64),
-      .bytes_i(covered < 64 ? covered[6:0] : 7'd64),
+      .last_i (covers_last_q),
+      .bytes_i(covered_bytes_q),
       .valid_o(),
       .crc_o  (crc)
   );
@@ -109,7 +119,7 @@ module rx_parser
       automatic logic for_us = destination == mac_i && ether_type == 16'(ETHERNET_TYPE_IPV4)
           && !fragment && swap32(data_q[8*(IpAt+16)+:32]) == ip_i;
 
-      needed_q <= covered;
+      needed_q <= covered_q;
       if (ether_type == 16'(ETHERNET_TYPE_ARP)) begin
         kind_q <= FrameArp;
         wanted_q <= destination == mac_i || &destination;

@@ -180,5 +180,6 @@ module tile
   );
 
   assign alarm_o = running_q ? alarm : '1;
-  assign busy_o  = awake || running_q && wake || signals_busy || deciding;
+
+  always_ff @(posedge hart_clk_i) busy_o <= awake || running_q && wake || signals_busy || deciding;
 endmodule
