@@ -101,7 +101,7 @@ impl Path {
     /// Posts what is queued, and returns when the next heartbeat is due.
     pub fn flush(&mut self, now: Duration) -> Result<Duration> {
         let deadline = self.heartbeat.poll(now, &mut self.channels[0])?;
-        self.channels.iter_mut().try_for_each(Channel::flush)?;
+        Channel::flush_all(&mut self.channels)?;
         Ok(deadline)
     }
 

@@ -157,7 +157,7 @@ impl Setup {
         request.write(0, self.info_request.as_bytes());
         let data = Data::One(Span::new(&request, 0..request.len()));
         first.push(Work::Send { data, immediate: None });
-        self.channels.iter_mut().try_for_each(Channel::flush)?;
+        Channel::flush_all(&mut self.channels)?;
         self.asked = Some(Asked { terms, response, deadline: now + SETUP_TIMEOUT });
         Ok(())
     }

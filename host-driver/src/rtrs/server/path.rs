@@ -109,7 +109,7 @@ impl Path {
             (State::Connecting { deadline }, _) if now < *deadline => *deadline,
             _ => return Err(Error::timeout("the client to finish connecting", SETUP_TIMEOUT)),
         };
-        self.channels.values_mut().try_for_each(Channel::flush)?;
+        Channel::flush_all(self.channels.values_mut())?;
         Ok(deadline)
     }
 
@@ -188,18 +188,22 @@ impl Path {
             error.raw_os_error().filter(|errno| ERRNOS.contains(errno)).unwrap_or(libc::EIO) as u16
         });
 
-        let renewal = self.chunks.own_key(chunk).map(|(fast, span)| (fast.clone(), span));
-        let channel = self.channel(connection);
-        if let Some(to) = target {
-            if errno == 0 {
-                channel.push(Work::Write { data: Data::One(data.span), to, immediate: None });
-            }
-            if invalidate {
-                channel.push(Work::SendInvalidate(to.key));
-            }
-        }
         let answer = Immediate::Response { chunk: chunk.into(), errno, invalidated: invalidate };
         let immediate = Some(answer.raw());
+        let renewal = self.chunks.own_key(chunk).map(|(fast, span)| (fast.clone(), span));
+        let channel = self.channel(connection);
+        if let Some(to) = target.filter(|_| errno == 0) {
+            let data = Data::One(data.span);
+            if !invalidate && renewal.is_none() {
+                // The client sees the same completion as for two WRITEs, and both cards save one.
+                channel.push(Work::Write { data, to, immediate });
+                return Ok(());
+            }
+            channel.push(Work::Write { data, to, immediate: None });
+        }
+        if let Some(to) = target.filter(|_| invalidate) {
+            channel.push(Work::SendInvalidate(to.key));
+        }
         if let Some((fast, span)) = renewal {
             let (kind, key) = (Kind::KeyResponse.field(), fast.rotate_key().get().into());
             let response = KeyResponse { kind, chunk: chunk.into(), key };
