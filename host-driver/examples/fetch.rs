@@ -18,7 +18,7 @@ use ferronic::{
 const CLIENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 2), 7000);
 const TIMEOUT: Duration = Duration::from_secs(30);
-const GREETING: &[u8] = b"Hello from the other card's memory";
+const GREETING: &[u8] = b"Hello from the memory of the other card";
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 

@@ -117,7 +117,7 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         Kind::Connect => 0,
     });
     let count = arguments.count.unwrap_or(match kind {
-        // So much that starting and stopping cost under 0.2% at line rate.
+        // So much that starting and stopping cost about 0.5% at line rate.
         Kind::Write | Kind::Read | Kind::Send | Kind::RtrsWrite | Kind::RtrsRead => {
             ((32 << 20) / size.max(1)).min(2000).max(4 * qps)
         }
