@@ -97,6 +97,8 @@ fn the_build_id_follows_the_table_and_needs_its_word() {
 fn segments_are_placed_by_address_and_only_in_code_ram() {
     let code = elf::loadable_bytes(&elf(&[(4, b"cd"), (0, b"ab"), (0x10_0000, b"")]));
     assert_eq!(code.unwrap(), b"ab\0\0cd");
+    let at_an_odd_address = [vec![0], elf(&[(0, b"ab")])].concat();
+    assert_eq!(elf::loadable_bytes(&at_an_odd_address[1..]).unwrap(), b"ab");
 
     let refusal = |file: &[u8]| Image::from_elf(file).unwrap_err().to_string();
     assert!(refusal(&elf(&[(0x10_0000, b"data")])).contains("data at 0x100000"));

@@ -31,6 +31,8 @@ struct Client {
     outbox: Outbox,
     /// Set by its first request that changes anything.
     is_owner: bool,
+    /// Only its first refusal is logged.
+    was_refused: bool,
 }
 
 impl CardSocket {
@@ -84,7 +86,7 @@ impl CardSocket {
             self.clients.remove(usize::from(self.clients[0].is_owner));
         }
         let (receiver, outbox) = Default::default();
-        self.clients.push(Client { socket, receiver, outbox, is_owner: false });
+        self.clients.push(Client { socket, receiver, outbox, is_owner: false, was_refused: false });
     }
 
     fn dismiss(&mut self, client: Client, simulation: &mut Simulation) {
@@ -115,14 +117,14 @@ impl Client {
             let outcome = if changes_the_card(command) && !self.is_owner {
                 Err(Errno::BUSY)
             } else {
-                // QEMU tells nobody of a refusal, so this may be the only sign of one.
-                function.answer(simulation, &mut request).inspect_err(|errno| {
-                    log::warn!(
-                        "card {}: refused vfio-user command {command}: {errno}",
-                        function.card
-                    )
-                })
+                function.answer(simulation, &mut request)
             };
+            // QEMU tells nobody of a refusal, so this may be the only sign of one.
+            if let Err(errno) = outcome
+                && !std::mem::replace(&mut self.was_refused, true)
+            {
+                log::warn!("card {}: refused vfio-user command {command}: {errno}", function.card);
+            }
             self.outbox.push(&request.reply(outcome));
             if command == protocol::REGION_READ {
                 // A read costs a round trip of simulated time, which is a turn by itself.

@@ -57,7 +57,7 @@ impl Function {
                 Version { major: 0, minor } => Ok(protocol::version(minor.min(1))),
                 _ => Err(Errno::NOTSUP),
             },
-            protocol::DEVICE_INFO => Ok(device_info()),
+            protocol::DEVICE_INFO => request.parse::<DeviceInfo>().map(|_| device_info()),
             protocol::REGION_INFO => region_info(request.parse::<RegionInfo>()?.0.index),
             protocol::IRQ_INFO => irq_info(request.parse::<IrqInfo>()?.0.index),
             protocol::REGION_READ => self.read(simulation, request.parse()?.0),

@@ -83,6 +83,18 @@ fn log_says_when_its_image_is_not_the_cards() {
 }
 
 #[test]
+fn info_says_where_the_firmware_crashed() {
+    let sim = Sim::with_one_card();
+    let mut code = built_image(&sim).code().to_vec();
+    // The first instruction that a hart runs becomes an illegal one.
+    code[0x80..0x84].fill(0xFF);
+    let _owner = restart_with(&sim, &code);
+    let info = sim.info(0);
+    assert_eq!(info["state"], "crashed");
+    assert_eq!(info["crashes"][0]["message"], "trap with mcause 0x2 at pc 0x80, mtval 0xffffffff");
+}
+
+#[test]
 fn wrong_usage_exits_2_and_a_wrong_device_1() {
     run(&[]).assert_failure(2, "Usage");
     run(&["info"]).assert_failure(2, "name a card with --device");
