@@ -9,6 +9,7 @@ mod folder;
 mod function;
 mod memory;
 mod outbox;
+mod pacer;
 mod wire;
 
 use std::io;
@@ -136,7 +137,7 @@ impl Server {
     ) -> Result<Vec<PollFlags>, ServerError> {
         let mut fds = vec![PollFd::from_borrowed_fd(stop, PollFlags::IN)];
         fds.extend(self.cards.iter().flat_map(CardSocket::interests));
-        fds.extend(self.wire.interests(&self.simulation));
+        fds.extend(self.wire.interests());
         match poll(&mut fds, rest.and_then(|rest| Timespec::try_from(rest).ok()).as_ref()) {
             Ok(_) | Err(Errno::INTR) => Ok(fds.iter().map(PollFd::revents).collect()),
             Err(errno) => Err(ServerError::os("wait for clients", errno)),

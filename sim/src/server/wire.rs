@@ -10,15 +10,13 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::folder::Listener;
 use super::outbox::Outbox;
+use super::pacer::Pacer;
 use super::{Events, ServerError, next_event};
 use crate::{Port, Simulation};
 
 const MAX_PEERS: usize = 64;
-/// The least time between a peer's frames. A peer's burst reaches us all at once, and at line rate
-/// its small frames would outrun the firmware and overflow the card's buffer.
+/// The least time between a peer's frames, which is about as fast as a software peer sends.
 const PACE: Duration = Duration::from_micros(2);
-/// With this many bytes waiting to enter the switch, the rest wait in the peer's socket.
-const MAX_BACKLOG: usize = 64 * 1024;
 /// The longest frame that QEMU sends. A greater length means that the stream is not frames at all.
 const MAX_LENGTH: usize = 68 * 1024;
 const ETHERNET_HEADER: usize = 14;
@@ -26,13 +24,14 @@ const ETHERNET_HEADER: usize = 14;
 pub struct Wire {
     listener: Listener,
     peers: Vec<Peer>,
+    pacer: Pacer,
 }
 
 struct Peer {
     socket: UnixStream,
     port: Port,
-    /// The start of a frame that has not arrived whole.
-    partial: Vec<u8>,
+    /// What has been read and has not entered the switch. The rest waits in the peer's socket.
+    inbox: Vec<u8>,
     outbox: Outbox,
     state: State,
 }
@@ -48,13 +47,13 @@ enum State {
 
 impl Wire {
     pub fn new(listener: Listener) -> Self {
-        Self { listener, peers: Vec::new() }
+        Self { listener, peers: Vec::new(), pacer: Pacer::default() }
     }
 
-    pub fn interests(&self, simulation: &Simulation) -> impl Iterator<Item = PollFd<'_>> {
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let peers = self.peers.iter().map(|peer| {
             let mut wanted = PollFlags::empty();
-            wanted.set(PollFlags::IN, peer.may_send(simulation));
+            wanted.set(PollFlags::IN, peer.needs_bytes());
             wanted.set(PollFlags::OUT, !peer.outbox.is_empty());
             PollFd::new(&peer.socket, wanted)
         });
@@ -66,14 +65,20 @@ impl Wire {
         simulation: &mut Simulation,
         events: &mut Events,
     ) -> Result<(), ServerError> {
+        self.pacer.observe(simulation);
+        let last_entry = self.pacer.last_entry();
         self.peers.retain_mut(|peer| {
-            peer.serve(simulation, next_event(events));
+            peer.serve(simulation, &mut self.pacer, next_event(events));
             let is_done = peer.state == State::Left && simulation.backlog(peer.port) == 0;
             if is_done {
                 simulation.remove_port(peer.port);
             }
             !is_done
         });
+        // Whoever was first in line for the pacer goes to the back.
+        if self.pacer.last_entry() != last_entry && !self.peers.is_empty() {
+            self.peers.rotate_left(1);
+        }
         match self.listener.accept(events)? {
             Some(_) if self.peers.len() == MAX_PEERS => {
                 log::warn!("wire.sock: refused a connection, since it has {MAX_PEERS} already");
@@ -81,8 +86,8 @@ impl Wire {
             Some(socket) => {
                 let port = simulation.add_port();
                 simulation.set_pace(port, PACE);
-                let (partial, outbox) = Default::default();
-                self.peers.push(Peer { socket, port, partial, outbox, state: State::Open });
+                let (inbox, outbox) = Default::default();
+                self.peers.push(Peer { socket, port, inbox, outbox, state: State::Open });
             }
             None => {}
         }
@@ -91,14 +96,15 @@ impl Wire {
 }
 
 impl Peer {
-    fn may_send(&self, simulation: &Simulation) -> bool {
-        self.state == State::Open && simulation.backlog(self.port) < MAX_BACKLOG
+    fn needs_bytes(&self) -> bool {
+        self.state == State::Open && matches!(first_frame(&self.inbox), Ok(None))
     }
 
-    fn serve(&mut self, simulation: &mut Simulation, event: PollFlags) {
-        if !event.is_empty() && self.may_send(simulation) {
-            self.take_frames(simulation);
+    fn serve(&mut self, simulation: &mut Simulation, pacer: &mut Pacer, event: PollFlags) {
+        if !event.is_empty() && self.needs_bytes() {
+            self.read();
         }
+        self.take_frames(simulation, pacer);
         if self.state == State::Listening && event.contains(PollFlags::HUP) {
             self.state = State::Left;
         }
@@ -107,32 +113,36 @@ impl Peer {
         }
     }
 
-    fn take_frames(&mut self, simulation: &mut Simulation) {
+    fn read(&mut self) {
         let mut chunk = [0; 16 * 1024];
         match self.socket.read(&mut chunk) {
             Ok(0) => self.state = State::Listening,
-            Ok(read) => self.partial.extend(&chunk[..read]),
+            Ok(read) => self.inbox.extend(&chunk[..read]),
             Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Err(_) => self.state = State::Left,
         }
-        let mut rest = &self.partial[..];
-        while let Some((&length, after)) = rest.split_first_chunk() {
-            let length = u32::from_be_bytes(length) as usize;
-            if length > MAX_LENGTH {
-                log::warn!(
-                    "wire.sock: dropped a peer that announced a frame of {length} bytes; \
-                     each frame must follow its length, in 4 big-endian bytes"
-                );
-                self.state = State::Left;
-                return;
+    }
+
+    fn take_frames(&mut self, simulation: &mut Simulation, pacer: &mut Pacer) {
+        loop {
+            match first_frame(&self.inbox) {
+                Ok(Some(frame)) if pacer.admit(simulation, frame.len()) => {
+                    if frame.len() >= ETHERNET_HEADER {
+                        simulation.send(self.port, frame);
+                    }
+                    self.inbox.drain(..size_of::<u32>() + frame.len());
+                }
+                Ok(_) => return,
+                Err(length) => {
+                    log::warn!(
+                        "wire.sock: dropped a peer that announced a frame of {length} bytes; \
+                         each frame must follow its length, in 4 big-endian bytes"
+                    );
+                    self.inbox.clear();
+                    self.state = State::Left;
+                }
             }
-            let Some((frame, after)) = after.split_at_checked(length) else { break };
-            if length >= ETHERNET_HEADER {
-                simulation.send(self.port, frame);
-            }
-            rest = after;
         }
-        self.partial.drain(..self.partial.len() - rest.len());
     }
 
     /// Frames that the peer has no room for wait in the switch, which bounds them.
@@ -149,4 +159,11 @@ impl Peer {
             self.outbox.push(&frame);
         }
     }
+}
+
+/// The frame that `bytes` start with, if it has arrived whole, or its impossible length.
+fn first_frame(bytes: &[u8]) -> Result<Option<&[u8]>, usize> {
+    let Some((&length, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+    let length = u32::from_be_bytes(length) as usize;
+    if length > MAX_LENGTH { Err(length) } else { Ok(rest.get(..length)) }
 }

@@ -32,8 +32,14 @@ fn receive(mut socket: &UnixStream) -> Vec<u8> {
 
 /// Asks for the card's MAC address on behalf of `sender_ip`.
 fn arp_request(sender_ip: u32) -> Vec<u8> {
+    padded_arp_request(sender_ip, 60)
+}
+
+fn padded_arp_request(sender_ip: u32, length: usize) -> Vec<u8> {
     let body = Body::Arp(Arp::request(OUR_MAC, sender_ip, CARD_IP));
-    framed(&Frame { destination: BROADCAST, source: OUR_MAC, body }.to_bytes())
+    let mut frame = Frame { destination: BROADCAST, source: OUR_MAC, body }.to_bytes();
+    frame.resize(length, 0);
+    framed(&frame)
 }
 
 /// Whom the next ARP reply is for.
@@ -52,8 +58,10 @@ fn a_burst_is_paced_in_and_every_frame_of_it_is_answered() {
     let sim = Sim::with_one_card();
     let _card = sim.open(0);
     let mut peer = connect(&sim);
-    let senders = 0x0A00_0001..0x0A00_0001 + 600;
-    peer.write_all(&senders.clone().flat_map(arp_request).collect::<Vec<_>>()).unwrap();
+    // Three times what the card's buffer holds, of frames that each need the firmware.
+    let senders = 0x0A00_0001..0x0A00_0001 + 200;
+    let burst: Vec<_> = senders.clone().flat_map(|ip| padded_arp_request(ip, 4000)).collect();
+    peer.write_all(&burst).unwrap();
     peer.shutdown(Shutdown::Write).unwrap();
     for sender in senders {
         assert_eq!(next_arp_reply(&peer), sender);
