@@ -32,7 +32,8 @@ has_compression_headers() {
   "${CXX:-c++}" -E -x c++ -include zlib.h -include lz4.h /dev/null &>/dev/null
 }
 
+# missing WHAT [ARGUMENT OF SETUP]
 missing() {
-  echo "error: $1 is missing. To install it, run: $root/scripts/setup" >&2
+  echo "error: $1 is missing. To install it, run: $root/scripts/setup${2:+ $2}" >&2
   exit 1
 }

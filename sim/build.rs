@@ -8,11 +8,26 @@ use std::{env, fs};
 /// The hart counts for which a model is linked, unless `FERRONIC_SIM_HARTS` lists others.
 const DEFAULT_HARTS: &str = "1,2";
 
+/// What the models and the firmware are built from.
+const INPUTS: &[&str] = &[
+    "firmware/Cargo.toml",
+    "firmware/runtime",
+    "firmware/src",
+    "hdl-bindings/Cargo.toml",
+    "hdl-bindings/rtl",
+    "hdl-bindings/src",
+    "scripts/build-models",
+    "scripts/cargo-firmware",
+    "scripts/paths.sh",
+    "scripts/rtl.sh",
+    "sim/model",
+];
+
 fn main() {
     let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo sets this"));
     let root = package.parent().expect("the package is inside the repository");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets this"));
-    for input in ["firmware", "hdl-bindings/rtl", "hdl-bindings/src", "scripts", "sim/model"] {
+    for input in INPUTS {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     for variable in ["FERRONIC_SIM_HARTS", "DEFMT_LOG"] {
