@@ -96,7 +96,7 @@ fn ping(
         Ok((!client.is_closed()).then_some(deadline))
     });
     let finished = outcome.with_context(|| match (connected, summary.count) {
-        (false, _) => "found no rping server; start `ferronic ping --listen` or `rping -s`".into(),
+        (false, _) => "cannot connect to `ferronic ping --listen` or `rping -s`".into(),
         (true, 0) => format!("the first ping failed; does the server take {size} bytes (its -S)?"),
         (true, done) => format!("ping {} failed", done + 1),
     })?;

@@ -89,7 +89,7 @@ impl Drop for Remote {
     }
 }
 
-/// Adds what to do about an export that could not be opened.
+/// Says what to do about an export that could not be opened. A failed request is already logged.
 fn advise(error: Error, name: &str) -> anyhow::Error {
     let advice = match &error {
         Error::Request(request) if request.operation == "open" => match -request.error {
@@ -108,11 +108,11 @@ fn advise(error: Error, name: &str) -> anyhow::Error {
         },
         Error::Path(path) => match &path.cause {
             Error::Rejected { reject, .. } if reject.reason() == Reject::INVALID_SERVICE_ID => {
-                "no RNBD server is running there; start `ferronic serve`, or check --port".into()
+                format!("{error}; start `ferronic serve` there, or check --port")
             }
             _ => return error.into(),
         },
         _ => return error.into(),
     };
-    anyhow::Error::from(error).context(advice)
+    anyhow!(advice)
 }
