@@ -127,7 +127,9 @@ impl Model {
             return Ok(());
         }
         // SAFETY: it is a C string, which lives until this thread's next call.
-        Err(unsafe { CStr::from_ptr(failure) }.to_string_lossy().into_owned())
+        let printed = unsafe { CStr::from_ptr(failure) }.to_string_lossy();
+        // Verilator's last word repeats the line, in a copy of the file that is long gone.
+        Err(Vec::from_iter(printed.lines().filter(|line| !line.ends_with("$stop"))).join("\n"))
     }
 
     /// Records every signal from now on, in FST format. The file is complete once this is dropped.
