@@ -4,6 +4,8 @@
 //! key, it also starts no run until those that it has started have retired. Nobody spins: whoever
 //! waits keeps a ticket, and looks again at the next mail.
 
+use core::num::NonZeroU32;
+
 use ferronic_bindings::card::words::SignalFlags;
 use ferronic_bindings::host::limits::{MAX_HARTS, MAX_QPS};
 
@@ -14,7 +16,10 @@ use crate::timers::is_before;
 
 /// Names one barrier. Passing a barrier passes all earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(u32);
+pub struct Ticket(NonZeroU32);
+
+// Barriers have even numbers, and a ticket sets the low bit so that `None` needs no room.
+const STEP: i32 = 2;
 
 /// The part in shared RAM.
 #[repr(C)]
@@ -58,8 +63,8 @@ impl<H: Hardware> Hart<H> {
         let board = &self.hw.shared().private.barrier;
         let ticket = self.hw.locked(Lock::KEYS, || {
             board.must_drain.set(board.must_drain.get() | must_drain);
-            board.newest.add(1);
-            Ticket(board.newest.get())
+            board.newest.add(STEP);
+            Ticket(NonZeroU32::MIN | board.newest.get())
         });
         self.mail_all();
         ticket
@@ -67,7 +72,7 @@ impl<H: Hardware> Hart<H> {
 
     pub fn has_passed(&self, ticket: Ticket) -> bool {
         let mut harts = self.hw.shared().private.barrier.passed.iter().take(self.harts as usize);
-        harts.all(|passed| !is_before(passed.get(), ticket.0))
+        harts.all(|passed| !is_before(passed.get(), ticket.0.get() & !1))
     }
 
     /// Whether the barrier has been passed. If not, the QP is resumed when that may have changed.

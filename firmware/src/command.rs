@@ -198,8 +198,8 @@ impl<H: Hardware> Firmware<'_, H> {
 
     /// The count of a CQ's users.
     fn cq(&self, cq: u32) -> Result<&'static Word, Refusal> {
-        let exists = self.hart.hw.shared().private.cqs.contains(cq);
-        require(exists, Refusal::NoSuchCq).map(|()| &self.hart.cq(cq).users)
+        let private = &self.hart.hw.shared().private;
+        require(private.cqs.contains(cq), Refusal::NoSuchCq).map(|()| private.cq_users.at(cq))
     }
 
     fn alloc_pd(&mut self, pd: u32) -> Result<Progress, Refusal> {

@@ -1,5 +1,7 @@
 //! Completion queues. Any hart may append to one, under its lock.
 
+use core::hint::cold_path;
+
 use ferronic_bindings::card::words::SignalFlags;
 use ferronic_bindings::host::command::CreateCq;
 use ferronic_bindings::host::completion::{Arm, Cqe, Fault, WcFlags, WcOpcode};
@@ -10,13 +12,20 @@ use ferronic_bindings::ids::Qpn;
 use crate::fault;
 use crate::hardware::{Datapath, Hardware, Note, join};
 use crate::hart::Hart;
-use crate::qp::Qp;
+use crate::qp::{Blame, Qp};
 use crate::shared::{Lock, Word};
 
 // What `Entry::armed` holds.
 const UNARMED: u32 = 0;
 const FOR_SOLICITED: u32 = 1;
 const FOR_ANY: u32 = 2;
+
+/// One of a QP's two work queues.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    Send,
+    Receive,
+}
 
 /// A CQ in shared RAM.
 #[repr(C)]
@@ -29,8 +38,8 @@ pub struct Entry {
     /// `produced` just after the last solicited or failed CQE.
     last_solicited: Word,
     vector: Word,
-    /// Work queues that complete here. Only commands touch it.
-    pub users: Word,
+    /// 1 once the host has been told of its overflow.
+    reported: Word,
 }
 
 /// A CQE's opcode, status, fault and flags.
@@ -75,56 +84,52 @@ impl Completion {
 
 impl<H: Hardware> Hart<H> {
     #[inline(always)]
-    pub fn cq(&self, cq: u32) -> &'static Entry {
+    fn cq(&self, cq: u32) -> &'static Entry {
         &self.hw.shared().cqs[(cq % MAX_CQS) as usize]
     }
 
     pub fn create_cq(&self, arguments: &CreateCq) {
         let &CreateCq { iova, cq, entries_log, vector } = arguments;
-        let (shared, entry) = (self.hw.shared(), self.cq(cq));
+        let (shared, entry, first) = (self.hw.shared(), self.cq(cq), self.hw.first_index());
         self.hw.locked(Lock::cq(cq), || {
             entry.iova[0].set(iova as u32);
             entry.iova[1].set((iova >> 32) as u32);
             entry.entries.set(1 << entries_log);
-            entry.produced.set(0);
+            entry.produced.set(first);
             entry.armed.set(UNARMED);
-            entry.last_solicited.set(0);
+            entry.last_solicited.set(first);
             entry.vector.set(vector.into());
-            entry.users.set(0);
-            shared.arm_doorbells.at(cq).set(0);
-            shared.cq_consumed.at(cq).set(0);
+            entry.reported.set(0);
+            shared.arm_doorbells.at(cq).set(first);
+            shared.cq_consumed.at(cq).set(first);
         });
+        shared.private.cq_users.at(cq).set(0);
         shared.private.cqs.set(cq, true);
     }
 
-    #[inline(always)]
-    pub fn complete_send(&self, qp: &mut Qp, index: u32, outcome: Outcome, length: u32) {
-        self.stage_cqe(qp, index, &Completion::new(outcome, length));
-        self.append(qp, qp.send_cq.into(), outcome);
+    /// [`Self::append`], for where a call costs less than a copy.
+    #[inline(never)]
+    pub fn complete(&self, qp: &mut Qp, queue: Queue, index: u32, completion: &Completion) {
+        self.append(qp, queue, index, completion);
     }
 
+    /// Writes a CQE. The write has its place in the engine's one queue before the lock is freed,
+    /// so CQEs land in order. If the CQ is full, it closes, and the QP fails when it is resumed.
     #[inline(always)]
-    pub fn complete_receive(&self, qp: &mut Qp, index: u32, completion: &Completion) {
-        self.stage_cqe(qp, index, completion);
-        self.append(qp, qp.receive_cq.into(), completion.outcome);
-    }
-
-    #[inline(always)]
-    fn stage_cqe(&self, qp: &Qp, index: u32, completion: &Completion) {
+    pub fn append(&self, qp: &mut Qp, queue: Queue, index: u32, completion: &Completion) {
         let &Completion { outcome, length, immediate, source_qpn, source_ip } = completion;
         let (qpn, source_qpn) = (zerocopy::transmute!(qp.qpn), zerocopy::transmute!(source_qpn));
         self.hw.stage_data([qpn, index, length, immediate, source_qpn, source_ip, outcome.0]);
-    }
 
-    /// Numbers the staged CQE and writes it. The write has its place in the engine's one queue
-    /// before the lock is freed, so CQEs land in order.
-    #[inline(never)]
-    fn append(&self, qp: &mut Qp, cq: u32, outcome: Outcome) {
+        let cq = qp.cqs[queue as usize].into();
         let (hw, entry) = (self.hw, self.cq(cq));
-        let written = hw.locked(Lock::cq(cq), || {
+        hw.locked(Lock::cq(cq), || {
             let (produced, entries) = (entry.produced.get(), entry.entries.get());
             if produced.wrapping_sub(hw.shared().cq_consumed.at(cq).get()) >= entries {
-                return false;
+                cold_path();
+                entry.entries.set(0);
+                qp.lost_completion[queue as usize] = true;
+                return hw.raise(qp.slot, SignalFlags::RESUME);
             }
             let sequence = produced.wrapping_add(1);
             let offset = (produced & (entries - 1)) * size_of::<Cqe>() as u32;
@@ -140,9 +145,8 @@ impl<H: Hardware> Hart<H> {
             if entry.armed.get() >= wakes {
                 self.notify(entry);
             }
-            true
+            self.count(Tally::Completions);
         });
-        if written { self.count(Tally::Completions) } else { self.overflow(qp, cq) }
     }
 
     #[inline(always)]
@@ -151,22 +155,24 @@ impl<H: Hardware> Hart<H> {
         self.hw.interrupt(entry.vector.get());
     }
 
-    /// Closes the CQ. The QP fails when it is next resumed, so that callers need not unwind.
+    /// Reports the overflow that cost a QP a CQE, once for each CQ, and fails the QP.
     #[cold]
     #[inline(never)]
-    fn overflow(&self, qp: &mut Qp, cq: u32) {
-        let entry = self.cq(cq);
-        let first = self.hw.locked(Lock::cq(cq), || {
-            let entries = entry.entries.get();
-            entry.entries.set(0);
-            entries != 0
-        });
-        if first {
-            self.hw.log(Note::CqOverflow { cq });
-            self.report(EventKind::CqError, cq, Some(Fault::CqOverflow));
+    pub fn overflowed(&mut self, qp: &mut Qp) {
+        let lost = core::mem::take(&mut qp.lost_completion);
+        for (cq, _) in qp.cqs.map(u32::from).into_iter().zip(lost).filter(|&(_, lost)| lost) {
+            let reported = &self.cq(cq).reported;
+            let first = self.hw.locked(Lock::cq(cq), || {
+                let first = reported.get() == 0;
+                reported.set(1);
+                first
+            });
+            if first {
+                self.hw.log(Note::CqOverflow { cq });
+                self.report(EventKind::CqError, cq, Some(Fault::CqOverflow));
+            }
         }
-        qp.lost_completion = true;
-        self.hw.raise(qp.slot, SignalFlags::RESUME);
+        self.fail(qp, Fault::CqOverflow, Blame::Event);
     }
 
     /// Handles an arm doorbell.

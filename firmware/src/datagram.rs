@@ -117,13 +117,12 @@ impl<H: Hardware> Hart<H> {
             return self.drop_frame(Tally::NoReceive);
         }
         if !qp.responder.has_room_for_arrival() {
-            return self.stalled = true;
+            return self.stall();
         }
         if let Some(completion) = self.place_datagram(qp, arrival, WcFlags::NONE) {
             qp.unfenced.add(Writers::RESPONDER);
             qp.responder.arrive(completion, true);
-            self.respond(qp);
-            self.prefetch_receives(qp);
+            self.respond_and_prefetch(qp);
         }
     }
 
@@ -166,6 +165,7 @@ impl<H: Hardware> Hart<H> {
         if qp.requester.flow.is_idle() {
             qp.requester.oldest = qp.requester.next;
             self.complete_sends(qp);
+            self.report_if_drained(qp);
         }
         let index = qp.requester.next;
         if qp.state == QpState::ReadyToSend && index != qp.sends.posted {
@@ -180,7 +180,7 @@ impl<H: Hardware> Hart<H> {
                 self.stop_at_next(qp, fault);
             }
         }
-        qp.fetch_sends(self.hw, qp.requester.next);
+        self.fetch_sends(qp);
     }
 
     fn send_datagram(&mut self, qp: &mut Qp, index: u32) -> Result<(), Fault> {

@@ -1,4 +1,7 @@
-//! A hart's main loop: it takes a frame, a signal and the alarm in turn, and runs each to its end.
+//! A hart's main loop: it takes a frame, a signal or the alarm, and runs each to its end.
+
+use core::hint::cold_path;
+use core::ops::RangeInclusive;
 
 use ferronic_bindings::card::words::{Counts, FrameKind, HartState, Pending, Signal, SignalFlags};
 use ferronic_bindings::host::command::{QpState, Transport};
@@ -11,11 +14,14 @@ use zerocopy::IntoBytes;
 use crate::command::Commands;
 use crate::echo::Echo;
 use crate::hardware::{Hardware, Note};
-use crate::hart::Hart;
+use crate::hart::{EVERYTHING, Hart};
 use crate::mad::Agent;
 use crate::neighbours::Neighbours;
-use crate::qp::{Blame, Qp};
+use crate::qp::{Blame, Qp, Writers};
 use crate::qp_ram::{QpBlock, Qps};
+
+const RESPONSES: RangeInclusive<u32> =
+    Opcode::ReadResponseFirst as u32..=Opcode::AtomicAcknowledge as u32;
 
 /// Signals that are about a hart or a CQ, and not about the QP with their number.
 const FOR_HART: SignalFlags =
@@ -28,9 +34,17 @@ const TROUBLE: SignalFlags = SignalFlags(
         | SignalFlags::RESUME.0,
 );
 
+/// Frames that go ahead of a waiting signal. Under load they then share a fence and an ACK.
+const FRAME_BURST: u32 = 4;
+/// Rounds for which waiting frames go ahead of the alarm. The ACK that a timer misses may be there.
+const ALARM_PATIENCE: u32 = 128;
+
 /// Everything that one hart runs.
 #[repr(C)]
 pub struct Firmware<'a, H> {
+    /// Frames since the last signal, and rounds since the alarm came.
+    burst: u32,
+    overdue: u32,
     pub(crate) qps: Qps<'a>,
     pub(crate) hart: Hart<H>,
     pub(crate) commands: Commands,
@@ -45,12 +59,14 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     #[inline(always)]
     pub fn new(hw: H, blocks: &'a mut [QpBlock]) -> Self {
         Self {
+            burst: 0,
+            overdue: 0,
             qps: Qps::new(blocks, hw.read(|r| &r.harts_log)),
             hart: Hart::new(hw),
             commands: Commands::default(),
             echo: Echo::new(),
             neighbours: Neighbours::new(),
-            agent: Agent::new(),
+            agent: Agent::new(hw),
         }
     }
 
@@ -64,8 +80,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         hw.write(|r| &r.state, HartState::READY.0);
         loop {
             if !self.poll() {
-                let frames = Pending::FRAME.when(!self.hart.stalled);
-                hw.write(|r| &r.wake, (frames | Pending::SIGNAL | Pending::ALARM).0);
+                hw.write(|r| &r.wake, self.hart.heeded.0);
                 hw.sleep();
             }
         }
@@ -74,22 +89,30 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     /// Does one round of work, and returns whether there was any.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
-        let pending = Pending(self.hart.hw.read(|r| &r.pending));
-        let frame = pending.contains(Pending::FRAME) && !self.hart.stalled;
-        if frame {
-            self.take_frame();
+        let pending = Pending(self.hart.hw.read(|r| &r.pending) & self.hart.heeded.0);
+        if pending.contains(Pending::ALARM) {
+            self.take_alarm(pending);
         }
-        if pending.contains(Pending::SIGNAL) {
-            self.hart.stalled = false;
+        if pending.contains(Pending::FRAME)
+            && (!pending.contains(Pending::SIGNAL) || self.lets_frame_pass())
+        {
+            self.take_frame();
+        } else if pending.contains(Pending::SIGNAL) {
+            (self.hart.heeded, self.burst) = (EVERYTHING, 0);
             self.take_signal();
             if self.hart.runs.has_runs_to_share() {
                 self.share_runs();
             }
+        } else {
+            return pending != Pending::NONE;
         }
-        if pending.contains(Pending::ALARM) {
-            self.take_alarm();
-        }
-        frame || pending.intersects(Pending::SIGNAL | Pending::ALARM)
+        true
+    }
+
+    #[inline(always)]
+    fn lets_frame_pass(&mut self) -> bool {
+        self.burst += 1;
+        self.burst <= FRAME_BURST
     }
 
     #[inline(always)]
@@ -101,19 +124,22 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         let qpn = hw.read(|r| &r.frame_qpn);
         let Some(qp) = self.qps.get(qpn % MAX_QPS) else { return hart.drop_frame(Tally::NoQp) };
         let opcode = hw.read(|r| &r.frame_opcode);
-        let responses = Opcode::ReadResponseFirst as u32..=Opcode::AtomicAcknowledge as u32;
         // The count comes with this frame alone, even if the frame is a stranger's.
-        if responses.contains(&opcode) {
+        if RESPONSES.contains(&opcode) {
             hart.count_coalesced_responses(qp);
-            if is_from_peer(hw, qp, qpn) && qp.may_send() {
-                return hart.take_response(qp, opcode);
+            if qp.connected && is_from_peer(hw, qp, qpn) {
+                if hart.take_response(qp, opcode) && qp.connected {
+                    hart.complete_and_issue(qp);
+                }
+                return;
             }
         } else {
             hart.count_coalesced_requests(qp);
-            if is_from_peer(hw, qp, qpn) && (qp.may_send() || hart.is_ready_early(qp)) {
+            if qp.connected && is_from_peer(hw, qp, qpn) {
                 return hart.take_request(qp, opcode);
             }
         }
+        cold_path();
         take_other_frame(hart, &mut self.agent, qp, qpn, opcode);
     }
 
@@ -134,17 +160,14 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         let flags = SignalFlags(flags);
         let hart = &mut self.hart;
         match self.qps.get(slot) {
-            Some(qp)
-                if !flags.intersects(FOR_HART | TROUBLE)
-                    && qp.state == QpState::ReadyToSend
-                    && qp.transport == Transport::Rc =>
-            {
+            Some(qp) if !flags.intersects(FOR_HART | TROUBLE) && qp.connected => {
                 hart.serve_connection(qp, flags);
             }
             _ => self.take_other_signal(slot, flags),
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn take_other_signal(&mut self, slot: u32, flags: SignalFlags) {
         let hart = &mut self.hart;
@@ -200,9 +223,17 @@ impl<'a, H: Hardware> Firmware<'a, H> {
 
     #[cold]
     #[inline(never)]
-    fn take_alarm(&mut self) {
+    fn take_alarm(&mut self, pending: Pending) {
         let hart = &mut self.hart;
-        if let Some(qp) = hart.take_due_timer().and_then(|slot| self.qps.get(slot)) {
+        if pending.contains(Pending::FRAME) && self.overdue < ALARM_PATIENCE {
+            self.overdue += 1;
+            return;
+        }
+        let due = hart.take_due_timer();
+        if !hart.is_timer_due() {
+            self.overdue = 0;
+        }
+        if let Some(qp) = due.and_then(|slot| self.qps.get(slot)) {
             if qp.transport == Transport::Rc && qp.may_send() {
                 hart.request_timer_fired(qp);
             }
@@ -213,12 +244,10 @@ impl<'a, H: Hardware> Firmware<'a, H> {
 
 #[inline(always)]
 fn is_from_peer(hw: impl Hardware, qp: &Qp, qpn: u32) -> bool {
-    qp.qpn == zerocopy::transmute!(qpn)
-        && qp.transport == Transport::Rc
-        && qp.peer.ip == hw.read(|r| &r.frame_source)
+    qp.qpn == zerocopy::transmute!(qpn) && qp.peer.ip == hw.read(|r| &r.frame_source)
 }
 
-/// Handles a datagram, or a frame that its RC QP cannot take.
+/// Handles a frame for any QP but a connected one, or from a stranger.
 #[inline(never)]
 fn take_other_frame<H: Hardware>(
     hart: &mut Hart<H>,
@@ -231,8 +260,21 @@ fn take_other_frame<H: Hardware>(
         return hart.drop_frame(Tally::NoQp);
     }
     match qp.transport {
-        Transport::Rc if is_from_peer(hart.hw, qp, qpn) => hart.drop_frame(Tally::NoQp),
-        Transport::Rc => hart.drop_frame(Tally::WrongPeer),
+        Transport::Rc if !is_from_peer(hart.hw, qp, qpn) => hart.drop_frame(Tally::WrongPeer),
+        Transport::Rc if !RESPONSES.contains(&opcode) => {
+            // The first request may stand in for an RTU that was lost.
+            if qp.state == QpState::ReadyToReceive && !core::mem::replace(&mut qp.established, true)
+            {
+                hart.report(EventKind::Established, qp.qpn.get(), None);
+            }
+            hart.take_request(qp, opcode);
+        }
+        Transport::Rc if qp.may_send() => {
+            if hart.take_response(qp, opcode) {
+                advance(hart, agent, qp);
+            }
+        }
+        Transport::Rc => hart.drop_frame(Tally::NoQp),
         Transport::Ud => hart.take_datagram(qp, opcode),
         Transport::Management => agent.take_frame(hart, qp, opcode),
     }
@@ -256,8 +298,8 @@ fn serve_qp<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp, fla
             Transport::Management => agent.unreadable = true,
         }
     }
-    if qp.lost_completion {
-        hart.fail(qp, Fault::CqOverflow, Blame::Event);
+    if qp.lost_completion != [false; 2] {
+        hart.overflowed(qp);
     }
 
     if flags.contains(SignalFlags::COUNTED) {
@@ -320,8 +362,7 @@ fn advance<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp) {
     if qp.state == QpState::Error {
         hart.flush_receives(qp);
     } else {
-        hart.respond(qp);
-        hart.prefetch_receives(qp);
+        hart.respond_and_prefetch(qp);
     }
 }
 
@@ -347,14 +388,14 @@ impl<H: Hardware> Hart<H> {
             if counts.responses | counts.fences != 0 {
                 qp.responder.flow.retire(counts.responses);
                 if counts.fences != 0 {
-                    requests |= qp.is_landing(crate::qp::Writers::REQUESTER);
+                    requests |= qp.is_landing(Writers::REQUESTER);
                     qp.fence_passed();
                 }
-                self.respond(qp);
+                self.respond_inline(qp);
             }
         }
-        if requests && qp.may_send() {
-            self.advance_requests(qp);
+        if requests && qp.connected {
+            self.complete_and_issue(qp);
         }
         if flags.intersects(SignalFlags::RECEIVE | SignalFlags::RECEIVE_FETCHED) {
             if flags.contains(SignalFlags::RECEIVE_FETCHED) {
@@ -373,16 +414,5 @@ impl<H: Hardware> Hart<H> {
         if !qp.sends.announce(posted, qp.requester.completed) {
             self.bad_doorbell(qp);
         }
-    }
-
-    /// Whether an RC QP that cannot send yet takes requests. The first may stand in for the RTU.
-    #[cold]
-    #[inline(never)]
-    fn is_ready_early(&mut self, qp: &mut Qp) -> bool {
-        let ready = qp.state == QpState::ReadyToReceive;
-        if ready && !core::mem::replace(&mut qp.established, true) {
-            self.report(EventKind::Established, qp.qpn.get(), None);
-        }
-        ready
     }
 }

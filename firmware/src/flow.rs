@@ -129,7 +129,13 @@ impl RunBudget {
         Self { free: HART_RUNS, held: 0, draining: false, waiting: Deque::new() }
     }
 
-    /// Whether a run may start. If not, the QP joins the line, unless it is `in_line` already.
+    /// Whether a run may start.
+    #[inline(always)]
+    pub fn has_free(&self) -> bool {
+        self.free != 0
+    }
+
+    /// The same. If not, the QP joins the line, unless it is `in_line` already.
     #[inline(always)]
     pub fn is_available(&mut self, slot: u32, in_line: &mut bool) -> bool {
         if self.free == 0 {
@@ -159,6 +165,7 @@ impl RunBudget {
         if self.free != 0 {
             self.free += runs;
         } else {
+            core::hint::cold_path();
             self.held += runs;
         }
     }
@@ -204,6 +211,7 @@ impl RunBudget {
 }
 
 /// Removes an item from a queue, and keeps the order of the rest.
+#[inline(never)]
 pub fn remove<T: PartialEq, const N: usize>(queue: &mut Deque<T, N>, item: T) {
     if queue.front() == Some(&item) {
         queue.pop_front();

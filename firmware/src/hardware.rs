@@ -30,6 +30,12 @@ pub trait Hardware: Copy {
     /// Writes to the log.
     fn log(self, note: Note);
 
+    /// Where the indices of a new queue start. A test can choose a value that soon wraps.
+    #[inline(always)]
+    fn first_index(self) -> u32 {
+        0
+    }
+
     /// Runs `work` under a lock. No lock is taken inside another.
     #[inline(always)]
     fn locked<T>(self, lock: Lock, work: impl FnOnce() -> T) -> T {

@@ -2,6 +2,7 @@
 
 use core::mem::offset_of;
 
+use ferronic_bindings::card::words::Pending;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_QPS;
 use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status, TALLIES, Tally};
@@ -13,6 +14,8 @@ use crate::keys::KeyCache;
 use crate::shared::{Lock, Word};
 use crate::timers::{self, Timers};
 
+pub const EVERYTHING: Pending = Pending(Pending::FRAME.0 | Pending::SIGNAL.0 | Pending::ALARM.0);
+
 /// The order is fixed so that the busiest fields are within one instruction's reach.
 #[repr(C)]
 pub struct Hart<H> {
@@ -20,8 +23,8 @@ pub struct Hart<H> {
     pub number: u32,
     pub harts: u32,
     tallies: &'static [Word; TALLIES],
-    /// The presented frame waits for a signal, and will then be handled again from the start.
-    pub stalled: bool,
+    /// What the main loop attends to.
+    pub heeded: Pending,
     pub keys: KeyCache,
     pub barrier: Barrier,
     pub runs: RunBudget,
@@ -38,7 +41,7 @@ impl<H: Hardware> Hart<H> {
             number,
             harts: 1 << hw.read(|r| &r.harts_log),
             tallies: hw.shared().tallies(number),
-            stalled: false,
+            heeded: EVERYTHING,
             keys: KeyCache::new(),
             barrier: Barrier::new(),
             runs: RunBudget::new(),
@@ -49,6 +52,12 @@ impl<H: Hardware> Hart<H> {
     #[inline(always)]
     pub fn count(&self, tally: Tally) {
         self.tallies[tally as usize % TALLIES].add(1);
+    }
+
+    /// Leaves the frame presented. After the next signal it is handled again from the start.
+    #[inline(always)]
+    pub fn stall(&mut self) {
+        self.heeded = Pending::SIGNAL | Pending::ALARM;
     }
 
     /// Drops the presented frame, and counts why.
@@ -98,6 +107,11 @@ impl<H: Hardware> Hart<H> {
         slot
     }
 
+    pub fn is_timer_due(&self) -> bool {
+        self.timers.earliest().is_some_and(|deadline| !timers::is_before(self.hw.ticks(), deadline))
+    }
+
+    #[inline(never)]
     fn set_alarm(&self) {
         let now = self.hw.ticks();
         let wait = match self.timers.earliest() {

@@ -93,11 +93,18 @@ impl Region {
         }
     }
 
-    #[inline(always)]
-    fn translate(&self, address: u64, length: u32) -> Option<u64> {
+    /// A window of the region that holds this range, if the region does.
+    fn window(&self, address: u64, length: u32) -> Option<Window> {
         let offset = address.wrapping_sub(self.address);
-        let inside = offset.checked_add(length.into())? <= self.length;
-        inside.then_some(self.iova.wrapping_add(offset))
+        let end = offset.checked_add(length.into()).filter(|&end| end <= self.length)?;
+        let start = if end <= u32::MAX.into() { 0 } else { offset };
+        Some(Window {
+            key: self.key,
+            rights: self.rights,
+            address: self.address.wrapping_add(start),
+            iova: self.iova + start,
+            length: u32::try_from(self.length - start).unwrap_or(u32::MAX),
+        })
     }
 
     fn allows(&self, key: Key, domain: Domain, purpose: Purpose) -> Result<(), Fault> {
@@ -111,6 +118,24 @@ impl Region {
             return Ok(());
         };
         Err(if purpose.is_peers() { remote } else { local })
+    }
+}
+
+/// Less than 4 GiB of a region, so that checking an access takes little 64-bit arithmetic.
+#[derive(Clone, Copy, Debug, Default)]
+struct Window {
+    key: Key,
+    rights: u32,
+    address: u64,
+    iova: u64,
+    length: u32,
+}
+
+impl Window {
+    #[inline(always)]
+    fn translate(&self, address: u64, length: u32) -> Option<u64> {
+        let offset = u32::try_from(address.wrapping_sub(self.address)).ok()?;
+        (length <= self.length.checked_sub(offset)?).then(|| self.iova + u64::from(offset))
     }
 }
 
@@ -163,21 +188,37 @@ impl Entry {
 const CACHED: usize = 32;
 
 /// The regions that a hart used last, by the low bits of their keys' indices.
-pub struct KeyCache([Region; CACHED]);
+pub struct KeyCache([Window; CACHED]);
 
 impl KeyCache {
     #[inline(always)]
     pub fn new() -> Self {
-        Self([Region::NONE; CACHED])
+        Self([Window::default(); CACHED])
     }
 
     #[inline(always)]
-    fn line(&mut self, key: Key) -> &mut Region {
+    fn line(&mut self, key: Key) -> &mut Window {
         &mut self.0[key.index() as usize % CACHED]
     }
 
     pub fn forget_all(&mut self) {
-        self.0.iter_mut().for_each(|region| region.rights = 0);
+        self.0.iter_mut().for_each(|window| window.rights = 0);
+    }
+
+    /// The IOVA of an access that is allowed, if the cache alone can tell.
+    #[inline(always)]
+    pub fn lookup(
+        &mut self,
+        domain: Domain,
+        purpose: Purpose,
+        key: Key,
+        address: u64,
+        length: u32,
+    ) -> Option<u64> {
+        let window = self.line(key);
+        let allowed = window.key == key
+            && window.rights & (PD_MASK | VALID | purpose.0) == domain.0 | purpose.0;
+        if allowed { window.translate(address, length) } else { None }
     }
 }
 
@@ -192,34 +233,39 @@ impl<H: Hardware> Hart<H> {
         address: u64,
         length: u32,
     ) -> Result<u64, Fault> {
-        let wanted = domain.0 | purpose.0;
-        let region = self.keys.line(key);
-        if region.key != key || region.rights & (PD_MASK | VALID | purpose.0) != wanted {
-            self.cache_region(domain, purpose, key)?;
+        match self.keys.lookup(domain, purpose, key, address, length) {
+            Some(iova) => Ok(iova),
+            None => self.translate_uncached(domain, purpose, key, address, length),
         }
-        let outside =
-            if purpose.is_peers() { Fault::RemoteOutOfBounds } else { Fault::LocalOutOfBounds };
-        self.keys.line(key).translate(address, length).ok_or(outside)
     }
 
+    /// The same from the table. After a success, the cache knows this access.
     #[cold]
     #[inline(never)]
-    fn cache_region(&mut self, domain: Domain, purpose: Purpose, key: Key) -> Result<(), Fault> {
-        self.hw.locked(Lock::KEYS, || {
-            let Some(entry) = self.region_entry(key) else {
-                return Region::NONE.allows(key, domain, purpose);
-            };
-            let mut region = entry.load();
+    pub fn translate_uncached(
+        &mut self,
+        domain: Domain,
+        purpose: Purpose,
+        key: Key,
+        address: u64,
+        length: u32,
+    ) -> Result<u64, Fault> {
+        let mut region = self.hw.locked(Lock::KEYS, || {
+            let entry = self.region_entry(key);
+            let region = entry.map_or(Region::NONE, Entry::load);
             region.allows(key, domain, purpose)?;
-            let mut users = entry.users.get() | 1 << self.number;
-            if purpose.0 & HELD != 0 {
-                users |= 1 << MAX_HARTS << self.number;
-                region.rights |= HELD;
+            if let Some(Entry { users, .. }) = entry {
+                let held = u32::from(purpose.0 & HELD != 0) << MAX_HARTS;
+                users.set(users.get() | (held | 1) << self.number);
             }
-            entry.users.set(users);
-            *self.keys.line(key) = region;
-            Ok(())
-        })
+            Ok(region)
+        })?;
+        region.rights |= purpose.0 & HELD;
+        let outside =
+            if purpose.is_peers() { Fault::RemoteOutOfBounds } else { Fault::LocalOutOfBounds };
+        let window = region.window(address, length).ok_or(outside)?;
+        *self.keys.line(key) = window;
+        window.translate(address, length).ok_or(outside)
     }
 
     #[inline(always)]
@@ -327,14 +373,29 @@ mod tests {
     fn an_access_must_lie_wholly_inside_its_region() {
         for address in [0, 0x1000, 0xFFFF_FFC0, u64::MAX - 99] {
             let region = region(Access::NONE, [address, 100, 0x5000]).unwrap();
-            let at =
-                |offset: i64, length| region.translate(address.wrapping_add_signed(offset), length);
+            let at = |offset: i64, length| {
+                let address = address.wrapping_add_signed(offset);
+                let whole = region.window(region.address, 0).unwrap().translate(address, length);
+                assert_eq!(region.window(address, length).is_some(), whole.is_some());
+                whole
+            };
             assert_eq!(at(0, 100), Some(0x5000));
             assert_eq!(at(99, 1), Some(0x5063));
             for (offset, length) in [(0, 101), (99, 2), (-1, 1), (-1, 2), (1 << 32, 1), (1, !0)] {
                 assert_eq!(at(offset, length), None, "{address:#x} + {offset}, {length} bytes");
             }
         }
+    }
+
+    #[test]
+    fn windows_reach_all_of_a_region_beyond_4_gib_and_no_further() {
+        let region = region(Access::NONE, [0x1000, 9 << 30, 0x5000]).unwrap();
+        for offset in [0, (4 << 30) - 9, 4 << 30, 7 << 30] {
+            let window = region.window(0x1000 + offset, 1 << 31).unwrap();
+            assert_eq!(window.translate(0x1000 + offset, 1 << 31), Some(0x5000 + offset));
+            assert_eq!(window.translate(0x1000 + (9 << 30), 1), None);
+        }
+        assert!(region.window(0x1001 + (7 << 30), 1 << 31).is_none());
     }
 
     #[test]

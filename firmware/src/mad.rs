@@ -5,6 +5,7 @@ mod table;
 
 use core::mem::offset_of;
 
+use ferronic_bindings::card::words::SignalFlags;
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::status::{MadSlots, Status, Tally};
@@ -15,7 +16,7 @@ use ferronic_bindings::wire::mad;
 
 use self::state::{Event, State};
 use self::table::{End, Request, Table};
-use crate::cq::Outcome;
+use crate::cq::{Completion, Outcome, Queue};
 use crate::hardware::{Datapath, Hardware};
 use crate::hart::Hart;
 use crate::keys::Purpose;
@@ -50,13 +51,18 @@ pub struct Agent {
 
 impl Agent {
     #[inline(always)]
-    pub fn new() -> Self {
-        Self { transmitting: None, unreadable: false, receives_seen: 0, table: Table::new() }
+    pub fn new(hw: impl Hardware) -> Self {
+        Self {
+            transmitting: None,
+            unreadable: false,
+            receives_seen: hw.first_index(),
+            table: Table::new(),
+        }
     }
 
     /// Forgets everything, when QP1 is reset or destroyed.
     pub fn clear(&mut self, hw: impl Hardware) {
-        (self.transmitting, self.unreadable, self.receives_seen) = (None, false, 0);
+        (self.transmitting, self.unreadable, self.receives_seen) = (None, false, hw.first_index());
         self.table.clear();
         self.publish(hw, 0);
     }
@@ -129,7 +135,7 @@ impl Agent {
         if qp.sends.is_unreadable(qp.requester.next) {
             hart.fail(qp, Fault::QueueDmaFault, Blame::Event);
         }
-        qp.fetch_sends(hart.hw, qp.requester.next);
+        hart.fetch_sends(qp);
     }
 
     /// An error is one that no CQE can report, since the WQE names no send of its own.
@@ -181,7 +187,7 @@ impl Agent {
                     self.table.apply(id, Event::Fail, 0);
                     complete(hart, qp, id, Err(fault));
                     // Its slot is free for the backlog.
-                    hart.hw.raise(qp.slot, ferronic_bindings::card::words::SignalFlags::RESUME);
+                    hart.hw.raise(qp.slot, SignalFlags::RESUME);
                 }
             }
         }
@@ -218,7 +224,7 @@ impl Agent {
         qp.responder.consumed = index.wrapping_add(1);
         qp.responder.completed = qp.responder.consumed;
         completion.immediate = answers.unwrap_or(0).into();
-        hart.complete_receive(qp, index, &completion);
+        hart.complete(qp, Queue::Receive, index, &completion);
         hart.prefetch_receives(qp);
         match answers {
             Some(id) => {
@@ -281,5 +287,5 @@ fn complete<H: Hardware>(hart: &mut Hart<H>, qp: &mut Qp, id: u8, end: End) {
         }
         Err(fault) => (Outcome::failure(WcOpcode::Send, fault), 0),
     };
-    hart.complete_send(qp, id.into(), outcome, length);
+    hart.complete(qp, Queue::Send, id.into(), &Completion::new(outcome, length));
 }

@@ -31,6 +31,12 @@ pub fn message_length(wqe: &SendWqe) -> Result<u32, Fault> {
     if length <= MAX_MESSAGE { Ok(length) } else { Err(Fault::MessageTooLong) }
 }
 
+/// Where the inline data of the send WQE at this address is. The WQE is aligned, so there is no carry.
+#[inline(always)]
+pub const fn inline_data(entry: u64) -> u64 {
+    entry | core::mem::offset_of!(SendWqe, sges) as u64
+}
+
 /// A range of a message.
 #[derive(Clone, Copy)]
 pub struct Span {
@@ -129,20 +135,14 @@ impl<H: Hardware> Hart<H> {
             return Ok(());
         }
         if wqe.flags.contains(SendFlags::INLINE) {
-            hw.stage_gather(0, entry() + core::mem::offset_of!(SendWqe, sges) as u64, span.bytes);
+            hw.stage_gather(0, inline_data(entry()), span.bytes);
             return Ok(());
         }
-        if wqe.count == 1 {
-            let sge = &wqe.sges[0];
-            let iova = self.translate(domain, Purpose::SEND, sge.key, sge.address, sge.length)?;
-            hw.stage_gather(0, iova + u64::from(span.offset), span.bytes);
-            return Ok(());
-        }
-        self.gather_several(domain, list(wqe), span)
+        self.gather_list(domain, list(wqe), span)
     }
 
     #[inline(never)]
-    fn gather_several(&mut self, domain: Domain, sges: &[Sge], span: Span) -> Result<(), Fault> {
+    fn gather_list(&mut self, domain: Domain, sges: &[Sge], span: Span) -> Result<(), Fault> {
         let (hw, mut number) = (self.hw, 0);
         self.walk((domain, Purpose::SEND), sges, span, |piece| {
             hw.stage_gather(number, piece.iova, piece.bytes);

@@ -5,7 +5,7 @@ use ferronic_bindings::host::command::{Access, CreateQp, QpState, Route, Transpo
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
-use ferronic_bindings::ids::Qpn;
+use ferronic_bindings::ids::{Psn, Qpn};
 use zerocopy::FromZeros;
 
 use crate::fault;
@@ -37,11 +37,13 @@ pub struct Qp {
     pub peer: Route,
     pub peer_qpn: Qpn,
     pub qkey: u32,
-    pub send_cq: u16,
-    pub receive_cq: u16,
+    /// By [`Queue`](crate::cq::Queue).
+    pub cqs: [u16; 2],
     pub access: Access,
     pub transport: Transport,
     pub state: QpState,
+    /// It is an RC QP that is ready to send, which is all that the fast paths ask.
+    pub connected: bool,
     pub mtu_log: u8,
     /// What stopped it.
     pub fault: Option<Fault>,
@@ -53,8 +55,8 @@ pub struct Qp {
     pub in_line: bool,
     /// Which flow had the last turn.
     pub responses_had_turn: bool,
-    /// A CQE did not fit its CQ.
-    pub lost_completion: bool,
+    /// For each queue: a CQE did not fit its CQ.
+    pub lost_completion: [bool; 2],
     /// The first packet has been seen.
     pub established: bool,
 }
@@ -99,8 +101,8 @@ impl Qp {
         Self {
             send_cache: Lines::new(),
             receive_cache: Lines::new(),
-            sends: Ring::new(arguments.send_iova, arguments.send_log),
-            receives: Ring::new(arguments.receive_iova, arguments.receive_log),
+            sends: Ring::new(arguments.send_iova, arguments.send_log, hw.first_index()),
+            receives: Ring::new(arguments.receive_iova, arguments.receive_log, hw.first_index()),
             requester: Requester::new(hw, slot),
             responder: Responder::new(hw, slot),
             qpn: arguments.qpn,
@@ -109,18 +111,18 @@ impl Qp {
             peer: Route::new_zeroed(),
             peer_qpn: Qpn::new(0),
             qkey: 0,
-            send_cq: arguments.send_cq,
-            receive_cq: arguments.receive_cq,
+            cqs: [arguments.send_cq, arguments.receive_cq],
             access: Access::NONE,
             transport,
             state: QpState::Reset,
+            connected: false,
             mtu_log: 12,
             fault: None,
             unfenced: Writers::NONE,
             fencing: Writers::NONE,
             in_line: false,
             responses_had_turn: false,
-            lost_completion: false,
+            lost_completion: [false; 2],
             established: false,
         }
     }
@@ -136,9 +138,14 @@ impl Qp {
             send_iova: self.sends.iova,
             receive_iova: self.receives.iova,
             pd: self.domain.pd(),
-            send_cq: self.send_cq,
-            receive_cq: self.receive_cq,
+            send_cq: self.cqs[0],
+            receive_cq: self.cqs[1],
         }
+    }
+
+    pub fn set_state(&mut self, state: QpState) {
+        self.state = state;
+        self.connected = self.transport == Transport::Rc && state == QpState::ReadyToSend;
     }
 
     #[inline(always)]
@@ -183,7 +190,7 @@ impl Qp {
 
     /// Stages the peer's address, and the first PSN of a run.
     #[inline(always)]
-    pub fn stage_peer(&self, hw: impl Hardware, psn: ferronic_bindings::ids::Psn) {
+    pub fn stage_peer(&self, hw: impl Hardware, psn: Psn) {
         hw.stage_route(&self.peer);
         hw.write(|r| &r.qpn, zerocopy::transmute!(self.peer_qpn));
         hw.write(|r| &r.psn, psn.get());
@@ -256,7 +263,7 @@ impl<H: Hardware> Hart<H> {
         }
         qp.fault = Some(fault);
         match blame {
-            Blame::Send(index) => qp.requester.culprit = Some((index, fault)),
+            Blame::Send(index) => qp.requester.culprit = Some((index as u8, fault)),
             Blame::Receive => qp.responder.culprit = Some(fault),
             Blame::Event => self.report(fault::event(fault), qp.qpn.get(), Some(fault)),
         }
@@ -273,7 +280,7 @@ impl<H: Hardware> Hart<H> {
     /// Ends a QP's traffic. Its work is flushed when it is resumed. Responses that have been
     /// started still leave, since a NAK may be among them.
     pub fn halt(&mut self, qp: &mut Qp, state: QpState) {
-        qp.state = state;
+        qp.set_state(state);
         if qp.requester.coalescing || qp.responder.coalescing {
             self.hw.stop_coalescing();
         }
@@ -294,9 +301,7 @@ impl<H: Hardware> Hart<H> {
             self.refuse_unlanded(qp);
         }
         match requester.then(|| qp.requester.disown_unlanded()).flatten() {
-            Some(index) => {
-                self.fail(qp, Fault::DmaWriteFault, Blame::Send(index));
-            }
+            Some(index) => self.fail(qp, Fault::DmaWriteFault, Blame::Send(index)),
             None if responder => {}
             None => self.fail(qp, Fault::DmaWriteFault, Blame::Event),
         }

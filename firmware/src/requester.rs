@@ -4,6 +4,7 @@
 //! again, those before `oldest` are acknowledged, `next` is being sent, and those before `issued`
 //! have been started at least once. Going back N moves `next` to `oldest`.
 
+mod form;
 mod issue;
 mod response;
 
@@ -15,7 +16,7 @@ use ferronic_bindings::host::work::SendFlags;
 use ferronic_bindings::ids::Psn;
 
 use crate::barrier::Ticket;
-use crate::cq::Outcome;
+use crate::cq::{Completion, Outcome, Queue};
 use crate::flow::{self, Flow};
 use crate::hardware::{Datapath, Hardware};
 use crate::hart::Hart;
@@ -24,6 +25,11 @@ use crate::timers;
 
 /// Sends that have been started and not completed.
 const IN_FLIGHT: usize = 32;
+/// No run starts while this many packets are unacknowledged.
+const WINDOW: u32 = 256;
+/// Nor does one of less than the largest size, while this many bytes are. A hart can be slower than
+/// the link at such messages, and what it has not seen must fit its card's 256 KiB buffer.
+const SHORT_WINDOW_BYTES: u32 = 208 << 10;
 /// The `rnr_retry` that sets no limit.
 const UNLIMITED: u8 = 7;
 
@@ -68,6 +74,27 @@ impl Kind {
     }
 }
 
+/// What has gone wrong since the last progress.
+#[derive(Clone, Copy, Default)]
+#[repr(align(4))]
+struct Setbacks {
+    retries: u8,
+    rnr_retries: u8,
+    /// It has gone back. Further signs of the same loss are ignored.
+    recovering: bool,
+}
+
+/// How fast a requester sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Full,
+    /// After a timeout it resends one run at a time. The peer may only be busy, and a window of
+    /// duplicates would make it busier.
+    Cautious,
+    /// Likewise, to find the WQE whose payload cannot be read.
+    Probing,
+}
+
 pub struct Requester {
     pub completed: u32,
     pub oldest: u32,
@@ -100,9 +127,9 @@ pub struct Requester {
 
     retry_limit: u8,
     rnr_limit: u8,
-    /// Since the last progress.
-    retries: u8,
-    rnr_retries: u8,
+    setbacks: Setbacks,
+    /// [`SHORT_WINDOW_BYTES`] in packets.
+    short_window: u16,
     /// In ticks, or zero for none.
     timeout: u32,
     /// When the ACK is overdue. The hart's timer is only moved here once it fires.
@@ -110,28 +137,27 @@ pub struct Requester {
     timer_set: bool,
     /// The timer runs for an RNR NAK, and nothing is sent.
     rnr_wait: bool,
-    /// It has gone back, and made no progress since. Further signs of the same loss are ignored.
-    recovering: bool,
-    /// It sends one WQE at a time, to find the one whose payload cannot be read.
-    probing: bool,
+    pace: Pace,
+
     /// Hardware may be placing the response to `oldest`.
     pub coalescing: bool,
     /// The host waits to hear that every started send has finished.
     pub draining: bool,
     /// What the invalidation at `next` waits for.
     barrier: Option<Ticket>,
-    /// The send that carries the QP's fault.
-    pub culprit: Option<(u32, Fault)>,
+    /// The send that carries the QP's fault, by the low bits of its index.
+ pub culprit: Option<(u8, Fault)>,
 }
 
 impl Requester {
     #[inline(always)]
     pub fn new(hw: impl Hardware, slot: u32) -> Self {
+        let first = hw.first_index();
         Self {
-            completed: 0,
-            oldest: 0,
-            next: 0,
-            issued: 0,
+            completed: first,
+            oldest: first,
+            next: first,
+            issued: first,
             offset: 0,
             oldest_psn: Psn::new(0),
             unacknowledged: Psn::new(0),
@@ -147,14 +173,13 @@ impl Requester {
             reads_landed: 0,
             retry_limit: 0,
             rnr_limit: 0,
-            retries: 0,
-            rnr_retries: 0,
+            setbacks: Setbacks::default(),
+            short_window: 0,
             timeout: 0,
             deadline: 0,
             timer_set: false,
             rnr_wait: false,
-            recovering: false,
-            probing: false,
+            pace: Pace::Full,
             coalescing: false,
             draining: false,
             barrier: None,
@@ -162,7 +187,8 @@ impl Requester {
         }
     }
 
-    pub fn start(&mut self, attributes: &ModifyQp) {
+    pub fn start(&mut self, attributes: &ModifyQp, mtu_log: u8) {
+        self.short_window = WINDOW.min(SHORT_WINDOW_BYTES >> mtu_log) as u16;
         let psn = Psn::new(attributes.send_psn);
         (self.oldest_psn, self.unacknowledged, self.next_psn, self.frontier) = (psn, psn, psn, psn);
         self.depth = attributes.initiator_depth;
@@ -240,46 +266,67 @@ impl<H: Hardware> Hart<H> {
     /// Does all that an RC QP's requester can do now. The QP must be in a state to send.
     #[inline(never)]
     pub fn advance_requests(&mut self, qp: &mut Qp) {
-        self.complete_sends(qp);
-        self.issue(qp);
+        self.complete_and_issue(qp);
+        self.report_if_drained(qp);
+    }
+
+    /// The same but for a drain. Most calls find little to do, so it looks before each step.
+    #[inline(always)]
+    pub fn complete_and_issue(&mut self, qp: &mut Qp) {
+        if qp.requester.completed != qp.requester.oldest {
+            self.complete_sends(qp);
+        }
+        if qp.requester.next != qp.sends.posted {
+            self.issue(qp);
+        }
     }
 
     /// Completes acknowledged sends, once the card has finished with their buffers.
-    #[inline(always)]
+    #[inline(never)]
     pub fn complete_sends(&mut self, qp: &mut Qp) {
-        while qp.requester.completed != qp.requester.oldest {
-            let requester = &mut qp.requester;
-            let index = requester.completed;
-            let kind = requester.kind(index);
-            if requester.flow.is_aborting() || requester.is_being_read(index) {
-                break;
+        let requester = &qp.requester;
+        let (mut index, mut end) = (requester.completed, requester.oldest);
+        if let Some(tag) = requester.flow.oldest_tag() {
+            if requester.flow.is_aborting() {
+                return;
             }
+            let unread = u32::from(tag.wrapping_sub(index as u8));
+            end = index.wrapping_add(unread.min(end.wrapping_sub(index)));
+        }
+        while index != end {
+            let kind = qp.requester.kind(index);
             if kind.awaits_data() {
-                if requester.reads_landed == 0 {
+                if qp.requester.reads_landed == 0 {
                     qp.start_fence(self.hw);
                     break;
                 }
-                requester.reads_landed -= 1;
+                qp.requester.reads_landed -= 1;
             }
-            requester.completed = index.wrapping_add(1);
             if kind.is_signaled() {
-                let length = requester.length(index);
                 let outcome = Outcome::success(kind.opcode(), WcFlags::NONE);
-                self.complete_send(qp, index, outcome, length);
+                let completion = Completion::new(outcome, qp.requester.length(index));
+                self.append(qp, Queue::Send, index, &completion);
             }
+            index = index.wrapping_add(1);
         }
-        if qp.requester.draining {
-            self.report_if_drained(qp);
-        }
+        qp.requester.completed = index;
     }
 
-    #[cold]
-    #[inline(never)]
-    fn report_if_drained(&mut self, qp: &mut Qp) {
-        if qp.requester.completed == qp.requester.issued {
+    pub fn report_if_drained(&mut self, qp: &mut Qp) {
+        if qp.requester.draining && qp.requester.completed == qp.requester.issued {
             qp.requester.draining = false;
             self.report(EventKind::SendDrained, qp.qpn.get(), None);
         }
+    }
+
+    /// Fetches further WQEs. One that awaits data stays, and so do all from the oldest on.
+    #[inline(never)]
+    pub fn fetch_sends(&mut self, qp: &mut Qp) {
+        let requester = &qp.requester;
+        qp.fetch_sends(
+            self.hw,
+            if requester.reads != 0 { requester.oldest } else { requester.next },
+        );
     }
 
     /// Completes the sends of a QP that has failed: those that had succeeded, and then the rest.
@@ -296,12 +343,13 @@ impl<H: Hardware> Hart<H> {
             if index == qp.sends.posted {
                 return;
             }
-            let culprit = requester.culprit.take_if(|(culprit, _)| *culprit == index);
+            let culprit = requester.culprit.take_if(|(culprit, _)| *culprit == index as u8);
             let fault = culprit.map_or(Fault::Flushed, |(_, fault)| fault);
             requester.completed = index.wrapping_add(1);
             requester.oldest = requester.completed;
             (requester.next, requester.issued) = (requester.completed, requester.completed);
-            self.complete_send(qp, index, Outcome::failure(WcOpcode::Send, fault), 0);
+            let outcome = Outcome::failure(WcOpcode::Send, fault);
+            self.complete(qp, Queue::Send, index, &Completion::new(outcome, 0));
         }
         self.hw.raise(qp.slot, SignalFlags::RESUME);
     }

@@ -5,6 +5,7 @@
 
 mod answer;
 mod request;
+mod write;
 
 use ferronic_bindings::card::words::{FrameKind, Shape, SignalFlags};
 use ferronic_bindings::host::command::{ModifyQp, Transport};
@@ -16,7 +17,7 @@ use ferronic_bindings::wire::roce::{Nak, Opcode, Syndrome};
 
 use self::answer::Answer;
 use crate::barrier::Ticket;
-use crate::cq::{Completion, Outcome};
+use crate::cq::{Completion, Outcome, Queue};
 use crate::fault;
 use crate::flow::Flow;
 use crate::hardware::{Datapath, Hardware};
@@ -38,24 +39,48 @@ struct Mark {
     debts: Debts,
 }
 
+/// An ACK, and a bit for each entry of `answers` and of `arrivals`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-#[repr(align(4))]
-struct Debts {
-    ack: bool,
-    /// A bit for each entry of `answers`.
-    answers: u8,
-    arrivals: u8,
+struct Debts(u32);
+
+impl Debts {
+    const NONE: Self = Self(0);
+    const ANSWERS: Self = Self(0xFF);
+    const ARRIVALS: Self = Self(0xF000);
+    const ACK: Self = Self(0x100);
+
+    #[inline(always)]
+    const fn answers(entries: u8) -> Self {
+        Self(entries as u32)
+    }
+
+    #[inline(always)]
+    const fn arrival(index: u32) -> Self {
+        Self(0x1000 << (index % ARRIVALS as u32))
+    }
+
+    #[inline(always)]
+    const fn has(self, any: Self) -> bool {
+        self.0 & any.0 != 0
+    }
+
+    #[inline(always)]
+    const fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    #[inline(always)]
+    const fn remove(&mut self, other: Self) {
+        self.0 &= !other.0;
+    }
 }
 
 impl Mark {
     /// Moves up to a later mark, and takes over its debts.
     #[inline(always)]
     fn absorb(&mut self, later: &mut Self) {
-        let debts = core::mem::take(&mut later.debts);
         (self.psn, self.msn) = (later.psn, later.msn);
-        self.debts.ack |= debts.ack;
-        self.debts.answers |= debts.answers;
-        self.debts.arrivals += debts.arrivals;
+        self.debts.add(core::mem::take(&mut later.debts));
     }
 }
 
@@ -71,17 +96,14 @@ enum Open {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stance {
     Serving,
+    /// It has sent a sequence or an RNR NAK, and ignores later packets until the expected one comes.
+    Silent,
     /// It owes a sequence NAK.
     Gap,
     /// It owes an RNR NAK.
     NotReady,
-    /// It has sent one of those, and ignores later packets until the expected one comes.
-    Silent,
     /// It owes a fatal NAK, and fails the QP once that has followed the earlier answers.
-    Refusing {
-        fault: Fault,
-        fails_receive: bool,
-    },
+    Refusing,
 }
 
 pub struct Responder {
@@ -92,8 +114,10 @@ pub struct Responder {
     /// Those whose bytes are in host memory.
     landed: Mark,
     stance: Stance,
-    /// The PSN of the fatal NAK.
+    /// The PSN of the fatal NAK, or else of the last packet dropped behind a gap.
     refused: Psn,
+    /// The fault of the fatal NAK, and whether a receive reports it.
+    refusal: (Fault, bool),
     rnr_timer: u8,
 
     open: Open,
@@ -145,6 +169,7 @@ impl Responder {
             landed: Mark::default(),
             stance: Stance::Serving,
             refused: Psn::new(0),
+            refusal: (Fault::Flushed, false),
             rnr_timer: 0,
             open: Open::Nothing,
             coalescing: false,
@@ -152,8 +177,8 @@ impl Responder {
             address: 0,
             key: Key::new(0),
             length: 0,
-            consumed: 0,
-            completed: 0,
+            consumed: hw.first_index(),
+            completed: hw.first_index(),
             arrivals: Default::default(),
             barrier: None,
             bufferless: 0,
@@ -183,16 +208,21 @@ impl Responder {
 
     /// Forgets what it owes the peer. Messages that have arrived whole still complete.
     pub fn halt(&mut self) {
-        for mark in [&mut self.accepted, &mut self.fencing, &mut self.landed] {
-            (mark.debts.ack, mark.debts.answers) = (false, 0);
-        }
+        self.forgive(Debts(Debts::ACK.0 | Debts::ANSWERS.0));
         (self.stance, self.coalescing) = (Stance::Serving, false);
+    }
+
+    #[inline(always)]
+    fn forgive(&mut self, debts: Debts) {
+        for mark in [&mut self.accepted, &mut self.fencing, &mut self.landed] {
+            mark.debts.remove(debts);
+        }
     }
 
     #[inline(always)]
     pub fn fence_started(&mut self) {
         self.fencing = self.accepted;
-        self.accepted.debts = Debts::default();
+        self.accepted.debts = Debts::NONE;
     }
 
     #[inline(always)]
@@ -209,8 +239,8 @@ impl Responder {
     #[inline(always)]
     pub fn arrive(&mut self, completion: Completion, used_buffer: bool) {
         self.arrivals[self.consumed as usize % ARRIVALS] = completion;
+        self.accepted.debts.add(Debts::arrival(self.consumed));
         self.consumed = self.consumed.wrapping_add(1);
-        self.accepted.debts.arrivals += 1;
         self.bufferless = if used_buffer { 0 } else { BUFFERLESS.min(self.bufferless + 1) };
     }
 
@@ -225,44 +255,75 @@ fn aeth(syndrome: Syndrome, msn: u32) -> u32 {
     u32::from(syndrome.raw()) << 24 | msn & 0xFF_FFFF
 }
 
+/// Stages an ACK or a NAK. Either pays the debt of an ACK.
+#[inline(always)]
+fn stage_acknowledge(hw: impl Hardware, qp: &mut Qp, psn: Psn, aeth: u32) {
+    qp.stage_peer(hw, psn);
+    let shape = Shape { first: Opcode::Acknowledge as u32, head_words: 1, ..Shape::default() };
+    hw.write(|r| &r.shape, shape.pack());
+    hw.stage_head(0, [aeth]);
+    hw.write(|r| &r.bytes, 0);
+    qp.responder.landed.debts.remove(Debts::ACK);
+}
+
 impl<H: Hardware> Hart<H> {
     /// Pays every debt that can be paid now, and starts the fence that the others need.
     #[inline(never)]
     pub fn respond(&mut self, qp: &mut Qp) {
+        self.respond_inline(qp);
+    }
+
+    #[inline(always)]
+    pub fn respond_inline(&mut self, qp: &mut Qp) {
         let landing = qp.is_landing(Writers::RESPONDER);
         let responder = &mut qp.responder;
         if !landing {
             responder.landed.absorb(&mut responder.accepted);
-        } else if responder.accepted.debts != Debts::default() || responder.owes_nak() {
+        } else if responder.accepted.debts != Debts::NONE || responder.owes_nak() {
             qp.start_fence(self.hw);
         }
 
-        if qp.responder.landed.debts.arrivals != 0 {
+        if qp.responder.landed.debts.has(Debts::ARRIVALS) && self.has_passed_barrier(qp) {
             self.complete_arrivals(qp);
         }
-        if qp.responder.landed.debts.answers != 0 && !self.send_answers(qp) {
+        if qp.responder.landed.debts.has(Debts::ANSWERS) && !self.send_answers(qp) {
             return;
         }
         if qp.responder.owes_nak() && !landing {
             return self.send_nak(qp);
         }
         let Mark { psn, msn, debts } = qp.responder.landed;
-        if debts.ack && self.send_acknowledge(qp, psn.previous(), aeth(Syndrome::ACK, msn)) {
-            qp.responder.landed.debts.ack = false;
+        if debts.has(Debts::ACK) {
+            self.send_acknowledge(qp, psn.previous(), aeth(Syndrome::ACK, msn));
         }
     }
 
+    /// [`Self::respond`], for when a request has just been accepted and nothing else has changed.
     #[inline(always)]
-    fn complete_arrivals(&mut self, qp: &mut Qp) {
-        if qp.responder.barrier.is_some_and(|ticket| !self.await_barrier(ticket, qp.slot)) {
-            return;
+    fn respond_to_new(&mut self, qp: &mut Qp) {
+        if qp.unfenced.has(Writers::RESPONDER) { qp.start_fence(self.hw) } else { self.respond(qp) }
+    }
+
+    #[inline(always)]
+    fn has_passed_barrier(&mut self, qp: &mut Qp) -> bool {
+        if let Some(ticket) = qp.responder.barrier {
+            qp.responder.barrier = (!self.await_barrier(ticket, qp.slot)).then_some(ticket);
         }
-        qp.responder.barrier = None;
-        for _ in 0..core::mem::take(&mut qp.responder.landed.debts.arrivals) {
-            let index = qp.responder.completed;
-            let completion = qp.responder.arrivals[index as usize % ARRIVALS];
-            qp.responder.completed = index.wrapping_add(1);
-            self.complete_receive(qp, index, &completion);
+        qp.responder.barrier.is_none()
+    }
+
+    #[inline(never)]
+    fn complete_arrivals(&mut self, qp: &mut Qp) {
+        loop {
+            let responder = &mut qp.responder;
+            let index = responder.completed;
+            let completion = responder.arrivals[index as usize % ARRIVALS];
+            responder.completed = index.wrapping_add(1);
+            responder.landed.debts.remove(Debts::arrival(index));
+            self.append(qp, Queue::Receive, index, &completion);
+            if !qp.responder.landed.debts.has(Debts::ARRIVALS) {
+                return;
+            }
         }
     }
 
@@ -277,22 +338,24 @@ impl<H: Hardware> Hart<H> {
     /// Sends an ACK or a NAK, unless it must wait. It never overtakes an answer.
     #[inline(always)]
     fn send_acknowledge(&mut self, qp: &mut Qp, psn: Psn, aeth: u32) -> bool {
-        let (hw, urgent) = (self.hw, qp.responder.flow.is_idle());
-        if !urgent && !self.may_start_response(qp) {
-            return false;
+        if !qp.responder.flow.is_idle() {
+            return self.queue_acknowledge(qp, psn, aeth);
         }
-        qp.stage_peer(hw, psn);
-        let shape = Shape { first: Opcode::Acknowledge as u32, head_words: 1, ..Shape::default() };
-        hw.write(|r| &r.shape, shape.pack());
-        hw.stage_head(0, [aeth]);
-        hw.write(|r| &r.bytes, 0);
-        if urgent {
-            qp.responder.flow.send_urgently(hw);
-        } else {
-            qp.responder.flow.start(hw, qp.responder.next_answer);
+        stage_acknowledge(self.hw, qp, psn, aeth);
+        qp.responder.flow.send_urgently(self.hw);
+        true
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn queue_acknowledge(&mut self, qp: &mut Qp, psn: Psn, aeth: u32) -> bool {
+        let room = self.may_start_response(qp);
+        if room {
+            stage_acknowledge(self.hw, qp, psn, aeth);
+            qp.responder.flow.start(self.hw, qp.responder.next_answer);
             self.runs.spend();
         }
-        true
+        room
     }
 
     #[cold]
@@ -300,18 +363,18 @@ impl<H: Hardware> Hart<H> {
     fn send_nak(&mut self, qp: &mut Qp) {
         let responder = &qp.responder;
         let Mark { psn: expected, msn, .. } = responder.accepted;
+        let (fault, fails_receive) = responder.refusal;
         let (syndrome, psn) = match responder.stance {
             Stance::Serving | Stance::Silent => return,
             Stance::Gap => (Syndrome::Nak(Nak::Sequence), expected),
             Stance::NotReady => (Syndrome::Rnr(responder.rnr_timer), expected),
-            Stance::Refusing { fault, .. } => (Syndrome::Nak(fault::nak(fault)), responder.refused),
+            Stance::Refusing => (Syndrome::Nak(fault::nak(fault)), responder.refused),
         };
         if !self.send_acknowledge(qp, psn, aeth(syndrome, msn)) {
             return;
         }
-        qp.responder.landed.debts.ack = false;
         match core::mem::replace(&mut qp.responder.stance, Stance::Silent) {
-            Stance::Refusing { fault, fails_receive } => {
+            Stance::Refusing => {
                 self.fail(qp, fault, if fails_receive { Blame::Receive } else { Blame::Event });
             }
             Stance::NotReady => self.count(Tally::RnrNaksSent),
@@ -322,8 +385,8 @@ impl<H: Hardware> Hart<H> {
     /// Takes no more requests, and answers the one at `psn` with a fatal NAK.
     #[cold]
     fn refuse(&mut self, qp: &mut Qp, psn: Psn, fault: Fault, fails_receive: bool) {
-        qp.responder.stance = Stance::Refusing { fault, fails_receive };
-        qp.responder.refused = psn;
+        qp.responder.stance = Stance::Refusing;
+        (qp.responder.refused, qp.responder.refusal) = (psn, (fault, fails_receive));
         if core::mem::take(&mut qp.responder.coalescing) {
             self.hw.stop_coalescing();
         }
@@ -332,16 +395,16 @@ impl<H: Hardware> Hart<H> {
     /// After a failed write: takes back every request that had not landed, and refuses the first.
     pub fn refuse_unlanded(&mut self, qp: &mut Qp) {
         let responder = &mut qp.responder;
-        let arrivals = responder.accepted.debts.arrivals + responder.fencing.debts.arrivals;
+        let unlanded = responder.accepted.debts.0 | responder.fencing.debts.0;
+        let arrivals = (unlanded & Debts::ARRIVALS.0).count_ones();
         let fails_receive = arrivals != 0 || responder.open == Open::Send;
-        responder.consumed = responder.consumed.wrapping_sub(arrivals.into());
-        responder.accepted = Mark { debts: Debts::default(), ..responder.landed };
+        responder.consumed = responder.consumed.wrapping_sub(arrivals);
+        responder.accepted = Mark { debts: Debts::NONE, ..responder.landed };
         responder.fencing = responder.accepted;
         let (psn, fault) = (responder.landed.psn, Fault::DmaWriteFault);
         if qp.transport == Transport::Rc && qp.may_receive() {
             // A second fault finds nothing left to take back, and must not move the blame.
-            if !matches!(qp.responder.stance, Stance::Refusing { fault: Fault::DmaWriteFault, .. })
-            {
+            if (qp.responder.stance, qp.responder.refusal.0) != (Stance::Refusing, fault) {
                 self.refuse(qp, psn, fault, fails_receive);
             }
         } else {
@@ -390,17 +453,22 @@ impl<H: Hardware> Hart<H> {
         }
         qp.responder.bufferless = 0;
         self.prefetch_receives(qp);
-        self.stalled = true;
+        self.stall();
         Ok(false)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn prefetch_receives(&mut self, qp: &mut Qp) {
         if qp.responder.bufferless < BUFFERLESS {
-            qp.fetch_receives(self.hw);
+            self.fetch_receives(qp);
         } else {
             qp.receives.follow(qp.responder.consumed);
         }
+    }
+
+    #[inline(never)]
+    fn fetch_receives(&mut self, qp: &mut Qp) {
+        qp.fetch_receives(self.hw);
     }
 
     /// Completes the receives of a QP that has failed: those that had succeeded, and then the rest.
@@ -418,7 +486,7 @@ impl<H: Hardware> Hart<H> {
             responder.consumed = responder.completed;
             let fault = responder.culprit.take().unwrap_or(Fault::Flushed);
             let outcome = Outcome::failure(WcOpcode::Receive, fault);
-            self.complete_receive(qp, index, &Completion::new(outcome, 0));
+            self.complete(qp, Queue::Receive, index, &Completion::new(outcome, 0));
         }
         self.hw.raise(qp.slot, SignalFlags::RESUME);
     }

@@ -27,9 +27,9 @@ impl<const N: usize> Ring<N> {
     const BATCH: u32 = N as u32 / 2;
 
     #[inline(always)]
-    pub const fn new(iova: u64, entries_log: u8) -> Self {
+    pub const fn new(iova: u64, entries_log: u8, first: u32) -> Self {
         let mask = (1 << entries_log) - 1;
-        Self { iova, mask, posted: 0, end: 0, cached: 0, fetching: 0, broken: false }
+        Self { iova, mask, posted: first, end: first, cached: 0, fetching: 0, broken: false }
     }
 
     pub const fn entries_log(&self) -> u8 {
@@ -57,8 +57,15 @@ impl<const N: usize> Ring<N> {
         self.broken && index == self.end
     }
 
+    #[inline(always)]
     pub fn is_fetching(&self) -> bool {
         self.fetching != 0
+    }
+
+    /// Whether [`Self::refill`] has anything to consider. It is cheap enough to ask before a call.
+    #[inline(always)]
+    pub fn may_refill(&self, next: u32) -> bool {
+        self.fetching == 0 && (self.end != self.posted || !self.holds(next))
     }
 
     /// Where an entry of type `W` is in host memory.
@@ -139,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_doorbell_may_neither_go_back_nor_overrun() {
-        let mut ring = Ring::<8> { posted: u32::MAX, ..Ring::new(0, 4) };
+        let mut ring = Ring::<8>::new(0, 4, u32::MAX);
         let completed = u32::MAX - 2;
         assert!(!ring.announce(u32::MAX - 1, completed));
         assert!(!ring.announce(14, completed));
@@ -152,7 +159,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for entries_log in 0..8 {
             let start = u32::MAX - 500;
-            let mut ring = Ring::<8> { posted: start, end: start, ..Ring::new(0, entries_log) };
+            let mut ring = Ring::<8>::new(0, entries_log, start);
             let (mut completed, mut next, mut cache) = (start, start, [None; 8]);
             for _ in 0..20_000 {
                 let (queued, sent) =

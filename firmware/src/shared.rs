@@ -124,6 +124,8 @@ pub(crate) struct Private {
     pub regions: Bitmap<{ MAX_MRS as usize / 32 }>,
     /// How many regions and QPs each PD has. Only commands touch it, and they run one at a time.
     pub pd_users: Words<{ MAX_PDS as usize }>,
+    /// How many work queues complete on each CQ, likewise.
+    pub cq_users: Words<{ MAX_CQS as usize }>,
 }
 
 /// The RAM at [`map::SHARED`]. Any bits are valid in it.

@@ -57,6 +57,7 @@ impl<const N: usize> Timers<N> {
     }
 
     /// Sets or moves an owner's deadline.
+    #[inline(never)]
     pub fn set(&mut self, owner: u32, deadline: u32) {
         self.cancel(owner);
         while self.places.len() <= owner as usize {
@@ -70,6 +71,7 @@ impl<const N: usize> Timers<N> {
         }
     }
 
+    #[inline(never)]
     pub fn cancel(&mut self, owner: u32) {
         let Some(place) = self.places.get_mut(owner as usize) else { return };
         let place = core::mem::replace(place, NOWHERE);

@@ -51,8 +51,8 @@ impl<H: Hardware> Firmware<'_, H> {
     #[inline(never)]
     fn make_qp(&mut self, arguments: &CreateQp, transport: Transport) -> Option<()> {
         let (hw, slot) = (self.hart.hw, arguments.qpn.slot());
-        hw.shared().send_doorbells.at(slot).set(0);
-        hw.shared().receive_doorbells.at(slot).set(0);
+        hw.shared().send_doorbells.at(slot).set(hw.first_index());
+        hw.shared().receive_doorbells.at(slot).set(hw.first_index());
         self.qps.insert(slot, || Qp::new(hw, arguments, transport))
     }
 
@@ -153,7 +153,7 @@ impl<H: Hardware> Hart<H> {
                 qp.responder.set_rnr_timer(attributes.rnr_timer);
                 qp.requester.draining = false;
                 if qp.state == QpState::ReadyToReceive {
-                    qp.requester.start(attributes);
+                    qp.requester.start(attributes, qp.mtu_log);
                 }
                 if qp.state == QpState::SendError {
                     while qp.requester.completed != qp.sends.posted {
@@ -166,7 +166,7 @@ impl<H: Hardware> Hart<H> {
             QpState::Error => self.halt(qp, state),
             QpState::Reset | QpState::SendError => {}
         }
-        qp.state = state;
+        qp.set_state(state);
         self.hw.raise(qp.slot, SignalFlags::RESUME);
     }
 }

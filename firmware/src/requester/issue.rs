@@ -1,14 +1,17 @@
 //! Turns an RC QP's send WQEs into runs.
 
+use ferronic_bindings::card::map::MAX_RUN_BYTES;
 use ferronic_bindings::card::words::Shape;
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
+use ferronic_bindings::host::limits::MAX_INLINE;
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{Atomic, FastRegistration, SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::Opcode;
 
-use super::{IN_FLIGHT, Kind};
+use super::form::{Form, Part};
+use super::{IN_FLIGHT, Kind, Pace, WINDOW};
 use crate::flow::{self, RUN_PACKETS};
 use crate::hardware::{Datapath, Hardware, wire_words};
 use crate::hart::Hart;
@@ -16,71 +19,96 @@ use crate::keys::Purpose;
 use crate::pieces::{self, Span};
 use crate::qp::{Blame, Qp};
 
-/// No run starts while this many packets are unacknowledged.
-const WINDOW: u32 = 256;
-
-/// The packets of one kind of SEND or WRITE.
-#[derive(Clone, Copy)]
-#[repr(align(8))]
-struct Form {
-    first: Opcode,
-    middle: Opcode,
-    last: Opcode,
-    only: Opcode,
-    completes_as: WcOpcode,
-    /// Its last packet carries the WQE's `immediate`.
-    has_word: bool,
-    /// It consumes a receive, so it can solicit an event.
-    is_received: bool,
-}
-
-impl Form {
-    const fn send(last: Opcode, only: Opcode, has_word: bool) -> Self {
-        let (first, middle) = (Opcode::SendFirst, Opcode::SendMiddle);
-        let completes_as = WcOpcode::Send;
-        Self { first, middle, last, only, completes_as, has_word, is_received: true }
-    }
-
-    const fn write(last: Opcode, only: Opcode, has_word: bool) -> Self {
-        let (first, middle) = (Opcode::WriteFirst, Opcode::WriteMiddle);
-        let completes_as = WcOpcode::Write;
-        Self { first, middle, last, only, completes_as, has_word, is_received: has_word }
-    }
-
-    /// By [`SendOpcode`], from zero.
-    const PLAIN: [Self; 4] = [
-        Self::write(Opcode::WriteLast, Opcode::WriteOnly, false),
-        Self::write(Opcode::WriteLastImmediate, Opcode::WriteOnlyImmediate, true),
-        Self::send(Opcode::SendLast, Opcode::SendOnly, false),
-        Self::send(Opcode::SendLastImmediate, Opcode::SendOnlyImmediate, true),
-    ];
-    const INVALIDATE: Self =
-        Self::send(Opcode::SendLastInvalidate, Opcode::SendOnlyInvalidate, true);
-
-    #[inline(always)]
-    fn of(opcode: u8) -> Option<&'static Self> {
-        let invalidates = opcode == SendOpcode::SendInvalidate as u8;
-        Self::PLAIN.get(usize::from(opcode)).or(invalidates.then_some(&Self::INVALIDATE))
-    }
-}
-
 /// Whether the WQE moved on, or must wait for something that will bring the QP back here.
 type Step = Result<bool, Fault>;
+
+enum Attempt {
+    Sent,
+    /// An ACK, a retirement or the timer will bring the QP back.
+    Blocked,
+    Unusual,
+}
 
 impl<H: Hardware> Hart<H> {
     /// Starts as many runs as the window and the transmitter allow, and fetches further WQEs.
     #[inline(always)]
     pub(super) fn issue(&mut self, qp: &mut Qp) {
-        while qp.requester.next != qp.sends.posted {
-            match self.step(qp) {
-                Ok(true) => continue,
-                Ok(false) => {}
-                Err(fault) => self.stop_at_next(qp, fault),
+        while qp.sends.holds(qp.requester.next) {
+            match self.send_whole(qp) {
+                Attempt::Sent => {}
+                Attempt::Unusual if self.step(qp) => {}
+                Attempt::Unusual | Attempt::Blocked => break,
             }
-            let requester = &qp.requester;
-            let keep = if requester.reads != 0 { requester.oldest } else { requester.next };
-            return qp.fetch_sends(self.hw, keep);
         }
+        if qp.sends.is_unreadable(qp.requester.next) {
+            self.stop_at_next(qp, Fault::QueueDmaFault);
+        }
+        if qp.requester.next != qp.sends.posted && qp.sends.may_refill(qp.requester.next) {
+            self.fetch_sends(qp);
+        }
+    }
+
+    /// The short way through [`Self::step`], for a new SEND or WRITE that fits one run and whose
+    /// keys are cached. It calls nothing, and changes nothing unless it succeeds.
+    #[inline(never)]
+    fn send_whole(&mut self, qp: &mut Qp) -> Attempt {
+        let (hw, requester) = (self.hw, &qp.requester);
+        let (index, psn) = (requester.next, requester.next_psn);
+        let wqe = qp.send_wqe(index);
+        let Some(form) = Form::of(wqe.opcode) else { return Attempt::Unusual };
+        if index != requester.issued
+            || !qp.connected
+            || requester.pace != Pace::Full
+            || wqe.flags.contains(SendFlags::FENCE)
+            || !self.runs.has_free()
+        {
+            return Attempt::Unusual;
+        }
+        if index.wrapping_sub(requester.completed) == IN_FLIGHT as u32
+            || !requester.flow.has_room()
+            || requester.rnr_wait
+        {
+            return Attempt::Blocked;
+        }
+
+        let mut length = 0;
+        if wqe.flags.contains(SendFlags::INLINE) {
+            length = wqe.count.into();
+            if length > MAX_INLINE {
+                return Attempt::Unusual;
+            }
+            hw.stage_gather(0, pieces::inline_data(qp.sends.address::<SendWqe>(index)), length);
+        } else {
+            let Some(sges) = wqe.sges.get(..wqe.count.into()) else { return Attempt::Unusual };
+            for (piece, sge) in sges.iter().enumerate() {
+                match self.keys.lookup(qp.domain, Purpose::SEND, sge.key, sge.address, sge.length) {
+                    Some(iova) if sge.length < MAX_RUN_BYTES => {
+                        hw.stage_gather(piece, iova, sge.length)
+                    }
+                    _ => return Attempt::Unusual,
+                }
+                length += sge.length;
+            }
+        }
+        let packets = flow::packets(length, qp.mtu_log);
+        if packets >= RUN_PACKETS {
+            return Attempt::Unusual;
+        }
+        if psn.since(requester.unacknowledged) >= requester.short_window.into() {
+            return Attempt::Blocked;
+        }
+
+        let kind = Kind::new(form.completes_as, wqe.flags);
+        hw.write(|r| &r.bytes, length);
+        form.stage_whole(hw, wqe, length, packets == 1);
+        qp.stage_peer(hw, psn);
+        let requester = &mut qp.requester;
+        requester.flow.start(hw, index as u8);
+        requester.record(kind, length);
+        requester.next = requester.issued;
+        (requester.next_psn, requester.frontier) = (psn.plus(packets), psn.plus(packets));
+        self.runs.spend();
+        Attempt::Sent
     }
 
     /// Fails the WQE at `next`, but only once all before it have succeeded or failed by themselves.
@@ -95,16 +123,19 @@ impl<H: Hardware> Hart<H> {
         }
     }
 
+    /// Starts one run of the WQE at `next`, which must be cached, or performs it if it is local.
+    #[inline(never)]
+    fn step(&mut self, qp: &mut Qp) -> bool {
+        self.try_step(qp).unwrap_or_else(|fault| {
+            self.stop_at_next(qp, fault);
+            false
+        })
+    }
+
     #[inline(always)]
-    fn step(&mut self, qp: &mut Qp) -> Step {
+    fn try_step(&mut self, qp: &mut Qp) -> Step {
         let index = qp.requester.next;
-        if !qp.sends.holds(index) {
-            return if qp.sends.is_unreadable(index) {
-                Err(Fault::QueueDmaFault)
-            } else {
-                Ok(false)
-            };
-        }
+
         let requester = &qp.requester;
         let &SendWqe { opcode, flags, .. } = qp.send_wqe(index);
         if index == requester.issued {
@@ -126,7 +157,7 @@ impl<H: Hardware> Hart<H> {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn step_without_payload(&mut self, qp: &mut Qp) -> Step {
         match SendOpcode::from_raw(qp.send_wqe(qp.requester.next).opcode) {
             Some(SendOpcode::Read) => self.ask(qp, Opcode::ReadRequest, WcOpcode::Read),
@@ -143,16 +174,21 @@ impl<H: Hardware> Hart<H> {
     }
 
     #[inline(always)]
-    fn may_start_run(&mut self, qp: &mut Qp) -> bool {
+    fn may_start_run(&mut self, qp: &mut Qp, bytes: u32) -> bool {
         let requester = &mut qp.requester;
-        if requester.probing || requester.rnr_wait {
-            if requester.rnr_wait || requester.oldest != requester.next {
+        let unacknowledged = requester.next_psn.since(requester.unacknowledged);
+        if requester.pace != Pace::Full {
+            if unacknowledged != 0 {
                 return false;
             }
-            requester.probing = requester.next != requester.issued;
+            if requester.next_psn == requester.frontier {
+                requester.pace = Pace::Full;
+            }
         }
-        requester.flow.has_room()
-            && requester.next_psn.since(requester.unacknowledged) < WINDOW
+        let window = if bytes >= MAX_RUN_BYTES { WINDOW } else { requester.short_window.into() };
+        !requester.rnr_wait
+            && requester.flow.has_room()
+            && unacknowledged < window
             && self.runs.is_available(qp.slot, &mut qp.in_line)
     }
 
@@ -167,10 +203,9 @@ impl<H: Hardware> Hart<H> {
 
     /// Starts the staged run, which takes this many PSNs.
     #[inline(always)]
-    fn start_run(&mut self, qp: &mut Qp, shape: Shape, packets: u32) {
+    fn start_run(&mut self, qp: &mut Qp, packets: u32) {
         let hw = self.hw;
         qp.stage_peer(hw, qp.requester.next_psn);
-        hw.write(|r| &r.shape, shape.pack());
         let requester = &mut qp.requester;
         requester.flow.start(hw, requester.next as u8);
         self.runs.spend();
@@ -184,9 +219,6 @@ impl<H: Hardware> Hart<H> {
     /// Sends the next run of a SEND or a WRITE.
     #[inline(always)]
     fn send_run(&mut self, qp: &mut Qp, form: &Form) -> Step {
-        if !self.may_start_run(qp) {
-            return Ok(false);
-        }
         let (hw, index, offset) = (self.hw, qp.requester.next, qp.requester.offset);
         let wqe = qp.send_wqe(index);
         let (kind, length) =
@@ -194,37 +226,19 @@ impl<H: Hardware> Hart<H> {
         let new = Self::is_new(qp, kind, length)?;
         let bytes = (length - offset).min(RUN_PACKETS << qp.mtu_log);
         let (starts, ends) = (offset == 0, bytes == length - offset);
+        // The end of a long message is no burden on the peer, however short it is.
+        if !self.may_start_run(qp, length.min(RUN_PACKETS << qp.mtu_log)) {
+            return Ok(false);
+        }
+        let wqe = qp.send_wqe(index);
         if new && !ends && wqe.count > 1 {
             self.check(qp.domain, Purpose::SEND, pieces::list(wqe))?;
         }
         self.gather(qp.domain, wqe, || qp.sends.address::<SendWqe>(index), Span { offset, bytes })?;
 
         let packets = flow::packets(bytes, qp.mtu_log);
-        let mut shape = Shape { middle: form.middle as u32, ack_request: 1, ..Shape::default() };
-        let first = match (starts, ends && packets == 1) {
-            (true, true) => form.only,
-            (true, false) => form.first,
-            (false, true) => form.last,
-            (false, false) => form.middle,
-        };
-        (shape.first, shape.last) =
-            (first as u32, if ends { form.last } else { form.middle } as u32);
-        if starts && form.completes_as == WcOpcode::Write {
-            let [high, low] = wire_words(wqe.remote_address);
-            hw.stage_head(0, [high, low, wqe.remote_key.get(), length]);
-            shape.head_words = 4;
-        }
-        if ends && form.is_received {
-            shape.solicited = wqe.flags.contains(SendFlags::SOLICITED).into();
-            if form.has_word && packets == 1 {
-                hw.stage_head(shape.head_words as usize, [wqe.immediate]);
-                shape.head_words += 1;
-            } else if form.has_word {
-                hw.write(|r| &r.tail, wqe.immediate);
-                shape.tail = 1;
-            }
-        }
-        self.start_run(qp, shape, packets);
+        form.stage_part(hw, wqe, length, Part { starts, ends, packets });
+        self.start_run(qp, packets);
 
         let requester = &mut qp.requester;
         if new {
@@ -255,7 +269,7 @@ impl<H: Hardware> Hart<H> {
                 _ => self.check(qp.domain, Purpose::RESULT, pieces::list(wqe))?,
             }
         }
-        if !self.may_start_run(qp) {
+        if !self.may_start_run(qp, length) {
             return Ok(false);
         }
 
@@ -270,7 +284,8 @@ impl<H: Hardware> Hart<H> {
         }
         let head_words = if atomic { 7 } else { 4 };
         let shape = Shape { first: opcode as u32, head_words, ack_request: 1, ..Shape::default() };
-        self.start_run(qp, shape, flow::packets(length - offset, qp.mtu_log));
+        hw.write(|r| &r.shape, shape.pack());
+        self.start_run(qp, flow::packets(length - offset, qp.mtu_log));
 
         let requester = &mut qp.requester;
         if new {

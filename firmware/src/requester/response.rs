@@ -1,12 +1,14 @@
 //! What moves a requester on, or back: ACKs, NAKs, data, retired runs and its timer.
 
+use core::hint::cold_path;
+
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::roce::{self, Nak, Opcode, Syndrome};
 
-use super::{Requester, UNLIMITED};
-use crate::flow::RUN_PACKETS;
+use super::{Pace, Requester, Setbacks, UNLIMITED};
+use crate::flow::{self, RUN_PACKETS};
 use crate::hardware::{AFTER_BTH, Datapath, Hardware, Note};
 use crate::hart::Hart;
 use crate::keys::Purpose;
@@ -21,20 +23,24 @@ impl Requester {
     /// its response. Returns whether it got there. `psn` must not be beyond the frontier.
     #[inline(always)]
     fn acknowledge(&mut self, psn: Psn, mtu_log: u8) -> bool {
-        while self.oldest != self.issued {
-            if self.kind(self.oldest).awaits_data() {
+        let (mut oldest, mut first) = (self.oldest, self.oldest_psn);
+        let mut reached = psn;
+        while oldest != self.issued {
+            let kind = self.kind(oldest);
+            if kind.carries_data() {
+                let packets = flow::packets(self.length(oldest), mtu_log);
+                if psn.since(first) < packets {
+                    break;
+                }
+                first = first.plus(packets);
+            } else if !kind.is_local() {
+                reached = if oldest == self.oldest { self.unacknowledged } else { first };
                 break;
             }
-            let packets = self.packets(self.oldest, mtu_log);
-            if psn.since(self.oldest_psn) < packets {
-                self.unacknowledged = psn;
-                break;
-            }
-            self.oldest = self.oldest.wrapping_add(1);
-            self.oldest_psn = self.oldest_psn.plus(packets);
-            self.unacknowledged = self.oldest_psn;
+            oldest = oldest.wrapping_add(1);
         }
-        self.unacknowledged == psn
+        (self.oldest, self.oldest_psn, self.unacknowledged) = (oldest, first, reached);
+        reached == psn
     }
 
     /// Makes the first unacknowledged packet the next to send.
@@ -70,42 +76,46 @@ impl<H: Hardware> Hart<H> {
     /// Counts the response packets that hardware placed before the presented frame.
     #[inline(always)]
     pub fn count_coalesced_responses(&mut self, qp: &mut Qp) {
-        if core::mem::take(&mut qp.requester.coalescing) {
-            let packets = self.hw.read(|r| &r.frame_coalesced);
-            if packets != 0 {
-                qp.requester.unacknowledged = qp.requester.unacknowledged.plus(packets);
-                qp.unfenced.add(Writers::REQUESTER);
-                self.progressed(qp);
-            }
+        if qp.requester.coalescing {
+            self.count_coalesced_data(qp);
         }
     }
 
-    /// Handles the presented frame, a response from the peer of an RC QP that may send.
+    #[inline(never)]
+    fn count_coalesced_data(&mut self, qp: &mut Qp) {
+        qp.requester.coalescing = false;
+        let packets = self.hw.read(|r| &r.frame_coalesced);
+        if packets != 0 {
+            qp.requester.unacknowledged = qp.requester.unacknowledged.plus(packets);
+            qp.unfenced.add(Writers::REQUESTER);
+            self.progressed(qp);
+        }
+    }
+
+    /// Handles the presented frame, a response from the peer of an RC QP that may send. Returns
+    /// whether the requester may now have work.
     #[inline(always)]
-    pub fn take_response(&mut self, qp: &mut Qp, opcode: u32) {
+    pub fn take_response(&mut self, qp: &mut Qp, opcode: u32) -> bool {
         let (hw, requester) = (self.hw, &qp.requester);
         let psn = Psn::new(hw.read(|r| &r.frame_psn));
         let outstanding = requester.frontier.since(requester.unacknowledged);
-        if psn.since(requester.unacknowledged) >= outstanding {
-            return self.drop_frame(Tally::StaleResponses);
-        }
-        if opcode == Opcode::Acknowledge as u32 {
-            if hw.read(|r| &r.frame_length) < AETH_BYTES {
-                return self.drop_frame(Tally::StaleResponses);
+        if psn.since(requester.unacknowledged) < outstanding {
+            if opcode != Opcode::Acknowledge as u32 {
+                return self.take_data(qp, psn, opcode);
             }
-            let syndrome = (hw.frame_word(0) >> 24) as u8;
-            hw.finish_frame();
-            if syndrome > Syndrome::ACK.raw() {
-                self.take_nak(qp, psn, syndrome);
-            } else if !self.acknowledge(qp, psn.plus(1)) {
-                self.response_was_lost(qp);
+            if hw.read(|r| &r.frame_length) >= AETH_BYTES {
+                let syndrome = (hw.frame_word(0) >> 24) as u8;
+                hw.finish_frame();
+                if syndrome > Syndrome::ACK.raw() {
+                    self.take_nak(qp, psn, syndrome);
+                } else if !self.acknowledge(qp, psn.plus(1)) {
+                    self.response_was_lost(qp);
+                }
+                return true;
             }
-        } else if !self.take_data(qp, psn, opcode) {
-            return;
         }
-        if qp.may_send() {
-            self.advance_requests(qp);
-        }
+        self.drop_frame(Tally::StaleResponses);
+        false
     }
 
     #[inline(always)]
@@ -126,8 +136,9 @@ impl<H: Hardware> Hart<H> {
     #[inline(always)]
     fn progressed(&mut self, qp: &mut Qp) {
         let requester = &mut qp.requester;
-        (requester.retries, requester.rnr_retries, requester.recovering) = (0, 0, false);
+        requester.setbacks = Setbacks::default();
         if requester.next != requester.issued {
+            cold_path();
             requester.catch_up(qp.mtu_log);
         }
         self.restart_ack_timer(qp);
@@ -172,7 +183,11 @@ impl<H: Hardware> Hart<H> {
             requester.reads -= 1;
             requester.reads_unfenced += 1;
             // Local work may follow, which nothing will acknowledge.
-            requester.acknowledge(requester.unacknowledged, qp.mtu_log);
+            while requester.oldest != requester.issued
+                && requester.kind(requester.oldest).is_local()
+            {
+                requester.oldest = requester.oldest.wrapping_add(1);
+            }
         }
         self.progressed(qp);
         last || qp.requester.next != qp.sends.posted || qp.requester.completed != index
@@ -236,7 +251,7 @@ impl<H: Hardware> Hart<H> {
         match syndrome {
             Syndrome::Ack(_) => {}
             // While probing, the gap is the packet that could not be read.
-            Syndrome::Nak(Nak::Sequence) if !resent || requester.probing => {}
+            Syndrome::Nak(Nak::Sequence) if !resent || requester.pace == Pace::Probing => {}
             Syndrome::Nak(Nak::Sequence) => self.retry(qp, Fault::SequenceRetries),
             Syndrome::Nak(nak) => {
                 let culprit = requester.owner(psn, qp.mtu_log);
@@ -252,13 +267,13 @@ impl<H: Hardware> Hart<H> {
         self.count(Tally::RnrNaksReceived);
         let requester = &mut qp.requester;
         if requester.rnr_limit != UNLIMITED {
-            if requester.rnr_retries >= requester.rnr_limit {
+            if requester.setbacks.rnr_retries >= requester.rnr_limit {
                 return self.fail(qp, Fault::RnrRetries, Blame::Send(qp.requester.oldest));
             }
-            requester.rnr_retries += 1;
+            requester.setbacks.rnr_retries += 1;
         }
         // The peer is alive, however long it stays unready.
-        (requester.retries, requester.rnr_wait, requester.timer_set) = (0, true, true);
+        (requester.setbacks.retries, requester.rnr_wait, requester.timer_set) = (0, true, true);
         self.go_back(qp);
         let wait = timers::ticks_from_us(roce::rnr_delay_us(code));
         self.set_timer(qp.slot, self.hw.ticks().wrapping_add(wait));
@@ -268,17 +283,17 @@ impl<H: Hardware> Hart<H> {
     #[cold]
     #[inline(never)]
     fn response_was_lost(&mut self, qp: &mut Qp) {
-        if !qp.requester.recovering {
+        if !qp.requester.setbacks.recovering {
             self.retry(qp, Fault::SequenceRetries);
         }
     }
 
     #[inline(never)]
     fn retry(&mut self, qp: &mut Qp, if_exhausted: Fault) {
-        if qp.requester.retries >= qp.requester.retry_limit {
+        if qp.requester.setbacks.retries >= qp.requester.retry_limit {
             return self.fail(qp, if_exhausted, Blame::Send(qp.requester.oldest));
         }
-        qp.requester.retries += 1;
+        qp.requester.setbacks.retries += 1;
         self.go_back(qp);
     }
 
@@ -286,7 +301,7 @@ impl<H: Hardware> Hart<H> {
     fn go_back(&mut self, qp: &mut Qp) {
         qp.requester.flow.abort(self.hw);
         qp.requester.seek(qp.mtu_log);
-        qp.requester.recovering = true;
+        qp.requester.setbacks.recovering = true;
         self.count(Tally::Retransmissions);
     }
 
@@ -297,11 +312,13 @@ impl<H: Hardware> Hart<H> {
         let requester = &mut qp.requester;
         if requester.flow.is_aborting() || requester.oldest == requester.issued {
             // It will be sent again, or has been acknowledged after all.
-            requester.probing = true;
-        } else if requester.probing || requester.oldest.wrapping_add(1) == requester.issued {
+            requester.pace = Pace::Probing;
+        } else if requester.pace == Pace::Probing
+            || requester.oldest.wrapping_add(1) == requester.issued
+        {
             self.fail(qp, Fault::DmaReadFault, Blame::Send(qp.requester.oldest));
         } else {
-            requester.probing = true;
+            requester.pace = Pace::Probing;
             self.go_back(qp);
         }
     }
@@ -321,8 +338,16 @@ impl<H: Hardware> Hart<H> {
     fn restart_ack_timer(&mut self, qp: &mut Qp) {
         let requester = &mut qp.requester;
         requester.deadline = self.hw.ticks().wrapping_add(requester.timeout);
-        if !requester.timer_set && requester.timeout != 0 {
-            requester.timer_set = true;
+        if !requester.timer_set {
+            self.set_ack_timer(qp);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn set_ack_timer(&mut self, qp: &mut Qp) {
+        if qp.requester.timeout != 0 {
+            qp.requester.timer_set = true;
             self.set_timer(qp.slot, qp.requester.deadline);
         }
     }
@@ -339,11 +364,13 @@ impl<H: Hardware> Hart<H> {
             return;
         }
         if timers::is_before(self.hw.ticks(), requester.deadline) {
-            requester.timer_set = true;
-            return self.set_timer(qp.slot, qp.requester.deadline);
+            return self.set_ack_timer(qp);
         }
         let (psn, retries_left) =
-            (requester.unacknowledged, requester.retry_limit - requester.retries);
+            (requester.unacknowledged, requester.retry_limit - requester.setbacks.retries);
+        if requester.pace == Pace::Full {
+            requester.pace = Pace::Cautious;
+        }
         self.count(Tally::AckTimeouts);
         self.hw.log(Note::AckTimeout { qpn: qp.qpn, psn, retries_left });
         self.retry(qp, Fault::AckTimeout);

@@ -9,7 +9,7 @@ use ferronic_bindings::ids::{Key, Psn};
 use ferronic_bindings::wire::roce::{Opcode, Syndrome};
 use zerocopy::IntoBytes;
 
-use super::{Responder, aeth};
+use super::{Debts, Responder, aeth};
 use crate::flow::{self, RUN_PACKETS};
 use crate::hardware::{Datapath, Hardware, join};
 use crate::hart::Hart;
@@ -62,9 +62,7 @@ impl Responder {
 
     /// Stops owing these entries.
     fn forget_answers(&mut self, entries: u8) {
-        for mark in [&mut self.accepted, &mut self.fencing, &mut self.landed] {
-            mark.debts.answers &= !entries;
-        }
+        self.forgive(Debts::answers(entries));
         self.started &= !entries;
         if entries & bit(self.serving) != 0 {
             self.served = 0;
@@ -115,7 +113,7 @@ impl<H: Hardware> Hart<H> {
         *responder.answer(number) = Answer { value, key, length, psn, end, msn };
         responder.next_answer = number.wrapping_add(1);
         responder.unanswered |= bit(number);
-        responder.accepted.debts.answers |= bit(number);
+        responder.accepted.debts.add(Debts::answers(bit(number)));
         self.respond(qp);
         Ok(())
     }
@@ -188,19 +186,19 @@ impl<H: Hardware> Hart<H> {
                 ([hw.frame_word(0), hw.frame_word(1)], Key::new(hw.frame_word(2)));
             (answer.length, answer.psn) = (length, psn);
         }
-        responder.accepted.debts.answers |= bit(entry);
+        responder.accepted.debts.add(Debts::answers(bit(entry)));
         true
     }
 
     /// Starts runs for the answers that are due, and returns whether none is left.
     #[inline(never)]
     pub(super) fn send_answers(&mut self, qp: &mut Qp) -> bool {
-        while qp.responder.landed.debts.answers != 0 {
+        while qp.responder.landed.debts.has(Debts::ANSWERS) {
             if !self.may_start_response(qp) {
                 return false;
             }
             let responder = &mut qp.responder;
-            let number = responder.oldest_of(responder.landed.debts.answers);
+            let number = responder.oldest_of(responder.landed.debts.0 as u8);
             if number != responder.serving {
                 (responder.serving, responder.served) = (number, 0);
             }
@@ -214,7 +212,7 @@ impl<H: Hardware> Hart<H> {
                     self.runs.spend();
                     responder.started |= bit(number);
                     if finished {
-                        responder.landed.debts.answers &= !bit(number);
+                        responder.landed.debts.remove(Debts::answers(bit(number)));
                         responder.unanswered &= !bit(number);
                         responder.served = 0;
                     }
@@ -274,9 +272,7 @@ impl<H: Hardware> Hart<H> {
         let responder = &mut qp.responder;
         responder.forget_answers(u8::MAX);
         // An ACK beyond the READ would only make the peer ask for it again.
-        for mark in [&mut responder.accepted, &mut responder.fencing, &mut responder.landed] {
-            mark.debts.ack = false;
-        }
+        responder.forgive(Debts::ACK);
         self.refuse(qp, psn, fault, false);
     }
 
@@ -298,7 +294,7 @@ impl<H: Hardware> Hart<H> {
         }
         let suspects = 0..responder.next_answer.wrapping_sub(oldest).min(ENTRIES);
         let suspects = suspects.fold(0, |set, count| set | bit(oldest.wrapping_add(count)));
-        responder.landed.debts.answers |= responder.started & suspects;
+        responder.landed.debts.add(Debts::answers(responder.started & suspects));
         (responder.started, responder.served) = (0, 0);
     }
 }

@@ -1,14 +1,14 @@
-//! Checks an RC request packet, and places the payload of SENDs and WRITEs.
+//! Checks an RC request packet, and places the payload of a SEND.
 
 use ferronic_bindings::card::words::FrameFlags;
-use ferronic_bindings::host::command::Access;
+
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::limits::MAX_MESSAGE;
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::{Key, Psn};
 use ferronic_bindings::wire::roce::{Opcode, Parts};
 
-use super::{Open, Stance};
+use super::{Debts, Open, Stance};
 use crate::cq::{Completion, Outcome};
 use crate::hardware::{AFTER_BTH, Datapath, Hardware};
 use crate::hart::Hart;
@@ -21,27 +21,18 @@ const RC_OPCODES: usize = 0x20;
 
 /// What the packets of one opcode hold.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+struct Layout {
     parts: Parts,
     /// Bytes between the BTH and the payload.
     header: u8,
-    /// The message that it starts or continues, if it has payload.
-    message: Open,
 }
 
 const LAYOUTS: [Layout; RC_OPCODES] = {
-    let mut layouts = [Layout { parts: Parts::NONE, header: 0, message: Open::Nothing }; _];
+    let mut layouts = [Layout { parts: Parts::NONE, header: 0 }; _];
     let mut raw = 0;
     while raw < layouts.len() {
         if let Some(opcode) = Opcode::from_raw(raw as u8) {
-            let writes = raw >= Opcode::WriteFirst as usize && raw < Opcode::ReadRequest as usize;
-            let message = match opcode.parts().contains(Parts::PAYLOAD) {
-                true if writes => Open::Write,
-                true => Open::Send,
-                false => Open::Nothing,
-            };
-            let header = opcode.extension_bytes() as u8;
-            layouts[raw] = Layout { parts: opcode.parts(), header, message };
+            layouts[raw] = Layout { parts: opcode.parts(), header: opcode.extension_bytes() as u8 };
         }
         raw += 1;
     }
@@ -84,28 +75,53 @@ impl<H: Hardware> Hart<H> {
     /// Handles the presented frame, a request from the peer of an RC QP that may receive.
     #[inline(always)]
     pub fn take_request(&mut self, qp: &mut Qp, opcode: u32) {
-        let hw = self.hw;
-        let Some(&layout) = LAYOUTS.get(opcode as usize) else {
-            return self.drop_frame(Tally::WrongPeer);
-        };
-        let Some(bytes) = hw.read(|r| &r.frame_length).checked_sub(layout.header.into()) else {
-            return self.drop_frame(Tally::WrongPeer);
-        };
-        let psn = Psn::new(hw.read(|r| &r.frame_psn));
+        let psn = Psn::new(self.hw.read(|r| &r.frame_psn));
         if psn != qp.responder.accepted.psn || qp.responder.stance != Stance::Serving {
-            if psn != qp.responder.accepted.psn || qp.responder.is_refusing() {
-                return self.take_unexpected(qp, psn, opcode, layout);
-            }
-            qp.responder.stance = Stance::Serving;
+            return self.take_unexpected(qp, psn, opcode);
         }
+        self.take_expected(qp, opcode);
+    }
 
-        let continues =
-            if layout.parts.contains(Parts::FIRST) { Open::Nothing } else { layout.message };
-        let accepted = match layout.message {
-            _ if qp.responder.open != continues => Err(Fault::RequestOpcode.into()),
-            Open::Write => self.take_write(qp, layout, bytes),
-            Open::Send => self.take_send(qp, layout, bytes),
-            Open::Nothing => self.take_question(qp, opcode, bytes).map_err(Setback::Refused),
+    #[inline(always)]
+    pub(super) fn take_expected(&mut self, qp: &mut Qp, opcode: u32) {
+        const FIRST: u32 = Opcode::WriteFirst as u32;
+        const MIDDLE: u32 = Opcode::WriteMiddle as u32;
+        const LAST: u32 = Opcode::WriteLast as u32;
+        const ONLY: u32 = Opcode::WriteOnly as u32;
+        // The opcode with immediate data follows the one without.
+        if opcode & !1 == ONLY {
+            self.take_write::<true, true>(qp, opcode);
+        } else if opcode & !1 == LAST {
+            self.take_write::<false, true>(qp, opcode);
+        } else if opcode == FIRST {
+            self.take_write::<true, false>(qp, opcode);
+        } else if opcode == MIDDLE {
+            self.take_write::<false, false>(qp, opcode);
+        } else {
+            self.take_other_request(qp, opcode);
+        }
+    }
+
+    /// The layout of the presented frame and the bytes of its payload, unless it is no RC packet.
+    #[inline(always)]
+    fn layout(&self, opcode: u32) -> Option<(Layout, u32)> {
+        let layout = *LAYOUTS.get(opcode as usize)?;
+        Some((layout, self.hw.read(|r| &r.frame_length).checked_sub(layout.header.into())?))
+    }
+
+    #[inline(never)]
+    fn take_other_request(&mut self, qp: &mut Qp, opcode: u32) {
+        let Some((layout, bytes)) = self.layout(opcode) else {
+            return self.drop_frame(Tally::WrongPeer);
+        };
+        let sends = layout.parts.contains(Parts::PAYLOAD);
+        let continues = sends && !layout.parts.contains(Parts::FIRST);
+        let accepted = if qp.responder.open != if continues { Open::Send } else { Open::Nothing } {
+            Err(Fault::RequestOpcode.into())
+        } else if sends {
+            self.take_send(qp, layout, bytes)
+        } else {
+            self.take_question(qp, opcode, bytes).map_err(Setback::Refused)
         };
         if let Err(setback) = accepted {
             self.set_back(qp, setback);
@@ -114,44 +130,70 @@ impl<H: Hardware> Hart<H> {
 
     #[cold]
     #[inline(never)]
-    fn set_back(&mut self, qp: &mut Qp, setback: Setback) {
+    pub(super) fn set_back(&mut self, qp: &mut Qp, setback: Setback) {
         let psn = qp.responder.accepted.psn;
+        if self.layout(self.hw.read(|r| &r.frame_opcode)).is_none() {
+            return self.drop_frame(Tally::WrongPeer);
+        }
         match setback {
             Setback::Refused(fault) => self.refuse(qp, psn, fault, false),
             Setback::ReceiveFailed(fault) => self.refuse(qp, psn, fault, true),
-            Setback::NoReceive => qp.responder.stance = Stance::NotReady,
-            Setback::Stalled => return self.stalled = true,
+            Setback::NoReceive => {
+                (qp.responder.stance, qp.responder.refused) = (Stance::NotReady, psn)
+            }
+            Setback::Stalled => return self.stall(),
         }
         self.hw.finish_frame();
         self.respond(qp);
     }
 
-    /// Handles a duplicate, a packet behind a gap, or any packet after a refusal.
-    #[inline(always)]
-    fn take_unexpected(&mut self, qp: &mut Qp, psn: Psn, opcode: u32, layout: Layout) {
-        if psn.is_before(qp.responder.accepted.psn) {
-            return self.take_duplicate(qp, psn, opcode, layout);
+    /// Handles a packet behind a gap, which must be quick since a window of them follows each loss.
+    #[inline(never)]
+    fn take_unexpected(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) {
+        let responder = &mut qp.responder;
+        let (ahead, previous) =
+            (psn.since(responder.accepted.psn), responder.refused.since(responder.accepted.psn));
+        if ahead == 0
+            || psn.is_before(responder.accepted.psn)
+            || responder.stance == Stance::Refusing
+            || opcode as usize >= RC_OPCODES
+        {
+            return self.take_irregular(qp, psn, opcode);
         }
         self.hw.finish_frame();
         self.count(Tally::OutOfOrderRequests);
-        if qp.responder.stance == Stance::Serving {
-            qp.responder.stance = Stance::Gap;
+        responder.refused = psn;
+        // A step so far back is no reordering: the peer has gone back, and lost the packet again.
+        let again = responder.stance == Stance::Silent && 2 * ahead < previous;
+        if responder.stance == Stance::Serving || again {
+            responder.stance = Stance::Gap;
             self.respond(qp);
         }
     }
 
+    /// Handles the packet that ends a gap, a duplicate, or any packet after a refusal.
     #[cold]
     #[inline(never)]
-    fn take_duplicate(&mut self, qp: &mut Qp, psn: Psn, opcode: u32, layout: Layout) {
+    fn take_irregular(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) {
+        let Some((layout, _)) = self.layout(opcode) else {
+            return self.drop_frame(Tally::WrongPeer);
+        };
+        if qp.responder.stance == Stance::Refusing {
+            return self.drop_frame(Tally::NoQp);
+        }
+        if psn == qp.responder.accepted.psn {
+            qp.responder.stance = Stance::Serving;
+            return self.take_expected(qp, opcode);
+        }
         let flags = FrameFlags(self.hw.read(|r| &r.frame_flags));
-        let owes = if qp.responder.is_refusing() {
-            false
-        } else if layout.message == Open::Nothing {
-            self.repeat_answer(qp, psn, opcode)
-        } else {
+        let owes = if layout.parts.contains(Parts::PAYLOAD) {
             let ack = flags.contains(FrameFlags::ACK_REQUEST) || layout.parts.contains(Parts::LAST);
-            qp.responder.accepted.debts.ack |= ack;
+            if ack {
+                qp.responder.accepted.debts.add(Debts::ACK);
+            }
             ack
+        } else {
+            layout.parts != Parts::NONE && self.repeat_answer(qp, psn, opcode)
         };
         self.hw.finish_frame();
         self.count(Tally::DuplicateRequests);
@@ -161,59 +203,6 @@ impl<H: Hardware> Hart<H> {
     }
 
     #[inline(always)]
-    fn take_write(&mut self, qp: &mut Qp, layout: Layout, bytes: u32) -> Result<(), Setback> {
-        let (hw, mtu, parts) = (self.hw, qp.mtu(), layout.parts);
-        let responder = &mut qp.responder;
-        let (address, key, length, done) = if parts.contains(Parts::FIRST) {
-            if !qp.access.contains(Access::REMOTE_WRITE) {
-                return Err(Fault::RequestForbidden.into());
-            }
-            (hw.frame_long(0), Key::new(hw.frame_word(2)), hw.frame_word(3), 0)
-        } else {
-            (responder.address, responder.key, responder.length, responder.done)
-        };
-        let (rest, last) = (length - done, parts.contains(Parts::LAST));
-        if bytes != rest.min(mtu) || last != (rest <= mtu) || length > MAX_MESSAGE {
-            return Err(Fault::RequestLength.into());
-        }
-        let immediate = parts.contains(Parts::IMMEDIATE);
-        if immediate {
-            self.claim_receive(qp, true)?;
-        }
-        let flags = FrameFlags(hw.read(|r| &r.frame_flags));
-        let word = if immediate { hw.frame_word(usize::from(layout.header / 4) - 1) } else { 0 };
-
-        if rest == 0 {
-            hw.finish_frame();
-        } else {
-            let target = address.wrapping_add(done.into());
-            let iova = self.translate(qp.domain, Purpose::PEER_WRITE, key, target, rest).map_err(
-                |fault| if immediate { Setback::ReceiveFailed(fault) } else { fault.into() },
-            )?;
-            let responder = &mut qp.responder;
-            if !last {
-                let (opcode, mtu_log) = (Opcode::WriteMiddle, qp.mtu_log);
-                let sequel = Sequel { opcode, packets: u32::MAX, mtu_log };
-                responder.coalescing = sequel.stage(hw, rest - bytes - 1);
-            }
-            hw.place(iova, AFTER_BTH + u32::from(layout.header), bytes, true);
-            qp.unfenced.add(Writers::RESPONDER);
-        }
-
-        let responder = &mut qp.responder;
-        if !last {
-            (responder.address, responder.key, responder.length) = (address, key, length);
-            responder.done = done + bytes;
-        } else if immediate {
-            let outcome = arrival(WcOpcode::ReceiveImmediate, WcFlags::IMMEDIATE, flags);
-            responder
-                .arrive(Completion { immediate: word, ..Completion::new(outcome, length) }, false);
-        }
-        self.accept(qp, layout, flags, immediate);
-        Ok(())
-    }
-
-    #[inline(never)]
     fn take_send(&mut self, qp: &mut Qp, layout: Layout, bytes: u32) -> Result<(), Setback> {
         let (hw, mtu, parts) = (self.hw, qp.mtu(), layout.parts);
         let (first, last) = (parts.contains(Parts::FIRST), parts.contains(Parts::LAST));
@@ -259,13 +248,13 @@ impl<H: Hardware> Hart<H> {
             let completion = Completion { immediate, ..Completion::new(outcome, offset + bytes) };
             qp.responder.arrive(completion, bytes != 0);
         }
-        self.accept(qp, layout, flags, last);
+        self.accept(qp, if last { Open::Nothing } else { Open::Send }, flags, last);
         Ok(())
     }
 
     /// Checks that a receive is posted, and if the packet `consumes` it, that its CQE has a place.
     #[inline(always)]
-    fn claim_receive(&mut self, qp: &mut Qp, consumes: bool) -> Result<(), Setback> {
+    pub(super) fn claim_receive(&mut self, qp: &mut Qp, consumes: bool) -> Result<(), Setback> {
         if !self.has_receive(qp) {
             Err(Setback::NoReceive)
         } else if consumes && !qp.responder.has_room_for_arrival() {
@@ -275,37 +264,50 @@ impl<H: Hardware> Hart<H> {
         }
     }
 
-    /// Moves past a packet of a SEND or a WRITE.
+    /// Moves past a packet of a SEND or a WRITE, after which this message is `open`.
     #[inline(always)]
-    fn accept(&mut self, qp: &mut Qp, layout: Layout, flags: FrameFlags, consumed_receive: bool) {
+    pub(super) fn accept(
+        &mut self,
+        qp: &mut Qp,
+        open: Open,
+        flags: FrameFlags,
+        consumed_receive: bool,
+    ) {
         let responder = &mut qp.responder;
+        responder.open = open;
         responder.accepted.psn = responder.accepted.psn.plus(1);
-        if layout.parts.contains(Parts::LAST) {
+        if open == Open::Nothing {
             responder.accepted.msn = responder.accepted.msn.wrapping_add(1);
-            responder.open = Open::Nothing;
-        } else {
-            responder.open = layout.message;
         }
         let ack = flags.contains(FrameFlags::ACK_REQUEST);
-        responder.accepted.debts.ack |= ack;
-        if ack || consumed_receive {
-            self.respond(qp);
+        if ack {
+            responder.accepted.debts.add(Debts::ACK);
         }
         if consumed_receive {
-            self.prefetch_receives(qp);
+            self.receive_consumed(qp);
+        } else if ack {
+            self.respond_to_new(qp);
         }
     }
-}
 
-impl super::Responder {
-    #[inline(always)]
-    fn is_refusing(&self) -> bool {
-        matches!(self.stance, Stance::Refusing { .. })
+    #[inline(never)]
+    fn receive_consumed(&mut self, qp: &mut Qp) {
+        if !qp.unfenced.has(Writers::RESPONDER) {
+            return self.respond_and_prefetch(qp);
+        }
+        qp.start_fence(self.hw);
+        self.prefetch_receives(qp);
+    }
+
+    #[inline(never)]
+    pub fn respond_and_prefetch(&mut self, qp: &mut Qp) {
+        self.respond(qp);
+        self.prefetch_receives(qp);
     }
 }
 
 #[inline(always)]
-fn arrival(opcode: WcOpcode, carries: WcFlags, frame: FrameFlags) -> Outcome {
+pub(super) fn arrival(opcode: WcOpcode, carries: WcFlags, frame: FrameFlags) -> Outcome {
     let solicited = WcFlags::SOLICITED.when(frame.contains(FrameFlags::SOLICITED));
     Outcome::success(opcode as u8, carries | solicited)
 }
