@@ -210,12 +210,7 @@ impl Channel {
                     self.unacknowledged -= (completion.id - UNTRACKED) as usize;
                 }
                 WcStatus::Success => return Ok(Some(completion)),
-                WcStatus::WrFlushErr => {
-                    self.check_open()?;
-                    // A fault on the responder's side has no completion of its own.
-                    let fault = self.queues.qp.query()?.fault.or(completion.fault);
-                    return Err(Error::Completion(Completion { fault, ..completion }));
-                }
+                WcStatus::WrFlushErr => return Err(Error::Completion(self.culprit(completion)?)),
                 _ => return Err(Error::Completion(completion)),
             }
         }
@@ -273,6 +268,19 @@ impl Channel {
         }
         self.backlog.drain(..requests.len());
         Ok(())
+    }
+
+    /// What caused a flush. One queue's flushes may overtake the other's failure, and a fault on the
+    /// responder's side has no completion at all.
+    fn culprit(&self, flushed: Completion) -> Result<Completion> {
+        self.check_open()?;
+        let fault = self.queues.qp.query()?.fault.or(flushed.fault);
+        while let Some(completion) = self.queues.cq.poll()? {
+            if !matches!(completion.status, WcStatus::Success | WcStatus::WrFlushErr) {
+                return Ok(completion);
+            }
+        }
+        Ok(Completion { fault, ..flushed })
     }
 
     fn check_open(&self) -> Result<()> {
