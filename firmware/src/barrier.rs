@@ -59,6 +59,7 @@ impl Barrier {
 impl<H: Hardware> Hart<H> {
     /// `must_drain` has a bit for each hart whose runs may be reading under the key.
     #[cold]
+    #[inline(never)]
     pub fn start_barrier(&self, must_drain: u32) -> Ticket {
         let board = &self.hw.shared().private.barrier;
         let ticket = self.hw.locked(Lock::KEYS, || {
@@ -70,6 +71,7 @@ impl<H: Hardware> Hart<H> {
         ticket
     }
 
+    #[inline(never)]
     pub fn has_passed(&self, ticket: Ticket) -> bool {
         let mut harts = self.hw.shared().private.barrier.passed.iter().take(self.harts as usize);
         harts.all(|passed| !is_before(passed.get(), ticket.0.get() & !1))
@@ -77,6 +79,7 @@ impl<H: Hardware> Hart<H> {
 
     /// Whether the barrier has been passed. If not, the QP is resumed when that may have changed.
     #[cold]
+    #[inline(never)]
     pub fn await_barrier(&mut self, ticket: Ticket, slot: u32) -> bool {
         let passed = self.has_passed(ticket);
         if !passed {
@@ -119,6 +122,7 @@ impl<H: Hardware> Hart<H> {
         self.mail_all();
     }
 
+    #[inline(never)]
     fn mail_all(&self) {
         (0..self.harts).for_each(|hart| self.hw.raise(hart, SignalFlags::MAIL));
     }

@@ -101,6 +101,7 @@ impl<H: Hardware> Hart<H> {
     }
 
     /// Takes one timer that is due. The alarm comes again for any other, after other work.
+    #[inline(never)]
     pub fn take_due_timer(&mut self) -> Option<u32> {
         let slot = self.timers.take_due(self.hw.ticks());
         self.set_alarm();

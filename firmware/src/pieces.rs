@@ -161,6 +161,29 @@ impl<H: Hardware> Hart<H> {
         from: u32,
         sequel: Sequel,
     ) -> Result<bool, Fault> {
+        // Nearly every span lies in a first entry whose key is cached.
+        if let Some(sge) = sges.first()
+            && let Some(room) = sge.length.checked_sub(span.offset + span.bytes)
+            && let Some(iova) =
+                self.keys.lookup(rights.0, rights.1, sge.key, sge.address, sge.length)
+        {
+            let coalescing = sequel.stage(self.hw, room);
+            self.hw.place(iova + u64::from(span.offset), from, span.bytes, true);
+            return Ok(coalescing);
+        }
+        self.scatter_list(rights, sges, span, from, sequel)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn scatter_list(
+        &mut self,
+        rights: (Domain, Purpose),
+        sges: &[Sge],
+        span: Span,
+        from: u32,
+        sequel: Sequel,
+    ) -> Result<bool, Fault> {
         let (hw, mut from, mut coalescing) = (self.hw, from, false);
         self.walk(rights, sges, span, |piece| {
             if piece.rest == 0 {

@@ -279,6 +279,7 @@ impl<H: Hardware> Hart<H> {
 
     /// Ends a QP's traffic. Its work is flushed when it is resumed. Responses that have been
     /// started still leave, since a NAK may be among them.
+    #[inline(never)]
     pub fn halt(&mut self, qp: &mut Qp, state: QpState) {
         qp.set_state(state);
         if qp.requester.coalescing || qp.responder.coalescing {

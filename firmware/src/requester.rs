@@ -30,6 +30,9 @@ const WINDOW: u32 = 256;
 /// Nor does one of less than the largest size, while this many bytes are. A hart can be slower than
 /// the link at such messages, and what it has not seen must fit its card's 256 KiB buffer.
 const SHORT_WINDOW_BYTES: u32 = 208 << 10;
+/// Each loss slows a requester by one step, which lasts for this many runs.
+const RUNS_A_STEP: u8 = 32;
+const SLOWEST_STEP: u8 = 3;
 /// The `rnr_retry` that sets no limit.
 const UNLIMITED: u8 = 7;
 
@@ -88,6 +91,8 @@ struct Setbacks {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pace {
     Full,
+    /// After a loss its window and its runs are smaller, in case the peer is overrun.
+    Reduced,
     /// After a timeout it resends one run at a time. The peer may only be busy, and a window of
     /// duplicates would make it busier.
     Cautious,
@@ -138,7 +143,8 @@ pub struct Requester {
     /// The timer runs for an RNR NAK, and nothing is sent.
     rnr_wait: bool,
     pace: Pace,
-
+    /// Runs to start before the pace is full again.
+    penalty: u8,
     /// Hardware may be placing the response to `oldest`.
     pub coalescing: bool,
     /// The host waits to hear that every started send has finished.
@@ -146,7 +152,7 @@ pub struct Requester {
     /// What the invalidation at `next` waits for.
     barrier: Option<Ticket>,
     /// The send that carries the QP's fault, by the low bits of its index.
- pub culprit: Option<(u8, Fault)>,
+    pub culprit: Option<(u8, Fault)>,
 }
 
 impl Requester {
@@ -180,6 +186,7 @@ impl Requester {
             timer_set: false,
             rnr_wait: false,
             pace: Pace::Full,
+            penalty: 0,
             coalescing: false,
             draining: false,
             barrier: None,
@@ -220,6 +227,19 @@ impl Requester {
     #[inline(always)]
     fn packets(&self, index: u32, mtu_log: u8) -> u32 {
         if self.kind(index).is_local() { 0 } else { flow::packets(self.length(index), mtu_log) }
+    }
+
+    /// How many times its window is halved, plus one, or zero at the full pace.
+    #[inline(always)]
+    fn step(&self) -> u8 {
+        self.penalty.div_ceil(RUNS_A_STEP)
+    }
+
+    fn slow_down(&mut self) {
+        self.penalty = SLOWEST_STEP.min(self.step() + 1) * RUNS_A_STEP;
+        if self.pace == Pace::Full {
+            self.pace = Pace::Reduced;
+        }
     }
 
     /// Notes that the WQE at `issued` has been started.

@@ -384,6 +384,7 @@ impl<H: Hardware> Hart<H> {
 
     /// Takes no more requests, and answers the one at `psn` with a fatal NAK.
     #[cold]
+    #[inline(never)]
     fn refuse(&mut self, qp: &mut Qp, psn: Psn, fault: Fault, fails_receive: bool) {
         qp.responder.stance = Stance::Refusing;
         (qp.responder.refused, qp.responder.refusal) = (psn, (fault, fails_receive));

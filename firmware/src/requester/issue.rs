@@ -34,7 +34,8 @@ impl<H: Hardware> Hart<H> {
     #[inline(always)]
     pub(super) fn issue(&mut self, qp: &mut Qp) {
         while qp.sends.holds(qp.requester.next) {
-            match self.send_whole(qp) {
+            let form = Form::of(qp.send_wqe(qp.requester.next).opcode);
+            match form.map_or(Attempt::Unusual, |form| self.send_whole(qp, form)) {
                 Attempt::Sent => {}
                 Attempt::Unusual if self.step(qp) => {}
                 Attempt::Unusual | Attempt::Blocked => break,
@@ -51,11 +52,10 @@ impl<H: Hardware> Hart<H> {
     /// The short way through [`Self::step`], for a new SEND or WRITE that fits one run and whose
     /// keys are cached. It calls nothing, and changes nothing unless it succeeds.
     #[inline(never)]
-    fn send_whole(&mut self, qp: &mut Qp) -> Attempt {
+    fn send_whole(&mut self, qp: &mut Qp, form: &Form) -> Attempt {
         let (hw, requester) = (self.hw, &qp.requester);
         let (index, psn) = (requester.next, requester.next_psn);
         let wqe = qp.send_wqe(index);
-        let Some(form) = Form::of(wqe.opcode) else { return Attempt::Unusual };
         if index != requester.issued
             || !qp.connected
             || requester.pace != Pace::Full
@@ -177,15 +177,19 @@ impl<H: Hardware> Hart<H> {
     fn may_start_run(&mut self, qp: &mut Qp, bytes: u32) -> bool {
         let requester = &mut qp.requester;
         let unacknowledged = requester.next_psn.since(requester.unacknowledged);
-        if requester.pace != Pace::Full {
+        if matches!(requester.pace, Pace::Cautious | Pace::Probing) {
             if unacknowledged != 0 {
                 return false;
             }
             if requester.next_psn == requester.frontier {
-                requester.pace = Pace::Full;
+                requester.pace = Pace::Reduced;
             }
         }
-        let window = if bytes >= MAX_RUN_BYTES { WINDOW } else { requester.short_window.into() };
+        let window = match requester.step() {
+            0 if bytes >= MAX_RUN_BYTES => WINDOW,
+            step => u32::from(requester.short_window) >> step.saturating_sub(1),
+        };
+
         !requester.rnr_wait
             && requester.flow.has_room()
             && unacknowledged < window
@@ -202,13 +206,17 @@ impl<H: Hardware> Hart<H> {
     }
 
     /// Starts the staged run, which takes this many PSNs.
-    #[inline(always)]
+    #[inline(never)]
     fn start_run(&mut self, qp: &mut Qp, packets: u32) {
         let hw = self.hw;
         qp.stage_peer(hw, qp.requester.next_psn);
         let requester = &mut qp.requester;
         requester.flow.start(hw, requester.next as u8);
         self.runs.spend();
+        requester.penalty = requester.penalty.saturating_sub(1);
+        if (requester.pace, requester.penalty) == (Pace::Reduced, 0) {
+            requester.pace = Pace::Full;
+        }
         let sent_before = requester.frontier.since(requester.next_psn);
         requester.next_psn = requester.next_psn.plus(packets);
         if sent_before < packets {
@@ -224,7 +232,7 @@ impl<H: Hardware> Hart<H> {
         let (kind, length) =
             (Kind::new(form.completes_as, wqe.flags), pieces::message_length(wqe)?);
         let new = Self::is_new(qp, kind, length)?;
-        let bytes = (length - offset).min(RUN_PACKETS << qp.mtu_log);
+        let bytes = (length - offset).min(RUN_PACKETS >> qp.requester.step().min(2) << qp.mtu_log);
         let (starts, ends) = (offset == 0, bytes == length - offset);
         // The end of a long message is no burden on the peer, however short it is.
         if !self.may_start_run(qp, length.min(RUN_PACKETS << qp.mtu_log)) {
@@ -266,7 +274,7 @@ impl<H: Hardware> Hart<H> {
             match qp.requester.depth {
                 0 => return Err(Fault::NoInitiatorDepth),
                 depth if qp.requester.reads >= depth => return Ok(false),
-                _ => self.check(qp.domain, Purpose::RESULT, pieces::list(wqe))?,
+                _ => {}
             }
         }
         if !self.may_start_run(qp, length) {
@@ -274,6 +282,9 @@ impl<H: Hardware> Hart<H> {
         }
 
         let wqe = qp.send_wqe(index);
+        if new {
+            self.check(qp.domain, Purpose::RESULT, pieces::list(wqe))?;
+        }
         hw.write(|r| &r.bytes, 0);
         let [high, low] = wire_words(wqe.remote_address.wrapping_add(offset.into()));
         hw.stage_head(0, [high, low, wqe.remote_key.get(), length - offset]);

@@ -2,6 +2,7 @@
 
 use core::hint::cold_path;
 
+use ferronic_bindings::card::map::MAX_RUN_BYTES;
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
@@ -147,7 +148,8 @@ impl<H: Hardware> Hart<H> {
     /// Handles a READ's or an atomic's response. Returns whether the requester may have work.
     #[inline(never)]
     fn take_data(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) -> bool {
-        if psn != qp.requester.unacknowledged && !self.acknowledge_implicitly(qp, psn) {
+        let implied = psn != qp.requester.unacknowledged;
+        if implied && !self.acknowledge_implicitly(qp, psn) {
             self.drop_frame(Tally::StaleResponses);
             self.response_was_lost(qp);
             return true;
@@ -190,7 +192,8 @@ impl<H: Hardware> Hart<H> {
             }
         }
         self.progressed(qp);
-        last || qp.requester.next != qp.sends.posted || qp.requester.completed != index
+        // The hart is better spent on the rest of the response, if that is near.
+        last || implied || qp.requester.length(index) >= MAX_RUN_BYTES || !qp.requester.coalescing
     }
 
     /// Returns whether the packet was the last.
@@ -226,6 +229,7 @@ impl<H: Hardware> Hart<H> {
         Ok(last)
     }
 
+    #[inline(never)]
     fn place_original(&mut self, qp: &Qp) -> Result<bool, Fault> {
         let (hw, sge) = (self.hw, &qp.send_wqe(qp.requester.oldest).sges[0]);
         if hw.read(|r| &r.frame_length) != AETH_BYTES + 8 {
@@ -294,6 +298,7 @@ impl<H: Hardware> Hart<H> {
             return self.fail(qp, if_exhausted, Blame::Send(qp.requester.oldest));
         }
         qp.requester.setbacks.retries += 1;
+        qp.requester.slow_down();
         self.go_back(qp);
     }
 
@@ -353,6 +358,7 @@ impl<H: Hardware> Hart<H> {
     }
 
     /// Handles the timer of an RC QP that may send.
+    #[inline(never)]
     pub fn request_timer_fired(&mut self, qp: &mut Qp) {
         let requester = &mut qp.requester;
         requester.timer_set = false;
@@ -368,7 +374,7 @@ impl<H: Hardware> Hart<H> {
         }
         let (psn, retries_left) =
             (requester.unacknowledged, requester.retry_limit - requester.setbacks.retries);
-        if requester.pace == Pace::Full {
+        if requester.pace != Pace::Probing {
             requester.pace = Pace::Cautious;
         }
         self.count(Tally::AckTimeouts);
