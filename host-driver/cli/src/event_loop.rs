@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use ferronic::{Card, ConnectOptions, Mtu};
+use anyhow::{Result, anyhow};
+use ferronic::{Card, ConnectOptions, Error, Mtu};
 
 use crate::flags::NetworkFlags;
 use crate::stop::Stop;
@@ -35,6 +35,19 @@ pub fn say_goodbye(card: &Card, step: impl FnMut(Duration) -> Result<Next>) {
 /// Linux's timeouts, with the MTU of the flags.
 pub fn connect_options(network: &NetworkFlags) -> Result<ConnectOptions> {
     Ok(ConnectOptions::default().mtu(Mtu::new(network.mtu as usize)?))
+}
+
+/// Names the usual reason why a peer that has connected then falls silent or leaves: the handshake
+/// is small, but later packets are too long for the network.
+pub fn suspect_mtu(error: Error, mtu: u32) -> anyhow::Error {
+    let cause = if let Error::Path(path) = &error { &path.cause } else { &error };
+    if mtu > 1024 && matches!(cause, Error::Timeout { .. } | Error::Disconnected(_)) {
+        anyhow!(
+            "{error}; if the peer is still running, note that a 1500-byte network needs --mtu 1024"
+        )
+    } else {
+        error.into()
+    }
 }
 
 fn run_unless(

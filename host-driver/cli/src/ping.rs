@@ -74,7 +74,8 @@ fn ping(
     let mut client = Client::connect(&ConnectionManager::new(card)?, server, size, options)?;
     let (mut summary, mut connected) = (Summary::default(), false);
     let outcome = event_loop::run(card, stop, |now| {
-        let deadline = client.poll(now)?;
+        let deadline =
+            client.poll(now).map_err(|error| event_loop::suspect_mtu(error, network.mtu))?;
         if let Some(time) = client.take_round_trip() {
             summary.add(time);
             if !network.card.json {
@@ -97,7 +98,7 @@ fn ping(
     });
     let finished = outcome.with_context(|| match (connected, summary.count) {
         (false, _) => "cannot connect to `ferronic ping --listen` or `rping -s`".into(),
-        (true, 0) => format!("the first ping failed; does the server take {size} bytes (its -S)?"),
+        (true, 0) => format!("the first ping failed (Linux's server needs -S {size} or more)"),
         (true, done) => format!("ping {} failed", done + 1),
     })?;
     if summary.count == 0 || !finished && count != 0 {

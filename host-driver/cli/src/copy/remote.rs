@@ -34,6 +34,7 @@ pub struct Remote {
     card: Card,
     pub disk: Disk,
     pub size: u64,
+    mtu: u32,
 }
 
 impl Remote {
@@ -49,10 +50,11 @@ impl Remote {
             ClientOptions::default().connect(event_loop::connect_options(&flags.network)?);
         let address = SocketAddrV4::new(server, flags.port);
         let session = Client::connect(&ConnectionManager::new(&card)?, address, &options)?;
-        let mut remote = Self { card, disk: Disk::open(session, &flags.name, mode)?, size: 0 };
-        let Self { card, disk, size } = &mut remote;
+        let disk = Disk::open(session, &flags.name, mode)?;
+        let mut remote = Self { card, disk, size: 0, mtu: flags.network.mtu };
+        let Self { card, disk, size, .. } = &mut remote;
         event_loop::run(card, stop, |now| {
-            let deadline = disk.poll(now).map_err(|error| advise(error, &flags.name))?;
+            let deadline = disk.poll(now).map_err(|error| advise(error, flags))?;
             Ok(disk.info().is_none().then_some(deadline))
         })?;
         *size = disk.info().ok_or_else(|| anyhow!("interrupted while connecting"))?.size;
@@ -68,7 +70,8 @@ impl Remote {
     ) -> Result<()> {
         let progress = output::progress(label, bytes);
         let finished = event_loop::run(&self.card, stop, |now| {
-            let deadline = transfer.poll(&mut self.disk, now)?;
+            let polled = transfer.poll(&mut self.disk, now);
+            let deadline = polled.map_err(|error| event_loop::suspect_mtu(error, self.mtu))?;
             progress.set_position(transfer.copied());
             Ok((!transfer.is_finished()).then_some(deadline))
         })?;
@@ -90,7 +93,7 @@ impl Drop for Remote {
 }
 
 /// Says what to do about an export that could not be opened. A failed request is already logged.
-fn advise(error: Error, name: &str) -> anyhow::Error {
+fn advise(error: Error, RemoteFlags { name, network, .. }: &RemoteFlags) -> anyhow::Error {
     let advice = match &error {
         Error::Request(request) if request.operation == "open" => match -request.error {
             libc::ENOENT => format!(
@@ -110,7 +113,7 @@ fn advise(error: Error, name: &str) -> anyhow::Error {
             Error::Rejected { reject, .. } if reject.reason() == Reject::INVALID_SERVICE_ID => {
                 format!("{error}; start `ferronic serve` there, or check --port")
             }
-            _ => return error.into(),
+            _ => return event_loop::suspect_mtu(error, network.mtu),
         },
         _ => return error.into(),
     };
