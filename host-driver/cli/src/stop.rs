@@ -1,14 +1,19 @@
 //! A clean stop on SIGINT and SIGTERM.
 
+use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::Context;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level::pipe};
 
-/// Turns the first SIGINT or SIGTERM into a request. A second one ends the process as usual.
+/// Signals this close together are one request. `timeout`, for one, sends each of its signals twice.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Turns the first SIGINT or SIGTERM into a request. A later one ends the process as usual.
 pub struct Stop {
     requested: Arc<AtomicBool>,
     readable: UnixStream,
@@ -23,11 +28,20 @@ impl Stop {
     fn register() -> std::io::Result<Self> {
         let requested = Arc::new(AtomicBool::new(false));
         let (readable, writer) = UnixStream::pair()?;
+        let overdue = Arc::new(AtomicBool::new(false));
+        let (mut first_signal, timer) = UnixStream::pair()?;
         for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_default(signal, requested.clone())?;
+            flag::register_conditional_default(signal, overdue.clone())?;
             flag::register(signal, requested.clone())?;
             pipe::register(signal, writer.try_clone()?)?;
+            pipe::register(signal, timer.try_clone()?)?;
         }
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            if first_signal.read_exact(&mut [0]).is_ok() {
+                std::thread::sleep(GRACE);
+                overdue.store(true, Ordering::Relaxed);
+            }
+        })?;
         Ok(Self { requested, readable })
     }
 

@@ -38,6 +38,16 @@ fn a_folder_is_refused_while_it_is_served_and_cleaned_after_a_kill() {
 }
 
 #[test]
+fn signals_that_come_together_are_one_clean_stop() {
+    let mut sim = Sim::with_one_card();
+    for signal in [Signal::STOP, Signal::TERM, Signal::INT] {
+        sim.process.signal(signal);
+    }
+    sim.process.stop(Signal::CONT).success();
+    assert!(files_of(&sim).is_empty());
+}
+
+#[test]
 fn bad_arguments_are_explained_and_no_file_is_replaced() {
     let folder = tempfile::tempdir().unwrap();
     let sim =
