@@ -162,7 +162,7 @@ fn a_connection_carries_data_and_closes_in_five_messages() {
         network.await_closed(&[&client, &server]);
         b.failure(WcStatus::WrFlushErr, Fault::Flushed);
         use Attribute::*;
-        assert_eq!(*messages.lock().unwrap(), [Req, Rep, Rtu, Dreq, Drep]);
+        assert_eq!(messages(), [Req, Rep, Rtu, Dreq, Drep]);
         network.assert_no_slot_is_held();
     }
 }

@@ -112,7 +112,7 @@ fn our_request_is_that_of_linux_and_its_reply_sets_up_the_queue_pair() {
     let sent = pair.watch(|from_a, packet| from_a.then_some((packet.bth.qpn, packet.bth.psn)));
     qp.post_send(SendRequest::send(Payload::EMPTY)).unwrap();
     pair.idle(Duration::from_micros(50));
-    assert_eq!(*sent.lock().unwrap(), [(reply.qpn, reply.starting_psn)]);
+    assert_eq!(sent(), [(reply.qpn, reply.starting_psn)]);
 
     connection.disconnect().unwrap();
     assert_eq!(stage.hear::<Dreq>().0, Dreq { ids, remote_qpn: reply.qpn, ..Dreq::default() });

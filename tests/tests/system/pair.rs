@@ -1,6 +1,6 @@
 //! Two hosts with connected queue pairs, as the tests of the verbs and the CM use them.
 
-use std::sync::{Arc, Mutex};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use ferronic::{
@@ -79,18 +79,18 @@ impl Pair {
         });
     }
 
-    /// Collects what `pick` takes from each RoCE packet.
+    /// Collects what `pick` takes from each RoCE packet. Calling the result gives what is new.
     pub fn watch<T: Send + 'static>(
         &self,
         mut pick: impl FnMut(bool, &Packet) -> Option<T> + Send + 'static,
-    ) -> Arc<Mutex<Vec<T>>> {
-        let seen = Arc::new(Mutex::new(Vec::new()));
-        let collected = seen.clone();
+    ) -> impl Fn() -> Vec<T> {
+        let (sender, seen) = mpsc::channel();
         self.lose(move |from_a, packet| {
-            collected.lock().unwrap().extend(pick(from_a, packet));
+            // Packets still flow after the test has stopped looking.
+            let _ = pick(from_a, packet).map(|picked| sender.send(picked));
             false
         });
-        seen
+        move || seen.try_iter().collect()
     }
 }
 

@@ -129,7 +129,7 @@ fn a_silent_peer_costs_exactly_the_retries() {
     qa.post_send(SendRequest::send(Payload::EMPTY)).unwrap();
     let failed = pair.a.failure(WcStatus::RetryExcErr, Fault::AckTimeout);
     assert!(failed.to_string().contains("a 1500-byte network needs 1024"), "{failed}");
-    assert_eq!(tries.lock().unwrap().len(), 3);
+    assert_eq!(tries().len(), 3);
     assert!(pair.testbed.now() - started >= 3 * Duration::from_micros(65));
     assert_eq!(qa.query().unwrap().state, QpState::Error);
 }

@@ -168,7 +168,7 @@ fn a_message_is_cut_at_the_mtu_and_its_immediate_is_big_endian() {
         (Opcode::WriteMiddle, 1024, None),
         (Opcode::WriteLastImmediate, 2, Some([1u8, 2, 3, 4])),
     ];
-    assert_eq!(*packets.lock().unwrap(), expected);
+    assert_eq!(packets(), expected);
 }
 
 #[test]
