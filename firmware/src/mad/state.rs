@@ -106,6 +106,6 @@ mod tests {
     fn a_send_can_be_cancelled_once_and_only_before_its_end_is_known() {
         let cancellable = STATES.map(|state| state.after(Cancel).is_some());
         assert_eq!(cancellable, [false, true, true, true, true, false, false]);
-        assert_eq!(transitions().count(), 23);
+        assert_eq!(transitions().count(), 24);
     }
 }
