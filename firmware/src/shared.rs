@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 use ferronic_bindings::card::map;
 use ferronic_bindings::host::command::Command;
 use ferronic_bindings::host::limits::{MAX_CQS, MAX_HARTS, MAX_MRS, MAX_PDS, MAX_QPS};
-use ferronic_bindings::host::status::{Status, TALLIES};
+use ferronic_bindings::host::status::{DRIVER_MADS, DriverMads, Status, TALLIES};
 use ferronic_bindings::host::{ABI_VERSION, bar};
 
 use crate::hardware::Hardware;
@@ -138,7 +138,8 @@ pub struct Shared {
     pub(crate) arm_doorbells: Words<{ MAX_CQS as usize }>,
     pub(crate) cq_consumed: Words<{ MAX_CQS as usize }>,
     pub(crate) command: [Word; COMMAND_WORDS],
-    _below_status: [Word; (bar::STATUS - bar::COMMAND) as usize / 4 - COMMAND_WORDS],
+    _after_command: [Word; (DRIVER_MADS - bar::COMMAND) as usize / 4 - COMMAND_WORDS],
+    driver_mads: [Word; size_of::<DriverMads>() / 4],
     status: [Word; STATUS_WORDS],
     /// The log ring.
     pub log: [Word; bar::LOG_SIZE as usize / 4],
@@ -183,6 +184,7 @@ impl Shared {
         self.status(offset_of!(Status, version)).set(VERSION);
         self.status(offset_of!(Status, build_id)).set(build_id);
         self.command[0].set(0);
+        clear(&self.driver_mads);
         private.forwarded_to.set(0);
         private.barrier.reset();
         clear(&private.pds.0);

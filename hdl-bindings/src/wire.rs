@@ -30,7 +30,10 @@ pub mod ethernet;
 #[cfg(not(target_os = "none"))]
 pub mod frame;
 pub mod ip;
+pub mod iser;
 pub mod mad;
+pub mod nvme;
+pub mod rds;
 pub mod rnbd;
 pub mod roce;
 pub mod rping;

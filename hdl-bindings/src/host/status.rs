@@ -43,6 +43,18 @@ descriptor! {
         backlog: u32,
     }
 
+    /// What the driver counts of QP1. It writes this at [`DRIVER_MADS`], for any reader of the BAR.
+    DriverMads {
+        /// Sends that wait for a slot in the host, behind those in the card.
+        backlog: u32,
+        /// Sends refused because their queue was full, wrapping.
+        refused: u32,
+        /// Sends whose deadline passed while they waited in the host, wrapping.
+        expired: u32,
+        /// Unsolicited MADs that no agent took, wrapping.
+        unread: u32,
+    }
+
     /// A panic or a trap.
     Crash {
         /// The line of a panic, or zero for a trap.
@@ -69,6 +81,9 @@ descriptor! {
         reserved: u16,
     }
 }
+
+/// Where the BAR holds [`DriverMads`]. Firmware only clears it, at a reset.
+pub const DRIVER_MADS: u32 = super::bar::STATUS - size_of::<DriverMads>() as u32;
 
 /// Where the code holds its build ID. The linker leaves it zero, and the image builder fills it in.
 pub const BUILD_ID_OFFSET: usize = 0x7C;
@@ -142,7 +157,13 @@ codes! {
         MadNoSlot = 20,
         /// MAD responses dropped because no send waited for them.
         MadUnmatched = 21,
-        /// MADs dropped for their length or version.
+        /// MADs dropped for their length, version or class.
         MadMalformed = 22,
+        /// CM replies dropped because no slot was held for them, as for a duplicate, and none was free.
+        MadReplyNoSlot = 23,
+        /// MADs given up because no try was answered.
+        MadTimeouts = 24,
+        /// MADs given up because no slot came free for their reply.
+        MadBacklogTimeouts = 25,
     }
 }

@@ -91,7 +91,7 @@ descriptor! {
         route: Route,
         /// What the reply carries: the transaction ID, or for the CM our communication ID.
         reply_id: u64,
-        /// Microseconds to wait for the reply to each try, and at most in the backlog for each.
+        /// Microseconds to wait for the reply to each try.
         timeout_us: u32,
         /// The host's name for this send, below `MAX_MAD_SENDS`, and free until its CQE.
         id: u16,
@@ -102,7 +102,9 @@ descriptor! {
         /// The management class of the reply, for [`Awaits::Response`].
         class: u8,
         /// Zero.
-        reserved: [u8; 7],
+        reserved: [u8; 3],
+        /// Microseconds to wait in the backlog for a slot.
+        patience_us: u32,
     }
 }
 
