@@ -2,4 +2,5 @@
 
 pub mod map;
 pub mod registers;
+pub mod rom;
 pub mod words;

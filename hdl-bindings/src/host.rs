@@ -1,8 +1,10 @@
 //! What the host sees of the card: the BAR, commands, and the queues in host memory.
 
 pub mod bar;
+pub mod boot;
 pub mod command;
 pub mod completion;
+pub mod flash;
 pub mod image;
 pub mod limits;
 pub mod status;

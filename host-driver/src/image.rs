@@ -19,6 +19,7 @@ const BUILD_ID: std::ops::Range<usize> = BUILD_ID_OFFSET..BUILD_ID_OFFSET + 4;
 pub struct Image {
     version: FirmwareVersion,
     abi: u32,
+    hardware: u32,
     code: Vec<u8>,
     /// Kept as stored, so that an image is written out exactly as it was read.
     stored_table: Vec<u8>,
@@ -50,7 +51,7 @@ pub enum ImageError {
 
 impl Image {
     /// Builds an image from the firmware's ELF file, which must be of this release: the image
-    /// takes its version and ABI version from the driver.
+    /// takes its versions from the driver.
     pub fn from_elf(elf: &[u8]) -> Result<Self, ImageError> {
         Self::assemble(elf::loadable_bytes(elf)?, LogTable::from_elf(elf)?)
     }
@@ -68,7 +69,14 @@ impl Image {
         let build_id = crc32fast::hash(&[&code[..], &stored_table].concat()).max(1);
         code[BUILD_ID].copy_from_slice(&build_id.to_le_bytes());
         let version = FirmwareVersion::of_this_release();
-        Ok(Self { version, abi: ABI_VERSION, code, stored_table, table })
+        Ok(Self {
+            version,
+            abi: ABI_VERSION,
+            hardware: bar::HARDWARE_VERSION,
+            code,
+            stored_table,
+            table,
+        })
     }
 
     /// Checks and reads the bytes of an image file.
@@ -101,6 +109,7 @@ impl Image {
         Ok(Self {
             version: FirmwareVersion(header.version),
             abi: header.abi,
+            hardware: header.hardware,
             code: code.to_vec(),
             stored_table: stored_table.to_vec(),
             table: LogTable::parse(stored_table)?,
@@ -117,6 +126,7 @@ impl Image {
             abi: self.abi,
             code_length: self.code.len() as u32,
             table_length: self.stored_table.len() as u32,
+            hardware: self.hardware,
         };
         let body = [&self.code[..], &self.stored_table].concat();
         header.crc = crc32fast::hash(&[&header.as_bytes()[CHECKED_FROM..], &body].concat());
@@ -136,6 +146,11 @@ impl Image {
     /// The version of the host interface that the firmware speaks.
     pub fn abi(&self) -> u32 {
         self.abi
+    }
+
+    /// The version of the hardware that the firmware runs on.
+    pub fn hardware(&self) -> u32 {
+        self.hardware
     }
 
     /// What tells this build from every other. A card that runs it reports the same number.

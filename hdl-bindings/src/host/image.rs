@@ -28,5 +28,7 @@ descriptor! {
         code_length: u32,
         /// Bytes in the log table.
         table_length: u32,
+        /// The [`HARDWARE_VERSION`](super::bar::HARDWARE_VERSION) whose registers the code uses.
+        hardware: u32,
     }
 }

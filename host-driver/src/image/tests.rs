@@ -44,12 +44,12 @@ fn format_1_is_read_and_written_as_documented() {
     let mut code = [sample_code(), vec![0; 3]].concat();
     let build_id = crc32fast::hash(&[&code[..], table].concat());
     code[0x7C..0x80].copy_from_slice(&build_id.to_le_bytes());
-    let checked = [[0x01_0203, 7, 136, table.len() as u32].as_bytes(), &code, table].concat();
+    let checked = [[0x01_0203, 7, 136, table.len() as u32, 9].as_bytes(), &code, table].concat();
     let file = [b"FERRONIC", [1, crc32fast::hash(&checked)].as_bytes(), &checked].concat();
 
     let image = Image::parse(&file).unwrap();
     assert_eq!((image.version().to_string().as_str(), image.abi()), ("1.2.3", 7));
-    assert_eq!(image.to_bytes(), file);
+    assert_eq!((image.hardware(), image.to_bytes()), (9, file));
     assert_eq!((sample().code(), sample().build_id()), (&code[..], build_id));
     assert_eq!(sample().version().to_string(), env!("CARGO_PKG_VERSION"));
     assert_eq!(Image::parse(&sample().to_bytes()), Ok(sample()));
