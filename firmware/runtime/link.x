@@ -1,6 +1,6 @@
 /* A hart's memory. src/start.rs checks these numbers against the bindings. */
 MEMORY {
-  CODE (rx) : ORIGIN = 0, LENGTH = 64K
+  CODE (rx) : ORIGIN = 0, LENGTH = 96K
   DATA (rw) : ORIGIN = 0x10000000, LENGTH = 64K
 }
 

@@ -15,7 +15,7 @@ module ferronic_core
     // The BAR, on `hart_clk_i`.
     input  logic        s_axil_awvalid_i,
     output logic        s_axil_awready_o,
-    input  logic [16:0] s_axil_awaddr_i,
+    input  logic [17:0] s_axil_awaddr_i,
     input  logic        s_axil_wvalid_i,
     output logic        s_axil_wready_o,
     input  logic [31:0] s_axil_wdata_i,
@@ -24,7 +24,7 @@ module ferronic_core
     output logic [ 1:0] s_axil_bresp_o,
     input  logic        s_axil_arvalid_i,
     output logic        s_axil_arready_o,
-    input  logic [16:0] s_axil_araddr_i,
+    input  logic [17:0] s_axil_araddr_i,
     output logic        s_axil_rvalid_o,
     input  logic        s_axil_rready_i,
     output logic [31:0] s_axil_rdata_o,
@@ -69,6 +69,9 @@ module ferronic_core
     input  logic         rx_user_i,
 
     output logic [3:0] irq_o,
+
+    // For profiling: where each hart is, or zero while it sleeps.
+    output logic [31:0] pcs_o[HARTS],
 
     // For skipping idle time in simulation, all in hart cycles.
     output logic        idle_o,
@@ -127,7 +130,7 @@ module ferronic_core
 
   // The host and the harts.
   logic run, load, host_valid, host_done;
-  logic [13:0] load_word;
+  logic [14:0] load_word;
   logic [31:0] load_data, shared_data, ip;
   access_t host_access;
   hart_state_t states[HARTS];

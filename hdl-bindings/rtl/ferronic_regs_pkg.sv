@@ -19,7 +19,7 @@ package ferronic_regs_pkg;
 
   localparam int unsigned BAR_PCI_VENDOR = 32'h1234;
   localparam int unsigned BAR_PCI_DEVICE = 32'hFE40;
-  localparam int unsigned BAR_SIZE = 32'h20000;
+  localparam int unsigned BAR_SIZE = 32'h40000;
   localparam int unsigned BAR_MAGIC = 32'h46455252;
   localparam int unsigned BAR_HARDWARE_VERSION = 32'h1;
   localparam int unsigned BAR_TIME_NS = 32'h8;
@@ -43,8 +43,8 @@ package ferronic_regs_pkg;
   localparam int unsigned BAR_STATUS = 32'h9000;
   localparam int unsigned BAR_LOG = 32'hC000;
   localparam int unsigned BAR_LOG_SIZE = 32'h4000;
-  localparam int unsigned BAR_CODE = 32'h10000;
-  localparam int unsigned BAR_CODE_SIZE = 32'h10000;
+  localparam int unsigned BAR_CODE = 32'h20000;
+  localparam int unsigned BAR_CODE_SIZE = 32'h18000;
 
   localparam int unsigned CARD_CODE = 32'h0;
   localparam int unsigned CARD_DATA = 32'h10000000;

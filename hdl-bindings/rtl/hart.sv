@@ -6,14 +6,15 @@ module hart
     parameter int HARTS = 1,
     parameter int Index = 0
 ) (
-    input  logic clk_i,
-    input  logic rst_ni,
-    input  logic wake_i,
-    output logic awake_o,
+    input  logic        clk_i,
+    input  logic        rst_ni,
+    input  logic        wake_i,
+    output logic        awake_o,
+    output logic [31:0] pc_o,     // Of the instruction being executed, or zero while it sleeps.
 
     // Only while the hart is in reset.
     input logic        load_i,
-    input logic [13:0] load_word_i,
+    input logic [14:0] load_word_i,
     input logic [31:0] load_data_i,
 
     input logic  fill_valid_i,
@@ -49,6 +50,7 @@ module hart
   logic [31:0] value_a, value_b, result;
   logic write_back;
   ibex_pkg::ibex_mubi_t busy;
+  ibex_pkg::crash_dump_t dump;
   target_e target, target_q;
 
   ibex_core #(
@@ -102,7 +104,7 @@ module hart
       .irq_nm_i(1'b0),
       .irq_pending_o(),
       .debug_req_i(1'b0),
-      .crash_dump_o(),
+      .crash_dump_o(dump),
       .double_fault_seen_o(),
       .fetch_enable_i(ibex_pkg::IbexMuBiOn),
       .alert_minor_o(),
@@ -128,6 +130,7 @@ module hart
   );
 
   assign awake_o = rst_ni && busy == ibex_pkg::IbexMuBiOn;
+  assign pc_o = awake_o ? dump.current_pc : '0;
 
   always_comb begin
     if (address < BAR_CODE_SIZE) target = write ? Nothing : Code;
@@ -143,7 +146,7 @@ module hart
   assign register_valid_o = target_q == Register;
 
   logic [31:0] code[BAR_CODE_SIZE/4];
-  logic [13:0] code_word;
+  logic [14:0] code_word;
   logic [31:0] constant_q;
   logic [127:0] row;
 
@@ -170,10 +173,10 @@ module hart
   end
 
   // One port fetches instructions. The other loads the firmware, and then reads its constants.
-  assign code_word = load_i ? load_word_i : address[15:2];
+  assign code_word = load_i ? load_word_i : address[16:2];
 
   always_ff @(posedge clk_i) begin
-    instruction_q <= code[fetch_address[15:2]];
+    instruction_q <= code[fetch_address[16:2]];
     constant_q <= code[code_word];
     if (load_i) code[code_word] <= load_data_i;
   end

@@ -16,7 +16,7 @@ module hart_cluster
     input logic   [63:0] time_i,
 
     input logic        load_i,
-    input logic [13:0] load_word_i,
+    input logic [14:0] load_word_i,
     input logic [31:0] load_data_i,
 
     input  logic           host_valid_i,
@@ -48,6 +48,7 @@ module hart_cluster
     output logic        [31:0] ip_o,
     output hart_state_t        states_o[HARTS],
     output logic        [63:0] alarms_o[HARTS],
+    output logic        [31:0] pcs_o   [HARTS],
     output logic               busy_o
 );
   logic [HARTS-1:0] write_valid, write_taken, fetch_valid, fetch_taken, run_valid, run_taken;
@@ -107,6 +108,7 @@ module hart_cluster
         .ip_o(ips[i]),
         .state_o(states_o[i]),
         .alarm_o(alarms_o[i]),
+        .pc_o(pcs_o[i]),
         .busy_o(busy[i]),
         .*
     );

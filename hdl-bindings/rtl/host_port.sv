@@ -10,7 +10,7 @@ module host_port
 
     input  logic        s_axil_awvalid_i,
     output logic        s_axil_awready_o,
-    input  logic [16:0] s_axil_awaddr_i,
+    input  logic [17:0] s_axil_awaddr_i,
     input  logic        s_axil_wvalid_i,
     output logic        s_axil_wready_o,
     input  logic [31:0] s_axil_wdata_i,
@@ -19,7 +19,7 @@ module host_port
     output logic [ 1:0] s_axil_bresp_o,
     input  logic        s_axil_arvalid_i,
     output logic        s_axil_arready_o,
-    input  logic [16:0] s_axil_araddr_i,
+    input  logic [17:0] s_axil_araddr_i,
     output logic        s_axil_rvalid_o,
     input  logic        s_axil_rready_i,
     output logic [31:0] s_axil_rdata_o,
@@ -35,7 +35,7 @@ module host_port
     input  logic resetting_i,
 
     output logic        load_o,
-    output logic [13:0] load_word_o,
+    output logic [14:0] load_word_o,
     output logic [31:0] load_data_o,
 
     output logic           shared_valid_o,
@@ -117,8 +117,8 @@ module host_port
     if (s_axil_rready_i) s_axil_rvalid_o <= 1'b0;
 
     reset_o <= start_write && write_offset_q == BAR_RESET && value_q[0];
-    load_o <= start_write && write_offset_q >= BAR_CODE && !run_o;
-    load_word_o <= write_offset_q[15:2];
+    load_o <= start_write && write_offset_q inside {[BAR_CODE : BAR_CODE + BAR_CODE_SIZE - 1]} && !run_o;
+    load_word_o <= write_offset_q[16:2];
     load_data_o <= value_q;
 
     unique case (state_q)
@@ -133,7 +133,7 @@ module host_port
           access_o.write <= 1'b0;
           access_o.offset <= 19'(read_offset_q);
           s_axil_rdata_o <= register_value;
-          if (read_offset_q >= BAR_SEND_DOORBELLS && read_offset_q < BAR_CODE) state_q <= Load;
+          if (read_offset_q inside {[BAR_SEND_DOORBELLS : BAR_LOG + BAR_LOG_SIZE - 1]}) state_q <= Load;
           else s_axil_rvalid_o <= 1'b1;
         end
       end

@@ -16,7 +16,7 @@ module tile
     input logic   [63:0] time_i,
 
     input logic        load_i,
-    input logic [13:0] load_word_i,
+    input logic [14:0] load_word_i,
     input logic [31:0] load_data_i,
 
     output logic   lane_room_o,
@@ -51,6 +51,7 @@ module tile
     output logic        [31:0] ip_o,
     output hart_state_t        state_o,
     output logic        [63:0] alarm_o,
+    output logic        [31:0] pc_o,
     output logic               busy_o
 );
   logic running_q, wake, awake, register_valid, register_done, register_error;

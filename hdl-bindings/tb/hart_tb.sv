@@ -16,8 +16,8 @@ module hart_tb;
   localparam logic [31:0] Mret = 32'h3020_0073, Wfi = 32'h1050_0073;
 
   logic running = 0, wake_i = 0, awake_o, load_i = 0, fill_valid_i = 0, answers;
-  logic [13:0] load_word_i;
-  logic [31:0] load_data_i, shared_data_i, register_data_i;
+  logic [14:0] load_word_i;
+  logic [31:0] pc_o, load_data_i, shared_data_i, register_data_i;
   fill_t   fill_i;
   access_t access_o;
   logic shared_valid_o, shared_done_i, register_valid_o, register_done_i, register_error_i;
@@ -159,7 +159,9 @@ module hart_tb;
     automatic beat_t line = memory_line(0);
     fill_valid_i <= chance(20);
     fill_i <= '{row: (Filled - CARD_DATA) / 16 + row, data: line[128*row+:128]};
+    if (!awake_o) `EXPECT_EQ(pc_o, 0)
     if (running && register_done_i && access_o.write && !register_error_i) begin
+      `EXPECT(pc_o != 0 && pc_o <= 4 * code.size())
       `EXPECT(reports.size() != 0 && access_o.offset == Report[18:0])
       `EXPECT_EQ(access_o.data, reports[0])
       reports.delete(0);

@@ -7,7 +7,7 @@ module host_port_tb;
   logic s_axil_awvalid_i, s_axil_awready_o, s_axil_wvalid_i, s_axil_wready_o;
   logic s_axil_bvalid_o, s_axil_bready_i, s_axil_arvalid_i, s_axil_arready_o;
   logic s_axil_rvalid_o, s_axil_rready_i;
-  logic [16:0] s_axil_awaddr_i, s_axil_araddr_i;
+  logic [17:0] s_axil_awaddr_i, s_axil_araddr_i;
   logic [31:0] s_axil_wdata_i, s_axil_rdata_o, load_data_o, shared_data_i;
   logic [1:0] s_axil_bresp_o, s_axil_rresp_o;
   logic [47:0] mac_i = CardMac;
@@ -15,12 +15,12 @@ module host_port_tb;
   hart_state_t states_i[2], states[2];
   logic run_o, reset_o, resetting_i = 0, load_o, shared_valid_o, shared_done_i, memory_answers;
   logic message_valid_o, message_taken_i, busy_o;
-  logic [13:0] load_word_o;
+  logic [14:0] load_word_o;
   access_t access_o;
   message_t message_o;
 
   host_port #(.HARTS(2)) u_block (.*);
-  source #(logic [16:0]) u_write_addresses (
+  source #(logic [17:0]) u_write_addresses (
       .valid_o(s_axil_awvalid_i),
       .data_o (s_axil_awaddr_i),
       .taken_i(s_axil_awvalid_i && s_axil_awready_o),
@@ -38,7 +38,7 @@ module host_port_tb;
       .taken_o(s_axil_bready_i),
       .*
   );
-  source #(logic [16:0]) u_read_addresses (
+  source #(logic [17:0]) u_read_addresses (
       .valid_o(s_axil_arvalid_i),
       .data_o (s_axil_araddr_i),
       .taken_i(s_axil_arvalid_i && s_axil_arready_o),
@@ -66,19 +66,19 @@ module host_port_tb;
   assign shared_data_i = shared_done_i ? ~32'(access_o.offset) : 0;
 
   access_t stores[$];
-  logic [45:0] loads[$];
+  logic [46:0] loads[$];
   int rings_after[$];
   int stores_sent = 0, stores_done = 0, resets = 0;
   bit running = 0;
 
-  function automatic void write(logic [16:0] offset, logic [31:0] value);
+  function automatic void write(logic [17:0] offset, logic [31:0] value);
     message_t message = '0;
     u_write_addresses.add(offset);
     u_write_data.add(value);
     u_write_responses.await(0);
     if (offset == BAR_RUN) running = value[0];
     if (offset == BAR_RESET) resets += value[0];
-    if (offset >= BAR_CODE && !running) loads.push_back({offset[15:2], value});
+    if (offset - BAR_CODE < BAR_CODE_SIZE && !running) loads.push_back({offset[16:2], value});
     if (offset inside {[BAR_SEND_DOORBELLS : BAR_STATUS - 1]}) begin
       stores.push_back({5'b11111, 19'(offset), value});
       stores_sent++;
@@ -94,7 +94,7 @@ module host_port_tb;
     end
   endfunction
 
-  function automatic void read(logic [16:0] offset, logic [31:0] value);
+  function automatic void read(logic [17:0] offset, logic [31:0] value);
     u_read_addresses.add(offset);
     u_read_data.await(34'(value));
   endfunction
@@ -124,7 +124,7 @@ module host_port_tb;
   end
 
   initial begin
-    logic [16:0] offset;
+    logic [17:0] offset;
     `UNTIL(rst_ni);
     repeat (12) begin
       time_i = {$urandom, $urandom};
@@ -152,10 +152,11 @@ module host_port_tb;
       write(BAR_RESET, below(2));
       // Half are the first or last word of a page.
       repeat (150) begin
-        write(chance(50) ? 4 * below(BAR_SIZE / 4) : 4096 * below(18) - 4 * below(2), $urandom);
+        write(chance(50) ? 4 * below(BAR_SIZE / 4 >> 2 * below(2)) : 4096 * below(58) - 4 * below(2), $urandom);
         offset = chance(50) ? 4 * between(BAR_MSIX_TABLE / 4, BAR_SIZE / 4 - 1) :
             4096 * between(3, 17) - 4 * below(2);
-        read(offset, offset inside {[BAR_SEND_DOORBELLS : BAR_CODE - 1]} ? ~32'(offset) : 0);
+        read(offset,
+             offset inside {[BAR_SEND_DOORBELLS : BAR_LOG + BAR_LOG_SIZE - 1]} ? ~32'(offset) : 0);
       end
       settle();
     end

@@ -99,6 +99,8 @@ class Core final : public Card {
     if (out.tx_valid) std::memcpy(out.tx_data, top_.tx_data_o.data(), sizeof out.tx_data);
 
     out.interrupts = top_.irq_o;
+    static_assert(sizeof top_.pcs_o <= sizeof out.pcs);
+    std::memcpy(out.pcs, &top_.pcs_o, sizeof top_.pcs_o);
     out.idle = top_.idle_o;
     out.time = top_.time_o;
     out.alarm = top_.alarm_o;

@@ -21,7 +21,7 @@ struct Inputs {
 struct Outputs {
   uint8_t write_data[64], tx_data[64];
   uint64_t aw_address, w_strobes, ar_address, tx_keep, time, alarm;
-  uint32_t bar_data;
+  uint32_t bar_data, pcs[8];
   bool bar_aw_ready, bar_w_ready, bar_b_valid, bar_ar_ready, bar_r_valid;
   bool aw_valid, w_valid, w_last, b_ready, ar_valid, r_ready;
   uint8_t ar_length, ar_id;

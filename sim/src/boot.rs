@@ -11,12 +11,12 @@ use crate::Simulation;
 /// No reset, start or command takes nearly this long on a healthy card.
 pub const TIMEOUT: Duration = Duration::from_millis(5);
 
+pub const ELF: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/firmware.elf"));
+
 /// The firmware that every simulated card starts with, built from the same source as the RTL.
 pub fn firmware() -> &'static Image {
-    static IMAGE: LazyLock<Image> = LazyLock::new(|| {
-        Image::from_elf(include_bytes!(concat!(env!("OUT_DIR"), "/firmware.elf")))
-            .expect("the build embeds a valid firmware")
-    });
+    static IMAGE: LazyLock<Image> =
+        LazyLock::new(|| Image::from_elf(ELF).expect("the build embeds a valid firmware"));
     &IMAGE
 }
 

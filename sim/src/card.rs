@@ -6,6 +6,7 @@ use zerocopy::FromZeros;
 use crate::mac::Mac;
 use crate::model::{Inputs, Model, Outputs};
 use crate::pcie::Pcie;
+use crate::recorder::Recorder;
 use crate::switch::{Link, Port};
 use crate::time::{self, CYCLE, NEVER, Picos, TICK};
 use crate::{Config, Error};
@@ -24,6 +25,7 @@ pub struct Card {
     pub port: Port,
     /// Datapath cycles for which the RTL has been evaluated.
     pub cycles: u64,
+    pub recorder: Option<Recorder>,
     index: usize,
     mac: Mac,
     inputs: Inputs,
@@ -42,6 +44,7 @@ impl Card {
             pcie: Pcie::new(rng),
             port,
             cycles: 0,
+            recorder: None,
             index,
             mac: Mac::default(),
             inputs: Inputs::new_zeroed(),
@@ -94,6 +97,9 @@ impl Card {
             self.pcie.run_host(now);
             let prompted = self.input_due(link).min(self.timer_due()) <= second_edge;
             self.pcie.hart_edge(now, &self.outputs, &mut self.inputs);
+            if let Some(recorder) = &mut self.recorder {
+                recorder.hart_edge(now, &self.inputs, &self.outputs);
+            }
             self.cycle(now, link);
             self.cycle(second_edge, link);
             let idle = self.outputs.idle && !prompted;
@@ -105,6 +111,9 @@ impl Card {
     fn cycle(&mut self, now: Picos, link: &mut Link) {
         self.pcie.edge(now, &self.outputs, &mut self.inputs);
         self.mac.edge(now, link, &self.outputs, &mut self.inputs);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.edge(now, &self.inputs, &self.outputs);
+        }
         self.cycles += 1;
         if let Err(message) = self.model.run(now / CYCLE, &self.inputs, &mut self.outputs) {
             let (card, time) = (self.index, time::to_duration(now));

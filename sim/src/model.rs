@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::NonNull;
 
+use ferronic_bindings::host::limits::MAX_HARTS;
 use zerocopy::FromZeros;
 
 /// Bytes in one beat of the datapath.
@@ -55,6 +56,7 @@ pub struct Outputs {
     pub time: u64,
     pub alarm: u64,
     pub bar_data: u32,
+    pub pcs: [u32; MAX_HARTS as usize],
     pub bar_aw_ready: bool,
     pub bar_w_ready: bool,
     pub bar_b_valid: bool,

@@ -9,6 +9,7 @@ use ferronic_bindings::host::bar;
 use crate::capture::Capture;
 use crate::card::{Card, POWER_ON};
 use crate::pcie::Access;
+use crate::recorder::{Recorder, Recording};
 use crate::switch::{MAX_FRAME, Peer, Port, Switch, Transit, Verdict};
 use crate::time::{self, NEVER, NS, Picos, TICK};
 use crate::{Config, Dma, DmaFault, Error, Faults, boot};
@@ -63,6 +64,16 @@ impl Simulation {
     /// For how many datapath cycles a card's RTL has been evaluated. Skipped ones do not count.
     pub fn cycles(&self, card: usize) -> u64 {
         self.cards[card].cycles
+    }
+
+    /// Starts to record a card afresh. It takes no simulated time, and changes no result.
+    pub fn start_recording(&mut self, card: usize) {
+        self.cards[card].recorder = Some(Recorder::new());
+    }
+
+    /// Ends a card's recording, if one was started.
+    pub fn finish_recording(&mut self, card: usize) -> Option<Recording> {
+        self.cards[card].recorder.take().map(Recorder::finish)
     }
 
     /// Brings the capture file up to date, or says why it could not be written.

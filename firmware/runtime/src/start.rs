@@ -9,7 +9,7 @@ use ferronic_bindings::host::status::BUILD_ID_OFFSET;
 use crate::card::Card;
 
 // What link.x assumes.
-const _: () = assert!(map::CODE == 0 && bar::CODE_SIZE == 64 << 10);
+const _: () = assert!(map::CODE == 0 && bar::CODE_SIZE == 96 << 10);
 const _: () = assert!(map::DATA == 0x1000_0000 && map::DATA_SIZE == 64 << 10);
 
 /// In `mie`: the external interrupt. It ends a `wfi`, and is never taken, as `mstatus.MIE` is clear.

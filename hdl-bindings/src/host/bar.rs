@@ -6,7 +6,7 @@ constants! {
     /// PCI device ID.
     PCI_DEVICE = 0xFE40;
     /// Bytes in the BAR.
-    SIZE = 0x2_0000;
+    SIZE = 0x4_0000;
     /// What [`ID`] reads: "FERR".
     MAGIC = 0x4645_5252;
     /// What [`HARDWARE`] reads. It changes with any register that firmware or driver can see.
@@ -57,9 +57,9 @@ constants! {
     /// Bytes in the log ring.
     LOG_SIZE = 0x4000;
     /// The code RAM of every hart. Write-only, and only while [`RUN`] is 0.
-    CODE = 0x1_0000;
+    CODE = 0x2_0000;
     /// Bytes of code RAM.
-    CODE_SIZE = 0x1_0000;
+    CODE_SIZE = 0x1_8000;
 }
 
 codes! {

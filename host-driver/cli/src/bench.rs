@@ -3,6 +3,7 @@
 mod connect;
 mod latency;
 mod pattern;
+mod profile;
 mod report;
 mod rig;
 mod rtrs;
@@ -55,6 +56,12 @@ pub struct Arguments {
     /// Write every simulated frame to this file
     #[arg(long, value_name = "F", conflicts_with = "device")]
     pcap: Option<PathBuf>,
+    /// Show where each simulated card's firmware spends its cycles
+    #[arg(long, conflicts_with = "device")]
+    profile: bool,
+    /// Show where one message's time goes; for the latency benchmark
+    #[arg(long, conflicts_with = "device")]
+    timeline: bool,
     #[command(flatten)]
     network: NetworkFlags,
 }
@@ -128,6 +135,9 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         _ if size > MAX_MESSAGE.into() => "--size can be at most 2 GiB, the longest message".into(),
         Kind::RtrsWrite | Kind::RtrsRead if size > Server::MAX_IO_SIZE as u64 => {
             format!("--size can be at most {}, the longest RTRS request", Server::MAX_IO_SIZE)
+        }
+        _ if arguments.timeline && kind != Kind::Latency => {
+            "--timeline follows one message at a time, so it needs the latency benchmark".into()
         }
         Kind::Latency if size == 0 => "latency watches bytes arrive, so --size cannot be 0".into(),
         Kind::Connect if size != 0 || qps != 1 => {

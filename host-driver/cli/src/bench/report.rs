@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 
+use super::profile::{self, Profile, Step};
 use super::rig::{Measurement, Rig};
 use super::{Arguments, Kind, Workload};
 
@@ -27,6 +28,10 @@ pub struct Report {
     simulated_ns: Option<u64>,
     cycles_per_wall_s: Option<u64>,
     wall_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<Vec<Profile>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeline: Option<Vec<Step>>,
 }
 
 impl Report {
@@ -34,7 +39,7 @@ impl Report {
         arguments: &Arguments,
         Workload { size, count, qps }: Workload,
         rig: &Rig,
-        Measurement { elapsed, wall, cycles, latencies }: Measurement,
+        Measurement { elapsed, wall, cycles, latencies, second_began, recordings }: Measurement,
     ) -> Result<Self> {
         let counters = [rig.client.card.counters()?, rig.server.card.counters()?].concat();
         let resent = counters.iter().filter(|count| RESENDS.contains(&count.name.as_str()));
@@ -55,6 +60,8 @@ impl Report {
             simulated_ns: cycles.map(|_| elapsed.as_nanos() as u64),
             cycles_per_wall_s: cycles.map(|cycles| (cycles as f64 / wall.as_secs_f64()) as u64),
             wall_s: wall.as_secs_f64(),
+            profile: arguments.profile.then(|| profile::profiles(&recordings, count, elapsed)),
+            timeline: arguments.timeline.then(|| profile::timeline(&recordings, second_began)),
         })
     }
 
@@ -88,6 +95,10 @@ impl Report {
                 "time        {wall_s:.3} s by the wall clock; \
                  on simulated cards that measures the simulator"
             ),
+        }
+        self.profile.iter().flatten().for_each(Profile::print);
+        if let Some(steps) = &self.timeline {
+            profile::print_timeline(steps);
         }
     }
 }

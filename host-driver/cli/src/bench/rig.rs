@@ -8,7 +8,7 @@ use ferronic::{
     Access, Card, CompletionQueue, ConnectOptions, Connection, ConnectionManager, MemoryRegion,
     Mtu, ProtectionDomain, QpOptions, QueuePair,
 };
-use ferronic_sim::{Config, Testbed};
+use ferronic_sim::{Config, Recording, Testbed};
 
 use super::Arguments;
 use crate::flags::Usage;
@@ -28,6 +28,7 @@ pub struct Rig {
     pub server: Host,
     pub options: ConnectOptions,
     testbed: Option<Testbed>,
+    records: bool,
 }
 
 pub struct Host {
@@ -53,6 +54,7 @@ pub struct Stopwatch<'a> {
     cycles: Option<u64>,
     latencies: Vec<Duration>,
     samples: usize,
+    second_began: Duration,
     random: fastrand::Rng,
 }
 
@@ -64,6 +66,10 @@ pub struct Measurement {
     pub cycles: Option<u64>,
     /// At least one, shortest first.
     pub latencies: Vec<Duration>,
+    /// When the second message began, or the only one. The first finds the caches cold.
+    pub second_began: Duration,
+    /// The client's and the server's, if they were recorded.
+    pub recordings: Vec<Recording>,
 }
 
 impl Rig {
@@ -93,7 +99,8 @@ impl Rig {
         if arguments.loss > 0.0 {
             options = options.ack_timeout(SHORT_ACK_TIMEOUT * arguments.qps.div_ceil(8) as u32);
         }
-        Ok(Self { client: host(&cards[0])?, server: host(&cards[1])?, options, testbed })
+        let records = arguments.profile || arguments.timeline;
+        Ok(Self { client: host(&cards[0])?, server: host(&cards[1])?, options, testbed, records })
     }
 
     pub fn now(&self) -> Duration {
@@ -155,6 +162,9 @@ impl Rig {
         if let Some(testbed) = &self.testbed {
             let limit = testbed.now() + Duration::from_millis(10);
             testbed.simulation().run_while_busy(limit);
+            if self.records {
+                (0..2).for_each(|card| testbed.simulation().start_recording(card));
+            }
         }
         Stopwatch {
             rig: self,
@@ -163,6 +173,7 @@ impl Rig {
             cycles: self.cycles(),
             latencies: Vec::new(),
             samples: 0,
+            second_began: self.now(),
             random: fastrand::Rng::with_seed(0),
         }
     }
@@ -219,6 +230,9 @@ impl Stopwatch<'_> {
     pub fn lap(&mut self, began: Duration) {
         let latency = self.rig.now() - began;
         self.samples += 1;
+        if self.samples == 2 {
+            self.second_began = began;
+        }
         if self.samples <= Self::KEPT {
             self.latencies.push(latency);
         } else if let Some(kept) = self.latencies.get_mut(self.random.usize(..self.samples)) {
@@ -230,6 +244,8 @@ impl Stopwatch<'_> {
         let (elapsed, wall) = (self.rig.now() - self.started, self.wall.elapsed());
         let cycles = self.rig.cycles().zip(self.cycles).map(|(after, before)| after - before);
         self.latencies.sort_unstable();
-        Measurement { elapsed, wall, cycles, latencies: self.latencies }
+        let finish = |card| self.rig.testbed.as_ref()?.simulation().finish_recording(card);
+        let (recordings, second_began) = ((0..2).filter_map(finish).collect(), self.second_began);
+        Measurement { elapsed, wall, cycles, latencies: self.latencies, second_began, recordings }
     }
 }
