@@ -66,7 +66,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             commands: Commands::default(),
             echo: Echo::new(),
             neighbours: Neighbours::new(),
-            agent: Agent::new(hw),
+            agent: Agent::new(),
         }
     }
 

@@ -15,7 +15,7 @@ use ferronic_bindings::wire::cm::{Answers, Attribute};
 use ferronic_bindings::wire::mad;
 
 use self::state::{Event, State};
-use self::table::{End, Request, Table};
+use self::table::{End, Receives, Request, Table};
 use crate::cq::{Completion, Outcome, Queue};
 use crate::hardware::{Datapath, Hardware};
 use crate::hart::Hart;
@@ -34,6 +34,9 @@ enum Sort {
     /// An MRA for this send, with the code of the time that it asks for.
     Delay(u8, u8),
     Unsolicited,
+    /// A reply of the CM for which no slot is held. The CM needs it all the same: a repeated REP,
+    /// say, means that the RTU was lost.
+    Unawaited,
     /// It is of use only as a reply, and nothing waits for it.
     Unmatched,
 }
@@ -44,25 +47,18 @@ pub struct Agent {
     transmitting: Option<u8>,
     /// Its buffer could not be read.
     pub unreadable: bool,
-    /// Receives that had been posted when it last looked.
-    receives_seen: u32,
     table: Table,
 }
 
 impl Agent {
     #[inline(always)]
-    pub fn new(hw: impl Hardware) -> Self {
-        Self {
-            transmitting: None,
-            unreadable: false,
-            receives_seen: hw.first_index(),
-            table: Table::new(),
-        }
+    pub fn new() -> Self {
+        Self { transmitting: None, unreadable: false, table: Table::new() }
     }
 
     /// Forgets everything, when QP1 is reset or destroyed.
     pub fn clear(&mut self, hw: impl Hardware) {
-        (self.transmitting, self.unreadable, self.receives_seen) = (None, false, hw.first_index());
+        (self.transmitting, self.unreadable) = (None, false);
         self.table.clear();
         self.publish(hw, 0);
     }
@@ -79,35 +75,33 @@ impl Agent {
         if qp.may_send() || qp.state == QpState::Error {
             self.take_wqes(hart, qp);
         }
-        let now = hart.hw.ticks();
-        let posted = qp.receives.posted.wrapping_sub(qp.responder.consumed);
-        self.table.reposted(qp.receives.posted.wrapping_sub(self.receives_seen));
-        self.receives_seen = qp.receives.posted;
-
         if qp.state == QpState::Error {
             for id in self.table.ids() {
                 self.apply(hart, qp, id, Event::Cancel);
             }
         } else {
-            while let Some((id, event)) = self.table.take_due(now) {
+            // Admitting comes first, so that no send expires in the backlog beside a free slot.
+            let now = hart.hw.ticks();
+            loop {
+                self.table.admit(receives(qp), now);
+                let Some((id, event)) = self.table.take_due(now) else { break };
                 if event == Event::Retry {
                     hart.count(Tally::MadRetries);
                 }
                 self.apply(hart, qp, id, event);
             }
-            self.table.admit(posted, qp.receives.mask + 1, now);
             self.transmit(hart, qp);
         }
         match self.table.next_deadline() {
             Some(deadline) => hart.set_timer(qp.slot, deadline),
             None => hart.cancel_timer(qp.slot),
         }
-        self.publish(hart.hw, posted);
+        self.publish(hart.hw, receives(qp).available());
     }
 
-    fn publish(&self, hw: impl Hardware, posted: u32) {
+    fn publish(&self, hw: impl Hardware, available: u32) {
         let reserved = self.table.reserved();
-        let free = posted.saturating_sub(reserved);
+        let free = available.saturating_sub(reserved);
         let words: [u32; 3] =
             zerocopy::transmute!(MadSlots { free, reserved, backlog: self.table.backlog() });
         for (index, word) in words.into_iter().enumerate() {
@@ -164,7 +158,9 @@ impl Agent {
         };
         let &MadSend { route, reply_id, class, retries, .. } = detail;
         let timeout = timers::ticks_from_us(detail.timeout_us);
-        let request = Request { route, buffer, reply_id, awaits, class, retries, timeout };
+        let patience = timers::ticks_from_us(detail.patience_us);
+        let request =
+            Request { route, buffer, reply_id, awaits, class, retries, timeout, patience };
         self.table.post(id, request, hart.hw.ticks());
         Ok(())
     }
@@ -184,7 +180,7 @@ impl Agent {
                     self.apply(hart, qp, id, Event::Transmit);
                 }
                 Err(fault) => {
-                    self.table.apply(id, Event::Fail, 0);
+                    self.table.apply(id, Event::Fail, hart.hw.ticks());
                     complete(hart, qp, id, Err(fault));
                     // Its slot is free for the backlog.
                     hart.hw.raise(qp.slot, SignalFlags::RESUME);
@@ -197,18 +193,19 @@ impl Agent {
     #[inline(never)]
     pub fn take_frame<H: Hardware>(&mut self, hart: &mut Hart<H>, qp: &mut Qp, opcode: u32) {
         let Some(arrival) = hart.admit_datagram(qp, opcode) else { return };
-        let version = (hart.hw.frame_word(HEADER_WORD) >> 24) as u8;
-        if arrival.bytes != BYTES || arrival.has_immediate || version != mad::BASE_VERSION {
+        let [version, class, ..] = hart.hw.frame_word(HEADER_WORD).to_be_bytes();
+        if arrival.bytes != BYTES
+            || arrival.has_immediate
+            || version != mad::BASE_VERSION
+            || mad::is_subnet_management(class)
+        {
             return hart.drop_frame(Tally::MadMalformed);
         }
         let answers = match self.sort(hart.hw) {
             Sort::Reply(id) => Some(id),
-            Sort::Unsolicited => {
-                if qp.receives.posted.wrapping_sub(qp.responder.consumed) <= self.table.reserved() {
-                    return hart.drop_frame(Tally::MadNoSlot);
-                }
-                None
-            }
+            Sort::Unsolicited | Sort::Unawaited if self.table.has_free_slot(receives(qp)) => None,
+            Sort::Unsolicited => return hart.drop_frame(Tally::MadNoSlot),
+            Sort::Unawaited => return hart.drop_frame(Tally::MadReplyNoSlot),
             Sort::Unmatched => return hart.drop_frame(Tally::MadUnmatched),
             Sort::Delay(id, code) => {
                 hart.hw.finish_frame();
@@ -228,10 +225,12 @@ impl Agent {
         hart.prefetch_receives(qp);
         match answers {
             Some(id) => {
-                self.apply(hart, qp, id, Event::Reply);
+                if let Some(end) = self.table.answer(id, index, hart.hw.ticks()) {
+                    complete(hart, qp, id, end);
+                }
                 self.advance(hart, qp);
             }
-            None => self.publish(hart.hw, qp.receives.posted.wrapping_sub(qp.responder.consumed)),
+            None => self.publish(hart.hw, receives(qp).available()),
         }
     }
 
@@ -272,14 +271,22 @@ impl Agent {
         if attribute == Some(Attribute::Mra) {
             send.map_or(Sort::Unmatched, |id| Sort::Delay(id, time >> 3))
         } else {
-            // The CM needs the others too: a repeated REP, say, means that the RTU was lost.
-            send.map_or(Sort::Unsolicited, Sort::Reply)
+            send.map_or(Sort::Unawaited, Sort::Reply)
         }
     }
 }
 
+fn receives(qp: &Qp) -> Receives {
+    Receives { posted: qp.receives.posted, consumed: qp.responder.consumed }
+}
+
 #[inline(never)]
 fn complete<H: Hardware>(hart: &mut Hart<H>, qp: &mut Qp, id: u8, end: End) {
+    match end {
+        Err(Fault::MadTimeout) => hart.count(Tally::MadTimeouts),
+        Err(Fault::MadBacklogTimeout) => hart.count(Tally::MadBacklogTimeouts),
+        _ => {}
+    }
     let (outcome, length) = match end {
         Ok(()) => (Outcome::success(WcOpcode::Send as u8, WcFlags::NONE), BYTES),
         Err(Fault::Cancelled) if qp.state == QpState::Error => {

@@ -103,9 +103,24 @@ mod tests {
     }
 
     #[test]
-    fn a_send_can_be_cancelled_once_and_only_before_its_end_is_known() {
-        let cancellable = STATES.map(|state| state.after(Cancel).is_some());
-        assert_eq!(cancellable, [false, true, true, true, true, false, false]);
-        assert_eq!(transitions().count(), 24);
+    fn every_pair_of_state_and_event_leads_where_this_table_says() {
+        // A row for each state, with a column for each event. A letter is the next state's initial,
+        // and a dot is an event that cannot happen.
+        let table = [
+            // Solicit, Post, Admit, Transmit, Await, Leave, Fail, Reply, Retry, Expire, Cancel
+            (Idle, "B R . . . . . . . . ."),
+            (Backlogged, ". . R . . . . . . I I"),
+            (Ready, ". . . S . . I I . . I"),
+            (Sending, ". . . . W I I A . . C"),
+            (Waiting, ". . . . . . . I R I I"),
+            (Answered, ". . . . I I I . . . ."),
+            (Cancelled, ". . . . I I I . . . ."),
+        ];
+        assert_eq!(table.map(|(state, _)| state), STATES);
+        let initial = |state: State| format!("{state:?}")[..1].to_owned();
+        for (from, row) in table {
+            let found = EVENTS.map(|event| from.after(event).map_or(".".into(), initial));
+            assert_eq!(found.join(" "), row, "from {from:?}");
+        }
     }
 }

@@ -12,6 +12,8 @@ use crate::timers::{self, Timers};
 
 const SENDS: usize = MAX_MAD_SENDS as usize;
 const _: () = assert!(SENDS == 1 << u8::BITS);
+/// The most slots in one quota, however many the host posts.
+const LARGEST_QUOTA: usize = SENDS / 2;
 
 /// What the host asked for.
 #[derive(Clone, Copy)]
@@ -24,6 +26,22 @@ pub struct Request {
     pub retries: u8,
     /// Ticks to wait for each try.
     pub timeout: u32,
+    /// Ticks to wait in the backlog.
+    pub patience: u32,
+}
+
+/// How many receives the host has ever posted on QP1, and how many MADs have taken. Both wrap.
+#[derive(Clone, Copy)]
+pub struct Receives {
+    pub posted: u32,
+    pub consumed: u32,
+}
+
+impl Receives {
+    /// The slots that the card has now, reserved or not.
+    pub fn available(self) -> u32 {
+        self.posted.wrapping_sub(self.consumed)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -34,10 +52,32 @@ struct Send {
     grace: u32,
 }
 
+/// A share of the slots. A REP must not wait behind REQs, whose replies are REPs.
+#[derive(Clone, Copy)]
+enum Share {
+    Reps,
+    Requests,
+}
+
 impl Request {
-    /// Which quota it counts against. A REP must not wait behind REQs, whose replies are REPs.
-    fn quota(&self) -> usize {
-        usize::from(self.awaits == Awaits::ReadyToUse)
+    fn share(&self) -> Share {
+        if self.awaits == Awaits::ReadyToUse { Share::Reps } else { Share::Requests }
+    }
+}
+
+/// The use of one share, and the sends that wait for it.
+struct Quota {
+    reserved: u32,
+    /// The receives that replies have taken and the host has not posted again. Counting these too
+    /// keeps half of the slots for unsolicited MADs, however slow the host is.
+    spent: Deque<u32, LARGEST_QUOTA>,
+    backlog: Deque<u8, SENDS>,
+}
+
+impl Quota {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { reserved: 0, spent: Deque::new(), backlog: Deque::new() }
     }
 }
 
@@ -46,11 +86,10 @@ pub type End = Result<(), Fault>;
 
 #[repr(C)]
 pub struct Table {
-    /// For each quota: its slots that are reserved, and those that replies have taken and the host
-    /// has not posted again. Counting both keeps the other half for unsolicited MADs.
-    reserved: [u32; 2],
-    spent: [u32; 2],
-    backlogs: [Deque<u8, SENDS>; 2],
+    /// The most receives that the host has had posted at once. Its ring may be larger.
+    slots: u32,
+    /// By [`Share`].
+    quotas: [Quota; 2],
     ready: Deque<u8, SENDS>,
     /// The sends that have a slot.
     holders: Vec<u8, SENDS>,
@@ -63,9 +102,8 @@ impl Table {
     #[inline(always)]
     pub fn new() -> Self {
         Self {
-            reserved: [0; 2],
-            spent: [0; 2],
-            backlogs: [Deque::new(), Deque::new()],
+            slots: 0,
+            quotas: [Quota::new(), Quota::new()],
             ready: Deque::new(),
             holders: Vec::new(),
             timers: Timers::new(),
@@ -75,8 +113,12 @@ impl Table {
 
     /// Forgets every send.
     pub fn clear(&mut self) {
-        (self.reserved, self.spent) = ([0; 2], [0; 2]);
-        self.backlogs.iter_mut().for_each(Deque::clear);
+        self.slots = 0;
+        for quota in &mut self.quotas {
+            quota.reserved = 0;
+            quota.spent.clear();
+            quota.backlog.clear();
+        }
         self.ready.clear();
         self.holders.clear();
         self.timers.clear();
@@ -93,11 +135,11 @@ impl Table {
     }
 
     pub fn reserved(&self) -> u32 {
-        self.reserved[0] + self.reserved[1]
+        self.quotas.iter().map(|quota| quota.reserved).sum()
     }
 
     pub fn backlog(&self) -> u32 {
-        (self.backlogs[0].len() + self.backlogs[1].len()) as u32
+        self.quotas.iter().map(|quota| quota.backlog.len() as u32).sum()
     }
 
     pub fn next_deadline(&self) -> Option<u32> {
@@ -123,27 +165,39 @@ impl Table {
         self.apply(id, event, now);
     }
 
-    /// Reserves slots for the backlogs, out of the `posted` receives of a ring of `entries`.
-    pub fn admit(&mut self, posted: u32, entries: u32, now: u32) {
-        let quota = (entries / 4).max(1);
+    /// Takes note of the receives that the host has posted, and reserves slots for the backlogs.
+    #[inline(never)]
+    pub fn admit(&mut self, receives: Receives, now: u32) {
+        self.slots = self.slots.max(receives.available());
+        let most = (self.slots / 4).clamp(1, LARGEST_QUOTA as u32);
         // REPs first: each finishes a connection for which the peer holds a slot too.
-        for class in [1, 0] {
-            while self.reserved() < posted
-                && self.reserved[class] + self.spent[class] < quota
-                && let Some(&id) = self.backlogs[class].front()
+        for share in [Share::Reps, Share::Requests] {
+            // Slots come back in the order in which they were taken.
+            let spent = &mut self.quotas[share as usize].spent;
+            while spent.front().is_some_and(|&at| receives.posted.wrapping_sub(at) > self.slots) {
+                spent.pop_front();
+            }
+            while let quota = &self.quotas[share as usize]
+                && let Some(&id) = quota.backlog.front()
+                && quota.reserved + (quota.spent.len() as u32) < most
+                && self.reserved() < receives.available()
             {
                 self.apply(id, Event::Admit, now);
             }
         }
     }
 
-    /// The host has posted this many receives.
-    pub fn reposted(&mut self, mut receives: u32) {
-        for spent in self.spent.iter_mut().rev() {
-            let returned = receives.min(*spent);
-            *spent -= returned;
-            receives -= returned;
-        }
+    /// Whether a MAD that answers nothing may take a slot.
+    pub fn has_free_slot(&self, receives: Receives) -> bool {
+        receives.available() > self.reserved()
+    }
+
+    /// The reply to a send that holds a slot has taken the receive with this index.
+    pub fn answer(&mut self, id: u8, receive: u32, now: u32) -> Option<End> {
+        let share = self.sends.get(usize::from(id))?.request.share();
+        // There is room, since the slot counted against the quota while it was reserved.
+        let _ = self.quotas[share as usize].spent.push_back(receive);
+        self.apply(id, Event::Reply, now)
     }
 
     /// The send that holds a slot for a reply of this description.
@@ -186,19 +240,17 @@ impl Table {
         let to = from.after(event)?;
         send.state = to;
         send.request.retries -= u8::from(event == Event::Retry);
-        let (request, quota) = (&send.request, send.request.quota());
+        let request = &send.request;
+        let quota = &mut self.quotas[request.share() as usize];
 
         match from {
-            State::Backlogged => remove(&mut self.backlogs[quota], id),
+            State::Backlogged => remove(&mut quota.backlog, id),
             State::Ready => remove(&mut self.ready, id),
             _ => {}
         }
         // Each queue has room for every ID.
         let (wait, _) = match to {
-            State::Backlogged => {
-                let wait = u64::from(request.timeout) * (u64::from(request.retries) + 1);
-                (Some(wait), self.backlogs[quota].push_back(id))
-            }
+            State::Backlogged => (Some(request.patience.into()), quota.backlog.push_back(id)),
             State::Ready => (None, self.ready.push_back(id)),
             State::Waiting => (Some(u64::from(request.timeout) + u64::from(send.grace)), Ok(())),
             _ => (None, Ok(())),
@@ -210,11 +262,10 @@ impl Table {
 
         if request.awaits != Awaits::Nothing && from.holds_slot() != to.holds_slot() {
             if to.holds_slot() {
-                self.reserved[quota] += 1;
+                quota.reserved += 1;
                 let _ = self.holders.push(id);
             } else {
-                self.reserved[quota] -= 1;
-                self.spent[quota] += u32::from(event == Event::Reply);
+                quota.reserved -= 1;
                 self.holders.retain(|&holder| holder != id);
             }
         }
@@ -231,96 +282,4 @@ impl Table {
 }
 
 #[cfg(test)]
-mod tests {
-    use zerocopy::FromZeros;
-
-    use super::*;
-
-    fn request(awaits: Awaits, retries: u8) -> Request {
-        let (route, buffer) = (Route::new_zeroed(), Sge::new_zeroed());
-        Request { route, buffer, reply_id: 0, awaits, class: 0, retries, timeout: 100 }
-    }
-
-    #[test]
-    fn a_rep_and_an_unsolicited_send_pass_a_backlog_of_reqs() {
-        let mut table = Table::new();
-        (0..5).for_each(|id| table.post(id, request(Awaits::ConnectReply, 0), 0));
-        table.admit(8, 8, 0);
-        table.post(5, request(Awaits::ReadyToUse, 0), 0);
-        table.post(6, request(Awaits::Nothing, 0), 0);
-        table.admit(8, 8, 0);
-        assert_eq!(table.ready.iter().copied().collect::<std::vec::Vec<_>>(), [0, 1, 6, 5]);
-        assert_eq!((table.reserved(), table.backlog()), (3, 3));
-
-        assert_eq!(table.apply(0, Event::Reply, 0), Some(Ok(())));
-        table.admit(7, 8, 0);
-        assert_eq!(table.state(2), State::Backlogged, "the reply's slot is not posted again yet");
-        table.reposted(1);
-        table.admit(8, 8, 0);
-        assert_eq!((table.state(2), table.state(3)), (State::Ready, State::Backlogged));
-    }
-
-    #[test]
-    fn a_retry_keeps_its_slot_and_an_mra_lengthens_every_wait() {
-        let mut table = Table::new();
-        table.post(9, request(Awaits::ConnectReply, 1), 0);
-        table.admit(4, 4, 0);
-        table.apply(9, Event::Transmit, 0);
-        table.apply(9, Event::Await, 0);
-        table.extend(9, 1000, 50);
-        assert_eq!(table.take_due(1149), None);
-        assert_eq!(table.take_due(1150), Some((9, Event::Retry)));
-        for event in [Event::Retry, Event::Transmit, Event::Await] {
-            assert_eq!((table.apply(9, event, 1150), table.reserved()), (None, 1));
-        }
-        assert_eq!(table.take_due(2250), Some((9, Event::Expire)));
-        assert_eq!(table.apply(9, Event::Expire, 2250), Some(Err(Fault::MadTimeout)));
-        assert_eq!(table.reserved(), 0);
-    }
-
-    #[test]
-    fn slots_are_conserved_and_each_send_ends_once() {
-        const ENTRIES: u32 = 16;
-        let mut random = fastrand::Rng::with_seed(3);
-        let mut table = Table::new();
-        let (mut live, mut posted, mut ends) = ([false; 40], ENTRIES, 0);
-        for now in 0..60_000 {
-            let id = random.u8(..40);
-            let event = match random.u8(..10) {
-                0..3 if now < 50_000 && !live[usize::from(id)] => {
-                    live[usize::from(id)] = true;
-                    let awaits = random.choice(Awaits::ALL).unwrap();
-                    table.post(id, request(*awaits, random.u8(..3)), now);
-                    None
-                }
-                3 => table.next_ready().map(|(id, _)| (id, Event::Transmit)),
-                4 | 5 => Some((id, table.departure(id))),
-                6 if table.holders.contains(&id) => {
-                    posted -= 1;
-                    Some((id, Event::Reply))
-                }
-                7 if posted < ENTRIES => {
-                    posted += 1;
-                    table.reposted(1);
-                    None
-                }
-                8 if random.u8(..8) == 0 => {
-                    posted -= u32::from(posted > table.reserved());
-                    Some((id, random.choice([Event::Cancel, Event::Fail]).unwrap()))
-                }
-                _ => table.take_due(now),
-            };
-            if let Some((id, event)) = event
-                && table.apply(id, event, now).is_some()
-            {
-                assert!(core::mem::take(&mut live[usize::from(id)]), "{id} ended twice");
-                ends += 1;
-            }
-            table.admit(posted, ENTRIES, now);
-            assert!(table.reserved() <= posted && table.reserved.iter().all(|&n| n <= ENTRIES / 4));
-            assert_eq!(table.reserved() as usize, table.holders.len());
-        }
-        assert!(ends > 1000 && live == [false; 40]);
-        assert_eq!((table.reserved(), table.backlog(), table.spent), (0, 0, [0; 2]));
-    }
-}
+mod tests;

@@ -16,6 +16,14 @@ pub const CLASS_CM: u8 = 0x07;
 /// The management class of baseboard management, which marks responses in the modifier.
 pub const CLASS_BASEBOARD: u8 = 0x05;
 
+/// Whether a class is one of subnet management, which belongs on QP0. RoCE has none.
+pub const fn is_subnet_management(class: u8) -> bool {
+    matches!(class, 0x01 | 0x81)
+}
+
+/// In [`Header::status`]: nothing here knows this method and attribute.
+pub const STATUS_UNSUPPORTED: u16 = 0x0C;
+
 /// Reads an attribute.
 pub const METHOD_GET: u8 = 0x01;
 /// Writes an attribute.
