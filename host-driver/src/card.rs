@@ -16,7 +16,7 @@ use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
 use zerocopy::FromZeros;
 
 pub use self::events::AsyncEvent;
-pub use self::info::{CardInfo, Count, MadSlots};
+pub use self::info::{CardInfo, Count, MadSlots, Resources};
 use self::{control::Control, numbers::Numbers};
 use crate::device::{Device, Wake};
 use crate::dma::{DmaMemory, DmaSpace};

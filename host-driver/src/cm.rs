@@ -8,19 +8,24 @@ mod link;
 mod messages;
 mod receive;
 mod reject;
+mod send;
 
 use std::net::SocketAddrV4;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use ferronic_bindings::wire::mad::CLASS_CM;
+
 use self::engine::Engine;
 use self::link::LinkId;
 pub use self::reject::Reject;
 use crate::device::Wake;
-use crate::{Card, ConnectOptions, Error, MadAgent, Mtu, QueuePair, Result, lock};
+use crate::{Card, ConnectOptions, Error, Handicap, MadAgent, Mtu, QueuePair, Result, lock};
 
 /// Receives on QP1, as in Linux.
 const DEFAULT_SLOTS: usize = 512;
+/// Requests that may wait for one listener: more than a card has queue pairs for.
+const DEFAULT_BACKLOG: usize = 1024;
 
 /// Makes and ends the connections of one card. Clones share it, and its handles keep it alive.
 #[derive(Clone)]
@@ -43,6 +48,20 @@ pub enum ConnectionState {
     Closed,
     /// It was rejected, or the peer did not answer. The queue pair's work is flushed.
     Failed(Error),
+}
+
+/// What a [`ConnectionManager`] holds. All of it is given back once its connections have ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConnectionCounts {
+    /// Connections and requests, in any state.
+    pub connections: usize,
+    /// Peers' requests that it would know again, which includes those in time-wait.
+    pub known_requests: usize,
+    /// Peers' queue pairs that belong to a connection.
+    pub peer_qps: usize,
+    /// Messages that have not left, or await their answer.
+    pub messages: usize,
 }
 
 impl ConnectionManager {
@@ -70,9 +89,46 @@ impl ConnectionManager {
         self.engine().poll(now)
     }
 
-    /// Starts to take connection requests for `port`.
+    /// What it holds now.
+    pub fn counts(&self) -> ConnectionCounts {
+        let engine = self.engine();
+        ConnectionCounts {
+            connections: engine.links.len(),
+            known_requests: engine.requests.len(),
+            peer_qps: engine.remote_qps.len(),
+            messages: engine.agent.unfinished().max(engine.sends.len()) + engine.answers.len(),
+        }
+    }
+
+    /// An agent for the MADs of another management class, which shares the manager's QP1.
+    pub fn mad_agent(&self, class: u8) -> Result<MadAgent> {
+        if class == CLASS_CM {
+            return Err(Error::Invalid("the connection manager needs its own class".into()));
+        }
+        self.engine().agent.for_class(class)
+    }
+
+    /// Makes it worse, for a measurement. It must have no connection yet.
+    #[doc(hidden)]
+    pub fn handicap(&self, handicap: Handicap) {
+        self.engine().agent.handicap(handicap);
+    }
+
+    /// How many messages the host has repeated under a handicap. Firmware counts its own.
+    #[doc(hidden)]
+    pub fn host_retries(&self) -> u64 {
+        self.engine().agent.host_retries()
+    }
+
+    /// Starts to take connection requests for `port`, of which 1,024 may wait.
     pub fn listen(&self, port: u16) -> Result<Listener> {
-        self.engine().listen(port)?;
+        self.listen_with_backlog(port, DEFAULT_BACKLOG)
+    }
+
+    /// Like [`listen`](Self::listen). While `backlog` requests wait to be taken, any more are
+    /// rejected with reason 3.
+    pub fn listen_with_backlog(&self, port: u16, backlog: usize) -> Result<Listener> {
+        self.engine().listen(port, backlog)?;
         Ok(Listener { manager: self.clone(), port })
     }
 
@@ -180,6 +236,16 @@ impl ConnectRequest {
     /// The path MTU that the peer asks for.
     pub fn mtu(&self) -> Mtu {
         self.0.get(|link| link.options.mtu)
+    }
+
+    /// The READs and atomics that the peer serves at once: its IRD.
+    pub fn peer_responder_resources(&self) -> u8 {
+        self.0.get(|link| link.options.initiator_depth)
+    }
+
+    /// The READs and atomics that the peer wants to have in flight: its ORD.
+    pub fn peer_initiator_depth(&self) -> u8 {
+        self.0.get(|link| link.options.responder_resources)
     }
 
     /// The peer's private data. The wire has no length for it, so it is always 56 bytes.

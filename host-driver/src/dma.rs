@@ -32,6 +32,11 @@ impl DmaSpace {
         Arc::new(Self { addresses: Mutex::new(AddressSpace::new(device.iova_range())), device })
     }
 
+    /// The bytes of address space in use, with the unmapped page behind each buffer.
+    pub fn mapped_bytes(&self) -> u64 {
+        lock(&self.addresses).taken.iter().map(|(start, end)| end - start).sum()
+    }
+
     pub fn allocate(self: &Arc<Self>, length: usize) -> Result<DmaMemory> {
         let size = length.max(1).checked_next_multiple_of(PAGE_SIZE);
         let place = size.and_then(|size| Some((lock(&self.addresses).take(size)?, size)));

@@ -5,6 +5,7 @@ mod error;
 pub mod rnbd;
 pub mod rping;
 pub mod rtrs;
+pub mod ulp;
 pub mod vfio;
 
 mod card;
@@ -16,15 +17,18 @@ mod route;
 mod throttle;
 mod verbs;
 
-pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots};
-pub use cm::{ConnectRequest, Connection, ConnectionManager, ConnectionState, Listener, Reject};
+pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots, Resources};
+pub use cm::{
+    ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
+    Reject,
+};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
 pub use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
 pub use ferronic_bindings::host::status::EventKind;
 pub use ferronic_bindings::ids::{Key, Psn, Qpn};
-pub use mad::{MAD_BYTES, MadAgent, MadEvent, MadId};
+pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
 pub use route::Route;
 pub use verbs::{
     Completion, CompletionQueue, ConnectOptions, FastRegion, MemoryRegion, Mtu, Payload,

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 pub use self::buffer::Buffer;
 pub use self::client::{Client, ClientOptions, Finished, Request};
+pub(crate) use self::errors::explain_reject;
 pub use self::errors::{Location, PathError, RequestError, reject_errno};
 pub use self::server::{Incoming, Server, ServerOptions, Service, Session};
 use crate::ConnectOptions;

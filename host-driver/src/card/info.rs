@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::net::Ipv4Addr;
 
 use ferronic_bindings::host::bar::{self, Counter};
-use ferronic_bindings::host::status::{self, Status, TALLIES, Tally};
+use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status, TALLIES, Tally};
 use heck::ToSnakeCase;
 
 use super::Card;
@@ -52,8 +52,24 @@ pub struct MadSlots {
     pub free: u32,
     /// Slots held for replies.
     pub reserved: u32,
-    /// Sends that wait in the card for a slot.
+    /// Sends that wait for a slot, in the card or in the host.
     pub backlog: u32,
+}
+
+/// What has been made on a card and not yet dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resources {
+    /// Protection domains.
+    pub pds: usize,
+    /// Completion queues.
+    pub cqs: usize,
+    /// Queue pairs, besides QP1.
+    pub qps: usize,
+    /// Keys of memory regions.
+    pub keys: usize,
+    /// Bytes of the card's address space.
+    pub mapped_bytes: u64,
 }
 
 impl Card {
@@ -88,7 +104,17 @@ impl Card {
     pub fn mad_slots(&self) -> Result<MadSlots> {
         let status::MadSlots { free, reserved, backlog } =
             self.control().status(offset_of!(Status, mad))?;
-        Ok(MadSlots { free, reserved, backlog })
+        let in_host: DriverMads = self.control().read(DRIVER_MADS)?;
+        Ok(MadSlots { free, reserved, backlog: backlog.saturating_add(in_host.backlog) })
+    }
+
+    /// What is in use, for finding leaks.
+    pub fn resources(&self) -> Resources {
+        let mapped_bytes = self.0.dma.mapped_bytes();
+        let numbers = lock(&self.0.numbers);
+        let [pds, cqs, qps, keys] =
+            [&numbers.pds, &numbers.cqs, &numbers.qps, &numbers.keys].map(|slots| slots.in_use());
+        Resources { pds, cqs, qps, keys, mapped_bytes }
     }
 
     /// Reads two words of a running counter. A low word that has just wrapped may not belong with

@@ -70,6 +70,10 @@ impl Slots {
         Ok(self.first + place as u32)
     }
 
+    pub fn in_use(&self) -> usize {
+        self.taken.iter().filter(|&&taken| taken).count()
+    }
+
     pub fn free(&mut self, slot: u32) {
         self.taken[(slot - self.first) as usize] = false;
     }

@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 use std::time::Duration;
 
-use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::work::Awaits;
 use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::cm::{self, Answers, Message};
@@ -14,9 +13,7 @@ use zerocopy::transmute;
 
 use super::link::{Link, LinkId, State};
 use super::{Reject, messages};
-use crate::mad::Expect;
-use crate::route::{Lookup, Neighbours};
-use crate::verbs::time_of_code;
+use crate::route::Neighbours;
 use crate::{
     Card, ConnectOptions, Error, MadAgent, MadEvent, MadId, QueuePair, Result, Route, lock,
 };
@@ -25,17 +22,24 @@ use crate::{
 const SOURCE_PORTS: Range<u16> = 32768..61000;
 /// How long a closed link's REQ still counts as a duplicate, as with Linux's defaults.
 const TIME_WAIT: Duration = Duration::from_millis(512);
-/// How many answers to strangers may wait to be sent. A peer repeats what goes unanswered.
-const MAX_ANSWERS_WAITING: usize = 4096;
+/// Events in one poll, so that a flood cannot keep the caller from its other work.
+const EVENTS_PER_POLL: usize = 1024;
+
+/// A port that has a listener.
+pub(super) struct Listening {
+    /// The requests that it has not taken.
+    pub waiting: VecDeque<LinkId>,
+    /// The most that may wait.
+    pub backlog: usize,
+}
 
 pub(super) struct Engine {
     pub agent: MadAgent,
     pub card: Card,
     pub guid: u64,
-    neighbours: Neighbours,
+    pub neighbours: Neighbours,
     pub links: BTreeMap<LinkId, Link>,
-    /// For each port, the requests that its listener has not taken.
-    pub listeners: BTreeMap<u16, VecDeque<LinkId>>,
+    pub listeners: BTreeMap<u16, Listening>,
     /// The REQs that have been seen. A closed link stays here until its time-wait is over.
     pub requests: BTreeMap<(Ipv4Addr, u64, u32), LinkId>,
     time_wait: VecDeque<(Duration, (Ipv4Addr, u64, u32))>,
@@ -46,9 +50,9 @@ pub(super) struct Engine {
     /// The links that wait for ARP.
     pub finding: BTreeSet<LinkId>,
     /// Answers that belong to no link, and wait for ARP.
-    answers: Vec<(Ipv4Addr, Mad)>,
+    pub answers: Vec<(Ipv4Addr, Mad)>,
     next_id: LinkId,
-    now: Duration,
+    pub now: Duration,
 }
 
 impl Engine {
@@ -77,37 +81,41 @@ impl Engine {
         while let Some((_, key)) = self.time_wait.pop_front_if(|(until, _)| *until <= now) {
             self.requests.remove(&key);
         }
-        while let Some(event) = self.agent.poll()? {
-            match event {
-                MadEvent::Received { source, mad, answers } => {
+        for _ in 0..EVENTS_PER_POLL {
+            match self.agent.poll()? {
+                Some(MadEvent::Received { source, mad, answers }) => {
                     self.receive(source, &transmute!(*mad), answers)?;
                 }
-                MadEvent::Finished { id, result } => self.unanswered(id, result)?,
+                Some(MadEvent::Finished { id, result }) => self.unanswered(id, result)?,
+                None => return Ok(self.find_routes()?.min(self.agent.deadline())),
             }
         }
-        self.find_routes()
+        self.find_routes().map(|_| now)
     }
 
     pub fn link(&mut self, id: LinkId) -> &mut Link {
         self.links.get_mut(&id).expect("a link outlives what refers to it")
     }
 
-    pub fn listen(&mut self, port: u16) -> Result<()> {
+    pub fn listen(&mut self, port: u16, backlog: usize) -> Result<()> {
+        if backlog == 0 {
+            return Err(Error::Invalid("a listener's backlog must be at least 1".into()));
+        }
         if self.listeners.contains_key(&port) {
             return Err(Error::Invalid(format!("port {port} already has a listener")));
         }
-        self.listeners.insert(port, VecDeque::new());
+        self.listeners.insert(port, Listening { waiting: VecDeque::new(), backlog });
         Ok(())
     }
 
     pub fn stop_listening(&mut self, port: u16) {
-        for id in self.listeners.remove(&port).unwrap_or_default() {
+        for id in self.listeners.remove(&port).into_iter().flat_map(|port| port.waiting) {
             note(self.reject(id, Reject::INVALID_SERVICE_ID, &[]));
         }
     }
 
     pub fn next_request(&mut self, port: u16) -> Option<LinkId> {
-        let waiting = self.listeners.get_mut(&port)?;
+        let waiting = &mut self.listeners.get_mut(&port)?.waiting;
         let place = waiting.iter().position(|id| !self.finding.contains(id))?;
         let id = waiting.remove(place)?;
         self.link(id).held = true;
@@ -135,11 +143,15 @@ impl Engine {
         link.state = State::FindingListener(Box::new(request.to_mad(link.transaction)));
         (link.qp, link.held) = (Some(qp.clone()), true);
 
+        // Connects leave in the order in which they were made.
+        let must_wait = self.finding.iter().any(|other| self.links[other].peer.ip() == peer.ip());
         let id = link.id;
         self.links.insert(id, link);
         self.finding.insert(id);
         self.now = now;
-        self.find_route(id).inspect_err(|_| self.release(id))?;
+        if !must_wait {
+            self.find_route(id).inspect_err(|_| self.release(id))?;
+        }
         Ok(id)
     }
 
@@ -200,14 +212,14 @@ impl Engine {
             State::FindingListener(_) => self.close(id, Ok(())),
             State::RequestSent(_) => {
                 let rej = messages::withdrawal(link, guid);
-                self.close_with(id, &rej)
+                self.close_with(id, Ok(()), &rej)
             }
             State::FindingRequester | State::RequestReceived => {
                 self.reject(id, Reject::CONSUMER, &[])
             }
             State::ReplySent(_) => {
                 let rej = messages::rejection(link.ids(), Answers::Other, Reject::CONSUMER, [0; _]);
-                self.close_with(id, &rej)
+                self.close_with(id, Ok(()), &rej)
             }
             State::Established => {
                 link.transaction = link.transaction.wrapping_add(1 << 32);
@@ -295,111 +307,16 @@ impl Engine {
         if let Some(remote) = remote {
             self.remote_qps.remove(&remote.qp_key());
             if self.requests.contains_key(&remote.request_key()) {
-                self.time_wait.push_back((self.now + TIME_WAIT, remote.request_key()));
+                self.time_wait.push_back((self.card.now() + TIME_WAIT, remote.request_key()));
             }
         }
         if !held {
             self.links.remove(&id);
-            if let Some(waiting) = self.listeners.get_mut(&port) {
-                waiting.retain(|other| *other != id);
+            if let Some(listening) = self.listeners.get_mut(&port) {
+                listening.waiting.retain(|other| *other != id);
             }
         }
         flush(qp).and(entered)
-    }
-
-    /// Sends a link's peer a message that awaits no answer.
-    pub fn tell(&mut self, id: LinkId, message: &impl Message) -> Result<()> {
-        let Link { route, transaction, .. } = *self.link(id);
-        if self.finding.contains(&id) {
-            return self.answer(route.ip, message.to_mad(transaction));
-        }
-        self.agent.submit(&route, message.to_mad(transaction), Expect::NOTHING).map(drop)
-    }
-
-    /// Sends a message that belongs to no link.
-    pub fn answer(&mut self, to: Ipv4Addr, mad: Mad) -> Result<()> {
-        if self.answers.len() + self.agent.unsent() >= MAX_ANSWERS_WAITING {
-            return Ok(());
-        }
-        match self.neighbours.lookup(to, self.now)? {
-            Lookup::Found(route) => drop(self.agent.submit(&route, mad, Expect::NOTHING)?),
-            Lookup::Pending { .. } => self.answers.push((to, mad)),
-            Lookup::Unreachable => {}
-        }
-        Ok(())
-    }
-
-    fn close_with(&mut self, id: LinkId, last: &impl Message) -> Result<()> {
-        let Link { route, transaction, .. } = *self.link(id);
-        // Closing comes first, so that no repeat of the old message follows the last one.
-        self.close(id, Ok(()))?;
-        self.agent.submit(&route, last.to_mad(transaction), Expect::NOTHING).map(drop)
-    }
-
-    fn solicit(&mut self, id: LinkId, mad: Mad, awaits: Awaits) -> Result<MadId> {
-        let Link { route, options, .. } = *self.link(id);
-        let (timeout, retries) =
-            (time_of_code(options.handshake_timeout), options.handshake_retries);
-        let expect = Expect { awaits, reply_id: id.into(), timeout, retries };
-        let send = self.agent.submit(&route, mad, expect)?;
-        self.sends.insert(send, id);
-        Ok(send)
-    }
-
-    /// A send has ended. If its link is still waiting, no usable answer has come.
-    fn unanswered(&mut self, send: MadId, result: Result<()>) -> Result<()> {
-        let Some(id) = self.sends.remove(&send) else { return Ok(()) };
-        let link = self.link(id);
-        let error = match result {
-            _ if matches!(link.state, State::DisconnectSent(_)) => return self.close(id, Ok(())),
-            Ok(()) => link.failure("its answer does not fit the handshake"),
-            Err(Error::Completion(failed)) if failed.fault == Some(Fault::MadTimeout) => {
-                let tries = u32::from(link.options.handshake_retries) + 1;
-                let each = time_of_code(link.options.handshake_timeout);
-                link.failure(format!(
-                    "it answers ARP, but none of {tries} messages sent {each:.1?} apart; \
-                     check that it runs RoCEv2"
-                ))
-            }
-            Err(error) => link.failure(error.to_string()),
-        };
-        self.close(id, Err(error))
-    }
-
-    /// Goes on with everything that waits for ARP, and returns when to try again.
-    fn find_routes(&mut self) -> Result<Duration> {
-        let mut next = Duration::MAX;
-        for id in self.finding.clone() {
-            next = next.min(self.find_route(id)?);
-        }
-        for (to, mad) in std::mem::take(&mut self.answers) {
-            if let Lookup::Pending { retry } = self.neighbours.lookup(to, self.now)? {
-                next = next.min(retry);
-            }
-            self.answer(to, mad)?;
-        }
-        Ok(next)
-    }
-
-    fn find_route(&mut self, id: LinkId) -> Result<Duration> {
-        let ip = *self.link(id).peer.ip();
-        match self.neighbours.lookup(ip, self.now)? {
-            Lookup::Pending { retry } => return Ok(retry),
-            Lookup::Unreachable => self.close(id, Err(Error::NoNeighbour(ip)))?,
-            Lookup::Found(route) => {
-                let link = self.link(id);
-                link.route.mac = route.mac;
-                let next = match &link.state {
-                    State::FindingListener(request) => {
-                        let request = **request;
-                        State::RequestSent(self.solicit(id, request, Awaits::ConnectReply)?)
-                    }
-                    _ => State::RequestReceived,
-                };
-                self.enter(id, next)?;
-            }
-        }
-        Ok(Duration::MAX)
     }
 
     fn check_usable(&self, qp: &QueuePair, options: &ConnectOptions) -> Result<()> {
@@ -408,17 +325,6 @@ impl Engine {
             return Err(Error::Invalid(format!("QP {} is not a new reliable one", qp.qpn())));
         }
         options.check()
-    }
-}
-
-impl Drop for Engine {
-    /// A DREQ may still wait for a slot, and nobody will wait for its answer. So each goes out once
-    /// more as an unsolicited MAD, which the agent lets leave before it closes.
-    fn drop(&mut self) {
-        for id in self.sends.values().copied().collect::<Vec<_>>() {
-            let request = messages::disconnection(self.link(id));
-            note(self.tell(id, &request));
-        }
     }
 }
 
@@ -431,7 +337,7 @@ fn flush(qp: Option<QueuePair>) -> Result<()> {
 }
 
 /// Notes a failure that has no caller to go to. It is the card's, so the next call reports it.
-fn note(result: Result<()>) {
+pub(super) fn note(result: Result<()>) {
     if let Err(error) = result {
         log::debug!("while ending a connection: {error}");
     }

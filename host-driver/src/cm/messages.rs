@@ -148,7 +148,7 @@ pub(super) fn rejection(ids: Ids, answers: Answers, reason: u16, data: [u8; 148]
     rej
 }
 
-/// Takes back a REQ. We do not know the peer's ID, so it finds the request by our GUID.
+/// Takes back a REQ or a REP. We may not know the peer's ID, so it finds the link by our GUID.
 pub(super) fn withdrawal(link: &Link, guid: u64) -> Rej {
     let mut rej = rejection(link.ids(), Answers::Other, Reject::TIMEOUT, [0; _]);
     rej.info[..8].copy_from_slice(&guid.to_be_bytes());

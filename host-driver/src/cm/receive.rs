@@ -5,16 +5,13 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use ferronic_bindings::wire::cm::{
     self, Answers, Attribute, Drep, Dreq, Ids, Message, Rej, Rep, Req, Rtu,
 };
-use ferronic_bindings::wire::mad::Mad;
+use ferronic_bindings::wire::mad::{self, Mad};
 use zerocopy::transmute;
 
 use super::engine::Engine;
 use super::link::{LinkId, Remote, State};
 use super::{Reject, messages};
 use crate::{Error, MadId, Result};
-
-/// Requests that may wait for one listener.
-const BACKLOG: usize = 1024;
 
 impl Engine {
     pub fn receive(&mut self, source: Ipv4Addr, mad: &Mad, answers: Option<MadId>) -> Result<()> {
@@ -32,7 +29,7 @@ impl Engine {
             Some(Attribute::Drep) => self.on_disconnected(source, &transmute!(mad.data))?,
             // Firmware has already made the request wait longer.
             Some(Attribute::Mra) => {}
-            None => log::debug!("ignoring a MAD of class {:#x} from {source}", mad.header.class),
+            None => self.on_unclaimed(source, *mad)?,
         }
         // A link that could not use its answer must still hear that its send is over.
         if let Some((send, id)) = answered
@@ -41,6 +38,17 @@ impl Engine {
             self.sends.insert(send, id);
         }
         Ok(())
+    }
+
+    /// A MAD of a class that has no agent. Whoever waits for a response is spared the timeout.
+    fn on_unclaimed(&mut self, source: Ipv4Addr, mut mad: Mad) -> Result<()> {
+        if !matches!(mad.header.method, mad::METHOD_GET | mad::METHOD_SET) {
+            log::trace!("ignoring a MAD of class {:#x} from {source}", mad.header.class);
+            return Ok(());
+        }
+        mad.header.method = mad::METHOD_GET | mad::METHOD_RESPONSE;
+        mad.header.status = mad::STATUS_UNSUPPORTED.into();
+        self.answer(source, mad)
     }
 
     fn on_request(&mut self, source: Ipv4Addr, req: &Req, transaction: u64) -> Result<()> {
@@ -63,11 +71,11 @@ impl Engine {
 
         let ours = self.card.address()?;
         let port = cm::service_port(req.service_id.get());
-        let listener = port.and_then(|port| Some((port, self.listeners.get(&port)?.len())));
-        let verdict = match listener {
-            _ if self.end_stale(&remote)? => Err(Reject::STALE_CONNECTION),
+        let is_stale = self.end_stale(&remote)?;
+        let verdict = match port.and_then(|port| Some((port, self.listeners.get(&port)?))) {
+            _ if is_stale => Err(Reject::STALE_CONNECTION),
             None => Err(Reject::INVALID_SERVICE_ID),
-            Some((_, BACKLOG..)) => Err(Reject::NO_RESOURCES),
+            Some((_, port)) if port.waiting.len() >= port.backlog => Err(Reject::NO_RESOURCES),
             Some((port, _)) => messages::read_request(req, source, ours).map(|asked| (port, asked)),
         };
         let (port, asked) = match verdict {
@@ -86,7 +94,7 @@ impl Engine {
         (link.remote, link.transaction) = (Some(remote), transaction);
         self.requests.insert(remote.request_key(), link.id);
         self.remote_qps.insert(remote.qp_key(), link.id);
-        self.listeners.entry(port).or_default().push_back(link.id);
+        self.listeners.entry(port).and_modify(|port| port.waiting.push_back(link.id));
         self.finding.insert(link.id);
         self.links.insert(link.id, link);
         Ok(())

@@ -85,7 +85,7 @@ pub fn reject_errno(reject: &Reject) -> Option<i32> {
     (response.magic == MAGIC && errno != 0).then_some(-errno.abs())
 }
 
-fn explain_reject(errno: i32) -> String {
+pub(crate) fn explain_reject(errno: i32) -> String {
     match -errno {
         libc::ECONNRESET => "the server does not accept this version or number of connections",
         libc::ENXIO => "the server does not know this session",

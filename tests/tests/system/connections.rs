@@ -1,5 +1,7 @@
 //! The connection manager, between two cards.
 
+mod lifecycle;
+
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
 //! A request on QP1 leaves only with a receive slot held for its reply.
 
+mod agents;
+
 use std::time::Duration;
 
 use ferronic::{Error, Fault, MAD_BYTES, MadAgent, MadEvent, MadId};
