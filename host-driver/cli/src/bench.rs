@@ -64,6 +64,8 @@ pub struct Arguments {
     timeline: bool,
     #[command(flatten)]
     network: NetworkFlags,
+    #[command(flatten)]
+    storm: connect::Flags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
@@ -96,6 +98,7 @@ struct Workload {
 pub fn run(arguments: Arguments) -> Result<()> {
     let workload = workload(&arguments)?;
     let rig = Rig::new(&arguments)?;
+    let mut storm = None;
     let measured = match arguments.kind {
         Kind::Write => stream::run(&rig, workload, stream::Operation::Write),
         Kind::Read => stream::run(&rig, workload, stream::Operation::Read),
@@ -103,16 +106,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Kind::RtrsWrite => rtrs::run(&rig, workload, Direction::Write),
         Kind::RtrsRead => rtrs::run(&rig, workload, Direction::Read),
         Kind::Latency => latency::run(&rig, workload),
-        Kind::Connect => connect::run(&rig, workload),
+        Kind::Connect => connect::run(&rig, workload, arguments.storm).map(|(measured, cost)| {
+            storm = Some(cost);
+            measured
+        }),
     };
-    let report = Report::new(&arguments, workload, &rig, rig.explain(measured)?)?;
+    let workload = storm.map_or(workload, |storm| Workload { count: storm.connected, ..workload });
+    let report = Report::new(&arguments, workload, &rig, rig.explain(measured)?, storm)?;
     rig.finish()?;
     if arguments.network.card.json {
         crate::output::json(&report);
     } else {
         report.print();
     }
-    Ok(())
+    storm.map_or(Ok(()), |storm| storm.check())
 }
 
 fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
@@ -142,6 +149,12 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         Kind::Latency if size == 0 => "latency watches bytes arrive, so --size cannot be 0".into(),
         Kind::Connect if size != 0 || qps != 1 => {
             "connect takes no --size or --qps; --count is the number of connections".into()
+        }
+        _ if kind != Kind::Connect && arguments.storm != connect::Flags::default() => {
+            "the flags of a storm, such as --flood, are only for connect".into()
+        }
+        Kind::Connect if arguments.storm.both_ways && count > MOST_QPS / 2 => {
+            format!("--count can be at most {} each way, half of a card's QPs", MOST_QPS / 2)
         }
         Kind::Connect if count > MOST_QPS => {
             format!("--count can be at most {MOST_QPS}, the queue pairs of one card")

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use ferronic::Card;
 use ferronic::vfio::{self, Address};
@@ -91,6 +92,13 @@ pub fn size(text: &str) -> Result<u64, String> {
     parsed.map_err(|error| format!("{error}; give a size such as 4096, 4K or 16MiB"))
 }
 
+/// Reads a time, such as `1ms` or `2.5s`. A bare number counts seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+    humantime::parse_duration(&(text.to_lowercase() + unit))
+        .map_err(|error| format!("{error}; give a time such as 500us, 1ms or 5s"))
+}
+
 /// Reads a probability, such as `0.01` or `1%`.
 pub fn probability(text: &str) -> Result<f64, String> {
     let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
@@ -124,6 +132,9 @@ mod tests {
     fn values_are_read_as_people_type_them() {
         for text in ["4096", "4K", "4k", "4KiB", "4kb", "4 KiB"] {
             assert_eq!((size(text), mtu(text)), (Ok(4096), Ok(4096)), "{text}");
+        }
+        for text in ["2.5", "2.5s", "2500MS", "2s 500000us"] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(2500)), "{text}");
         }
         assert_eq!(size("1.5M"), Ok(3 << 19));
         assert_eq!((probability("0.25"), probability("25%")), (Ok(0.25), Ok(0.25)));

@@ -51,6 +51,7 @@ fn print(report: &Report) {
     print_table("hardware counters", Some(&report.counters));
     print_table("firmware tallies", report.tallies.as_ref());
     print_table("MAD slots", report.mad_slots.as_ref());
+    print_table("MAD drops", report.mad_drops.as_ref());
 }
 
 fn print_table(title: &str, table: Option<&Table>) {

@@ -4,6 +4,7 @@
 mod output;
 
 mod bench;
+mod connect;
 mod copy;
 mod demo;
 mod event_loop;
@@ -11,6 +12,7 @@ mod firmware_log;
 mod flags;
 mod image;
 mod info;
+mod listen;
 mod ping;
 mod serve;
 mod sim;
@@ -51,6 +53,10 @@ enum Command {
     Get(copy::GetArguments),
     /// Send or answer RDMA pings, as rping does
     Ping(ping::Arguments),
+    /// Connect to a port, or explain why its host refuses
+    Connect(connect::Arguments),
+    /// Accept or reject connection requests, as a protocol's server would
+    Listen(listen::Arguments),
     /// Measure throughput, latency or the rate of connections
     Bench(bench::Arguments),
 }
@@ -68,6 +74,8 @@ fn main() -> ExitCode {
         Command::Put(arguments) => copy::put(arguments),
         Command::Get(arguments) => copy::get(arguments),
         Command::Ping(arguments) => ping::run(arguments),
+        Command::Connect(arguments) => connect::run(arguments),
+        Command::Listen(arguments) => listen::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };
     match outcome.and_then(|()| output::finish()) {

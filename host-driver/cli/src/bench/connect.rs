@@ -1,52 +1,230 @@
-//! Connection rate: every connect starts at once, and ends when both sides are established.
+//! A storm of connects: all start at once, and each ends when both of its sides are established.
+//!
+//! `docs/connections.md` has the method and the figures.
 
-use anyhow::{Result, ensure};
-use ferronic::Connection;
+mod flood;
 
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use ferronic::{Connection, FlowControl, Handicap, Listener, QueuePair};
+
+use self::flood::Flood;
 use super::Workload;
-use super::rig::{Measurement, PORT, Rig, index_in};
+use super::rig::{Host, Measurement, PORT, Rig, index_in};
+use crate::flags;
 
-pub fn run(rig: &Rig, workload: Workload) -> Result<Measurement> {
+#[derive(clap::Args, Clone, Copy, Default, PartialEq)]
+#[command(next_help_heading = "For connect")]
+pub struct Flags {
+    /// Start --count connects on each card, and not just on the first
+    #[arg(long)]
+    pub both_ways: bool,
+    /// Send the first card this many unsolicited MADs a second
+    #[arg(long, value_name = "N", conflicts_with = "device")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    flood: Option<u32>,
+    /// When the flood ends, if the storm has not [default: 200ms]
+    #[arg(long, value_name = "TIME", requires = "flood", value_parser = flood::duration)]
+    flood_time: Option<Duration>,
+    /// How long each host takes to post a receive slot again, such as 1ms
+    #[arg(long, value_name = "TIME", value_parser = flags::duration)]
+    repost_delay: Option<Duration>,
+    /// What protects replies. All but the default are there only to be compared with it
+    #[arg(long, value_name = "KIND", ignore_case = true, default_value = "reserve")]
+    flow_control: Protection,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Protection {
+    /// Firmware holds a slot for each reply
+    #[default]
+    Reserve,
+    /// Requests in flight are counted, as in Linux 6.17, and no slot is held
+    Count,
+    /// Everything is sent at once
+    None,
+}
+
+/// What the storm cost, over both cards. The fields are keys of the JSON.
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Storm {
+    flow_control: Protection,
+    pub connected: u64,
+    failed: u64,
+    replies_dropped: u64,
+    unsolicited_dropped: u64,
+    frames_dropped: u64,
+    pub retries: u64,
+    flood_sent: u64,
+    last_connection_us: f64,
+}
+
+/// The connects from one host to the other.
+struct Direction<'a> {
+    from: &'a Host,
+    to: SocketAddrV4,
+    client_qps: Vec<QueuePair>,
+    server_qps: Vec<QueuePair>,
+    listener: Listener,
+    /// By index: the two ends.
+    clients: Vec<Connection>,
+    servers: Vec<Option<Connection>>,
+    /// The indices that have neither connected nor failed.
+    open: Vec<usize>,
+}
+
+pub fn run(rig: &Rig, workload: Workload, flags: Flags) -> Result<(Measurement, Storm)> {
+    let flow_control = match flags.flow_control {
+        Protection::Reserve => FlowControl::Reserve,
+        Protection::Count => FlowControl::Count,
+        Protection::None => FlowControl::None,
+    };
+    let repost_delay = flags.repost_delay.unwrap_or_default();
+    for host in [&rig.client, &rig.server] {
+        host.cm.handicap(Handicap { flow_control, repost_delay });
+    }
     let count = workload.count as usize;
-    let (_, client_qps) = rig.client.queue_pairs(count, 1)?;
-    let (_, server_qps) = rig.server.queue_pairs(count, 1)?;
-    let listener = rig.server.cm.listen(PORT)?;
-    let server = rig.server_address()?;
+    let mut directions = vec![Direction::new(&rig.client, &rig.server, count)?];
+    if flags.both_ways {
+        directions.push(Direction::new(&rig.server, &rig.client, count)?);
+    }
 
     let mut stopwatch = rig.start();
+    let before = drops(rig)?;
+    let flood = flags.flood.map(|rate| Flood::start(rig, rate, flags.flood_time)).transpose()?;
     let started = rig.now();
-    let mut clients = Vec::new();
-    for (index, qp) in client_qps.iter().enumerate() {
-        clients.push(rig.client.cm.connect(qp, server, &rig.options, &private_data(index))?);
+    directions.iter_mut().try_for_each(|direction| direction.start(rig))?;
+    let (mut connected, mut last, mut failures) = (0, started, Vec::new());
+    while directions.iter().any(|direction| !direction.open.is_empty()) {
+        rig.run_until("the connections", || {
+            let mut progress = false;
+            for direction in &mut directions {
+                progress |= direction.accept_one(rig)?;
+                for outcome in direction.take_settled() {
+                    progress = true;
+                    if let Err(error) = outcome {
+                        failures.push(error);
+                    } else {
+                        stopwatch.lap(started);
+                        (connected, last) = (connected + 1, rig.now());
+                    }
+                }
+            }
+            Ok(progress)
+        })?;
     }
-    let mut accepted: Vec<Connection> = Vec::new();
-    let mut established = Vec::new();
-    rig.run_until("the connections", || {
-        // One at a time, so that the client gets its turn as it would on a host of its own.
-        if let Some(request) = listener.next_request() {
-            let data = request.private_data();
-            if let Some(qp) = server_qps.get(index_in(&data)) {
-                accepted.push(request.accept(qp, &rig.options, &data)?);
-            }
-        }
-        for connection in std::mem::take(&mut accepted) {
-            if connection.established()? {
-                stopwatch.lap(started);
-                established.push(connection);
-            } else {
-                accepted.push(connection);
-            }
-        }
-        clients.iter().try_for_each(|client| client.established().map(drop))?;
-        Ok(established.len() == count)
-    })?;
     let measurement = stopwatch.stop();
+    let flood_sent = flood.map_or(0, Flood::stop);
+    let after = drops(rig)?;
 
-    for (index, client) in clients.iter().enumerate() {
-        let echoed = client.private_data().starts_with(&private_data(index));
-        ensure!(echoed, "the private data of connection {index} came back damaged");
+    match failures.first() {
+        Some(error) if connected == 0 => bail!("every connect failed: {error}"),
+        Some(error) => log::warn!("the first connect to fail: {error}"),
+        None => {}
     }
-    Ok(measurement)
+    directions.iter().try_for_each(Direction::check_data)?;
+    let [replies_dropped, unsolicited_dropped, frames_dropped, retries] =
+        std::array::from_fn(|kind| after[kind] - before[kind]);
+    let storm = Storm {
+        flow_control: flags.flow_control,
+        connected,
+        failed: failures.len() as u64,
+        replies_dropped,
+        unsolicited_dropped,
+        frames_dropped,
+        retries: retries + rig.client.cm.host_retries() + rig.server.cm.host_retries(),
+        flood_sent,
+        last_connection_us: (last - started).as_nanos() as f64 / 1e3,
+    };
+    Ok((measurement, storm))
+}
+
+impl Storm {
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.failed == 0, "{} connects failed", self.failed);
+        Ok(())
+    }
+
+    pub fn print(&self) {
+        let Self { connected, failed, replies_dropped, unsolicited_dropped, .. } = self;
+        let last = Duration::from_secs_f64(self.last_connection_us / 1e6);
+        say!("connected   {connected}, the last after {last:.2?}; {failed} failed");
+        say!(
+            "dropped     {replies_dropped} replies and {unsolicited_dropped} unsolicited MADs \
+             for want of a slot, and {} frames by a full card",
+            self.frames_dropped
+        );
+        if self.flood_sent != 0 {
+            say!("flood       {} MADs", self.flood_sent);
+        }
+    }
+}
+
+impl<'a> Direction<'a> {
+    fn new(from: &'a Host, to: &Host, count: usize) -> Result<Self> {
+        Ok(Self {
+            from,
+            to: SocketAddrV4::new(to.card.address()?, PORT),
+            client_qps: from.queue_pairs(count, 1)?.1,
+            server_qps: to.queue_pairs(count, 1)?.1,
+            listener: to.cm.listen(PORT)?,
+            clients: Vec::new(),
+            servers: (0..count).map(|_| None).collect(),
+            open: (0..count).collect(),
+        })
+    }
+
+    fn start(&mut self, rig: &Rig) -> Result<()> {
+        for (index, qp) in self.client_qps.iter().enumerate() {
+            let data = private_data(index);
+            self.clients.push(self.from.cm.connect(qp, self.to, &rig.options, &data)?);
+        }
+        Ok(())
+    }
+
+    /// Just one, so that the other host gets its turn as it would on a machine of its own.
+    fn accept_one(&mut self, rig: &Rig) -> Result<bool> {
+        let Some(request) = self.listener.next_request() else { return Ok(false) };
+        let data = request.private_data();
+        let index = index_in(&data);
+        // A request that has been withdrawn meanwhile shows as its client's failure.
+        if let Some(end @ None) = self.servers.get_mut(index) {
+            *end = request.accept(&self.server_qps[index], &rig.options, &data).ok();
+        }
+        Ok(true)
+    }
+
+    /// The outcome of each connect that has newly succeeded or failed.
+    fn take_settled(&mut self) -> Vec<ferronic::Result<()>> {
+        let mut settled = Vec::new();
+        self.open.retain(|&index| {
+            let server = self.servers[index].as_ref().map_or(Ok(false), Connection::established);
+            let both = self.clients[index].established().and_then(|client| Ok(server? && client));
+            let is_open = matches!(both, Ok(false));
+            settled.extend((!is_open).then(|| both.map(drop)));
+            is_open
+        });
+        settled
+    }
+
+    fn check_data(&self) -> Result<()> {
+        for (index, client) in self.clients.iter().enumerate() {
+            let intact = client.private_data().starts_with(&private_data(index));
+            let failed = client.established().is_err() || client.private_data().is_empty();
+            ensure!(intact || failed, "the private data of connection {index} came back damaged");
+        }
+        Ok(())
+    }
+}
+
+/// Both cards' counts of the replies, other MADs and frames that were dropped, and of retries.
+fn drops(rig: &Rig) -> Result<[u64; 4]> {
+    let counts = [rig.client.card.counters()?, rig.server.card.counters()?].concat();
+    let sum = |name| counts.iter().filter(|count| count.name == name).map(|c| c.value).sum();
+    Ok(["mad_reply_no_slot", "mad_no_slot", "rx_overflow", "mad_retries"].map(sum))
 }
 
 /// A whole field of private data, which starts with the connection's index.

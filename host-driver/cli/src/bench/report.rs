@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 
+use super::connect::Storm;
 use super::profile::{self, Profile, Step};
 use super::rig::{Measurement, Rig};
 use super::{Arguments, Kind, Workload};
@@ -28,6 +29,8 @@ pub struct Report {
     simulated_ns: Option<u64>,
     cycles_per_wall_s: Option<u64>,
     wall_s: f64,
+    #[serde(flatten)]
+    storm: Option<Storm>,
     #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<Vec<Profile>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +43,7 @@ impl Report {
         Workload { size, count, qps }: Workload,
         rig: &Rig,
         Measurement { elapsed, wall, cycles, latencies, second_began, recordings }: Measurement,
+        storm: Option<Storm>,
     ) -> Result<Self> {
         let counters = [rig.client.card.counters()?, rig.server.card.counters()?].concat();
         let resent = counters.iter().filter(|count| RESENDS.contains(&count.name.as_str()));
@@ -56,10 +60,11 @@ impl Report {
             messages_per_s,
             latency_us: micros(latencies.iter().sum()) / latencies.len() as f64,
             latency_p99_us: micros(latencies[(latencies.len() * 99).div_ceil(100) - 1]),
-            retransmissions: resent.map(|count| count.value).sum(),
+            retransmissions: storm.map_or(resent.map(|count| count.value).sum(), |s| s.retries),
             simulated_ns: cycles.map(|_| elapsed.as_nanos() as u64),
             cycles_per_wall_s: cycles.map(|cycles| (cycles as f64 / wall.as_secs_f64()) as u64),
             wall_s: wall.as_secs_f64(),
+            storm,
             profile: arguments.profile.then(|| profile::profiles(&recordings, count, elapsed)),
             timeline: arguments.timeline.then(|| profile::timeline(&recordings, second_began)),
         })
@@ -84,6 +89,7 @@ impl Report {
         say!(
             "latency     {latency_us:.2} µs mean, {latency_p99_us:.2} µs at the 99th percentile, {span}"
         );
+        self.storm.iter().for_each(Storm::print);
         say!("resent      {} times", self.retransmissions);
         match self.simulated_ns.zip(self.cycles_per_wall_s) {
             Some((nanos, cycles)) => {

@@ -27,7 +27,7 @@ pub struct Rig {
     pub client: Host,
     pub server: Host,
     pub options: ConnectOptions,
-    testbed: Option<Testbed>,
+    pub testbed: Option<Testbed>,
     records: bool,
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ferronic::FirmwareVersion;
 use ferronic::vfio::{Address, Monitor};
 use ferronic_bindings::host::bar::{self, Counter};
-use ferronic_bindings::host::status::{self, Status, Tally};
+use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status, Tally};
 use ferronic_bindings::host::{ABI_VERSION, limits};
 use heck::ToSnakeCase;
 use serde::Serialize;
@@ -15,6 +15,16 @@ use zerocopy::{FromZeros, IntoBytes};
 
 /// How long firmware may take to start after the reset that opening or closing a card brings.
 const START_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The tallies that count a MAD as lost, each with its name among the drops.
+const MAD_DROPS: [(&str, Tally); 6] = [
+    ("no_slot", Tally::MadNoSlot),
+    ("reply_no_slot", Tally::MadReplyNoSlot),
+    ("unmatched", Tally::MadUnmatched),
+    ("malformed", Tally::MadMalformed),
+    ("timeout", Tally::MadTimeouts),
+    ("backlog_timeout", Tally::MadBacklogTimeouts),
+];
 
 /// The fields are the keys of the JSON.
 #[derive(Serialize)]
@@ -32,6 +42,7 @@ pub struct Report {
     pub counters: Table,
     pub tallies: Option<Table>,
     pub mad_slots: Option<Table>,
+    pub mad_drops: Option<Table>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -96,14 +107,18 @@ impl Report {
             counters,
             tallies: None,
             mad_slots: None,
+            mad_drops: None,
         };
         if matches!(state, State::Running | State::Crashed) {
-            report.add_status(&read_status(card)?, word(card, bar::CRASHED)?);
+            let mut words = [0; size_of::<DriverMads>() / 4];
+            card.read_words(DRIVER_MADS, &mut words)?;
+            let crashed = word(card, bar::CRASHED)?;
+            report.add_status(&read_status(card)?, zerocopy::transmute!(words), crashed);
         }
         Ok(report)
     }
 
-    fn add_status(&mut self, status: &Status, crashed: u32) {
+    fn add_status(&mut self, status: &Status, driver: DriverMads, crashed: u32) {
         self.firmware = Some(Firmware {
             version: FirmwareVersion::from_raw(status.version).to_string(),
             abi: status.abi,
@@ -124,11 +139,19 @@ impl Report {
             row(tally.name(), counts.sum::<u64>(), tally.description())
         };
         self.tallies = Some(Table(Tally::ALL.iter().map(tally).collect()));
+        let backlog = status.mad.backlog.saturating_add(driver.backlog);
         self.mad_slots = Some(Table(vec![
             row("free", status.mad.free, "Receives on QP1 that any MAD may take."),
             row("reserved", status.mad.reserved, "Receives held for replies."),
-            row("backlog", status.mad.backlog, "Sends that wait for a slot."),
+            row("backlog", backlog, "Sends that wait for a slot, in the card or in the host."),
         ]));
+        let in_card = MAD_DROPS.map(|(name, cause)| Row { name: name.into(), ..tally(&cause) });
+        let in_host = [
+            row("host_backlog_timeout", driver.expired, "The same, while they waited in the host."),
+            row("host_backlog_full", driver.refused, "Sends refused because too many waited."),
+            row("host_unread", driver.unread, "Unsolicited MADs that no agent took."),
+        ];
+        self.mad_drops = Some(Table(in_card.into_iter().chain(in_host).collect()));
     }
 }
 

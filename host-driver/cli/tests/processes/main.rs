@@ -1,6 +1,7 @@
 //! The `ferronic` program and its simulator, run as separate processes on the real card.
 
 mod bench;
+mod connections;
 mod inspection;
 mod ownership;
 mod pci_function;
