@@ -92,8 +92,8 @@ pub fn run(rig: &Rig, workload: Workload, flags: Flags) -> Result<(Measurement, 
         directions.push(Direction::new(&rig.server, &rig.client, count)?);
     }
 
-    let mut stopwatch = rig.start();
     let before = drops(rig)?;
+    let mut stopwatch = rig.start();
     let flood = flags.flood.map(|rate| Flood::start(rig, rate, flags.flood_time)).transpose()?;
     let started = rig.now();
     directions.iter_mut().try_for_each(|direction| direction.start(rig))?;
@@ -126,6 +126,10 @@ pub fn run(rig: &Rig, workload: Workload, flags: Flags) -> Result<(Measurement, 
         None => {}
     }
     directions.iter().try_for_each(Direction::check_data)?;
+    if rig.testbed.is_some() {
+        // The cards end with this process, and disconnecting takes as long to simulate as the storm.
+        std::mem::forget(directions);
+    }
     let [replies_dropped, unsolicited_dropped, frames_dropped, retries] =
         std::array::from_fn(|kind| after[kind] - before[kind]);
     let storm = Storm {
