@@ -5,6 +5,7 @@ pub(crate) mod control;
 mod events;
 mod info;
 pub(crate) mod numbers;
+mod sleep;
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -108,12 +109,16 @@ impl Card {
     /// Like [`wait`](Self::wait), but leaves the CPU alone: it arms every completion queue of this
     /// card, and sleeps until an interrupt. While any of them holds a completion, it returns at once.
     pub fn sleep(&self, deadline: Duration) -> Result<()> {
+        if self.arm_if_idle()? { self.wait_for_interrupt(deadline) } else { self.control().check() }
+    }
+
+    /// Arms every completion queue, unless one of them holds a completion.
+    fn arm_if_idle(&self) -> Result<bool> {
         let rings: Vec<_> = lock(&self.0.rings).iter().filter_map(Weak::upgrade).collect();
         if rings.iter().any(|ring| ring.has_entries()) {
-            return self.control().check();
+            return Ok(false);
         }
-        rings.iter().try_for_each(|ring| ring.keep_armed())?;
-        self.wait_for_interrupt(deadline)
+        rings.iter().try_for_each(|ring| ring.keep_armed()).map(|()| true)
     }
 
     /// Sleeps until an interrupt, or until `deadline` at the latest. Only completion queues that

@@ -14,11 +14,11 @@ use crate::{
     Result, SendRequest, Slice, WcOpcode, WcStatus,
 };
 
-/// Entries in each of the two queues.
+/// Entries in the send queue, and by default in the receive queue.
 const DEPTH: usize = 128;
 /// Sends to a completion, and receives to a doorbell.
 const BATCH: usize = 32;
-/// Messages that a peer may send between two polls and still find a receive.
+/// Messages that a peer may send between two polls and still find a receive, by default.
 pub const RECEIVES: usize = DEPTH - BATCH;
 /// The ID of the receive that [`Queues::expect`] posts.
 pub const EXPECTED: u64 = u64::MAX;
@@ -131,18 +131,30 @@ pub struct Queues {
     cq: CompletionQueue,
     /// A slot for each receive, unless messages are empty.
     inbox: Option<MemoryRegion>,
+    slots: usize,
     next_slot: usize,
 }
 
 impl Queues {
     /// Queues whose receives take `message_bytes` each. None is posted yet.
     pub fn new(pd: &ProtectionDomain, message_bytes: usize, access: Access) -> Result<Self> {
-        let cq = pd.card().create_cq(2 * DEPTH)?;
-        let options = QpOptions::default().send_depth(DEPTH).receive_depth(DEPTH).access(access);
+        Self::with_receives(pd, RECEIVES, message_bytes, access)
+    }
+
+    /// The same for a peer that may send `messages` between two polls.
+    pub fn with_receives(
+        pd: &ProtectionDomain,
+        messages: usize,
+        message_bytes: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let slots = messages + BATCH;
+        let cq = pd.card().create_cq(DEPTH + slots)?;
+        let options = QpOptions::default().send_depth(DEPTH).receive_depth(slots).access(access);
         let inbox = (message_bytes > 0)
-            .then(|| pd.alloc_region(DEPTH * message_bytes, Access::LOCAL_WRITE))
+            .then(|| pd.alloc_region(slots * message_bytes, Access::LOCAL_WRITE))
             .transpose()?;
-        Ok(Self { qp: pd.create_qp(&cq, &cq, &options)?, cq, inbox, next_slot: 0 })
+        Ok(Self { qp: pd.create_qp(&cq, &cq, &options)?, cq, inbox, slots, next_slot: 0 })
     }
 
     /// Posts a receive for one larger message, whose completion has the ID [`EXPECTED`].
@@ -159,14 +171,14 @@ impl Queues {
         let receive = |slot: usize| match &self.inbox {
             None => ReceiveRequest::new(0, Payload::EMPTY),
             Some(inbox) => {
-                let bytes = inbox.len() / DEPTH;
-                let start = slot % DEPTH * bytes;
+                let bytes = inbox.len() / self.slots;
+                let start = slot % self.slots * bytes;
                 ReceiveRequest::new(start as u64, inbox.slice(start..start + bytes))
             }
         };
         let receives: Vec<_> = (self.next_slot..self.next_slot + room).map(receive).collect();
         self.qp.post_receives(&receives)?;
-        self.next_slot = (self.next_slot + room) % DEPTH;
+        self.next_slot = (self.next_slot + room) % self.slots;
         Ok(())
     }
 }
@@ -222,7 +234,7 @@ impl Channel {
         let start = receive.id as usize;
         match &self.queues.inbox {
             Some(inbox) if receive.opcode == WcOpcode::Receive && receive.id != EXPECTED => {
-                inbox.to_vec(start..start + receive.length.min(inbox.len() / DEPTH))
+                inbox.to_vec(start..start + receive.length.min(inbox.len() / self.queues.slots))
             }
             _ => Vec::new(),
         }
@@ -242,7 +254,7 @@ impl Channel {
 
     fn post(&mut self, in_window: &mut usize) -> Result<()> {
         // A peer that asks but takes no answers runs out of receives, which bounds the backlog.
-        if self.backlog.len() <= 4 * DEPTH {
+        if self.backlog.len() <= 4 * DEPTH.max(self.queues.slots) {
             self.queues.replenish()?;
         }
         let mut requests = Vec::new();

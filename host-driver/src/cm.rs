@@ -3,6 +3,7 @@
 //! Nothing here blocks but the methods named `wait`. [`ConnectionManager::poll`] advances every
 //! connection of a card, and each handle then shows its own state.
 
+mod detour;
 mod engine;
 mod link;
 mod messages;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use ferronic_bindings::wire::mad::CLASS_CM;
 
+pub(crate) use self::detour::Farewell;
 use self::engine::Engine;
 use self::link::LinkId;
 pub use self::reject::Reject;

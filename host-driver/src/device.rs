@@ -67,6 +67,12 @@ pub trait Device: Send + Sync {
     /// simulation.
     fn wait(&self, deadline: Duration, wake: Wake) -> Result<Vectors>;
 
+    /// Files that are readable while a vector is pending, for a sleep on several devices. In process
+    /// there are none.
+    fn interrupt_files(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
     /// How long, by [`now`](Self::now), a healthy card may take to boot or to finish a command. In
     /// process this is far shorter, since a hung hart takes long to simulate.
     fn response_timeout(&self) -> Duration {

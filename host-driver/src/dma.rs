@@ -38,14 +38,18 @@ impl DmaSpace {
     }
 
     pub fn allocate(self: &Arc<Self>, length: usize) -> Result<DmaMemory> {
+        self.map_pages(&pages(length)?, length)
+    }
+
+    fn map_pages(self: &Arc<Self>, file: &File, length: usize) -> Result<DmaMemory> {
         let size = length.max(1).checked_next_multiple_of(PAGE_SIZE);
         let place = size.and_then(|size| Some((lock(&self.addresses).take(size)?, size)));
         let (iova, size) = place.ok_or_else(|| {
             let problem = format!("its address space has no room for {length} bytes");
             Error::unusable(self.device.name(), problem)
         })?;
-        let pages =
-            map(&*self.device, iova, size).inspect_err(|_| lock(&self.addresses).free(iova))?;
+        let pages = map(&*self.device, file, iova, size)
+            .inspect_err(|_| lock(&self.addresses).free(iova))?;
         let pages = ManuallyDrop::new(pages);
         Ok(DmaMemory { space: self.clone(), pages, iova, access: RwLock::new(()) })
     }
@@ -64,6 +68,13 @@ impl DmaMemory {
     pub fn new(card: &Card, length: usize) -> Result<Self> {
         card.control().alive()?;
         card.0.dma.allocate(length)
+    }
+
+    /// Maps what [`pages`] has made, which other cards may have mapped too. The host must go through
+    /// only one of those mappings, since each has its own lock.
+    pub fn shared(card: &Card, file: &File, length: usize) -> Result<Self> {
+        card.control().alive()?;
+        card.0.dma.map_pages(file, length)
     }
 
     pub fn iova(&self) -> u64 {
@@ -147,13 +158,20 @@ impl Drop for DmaMemory {
     }
 }
 
-/// Makes pages that a back end in another process can share, and maps them at `iova`.
-fn map(device: &dyn Device, iova: u64, size: usize) -> Result<MmapRaw> {
-    let failed = |cause| Error::os(format!("allocate {size} bytes of DMA memory"), cause);
-    let file = memfd_create("ferronic", MemfdFlags::CLOEXEC).map_err(io::Error::from);
-    let file = File::from(file.map_err(failed)?);
-    file.set_len(size as u64).map_err(failed)?;
-    let pages = MmapRaw::map_raw(&file).map_err(failed)?;
+/// Makes zeroed pages for `length` bytes, which a back end in another process can share.
+pub(crate) fn pages(length: usize) -> Result<File> {
+    let make = || -> io::Result<File> {
+        let file = File::from(memfd_create("ferronic", MemfdFlags::CLOEXEC)?);
+        let size = length.max(1).checked_next_multiple_of(PAGE_SIZE).unwrap_or(usize::MAX);
+        file.set_len(size as u64).map(|()| file)
+    };
+    make().map_err(|cause| Error::os(format!("allocate {length} bytes of DMA memory"), cause))
+}
+
+/// Maps such pages for this process, and for the card at `iova`.
+fn map(device: &dyn Device, file: &File, iova: u64, size: usize) -> Result<MmapRaw> {
+    let pages = MmapRaw::map_raw(file)
+        .map_err(|cause| Error::os(format!("map {size} bytes of DMA memory"), cause))?;
     let start = NonNull::new(pages.as_mut_ptr()).expect("a mapping is not at address zero");
     // SAFETY: `DmaMemory` makes no reference to the pages, and frees them only after `unmap`.
     unsafe { device.map(iova, HostMemory::new(start, size, Some(file.as_fd()))) }?;

@@ -28,11 +28,13 @@
 mod device_id;
 mod disk;
 mod export;
+mod opener;
 mod server;
 mod transfer;
 
-pub use self::disk::{Disk, DiskInfo, OpenMode};
+pub use self::disk::{Disk, OpenMode};
 pub use self::export::Export;
+pub use self::opener::DiskInfo;
 pub use self::server::Server;
 pub use self::transfer::Transfer;
 use crate::{Error, Result};

@@ -16,17 +16,19 @@ mod server;
 use std::time::Duration;
 
 pub use self::buffer::Buffer;
-pub use self::client::{Client, ClientOptions, Finished, Request};
+pub use self::client::{
+    Client, ClientOptions, Finished, PathId, PathState, PathStatistics, Policy, Request,
+};
 pub(crate) use self::errors::explain_reject;
 pub use self::errors::{Location, PathError, RequestError, reject_errno};
 pub use self::server::{Incoming, Server, ServerOptions, Service, Session};
-use crate::ConnectOptions;
+use crate::{ConnectOptions, ConnectionManager, Result};
 
-/// Requests that one session has in flight, at most.
+/// The chunks that our server lends.
 const QUEUE_DEPTH: u16 = 64;
 /// Room in a chunk for a request's message and header.
 const HEADER_BYTES: usize = 4096;
-/// How long either side waits for the other to go on with a path's set-up, as in Linux.
+/// How long our server waits for a client to finish a path's set-up.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 // Beside the requests or their answers, a heartbeat and the answer to one may be on their way.
@@ -44,4 +46,14 @@ pub enum Direction {
 /// RTRS uses neither READs nor atomics.
 fn without_reads(options: ConnectOptions) -> ConnectOptions {
     options.initiator_depth(0).responder_resources(0)
+}
+
+/// Polls a card's connection manager. Cards outside this process have a clock each, so the deadline
+/// is converted to the one that `now` is by.
+fn poll_manager(manager: &ConnectionManager, now: Duration) -> Result<Duration> {
+    let own = manager.card().now();
+    Ok(match manager.poll(own)? {
+        Duration::MAX => Duration::MAX,
+        deadline => now.saturating_add(deadline.saturating_sub(own)),
+    })
 }

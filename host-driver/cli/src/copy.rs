@@ -1,7 +1,6 @@
 //! `ferronic put` and `ferronic get`: copy a file to or from an export.
 
 pub mod local;
-mod remote;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -10,16 +9,16 @@ use anyhow::{Context, Result, bail};
 use ferronic::rnbd::{OpenMode, Transfer};
 
 use self::local::{Destination, Source};
-use self::remote::{Remote, RemoteFlags};
+use crate::remote::{Paths, Remote, RemoteFlags};
 use crate::stop::Stop;
-use crate::{flags, output};
+use crate::{event_loop, flags, output};
 
 #[derive(clap::Args)]
 pub struct PutArguments {
     /// The file to write to the export. No other byte of the export changes
     local: PathBuf,
     #[command(flatten)]
-    remote: RemoteFlags,
+    flags: CopyFlags,
 }
 
 #[derive(clap::Args)]
@@ -30,14 +29,23 @@ pub struct GetArguments {
     #[arg(long, value_name = "N", value_parser = flags::size)]
     length: Option<u64>,
     #[command(flatten)]
+    flags: CopyFlags,
+}
+
+#[derive(clap::Args)]
+struct CopyFlags {
+    /// The byte of the export at which to start
+    #[arg(long, value_name = "N", default_value = "0", value_parser = flags::size)]
+    offset: u64,
+    #[command(flatten)]
     remote: RemoteFlags,
 }
 
-pub fn put(PutArguments { local, remote: flags }: PutArguments) -> Result<()> {
+pub fn put(PutArguments { local, flags }: PutArguments) -> Result<()> {
     let (started, stop) = (Instant::now(), Stop::on_signals()?);
     let Source { file, length } = Source::open(&local)?;
-    let mut remote = Remote::open(&flags, OpenMode::ReadWrite, &stop)?;
-    let (name, offset, size) = (&flags.name, flags.offset, remote.size);
+    let (mut remote, info) = Paths::new(&flags.remote)?.open(OpenMode::ReadWrite, &stop)?;
+    let (name, offset, size) = (&flags.remote.name, flags.offset, info.size);
     if offset.checked_add(length).is_none_or(|end| end > size) {
         bail!(
             "{} does not fit: it has {length} bytes, and {name:?} has {} from offset {offset} on. \
@@ -47,31 +55,53 @@ pub fn put(PutArguments { local, remote: flags }: PutArguments) -> Result<()> {
         );
     }
     let transfer = Transfer::put(&remote.disk, &file, offset, length)?;
-    (remote.copy(transfer, "put", length, &stop))
+    copy(&mut remote, transfer, "put", length, &flags, &stop)
         .with_context(|| format!("{name:?} may hold only part of {}", local.display()))?;
-    report("wrote", "to", &flags, length, started);
+    report("wrote", "to", &flags, length, &remote.statistics(), started);
     Ok(())
 }
 
-pub fn get(GetArguments { local, length, remote: flags }: GetArguments) -> Result<()> {
+pub fn get(GetArguments { local, length, flags }: GetArguments) -> Result<()> {
     let (started, stop) = (Instant::now(), Stop::on_signals()?);
     let destination = Destination::create(&local)?;
-    let mut remote = Remote::open(&flags, OpenMode::ReadOnly, &stop)?;
-    let length = readable(&flags, length, remote.size)?;
+    let (mut remote, info) = Paths::new(&flags.remote)?.open(OpenMode::ReadOnly, &stop)?;
+    let length = readable(&flags, length, info.size)?;
     let transfer = Transfer::get(&remote.disk, destination.file(), flags.offset, length)?;
-    remote
-        .copy(transfer, "get", length, &stop)
+    copy(&mut remote, transfer, "get", length, &flags, &stop)
         .with_context(|| unfinished(&local, &destination))?;
+    let paths = remote.statistics();
     // The server need not wait for our disk.
     drop(remote);
     destination.keep()?;
-    report("read", "from", &flags, length, started);
+    report("read", "from", &flags, length, &paths, started);
+    Ok(())
+}
+
+fn copy(
+    Remote { cards, disk }: &mut Remote,
+    mut transfer: Transfer,
+    label: &str,
+    bytes: u64,
+    flags: &CopyFlags,
+    stop: &Stop,
+) -> Result<()> {
+    let progress = output::progress(label, bytes);
+    let finished = event_loop::run_all(cards, &[], stop, |now| {
+        let polled = transfer.poll(disk, now);
+        let deadline =
+            polled.map_err(|error| event_loop::suspect_mtu(error, flags.remote.network.mtu))?;
+        progress.set_position(transfer.copied());
+        Ok((!transfer.is_finished()).then_some(deadline))
+    })?;
+    if !finished {
+        bail!("interrupted after {} of {bytes} bytes", transfer.copied());
+    }
     Ok(())
 }
 
 /// How many bytes a get is to read.
 fn readable(
-    RemoteFlags { name, offset, .. }: &RemoteFlags,
+    CopyFlags { offset, remote: RemoteFlags { name, .. } }: &CopyFlags,
     wanted: Option<u64>,
     size: u64,
 ) -> Result<u64> {
@@ -94,12 +124,20 @@ fn unfinished(local: &Path, destination: &Destination) -> String {
     format!("{} {state}", local.display())
 }
 
-fn report(verb: &str, preposition: &str, flags: &RemoteFlags, bytes: u64, started: Instant) {
-    let RemoteFlags { name, offset, .. } = flags;
-    let (server, wall_s) = (flags.server[0], started.elapsed().as_secs_f64());
-    if flags.network.card.json {
+fn report(
+    verb: &str,
+    preposition: &str,
+    flags: &CopyFlags,
+    bytes: u64,
+    paths: &[serde_json::Value],
+    started: Instant,
+) {
+    let CopyFlags { offset, remote: RemoteFlags { name, server, network, .. } } = flags;
+    let (server, wall_s) = (server[0], started.elapsed().as_secs_f64());
+    if network.card.json {
         output::json(&serde_json::json!({
             "bytes": bytes, "offset": offset, "name": name, "server": server, "wall_s": wall_s,
+            "paths": paths,
         }));
     } else {
         say!("{verb} {bytes} bytes {preposition} {name:?} on {server}, at offset {offset}");

@@ -191,7 +191,7 @@ impl Stage {
     }
 
     fn close(&mut self, mut disk: Disk) -> Result<()> {
-        disk.close()?;
+        disk.close();
         self.run(|now| Ok(Some(disk.poll(now)?).filter(|_| !disk.is_closed())))
     }
 }

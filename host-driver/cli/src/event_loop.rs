@@ -1,11 +1,13 @@
-//! The loop of a command that drives one card until it is done or told to stop.
+//! The loop of a command that drives its cards until it is done or told to stop.
 
+use std::os::fd::BorrowedFd;
+use std::slice;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use ferronic::{Card, ConnectOptions, Error, Mtu};
+use anyhow::{Result, anyhow, bail};
+use ferronic::{Card, ConnectOptions, ConnectionManager, Error, Mtu, WcStatus};
 
-use crate::flags::NetworkFlags;
+use crate::flags::{NetworkFlags, Usage};
 use crate::stop::Stop;
 
 /// A signal that comes just before a sleep does not end it, so no sleep is longer than this.
@@ -18,18 +20,42 @@ pub type Next = Option<Duration>;
 
 /// Calls `step` with the card's time, and sleeps in between. Returns whether it got done.
 pub fn run(card: &Card, stop: &Stop, step: impl FnMut(Duration) -> Result<Next>) -> Result<bool> {
-    run_unless(card, || stop.is_requested(), step)
+    run_all(slice::from_ref(card), &[], stop, step)
+}
+
+/// The same for several cards, with the time of the first. A readable file ends a sleep too.
+pub fn run_all(
+    cards: &[Card],
+    files: &[BorrowedFd],
+    stop: &Stop,
+    step: impl FnMut(Duration) -> Result<Next>,
+) -> Result<bool> {
+    run_unless(cards, files, || stop.is_requested(), step)
 }
 
 /// Runs the steps of a disconnect, for a few seconds at most. The command's outcome is settled by
 /// then, so a failure is no error.
 pub fn say_goodbye(card: &Card, step: impl FnMut(Duration) -> Result<Next>) {
-    let deadline = card.now() + FAREWELL;
-    match run_unless(card, || card.now() >= deadline, step) {
+    say_goodbye_on_all(slice::from_ref(card), step);
+}
+
+/// The same for several cards.
+pub fn say_goodbye_on_all(cards: &[Card], step: impl FnMut(Duration) -> Result<Next>) {
+    let deadline = cards[0].now() + FAREWELL;
+    match run_unless(cards, &[], || cards[0].now() >= deadline, step) {
         Ok(true) => {}
         Ok(false) => log::debug!("the peer did not confirm the disconnect"),
         Err(error) => log::debug!("while disconnecting: {error:#}"),
     }
+}
+
+/// Opens each card of the flags, for connections.
+pub fn managers(network: &NetworkFlags) -> Result<Vec<ConnectionManager>> {
+    let ips: Vec<_> = network.ip.iter().map(|ip| ip.addr()).collect();
+    if let Some(twice) = (1..ips.len()).find(|&card| ips[..card].contains(&ips[card])) {
+        bail!(Usage(format!("two cards have --ip {}; give each its own", ips[twice])));
+    }
+    network.open_all()?.iter().map(|card| Ok(ConnectionManager::new(card)?)).collect()
 }
 
 /// Linux's timeouts, with the MTU of the flags.
@@ -40,8 +66,13 @@ pub fn connect_options(network: &NetworkFlags) -> Result<ConnectOptions> {
 /// Names the usual reason why a peer that has connected then falls silent or leaves: the handshake
 /// is small, but later packets are too long for the network.
 pub fn suspect_mtu(error: Error, mtu: u32) -> anyhow::Error {
-    let cause = if let Error::Path(path) = &error { &path.cause } else { &error };
-    if mtu > 1024 && matches!(cause, Error::Timeout { .. } | Error::Disconnected(_)) {
+    let cause = match &error {
+        Error::Path(path) => &path.cause,
+        Error::Request(request) => request.cause.as_ref().unwrap_or(&error),
+        _ => &error,
+    };
+    let is_lost = matches!(cause, Error::Completion(sent) if sent.status == WcStatus::RetryExcErr);
+    if mtu > 1024 && (is_lost || matches!(cause, Error::Timeout { .. } | Error::Disconnected(_))) {
         anyhow!(
             "{error}; if the peer is still running, note that a 1500-byte network needs --mtu 1024"
         )
@@ -51,15 +82,20 @@ pub fn suspect_mtu(error: Error, mtu: u32) -> anyhow::Error {
 }
 
 fn run_unless(
-    card: &Card,
+    cards: &[Card],
+    files: &[BorrowedFd],
     cancelled: impl Fn() -> bool,
     mut step: impl FnMut(Duration) -> Result<Next>,
 ) -> Result<bool> {
     while !cancelled() {
-        let now = card.now();
+        let now = cards[0].now();
         let Some(deadline) = step(now)? else { return Ok(true) };
         if deadline > now {
-            card.sleep(deadline.min(now + LONGEST_SLEEP))?;
+            Card::sleep_on_all(
+                cards,
+                files,
+                LONGEST_SLEEP.min(deadline.saturating_sub(cards[0].now())),
+            )?;
         }
     }
     Ok(false)

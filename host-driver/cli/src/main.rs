@@ -13,7 +13,9 @@ mod flags;
 mod image;
 mod info;
 mod listen;
+mod nbd;
 mod ping;
+mod remote;
 mod serve;
 mod sim;
 mod stop;
@@ -51,6 +53,8 @@ enum Command {
     Put(copy::PutArguments),
     /// Read an export into a local file
     Get(copy::GetArguments),
+    /// Offer an export to NBD clients, such as qemu-img
+    Nbd(nbd::Arguments),
     /// Send or answer RDMA pings, as rping does
     Ping(ping::Arguments),
     /// Connect to a port, or explain why its host refuses
@@ -73,6 +77,7 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Put(arguments) => copy::put(arguments),
         Command::Get(arguments) => copy::get(arguments),
+        Command::Nbd(arguments) => nbd::run(arguments),
         Command::Ping(arguments) => ping::run(arguments),
         Command::Connect(arguments) => connect::run(arguments),
         Command::Listen(arguments) => listen::run(arguments),

@@ -4,9 +4,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use ferronic::Error;
 use ferronic::rnbd::{self, Export, OpenMode, Server};
 use ferronic::rtrs::ServerOptions;
-use ferronic::{ConnectionManager, Error};
 
 use crate::flags::{NetworkFlags, Usage};
 use crate::stop::Stop;
@@ -41,14 +41,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let size = export.size();
 
     let stop = Stop::on_signals()?;
-    let card = network.open_one()?;
+    let managers = event_loop::managers(&network)?;
     let options = ServerOptions::default()
         .always_invalidate(always_invalidate)
         .connect(event_loop::connect_options(&network)?);
-    let mut server = Server::listen(&ConnectionManager::new(&card)?, port, [export], &options)?;
-    log::info!("serving {size} bytes as {name:?} at {}:{port}", card.address()?);
+    let mut server = Server::listen(&managers[0], port, [export], &options)?;
+    managers[1..].iter().try_for_each(|manager| server.add_card(manager))?;
+    let cards: Vec<_> = managers.iter().map(|manager| manager.card().clone()).collect();
+    for card in &cards {
+        log::info!("serving {size} bytes as {name:?} at {}:{port}", card.address()?);
+    }
     output::ready();
-    let served = event_loop::run(&card, &stop, |now| Ok(Some(server.poll(now)?)));
+    let served = event_loop::run_all(&cards, &[], &stop, |now| Ok(Some(server.poll(now)?)));
     server.flush()?;
     served.map(drop)
 }

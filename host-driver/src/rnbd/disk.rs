@@ -1,16 +1,15 @@
-//! The client: opens one export, and reads and writes its blocks.
+//! The client: one open export, and the requests on its blocks.
 
-use std::collections::VecDeque;
+use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use ferronic_bindings::wire::rnbd::{
-    AccessMode, Close, Io, Kind, Open, OpenResponse, Operation, SessionInfo, VERSION,
-};
-use zerocopy::{FromBytes, IntoBytes};
+use ferronic_bindings::wire::rnbd::{Close, FUA, Io, Kind, Operation};
+use zerocopy::IntoBytes;
 
-use super::{SECTOR, device_id, name_field};
-use crate::rtrs::{Buffer, Client, Finished, Request};
-use crate::{Error, Result};
+use super::opener::Opener;
+use super::{DiskInfo, SECTOR};
+use crate::rtrs::{Buffer, Client, Finished, PathId, PathStatistics, Request};
+use crate::{ConnectionManager, Error, Result};
 
 /// What may be done with an export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,39 +17,32 @@ use crate::{Error, Result};
 pub enum OpenMode {
     /// Reads alone.
     ReadOnly,
-    /// Reads and writes.
+    /// Reads and writes, while no other host writes.
     ReadWrite,
+    /// Reads and writes beside one other writer, as when a virtual machine moves.
+    Migration,
 }
 
-/// What the server says of an export.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DiskInfo {
-    /// Its bytes. A file served by ferronic may end inside its last block.
-    pub size: u64,
-    /// Every request starts at a multiple of this, and covers whole blocks.
-    pub block_size: usize,
-    /// The most bytes in one request, a multiple of the block size.
-    pub max_io_size: usize,
+impl OpenMode {
+    pub(super) fn is_writable(self) -> bool {
+        self != Self::ReadOnly
+    }
 }
 
-/// An export that is open over an RTRS session.
+/// An export that is open over an RTRS session. It outlasts failed paths and a restarted server.
+///
+/// Each request leaves with the next [`poll`](Self::poll), runs in any order with the others that are
+/// unfinished, and finishes under its `id`. Offsets and lengths are in bytes.
 pub struct Disk {
     session: Client,
-    open: Open,
-    /// Takes the replies to management requests.
-    reply: Buffer,
+    mode: OpenMode,
+    opener: Opener,
     state: State,
-    finished: VecDeque<Finished>,
 }
 
-/// Only while it is `Open` or `Draining` are the session's requests the user's.
 enum State {
-    Connecting,
-    Greeting,
-    Opening,
-    Open { device: u32, info: DiskInfo },
-    Draining { device: u32 },
+    Running,
+    Draining,
     Closing,
     Disconnecting,
     Failed(Error),
@@ -58,34 +50,27 @@ enum State {
 
 impl Disk {
     /// Starts to open the export `name` over `session`, which may still be connecting.
-    pub fn open(session: Client, name: &str, mode: OpenMode) -> Result<Self> {
-        if session.unfinished() > 0 {
+    pub fn open(mut session: Client, name: &str, mode: OpenMode) -> Result<Self> {
+        if session.outstanding() > 0 {
             return Err(Error::Invalid("the RTRS session still has requests of its own".into()));
         }
-        let access = match mode {
-            OpenMode::ReadOnly => AccessMode::ReadOnly,
-            OpenMode::ReadWrite => AccessMode::ReadWrite,
-        };
-        let (header, name) = (Kind::Open.header(), name_field(name)?);
-        Ok(Self {
-            open: Open { header, access_mode: access as u8, name, ..Open::default() },
-            reply: session.alloc(size_of::<OpenResponse>())?,
-            session,
-            state: State::Connecting,
-            finished: VecDeque::new(),
-        })
+        let opener = Opener::new(&mut session, name, mode)?;
+        Ok(Self { session, mode, opener, state: State::Running })
     }
 
     /// Handles what has arrived, and posts what has been asked. It returns when to call it again at
     /// the latest, which is `now` if it has something new to show.
     ///
     /// An error means that the export could not be opened or that the session is over, and is
-    /// returned from then on. The disk can still be closed.
+    /// returned from then on. Its requests have all finished by then, and it can still be closed.
     pub fn poll(&mut self, now: Duration) -> Result<Duration> {
         if let State::Failed(error) = &self.state {
             return Err(error.clone());
         }
-        self.advance(now).inspect_err(|error| self.state = State::Failed(error.clone()))
+        self.advance(now).inspect_err(|error| {
+            self.session.abort(error.clone());
+            self.state = State::Failed(error.clone());
+        })
     }
 
     /// The export's size and limits, while it is open.
@@ -98,49 +83,76 @@ impl Disk {
         self.session.alloc(length)
     }
 
-    /// Asks to fill `buffer` from the byte `offset` on. Like every request, it leaves with the next
-    /// [`poll`](Self::poll), runs in any order with the others, and finishes under `id`.
+    /// Adds a path, as [`Client::add_path`] does.
+    pub fn add_path(
+        &mut self,
+        manager: &ConnectionManager,
+        server: SocketAddrV4,
+    ) -> Result<PathId> {
+        self.session.add_path(manager, server)
+    }
+
+    /// Removes a path, as [`Client::remove_path`] does.
+    pub fn remove_path(&mut self, id: PathId) -> Result<()> {
+        self.session.remove_path(id)
+    }
+
+    /// The state and the counts of each path.
+    pub fn paths(&self) -> Vec<PathStatistics> {
+        self.session.paths()
+    }
+
+    /// Asks to fill `buffer` from `offset` on.
     pub fn read(&mut self, id: u64, offset: u64, buffer: &Buffer) -> Result<()> {
         let io = self.describe(Operation::Read, offset, buffer.len())?;
         self.session.submit(id, Request::read(io.as_bytes(), buffer))
     }
 
-    /// Asks to write `buffer` from the byte `offset` on.
+    /// Asks to write `buffer` from `offset` on.
     pub fn write(&mut self, id: u64, offset: u64, buffer: &Buffer) -> Result<()> {
-        if self.open.access_mode == AccessMode::ReadOnly as u8 {
-            return Err(Error::Invalid("the export was opened read-only".into()));
-        }
         let io = self.describe(Operation::Write, offset, buffer.len())?;
+        self.session.submit(id, Request::write(io.as_bytes(), buffer))
+    }
+
+    /// Like [`write`](Self::write), but it finishes only once its bytes are on stable storage (FUA).
+    pub fn write_through(&mut self, id: u64, offset: u64, buffer: &Buffer) -> Result<()> {
+        let mut io = self.describe(Operation::Write, offset, buffer.len())?;
+        io.operation |= FUA;
         self.session.submit(id, Request::write(io.as_bytes(), buffer))
     }
 
     /// Asks to put every write that has finished on stable storage.
     pub fn flush(&mut self, id: u64) -> Result<()> {
-        let io = self.describe(Operation::Flush, 0, 0)?;
-        self.session.submit(id, Request::bare(io.as_bytes()).named("flush"))
+        self.ask(id, Operation::Flush, 0, 0)
+    }
+
+    /// Says that a range is no longer needed. What it then reads as is up to the server.
+    pub fn discard(&mut self, id: u64, offset: u64, length: usize) -> Result<()> {
+        self.ask(id, Operation::Discard, offset, length)
+    }
+
+    /// Asks to zero a range, without sending the zeros. The server may free its space.
+    pub fn write_zeroes(&mut self, id: u64, offset: u64, length: usize) -> Result<()> {
+        self.ask(id, Operation::WriteZeroes, offset, length)
     }
 
     /// Takes the request that finished first.
     pub fn next_finished(&mut self) -> Option<Finished> {
-        self.finished.pop_front()
+        self.session.next_finished()
     }
 
     /// Requests that have not been taken by [`next_finished`](Self::next_finished) yet.
     pub fn outstanding(&self) -> usize {
-        self.finished.len() + if self.has_io() { self.session.unfinished() } else { 0 }
+        self.session.outstanding()
     }
 
     /// Starts to close the export and then the session, once the requests have finished.
-    pub fn close(&mut self) -> Result<()> {
+    pub fn close(&mut self) {
         match self.state {
-            State::Open { device, .. } => self.state = State::Draining { device },
-            State::Connecting | State::Greeting | State::Opening | State::Failed(_) => {
-                self.state = State::Disconnecting;
-                self.session.close()?;
-            }
-            State::Draining { .. } | State::Closing | State::Disconnecting => {}
+            State::Running if self.opener.opened.is_some() => self.state = State::Draining,
+            State::Running | State::Failed(_) => self.state = self.disconnect(),
+            State::Draining | State::Closing | State::Disconnecting => {}
         }
-        Ok(())
     }
 
     /// Whether [`close`](Self::close) has run its course.
@@ -148,51 +160,22 @@ impl Disk {
         self.session.is_closed()
     }
 
-    fn has_io(&self) -> bool {
-        matches!(self.state, State::Open { .. } | State::Draining { .. })
-    }
-
     fn advance(&mut self, now: Duration) -> Result<Duration> {
-        let polled = self.session.poll(now);
-        let mut answer = None;
-        while let Some(finished) = self.session.next_finished() {
-            if self.has_io() {
-                self.finished.push_back(finished);
-            } else {
-                answer = Some(finished.result);
-            }
-        }
-        let deadline = polled?;
-        self.state = match (&self.state, answer) {
-            (State::Connecting, _) if self.session.is_connected() => {
-                let header = Kind::SessionInfo.header();
-                let hello = SessionInfo { header, version: VERSION, reserved: [0; 31] };
-                let reply = self.reply.part(0..size_of::<SessionInfo>());
-                self.manage(Request::read(hello.as_bytes(), &reply).named("greet"))?;
-                State::Greeting
-            }
-            (State::Greeting, Some(answer)) => {
-                answer?;
-                self.manage(Request::read(self.open.as_bytes(), &self.reply).named("open"))?;
-                State::Opening
-            }
-            (State::Opening, Some(answer)) => {
-                answer?;
-                let most = self.session.max_io_size().unwrap_or(0);
-                let (device, info) =
-                    parse_response(&self.reply.to_vec(), most).ok_or_else(|| {
-                        self.session.violation("described the export in a way that makes no sense")
-                    })?;
-                State::Open { device, info }
-            }
-            (&State::Draining { device }, _) if self.session.unfinished() == 0 => {
+        let deadline = self.session.poll(now)?;
+        let is_drained = matches!(self.state, State::Draining) && self.session.unfinished() == 0;
+        self.state = match (&self.state, self.opener.opened) {
+            _ if is_drained && !self.session.is_connected() => self.disconnect(),
+            (_, Some((device, _))) if is_drained && self.opener.is_idle() => {
                 let close = Close { header: Kind::Close.header(), device: device.into() };
-                self.manage(Request::bare(close.as_bytes()).named("close"))?;
+                self.session.control(Request::bare(close.as_bytes()).named("close"))?;
                 State::Closing
             }
-            (State::Closing, Some(answer)) => {
-                answer?;
-                self.session.close()?;
+            (State::Running | State::Draining, _) => {
+                return Ok(deadline.min(self.opener.poll(&mut self.session, now)?));
+            }
+            // The end of the session closes the export too, so a failure changes nothing.
+            (State::Closing, _) if self.session.take_control_result().is_some() => {
+                self.session.close();
                 State::Disconnecting
             }
             _ => return Ok(deadline),
@@ -200,34 +183,61 @@ impl Disk {
         Ok(now)
     }
 
-    fn manage(&mut self, request: Request) -> Result<()> {
-        self.session.submit(0, request.management())
+    fn disconnect(&mut self) -> State {
+        self.session.close();
+        State::Disconnecting
     }
 
     pub(super) fn opened(&self) -> Result<(u32, DiskInfo)> {
-        match &self.state {
-            &State::Open { device, info } => Ok((device, info)),
-            State::Failed(error) => Err(error.clone()),
-            _ => {
-                Err(Error::Invalid("the export is not open; poll it until it has its info".into()))
-            }
-        }
+        let problem = match (&self.state, self.opener.opened) {
+            (State::Running, Some(opened)) => return Ok(opened),
+            (State::Failed(error), _) => return Err(error.clone()),
+            (State::Running, None) => "is not open yet; poll it until it has its info",
+            (State::Draining | State::Closing | State::Disconnecting, _) => "has been closed",
+        };
+        Err(Error::Invalid(format!("the export {problem}")))
+    }
+
+    /// Submits a request without data.
+    fn ask(&mut self, id: u64, operation: Operation, offset: u64, length: usize) -> Result<()> {
+        let io = self.describe(operation, offset, length)?;
+        self.session.submit(id, Request::bare(io.as_bytes()).named(name(operation)))
     }
 
     fn describe(&self, operation: Operation, offset: u64, length: usize) -> Result<Io> {
-        let (device, DiskInfo { size, block_size, max_io_size }) = self.opened()?;
-        let refuse = |problem| {
-            let operation = operation.description();
-            Err(Error::Invalid(format!("cannot {operation} {length} bytes at {offset}: {problem}")))
+        let (device, info @ DiskInfo { size, block_size, .. }) = self.opened()?;
+        let most = match operation {
+            Operation::Read | Operation::Write => info.max_io_size,
+            Operation::Discard => info.max_discard,
+            Operation::WriteZeroes => info.max_write_zeroes,
+            Operation::Flush | Operation::SecureErase => 0,
         };
-        if !offset.is_multiple_of(block_size as u64) || !length.is_multiple_of(block_size) {
-            return refuse(format!("the export takes whole blocks of {block_size}"));
-        }
-        if length > max_io_size {
-            return refuse(format!("the export takes at most {max_io_size} in one request"));
-        }
-        if offset.saturating_add(length as u64) > size.next_multiple_of(block_size as u64) {
-            return refuse(format!("the export ends at {size}"));
+        let problem = match operation {
+            Operation::Flush => None,
+            _ if operation != Operation::Read && !self.mode.is_writable() => {
+                Some("was opened read-only".into())
+            }
+            _ if most == 0 => Some("does not offer that".into()),
+            _ if !offset.is_multiple_of(block_size as u64)
+                || !length.is_multiple_of(block_size) =>
+            {
+                Some(format!("takes whole blocks of {block_size}"))
+            }
+            _ if !(1..=most).contains(&length) => {
+                Some(format!("takes {block_size} to {most} in one request"))
+            }
+            _ if offset.saturating_add(length as u64)
+                > size.next_multiple_of(block_size as u64) =>
+            {
+                Some(format!("ends at {size}"))
+            }
+            _ => None,
+        };
+        if let Some(problem) = problem {
+            let operation = name(operation);
+            return Err(Error::Invalid(format!(
+                "cannot {operation} {length} bytes at {offset}: the export {problem}"
+            )));
         }
         Ok(Io {
             header: Kind::Io.header(),
@@ -240,53 +250,7 @@ impl Disk {
     }
 }
 
-/// The device's number and description, if they make sense.
-fn parse_response(bytes: &[u8], session_limit: usize) -> Option<(u32, DiskInfo)> {
-    let response = OpenResponse::read_from_bytes(bytes).ok()?;
-    let block_size = usize::from(response.logical_block_size.get());
-    if Kind::of(bytes)? != Kind::OpenResponse || !block_size.is_power_of_two() {
-        return None;
-    }
-    let most = (u64::from(response.max_sectors.get()) * SECTOR).min(session_limit as u64) as usize;
-    let (device, bytes) = (response.device.get(), response.sectors.get().checked_mul(SECTOR)?);
-    let info = DiskInfo {
-        size: (bytes - bytes % block_size as u64).checked_sub(device_id::padding(device))?,
-        block_size,
-        max_io_size: most - most % block_size,
-    };
-    (block_size as u64 >= SECTOR && info.max_io_size > 0).then_some((device, info))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(device: u32, sectors: u64, block_size: u16, max_sectors: u32) -> Option<DiskInfo> {
-        let response = OpenResponse {
-            header: Kind::OpenResponse.header(),
-            device: device.into(),
-            sectors: sectors.into(),
-            logical_block_size: block_size.into(),
-            max_sectors: max_sectors.into(),
-            ..OpenResponse::default()
-        };
-        parse_response(response.as_bytes(), 10_000).map(|(_, info)| info)
-    }
-
-    #[test]
-    fn limits_are_whole_blocks() {
-        let info = DiskInfo { size: 8192, block_size: 4096, max_io_size: 8192 };
-        assert_eq!(parse(0, 17, 4096, u32::MAX), Some(info));
-        assert_eq!(parse(device_id::new(0, 1000), 2, 512, 8).unwrap().size, 1000);
-    }
-
-    #[test]
-    fn senseless_descriptions_are_refused() {
-        for block_size in [0, 256, 1000, 16384] {
-            assert_eq!(parse(0, 64, block_size, 64), None);
-        }
-        assert_eq!(parse(0, 64, 512, 0), None);
-        assert_eq!(parse(0, u64::MAX, 512, 64), None);
-        assert_eq!(parse(device_id::new(0, 1), 0, 512, 64), None);
-    }
+/// What errors call an operation: one word, since logs have it as `operation=NAME`.
+fn name(operation: Operation) -> &'static str {
+    if operation == Operation::WriteZeroes { "write-zeroes" } else { operation.description() }
 }

@@ -12,7 +12,7 @@ use ferronic_bindings::wire::rnbd::{
 use ferronic_bindings::wire::terminated;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::export::refuse;
+use super::export::{MAX_RANGE_SECTORS, refuse};
 use super::{Export, OpenMode, SECTOR, device_id};
 use crate::rtrs::{self, Direction, Incoming, ServerOptions, Service, Session};
 use crate::throttle::Throttle;
@@ -20,6 +20,8 @@ use crate::{ConnectionManager, Error, Result};
 
 /// What Linux's client can put in one request. We take any number, since the data is contiguous.
 const MAX_SEGMENTS: u16 = 128;
+/// File systems free whole blocks, usually of this size.
+const DISCARD_GRANULARITY: u32 = 4096;
 
 /// An RNBD server. A client's name for a device is only ever compared with those of the exports.
 ///
@@ -44,10 +46,10 @@ struct Device {
     users: BTreeMap<[u8; 16], User>,
 }
 
-#[derive(Clone, Copy)]
 struct User {
     mode: OpenMode,
-    host: Ipv4Addr,
+    /// Two sessions with an address in common are of one host.
+    addresses: Vec<Ipv4Addr>,
 }
 
 impl Server {
@@ -73,8 +75,13 @@ impl Server {
         Ok(Self { transport: rtrs::Server::listen(manager, port, options)?, devices })
     }
 
+    /// Serves on another card too. A client's paths may arrive on any of them.
+    pub fn add_card(&mut self, manager: &ConnectionManager) -> Result<()> {
+        self.transport.add_card(manager)
+    }
+
     /// Serves what has arrived, waiting for the files but not for the network. It returns when to
-    /// call it again at the latest. An error means that the card has failed.
+    /// call it again at the latest. An error means that every card has failed.
     pub fn poll(&mut self, now: Duration) -> Result<Duration> {
         self.devices.now = now;
         Ok(self.transport.poll(now, &mut self.devices)?.min(self.devices.log.poll(now)))
@@ -156,7 +163,8 @@ impl Devices {
         else {
             return Ok(());
         };
-        let (name, host, Io { length, sector, .. }) = (&device.export.name, user.host, io);
+        let (name, host, Io { length, sector, .. }) =
+            (&device.export.name, request.session.client, io);
         let line = format!("{host}: {length} bytes at sector {sector} of {name:?} failed: {error}");
         self.log.log(self.now, line);
         Err(error)
@@ -165,13 +173,18 @@ impl Devices {
 
 impl Device {
     fn open(&mut self, request: &Incoming<'_>, access: AccessMode) -> io::Result<()> {
-        let host = request.session.client;
-        let is_rival = |(uuid, user): &(&[u8; 16], &User)| {
-            user.mode == OpenMode::ReadWrite && user.host != host && **uuid != request.session.uuid
+        let Session { uuid, addresses, .. } = request.session;
+        let is_rival = |(other, user): &(&[u8; 16], &User)| {
+            let same_host = user.addresses.iter().any(|address| addresses.contains(address));
+            user.mode.is_writable() && !same_host && *other != uuid
         };
         let mode = match (access, self.users.iter().filter(is_rival).count()) {
             (AccessMode::ReadOnly, _) => OpenMode::ReadOnly,
-            _ if self.export.mode == OpenMode::ReadOnly => return refuse(libc::EROFS),
+            _ if !self.export.mode.is_writable() => return refuse(libc::EROFS),
+            // A session that only repeats its open, as after a reconnect, keeps what it has.
+            _ if self.users.get(uuid).is_some_and(|user| user.mode.is_writable()) => {
+                OpenMode::ReadWrite
+            }
             (AccessMode::ReadWrite, 0) | (AccessMode::Migration, 0 | 1) => OpenMode::ReadWrite,
             (AccessMode::ReadWrite | AccessMode::Migration, _) => return refuse(libc::EPERM),
         };
@@ -180,6 +193,9 @@ impl Device {
             device: self.id.into(),
             sectors: self.export.size().div_ceil(SECTOR).into(),
             max_sectors: ((rtrs::Server::MAX_IO_SIZE as u64 / SECTOR) as u32).into(),
+            max_write_zeroes_sectors: MAX_RANGE_SECTORS.into(),
+            max_discard_sectors: MAX_RANGE_SECTORS.into(),
+            discard_granularity: DISCARD_GRANULARITY.into(),
             physical_block_size: (SECTOR as u16).into(),
             logical_block_size: (SECTOR as u16).into(),
             max_segments: MAX_SEGMENTS.into(),
@@ -187,7 +203,7 @@ impl Device {
             ..OpenResponse::default()
         };
         reply(request, response.as_bytes())?;
-        self.users.insert(request.session.uuid, User { mode, host });
+        self.users.insert(*uuid, User { mode, addresses: addresses.clone() });
         Ok(())
     }
 }

@@ -58,7 +58,7 @@ impl<'a> Transfer<'a> {
         offset: u64,
         length: u64,
     ) -> Result<Self> {
-        let (_, DiskInfo { size, block_size, max_io_size }) = disk.opened()?;
+        let (_, DiskInfo { size, block_size, max_io_size, .. }) = disk.opened()?;
         if disk.outstanding() > 0 {
             return Err(Error::Invalid("a transfer needs a disk with no other requests".into()));
         }

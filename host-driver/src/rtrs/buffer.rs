@@ -1,19 +1,32 @@
 //! The memory that requests move.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
 
+use crate::MemoryRegion;
 use crate::channel::Span;
 
-/// Registered memory of one session, which the card reads and writes without a copy.
+/// Registered memory of one session, which its cards read and write without a copy.
 ///
 /// Clones and [`part`](Self::part)s share their bytes. The session's peer may write them, so they
 /// are never lent as a Rust slice. The methods panic if a range reaches outside the buffer.
 #[derive(Clone, Debug)]
 pub struct Buffer {
     pub(super) span: Span,
-    pub(super) session: [u8; 16],
+    /// A server's buffer has none, since it stays on its path.
+    pub(super) pages: Option<Arc<Pages>>,
+}
+
+/// The memory of a client's buffer, which each card of the session maps when it first needs it.
+#[derive(Debug)]
+pub(super) struct Pages {
+    pub session: [u8; 16],
+    pub file: File,
+    /// By the index of the card's port.
+    pub regions: Mutex<Vec<Option<MemoryRegion>>>,
 }
 
 impl Buffer {
@@ -30,7 +43,7 @@ impl Buffer {
     /// A range of it.
     #[must_use]
     pub fn part(&self, range: Range<usize>) -> Self {
-        Self { span: Span::new(&self.span.region, self.locate(range)), session: self.session }
+        Self { span: Span::new(&self.span.region, self.locate(range)), pages: self.pages.clone() }
     }
 
     /// A copy of its bytes.

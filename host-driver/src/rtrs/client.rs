@@ -1,209 +1,226 @@
-//! The client's session: its requests, and the permits that let them leave.
+//! The client's session: what its user asks of it, and how each request ends.
 
+mod fence;
+mod ledger;
+mod link;
+mod multipath;
+mod options;
 mod path;
+mod port;
+mod request;
 mod setup;
+mod terms;
+mod upper;
 
 use std::collections::VecDeque;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::path::{Answer, Path};
-use self::setup::Setup;
-use super::{Buffer, Direction, Location, PathError, RequestError};
-use crate::channel::Span;
+use ferronic_bindings::wire::rtrs::{InfoRequest, Kind};
+use ferronic_bindings::wire::terminate;
+
+use self::ledger::{Ledger, Owner, Pending};
+pub use self::options::{ClientOptions, Policy};
+use self::path::{Path, State};
+pub use self::path::{PathId, PathState, PathStatistics};
+use self::port::Port;
+pub use self::request::{Finished, Request};
+use self::terms::Terms;
+use self::upper::Gate;
+use super::{Buffer, Location, PathError, RequestError};
 use crate::throttle::Throttle;
-use crate::{
-    Access, ConnectOptions, Connection, ConnectionManager, Error, ProtectionDomain, Result,
-};
+use crate::{Card, Connection, ConnectionManager, Error, Result};
 
-/// How a [`Client`] connects. The default is one I/O connection and a random name.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ClientOptions {
-    name: Option<String>,
-    io_connections: usize,
-    connect: ConnectOptions,
-}
+/// What Linux's server takes.
+const MAX_PATHS: u32 = 127;
 
-impl Default for ClientOptions {
-    fn default() -> Self {
-        Self { name: None, io_connections: 1, connect: ConnectOptions::default() }
-    }
-}
-
-impl ClientOptions {
-    /// The session's name: up to 254 bytes, without `/` or `.`. Linux's server refuses a name that
-    /// another session has.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
-    }
-
-    /// How many connections of a path carry I/O, beside the one for management. Each has a queue
-    /// pair of its own, and so may run on another hart.
-    pub fn io_connections(self, io_connections: usize) -> Self {
-        Self { io_connections, ..self }
-    }
-
-    /// The MTU, timeouts and retries of each connection.
-    pub fn connect(self, connect: ConnectOptions) -> Self {
-        Self { connect, ..self }
-    }
-}
-
-/// What to ask of the server.
-#[derive(Clone, Debug)]
-#[must_use = "a request does nothing until it is submitted"]
-pub struct Request {
-    direction: Direction,
-    message: Vec<u8>,
-    data: Option<Buffer>,
-    operation: &'static str,
-    management: bool,
-}
-
-impl Request {
-    /// Sends `message`, and has the server fill `data`.
-    pub fn read(message: &[u8], data: &Buffer) -> Self {
-        Self { direction: Direction::Read, operation: "read", ..Self::write(message, data) }
-    }
-
-    /// Sends `message` and `data`.
-    pub fn write(message: &[u8], data: &Buffer) -> Self {
-        Self { data: Some(data.clone()).filter(|data| !data.is_empty()), ..Self::bare(message) }
-    }
-
-    /// Sends `message` as a write without data.
-    pub fn bare(message: &[u8]) -> Self {
-        let (direction, message) = (Direction::Write, message.to_vec());
-        Self { direction, message, data: None, operation: "write", management: false }
-    }
-
-    /// What an error calls the request, in place of `read` or `write`.
-    pub fn named(self, operation: &'static str) -> Self {
-        Self { operation, ..self }
-    }
-
-    /// Sends it on the management connection, and not on one for I/O.
-    pub fn management(self) -> Self {
-        Self { management: true, ..self }
-    }
-
-    fn data_bytes(&self) -> usize {
-        self.data.as_ref().map_or(0, Buffer::len)
-    }
-}
-
-/// A request that has ended. Its buffer is free again.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Finished {
-    /// The number that it was submitted under.
-    pub id: u64,
-    /// A failure is an [`Error::Request`].
-    pub result: Result<()>,
-}
-
-/// A session with an RTRS server, on one path.
+/// A session with an RTRS server, on one path or several.
 ///
-/// Requests run in any order. Those beyond the server's queue depth wait their turn here.
+/// Requests run in any order, and those beyond the server's queue depth wait their turn here. One
+/// whose path fails is sent again, so it may run twice. But a write is sent again only once the
+/// server has finished with that path: it never runs after it has succeeded, and even after it has
+/// failed, it never runs after a later request of the session.
 pub struct Client {
-    manager: ConnectionManager,
-    pd: ProtectionDomain,
-    uuid: [u8; 16],
-    location: Location,
-    state: State,
-    waiting: VecDeque<(u64, Request)>,
-    /// The request that holds each chunk.
-    running: Vec<Option<(u64, Request)>>,
-    /// The chunks that no request holds.
-    permits: Vec<u16>,
+    identity: Identity,
+    ports: Vec<Port>,
+    paths: Vec<Path>,
+    paths_added: u64,
+    /// The path that got the last request.
+    turn: Option<PathId>,
+    /// How often a path has connected.
+    joins: u64,
+    /// The first path's, with which all later ones must agree.
+    terms: Option<Terms>,
+    ledger: Ledger,
+    gate: Option<Gate>,
+    phase: Phase,
+    /// The failure of the last path, until the poll that met it returns.
+    fatal: Option<PathError>,
+    /// When the server was last heard, and the same while requests could leave.
+    heard: Duration,
+    flowed: Duration,
+    /// The time of the last poll.
+    now: Duration,
     finished: VecDeque<Finished>,
-    log: Throttle,
+    control_result: Option<Result<()>>,
+    request_log: Throttle,
+    failover_log: Throttle,
+    path_log: Throttle,
 }
 
-enum State {
-    Connecting(Box<Setup>),
-    Connected(Box<Path>),
+/// What all paths of a session have in common.
+struct Identity {
+    uuid: [u8; 16],
+    name: String,
+    info_request: InfoRequest,
+    options: ClientOptions,
+}
+
+enum Phase {
+    Running,
     Closing(Vec<Connection>),
     Failed(Error),
 }
 
 impl Client {
-    /// Starts to set up a session with `server`.
+    /// Starts to set up a session with `server`, on a first path.
     pub fn connect(
         manager: &ConnectionManager,
         server: SocketAddrV4,
         options: &ClientOptions,
     ) -> Result<Self> {
-        let card = manager.card();
-        let [uuid, path_uuid] =
-            [(); 2].map(|()| u128::from(card.random()) << 64 | u128::from(card.random()));
-        let name = options.name.clone().unwrap_or_else(|| format!("ferronic-{:08x}", uuid as u32));
-        let (uuid, pd) = (uuid.to_le_bytes(), card.alloc_pd()?);
-        let setup =
-            Setup::new(manager, &pd, server, options, &name, uuid, path_uuid.to_le_bytes())?;
-        Ok(Self {
-            manager: manager.clone(),
-            pd,
-            uuid,
-            location: Location::new(&name, card, *server.ip())?,
-            state: State::Connecting(Box::new(setup)),
-            waiting: VecDeque::new(),
-            running: Vec::new(),
-            permits: Vec::new(),
+        let mut client = Self {
+            identity: Identity::new(manager.card(), options)?,
+            ports: Vec::new(),
+            paths: Vec::new(),
+            paths_added: 0,
+            turn: None,
+            joins: 0,
+            terms: None,
+            ledger: Ledger::default(),
+            gate: None,
+            phase: Phase::Running,
+            fatal: None,
+            heard: Duration::ZERO,
+            flowed: Duration::ZERO,
+            now: Duration::ZERO,
             finished: VecDeque::new(),
-            log: Throttle::new(log::Level::Error),
-        })
+            control_result: None,
+            request_log: Throttle::new(log::Level::Error),
+            failover_log: Throttle::new(log::Level::Warn),
+            path_log: Throttle::new(log::Level::Warn),
+        };
+        client.add_path(manager, server)?;
+        Ok(client)
+    }
+
+    /// Adds a path from the card of `manager` to an address of the same server. No two paths may
+    /// have both addresses in common.
+    pub fn add_path(
+        &mut self,
+        manager: &ConnectionManager,
+        server: SocketAddrV4,
+    ) -> Result<PathId> {
+        self.check_running()?;
+        let card = manager.card();
+        let location = Location::new(&self.identity.name, card, *server.ip())?;
+        let ends = |location: &Location| (location.source, location.destination);
+        if self.staying().any(|path| ends(&path.counts.location) == ends(&location)) {
+            return Err(Error::Invalid(format!("the session already has the RTRS {location}")));
+        }
+        if self.paths.len() >= MAX_PATHS as usize {
+            return Err(Error::limit("paths of an RTRS session", MAX_PATHS));
+        }
+        let known = self.ports.iter().position(|port| Arc::ptr_eq(&port.pd.card().0, &card.0));
+        let port = known.unwrap_or(self.ports.len());
+        if known.is_none() {
+            self.ports.push(Port::new(port, manager)?);
+        }
+        let id = PathId(self.paths_added);
+        self.paths_added += 1;
+        self.paths.push(Path::new(id, random_uuid(card), port, server, location));
+        Ok(id)
+    }
+
+    /// Gives a path no more requests, and disconnects it once those it has are answered. A session
+    /// keeps at least one path that has not been given up.
+    pub fn remove_path(&mut self, id: PathId) -> Result<()> {
+        self.check_running()?;
+        let refuse =
+            |problem| Err(Error::Invalid(format!("cannot remove the RTRS path: {problem}")));
+        if self.staying().all(|path| path.id() == id || matches!(path.state, State::Closed)) {
+            return refuse("it is the session's last; add another first, or close the session");
+        }
+        let Some(path) = self.paths.iter_mut().find(|path| path.id() == id) else {
+            return refuse("the session does not have it");
+        };
+        path.leaving = true;
+        if path.link().is_none() {
+            path.state = State::Closed;
+        }
+        Ok(())
+    }
+
+    /// The state and the counts of each path, in the order in which they were added.
+    pub fn paths(&self) -> Vec<PathStatistics> {
+        self.paths.iter().map(Path::statistics).collect()
     }
 
     /// Handles what has arrived, and posts what has been submitted. It returns when to call it
-    /// again at the latest, which is `now` if it has something new to show.
+    /// again at the latest, which is `now` if it has something new to show. With several cards,
+    /// `now` may be by the clock of any one, as long as it is always the same.
     ///
-    /// An error means that the session is over, and is returned from then on. Its requests have all
-    /// finished by then.
+    /// An error means that the session is over, and is returned from then on: no path could be set
+    /// up at the start, or all have been given up since. Its requests have all finished by then.
     pub fn poll(&mut self, now: Duration) -> Result<Duration> {
-        let before = (self.finished.len(), self.is_connected(), self.is_closed());
-        if let State::Failed(error) = &self.state {
-            return Err(error.clone());
+        let news = |client: &Self| {
+            (client.finished.len(), client.control_result.is_some(), client.is_closed())
+        };
+        let before = news(self);
+        self.now = now;
+        let mut deadline = self.poll_ports(now);
+        match &mut self.phase {
+            Phase::Failed(error) => return Err(error.clone()),
+            Phase::Closing(connections) => connections.retain(|one| !one.is_closed()),
+            Phase::Running => deadline = deadline.min(self.advance(now)?),
         }
-        let deadline = self.advance(now).map_err(|cause| {
-            let error = Error::Path(Arc::new(PathError { location: self.location.clone(), cause }));
-            self.end(State::Failed(error.clone()), now);
-            error
-        })?;
-        let news = before != (self.finished.len(), self.is_connected(), self.is_closed());
-        Ok(if news { now } else { deadline.min(self.log.poll(now)) })
+        let logs = [&mut self.request_log, &mut self.failover_log, &mut self.path_log];
+        let deadline = logs.into_iter().map(|log| log.poll(now)).fold(deadline, Duration::min);
+        Ok(if news(self) == before { deadline } else { now })
     }
 
-    /// Whether it takes requests.
+    /// Whether some path is connected.
     pub fn is_connected(&self) -> bool {
-        matches!(self.state, State::Connected(_))
+        self.paths.iter().any(Path::takes_requests)
     }
 
-    /// The most data in one request, once it is connected.
+    /// The most data in one request, once it has connected.
     pub fn max_io_size(&self) -> Option<usize> {
-        self.path().ok().map(Path::max_io_size)
+        self.terms.map(|terms| terms.max_io_size)
     }
 
-    /// Allocates `length` zeroed bytes for this session's requests.
+    /// The most requests in flight, once it has connected: the server's queue depth, up to 512.
+    pub fn queue_depth(&self) -> Option<usize> {
+        self.terms.map(|terms| terms.permits().into())
+    }
+
+    /// Allocates `length` zeroed bytes for this session's requests, on any of its paths.
     ///
     /// The server may write them at any time for as long as they exist, which saves each read a
-    /// registration and an invalidation. No other peer can reach them.
+    /// registration and an invalidation. No other peer can reach them. Each allocation holds a file
+    /// descriptor and a key of each card, so make a few large ones and use their parts.
     pub fn alloc(&self, length: usize) -> Result<Buffer> {
-        let region = self.pd.alloc_region(length, Access::LOCAL_WRITE | Access::REMOTE_WRITE)?;
-        Ok(Buffer { span: Span { region, range: 0..length }, session: self.uuid })
+        let working = self.ports.iter().find(|port| port.failure.is_none());
+        working.unwrap_or(&self.ports[0]).alloc(self.identity.uuid, length)
     }
 
     /// Queues a request, which leaves with the next [`poll`](Self::poll). Unless this fails, it
     /// finishes exactly once, under `id`. Leave its buffer alone until then.
+    ///
+    /// The session must have connected once. While no path works, the request waits for one.
     pub fn submit(&mut self, id: u64, request: Request) -> Result<()> {
-        self.path()?.check(&request)?;
-        if request.data.as_ref().is_some_and(|data| data.session != self.uuid) {
-            return Err(Error::Invalid("the buffer belongs to another RTRS session".into()));
-        }
-        self.waiting.push_back((id, request));
-        Ok(())
+        self.check(&request).map(|()| self.ledger.submit(Owner::User(id), request))
     }
 
     /// Takes the request that finished first.
@@ -213,99 +230,159 @@ impl Client {
 
     /// Requests that have been submitted and have not finished.
     pub fn unfinished(&self) -> usize {
-        self.waiting.len() + self.running.len() - self.permits.len()
+        self.ledger.unfinished
     }
 
     /// Starts to disconnect, which fails the unfinished requests. Dropping the client also
     /// disconnects, but does not learn whether the server heard.
-    pub fn close(&mut self) -> Result<()> {
-        let connections = match std::mem::replace(&mut self.state, State::Closing(Vec::new())) {
-            State::Connecting(_) | State::Failed(_) => Vec::new(),
-            State::Connected(path) => path.into_connections(),
-            State::Closing(connections) => connections,
-        };
-        let disconnected = connections.iter().try_for_each(Connection::disconnect);
-        self.end(State::Closing(connections), self.manager.card().now());
-        disconnected
+    pub fn close(&mut self) {
+        self.abort(Error::Invalid("it was closed".into()));
     }
 
     /// Whether [`close`](Self::close) has run its course.
     pub fn is_closed(&self) -> bool {
-        matches!(&self.state, State::Closing(connections) if connections.is_empty())
+        matches!(&self.phase, Phase::Closing(connections) if connections.is_empty())
     }
 
-    /// The error for a reply that breaks the protocol of the layer above.
-    pub(crate) fn violation(&self, problem: &str) -> Error {
-        self.path().map_or_else(|error| error, |path| path.violation(problem))
+    fn staying(&self) -> impl Iterator<Item = &Path> {
+        self.paths.iter().filter(|path| !path.leaving)
     }
 
-    fn path(&self) -> Result<&Path> {
-        let problem = match &self.state {
-            State::Connected(path) => return Ok(path),
-            State::Failed(error) => return Err(error.clone()),
-            State::Connecting(_) => "is still connecting; poll it until it is connected",
-            State::Closing(_) => "has been closed",
+    fn check_running(&self) -> Result<()> {
+        match &self.phase {
+            Phase::Running => Ok(()),
+            Phase::Closing(_) => Err(self.not_now("has been closed")),
+            Phase::Failed(error) => Err(error.clone()),
+        }
+    }
+
+    fn check(&self, request: &Request) -> Result<()> {
+        self.check_running()?;
+        let Some(terms) = self.terms.filter(|_| self.joins > 0) else {
+            return Err(self.not_now("is still connecting; poll it until it is connected"));
         };
-        Err(Error::Invalid(format!("the RTRS session {} {problem}", self.location.session)))
+        let session = |data: &Buffer| data.pages.as_ref().map(|pages| pages.session);
+        if request.data.as_ref().is_some_and(|data| session(data) != Some(self.identity.uuid)) {
+            return Err(Error::Invalid("the buffer belongs to another RTRS session".into()));
+        }
+        terms.check(request)
+    }
+
+    fn not_now(&self, problem: &str) -> Error {
+        Error::Invalid(format!("the RTRS session {} {problem}", self.identity.name))
+    }
+
+    fn poll_ports(&mut self, now: Duration) -> Duration {
+        self.ports.iter_mut().map(|port| port.poll(now)).fold(Duration::MAX, Duration::min)
     }
 
     fn advance(&mut self, now: Duration) -> Result<Duration> {
-        let deadline = self.manager.poll(now)?;
-        match &mut self.state {
-            State::Connecting(setup) => {
-                let Some(path) = setup.poll(now)? else {
-                    return Ok(deadline.min(setup.deadline()));
-                };
-                self.running = vec![None; path.queue_depth().into()];
-                self.permits = (0..path.queue_depth()).rev().collect();
-                self.state = State::Connected(Box::new(path));
-            }
-            State::Connected(path) => {
-                while let Some(Answer { chunk, errno }) = path.next_answer()? {
-                    let held = self.running.get_mut(usize::from(chunk)).and_then(Option::take);
-                    let request = held.ok_or_else(|| path.violation("answered no request"))?;
-                    self.permits.push(chunk);
-                    let finished = finish(request, errno, &self.location, &mut self.log, now);
-                    self.finished.push_back(finished);
-                }
-                while !self.permits.is_empty()
-                    && let Some((id, request)) = self.waiting.pop_front()
-                    && let Some(chunk) = self.permits.pop()
-                {
-                    path.send(chunk, &request);
-                    self.running[usize::from(chunk)] = Some((id, request));
-                }
-                return Ok(deadline.min(path.flush(now)?));
-            }
-            State::Closing(connections) => connections.retain(|one| !one.is_closed()),
-            State::Failed(_) => {}
+        self.ledger.stamp(now);
+        let mut deadline = Duration::MAX;
+        for index in 0..self.paths.len() {
+            deadline = deadline.min(self.tend(index, now).unwrap_or_else(|cause| {
+                self.fail_path(index, cause, now);
+                now
+            }));
         }
-        Ok(deadline)
+        if self.fatal.is_none() {
+            self.paths
+                .retain(|path| !path.leaving || path.counts.in_flight > 0 || path.fence.is_some());
+            deadline = deadline.min(self.tend_fences(now)).min(self.expire(now));
+            deadline = deadline.min(self.dispatch(now));
+        }
+        let Some(fatal) = self.fatal.take() else { return Ok(deadline) };
+        let error = Error::Path(Arc::new(fatal.clone()));
+        self.phase = Phase::Failed(error.clone());
+        self.end(&fatal);
+        Err(error)
     }
 
-    /// Leaves the path, and only then gives the requests' buffers back.
-    fn end(&mut self, state: State, now: Duration) {
-        self.state = state;
-        self.permits.clear();
-        for request in self.running.drain(..).flatten().chain(self.waiting.drain(..)) {
-            let finished = finish(request, libc::ECONNABORTED, &self.location, &mut self.log, now);
-            self.finished.push_back(finished);
+    /// Fails the requests that have waited too long, and returns when the next one will have.
+    fn expire(&mut self, now: Duration) -> Duration {
+        let flows = self.is_connected() && self.is_admitted() && !self.ledger.is_blocked();
+        if flows {
+            self.flowed = self.heard;
+        }
+        let timeout = self.identity.options.timeout;
+        let (expired, next) = self.ledger.expire(now, timeout, (!flows).then_some(self.flowed));
+        for (Pending { owner, request, lost, .. }, unfenced) in expired {
+            let lack = if self.is_connected() { "" } else { " without a working path" };
+            let context = format!("gave up after {timeout:?}{lack}");
+            let blame = self.explain_wait(lost.map(|lost| *lost), unfenced);
+            let error = RequestError::unanswered(request.operation, &context, blame);
+            self.finish(owner, Some(Arc::new(error)), now);
+        }
+        next
+    }
+
+    /// What has kept a request back. It may have `lost` a path, and that may still be `unfenced`.
+    fn explain_wait(&self, lost: Option<PathError>, unfenced: bool) -> PathError {
+        let failed = |path: &&Path| path.link().is_none() && path.counts.last_error.is_some();
+        let fenced = self.paths.iter().find(|path| path.fence.is_some());
+        let path = fenced.or(self.paths.iter().find(failed)).unwrap_or(&self.paths[0]);
+        let waiting = |what| Error::timeout(what, self.identity.options.timeout);
+        let refusal = self.gate.as_ref().and_then(|gate| gate.refusal.clone());
+        let cause = match (self.is_connected(), &lost, refusal) {
+            (true, _, Some(refusal)) => refusal,
+            (true, ..) if unfenced || lost.is_none() && self.ledger.is_blocked() => {
+                waiting("the server to finish with this path, where a request may still run")
+            }
+            (_, Some(lost), _) => lost.cause.clone(),
+            (true, None, None) => waiting("the server to take the session back"),
+            (false, None, _) => path.counts.last_error.clone().unwrap_or(waiting("a path")),
+        };
+        let location = lost.map_or_else(|| path.counts.location.clone(), |lost| lost.location);
+        PathError { location, cause }
+    }
+
+    /// Leaves every path, and only then gives the requests' buffers back.
+    fn end(&mut self, why: &PathError) {
+        for path in &mut self.paths {
+            let state = std::mem::replace(&mut path.state, State::Closed);
+            (path.fence, path.counts.in_flight) = (None, 0);
+            if let (State::Connected(link), Phase::Closing(closing)) = (state, &mut self.phase) {
+                let connections = link.into_connections().into_iter();
+                closing.extend(connections.filter(|one| one.disconnect().is_ok()));
+            }
+        }
+        for (Pending { owner, request, .. }, on) in self.ledger.drain() {
+            let path = self.paths.iter().find(|path| Some(path.id()) == on);
+            let blame = path.map_or_else(|| why.clone(), |path| path.blame(why.cause.clone()));
+            let error = RequestError::unanswered(request.operation, "the session has ended", blame);
+            self.finish(owner, Some(Arc::new(error)), self.now);
+        }
+    }
+
+    fn finish(&mut self, owner: Owner, error: Option<Arc<RequestError>>, now: Duration) {
+        if let Some(error) = &error {
+            self.request_log.log(now, error);
+        }
+        let result = error.map_or(Ok(()), |error| Err(Error::Request(error)));
+        match owner {
+            Owner::User(id) => self.finished.push_back(Finished { id, result }),
+            Owner::Control => self.control_result = Some(result),
         }
     }
 }
 
-fn finish(
-    (id, request): (u64, Request),
-    errno: i32,
-    location: &Location,
-    log: &mut Throttle,
-    now: Duration,
-) -> Finished {
-    if errno == 0 {
-        return Finished { id, result: Ok(()) };
+impl Identity {
+    fn new(card: &Card, options: &ClientOptions) -> Result<Self> {
+        options.check()?;
+        let name = options.name.clone();
+        let name = name.unwrap_or_else(|| format!("ferronic-{:08x}", card.random() as u32));
+        let field = terminate(name.as_bytes()).filter(|_| !name.contains(['/', '.']));
+        let field = field.filter(|_| !name.is_empty()).ok_or_else(|| {
+            Error::Invalid(format!(
+                "{name:?} cannot name an RTRS session: use 1 to 254 bytes, without `/` or `.`"
+            ))
+        })?;
+        let info_request =
+            InfoRequest { kind: Kind::InfoRequest.field(), name: field, ..Default::default() };
+        Ok(Self { uuid: random_uuid(card), name, info_request, options: options.clone() })
     }
-    let error =
-        RequestError { operation: request.operation, error: -errno, location: location.clone() };
-    log.log(now, &error);
-    Finished { id, result: Err(Error::Request(Arc::new(error))) }
+}
+
+fn random_uuid(card: &Card) -> [u8; 16] {
+    (u128::from(card.random()) << 64 | u128::from(card.random())).to_le_bytes()
 }

@@ -40,22 +40,38 @@ impl fmt::Display for Location {
     }
 }
 
-/// A request that the server refused, or that was cut off with its path.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// A request that the server refused, or that no path could carry.
+#[derive(Clone, Debug, thiserror::Error)]
 #[error(
-    "IO request failed: error={error} {location} operation={operation} session={}: {}",
-    location.session,
-    describe(*error)
+    "IO request failed: error={error} {location} operation={operation} session={}: {why}",
+    location.session
 )]
 #[non_exhaustive]
 pub struct RequestError {
     /// What the request was, such as `read`, `write` or `flush`.
     pub operation: &'static str,
-    /// A negative Linux errno. It is -103, `ECONNABORTED`, if the path ended first; the server may
-    /// have performed the request all the same.
+    /// A negative Linux errno. It is -103, `ECONNABORTED`, if no answer came; the server may have
+    /// performed the request all the same.
     pub error: i32,
-    /// Where it was sent.
+    /// Where it was last sent or, if it never left, a path that has failed.
     pub location: Location,
+    /// Why no answer came. It is `None` if the server answered.
+    pub cause: Option<Error>,
+    why: String,
+}
+
+impl RequestError {
+    /// The server's answer, a positive errno.
+    pub(super) fn refused(operation: &'static str, errno: i32, location: Location) -> Self {
+        Self { operation, error: -errno, location, cause: None, why: describe(-errno) }
+    }
+
+    /// `context` goes before the cause in the message.
+    pub(super) fn unanswered(operation: &'static str, context: &str, blame: PathError) -> Self {
+        let why = format!("{context}: {}", blame.why());
+        let PathError { location, cause } = blame;
+        Self { operation, error: -libc::ECONNABORTED, location, cause: Some(cause), why }
+    }
 }
 
 /// A path that could not be set up, or that has ended.
@@ -68,13 +84,22 @@ pub struct PathError {
     pub cause: Error,
 }
 
+impl PathError {
+    fn why(&self) -> String {
+        let cause = &self.cause;
+        match cause {
+            Error::Rejected { reject, .. } if let Some(errno) = reject_errno(reject) => {
+                format!("{cause}; rtrs errno {errno} ({})", explain_reject(errno))
+            }
+            _ => cause.to_string(),
+        }
+    }
+}
+
 impl fmt::Display for PathError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { location, cause } = self;
-        write!(f, "RTRS {location} session={} failed: {cause}", location.session)?;
-        let Error::Rejected { reject, .. } = cause else { return Ok(()) };
-        let Some(errno) = reject_errno(reject) else { return Ok(()) };
-        write!(f, "; rtrs errno {errno} ({})", explain_reject(errno))
+        let location = &self.location;
+        write!(f, "RTRS {location} session={} failed: {}", location.session, self.why())
     }
 }
 
@@ -85,10 +110,14 @@ pub fn reject_errno(reject: &Reject) -> Option<i32> {
     (response.magic == MAGIC && errno != 0).then_some(-errno.abs())
 }
 
+/// What a server means by the negative errno in its reject.
 pub(crate) fn explain_reject(errno: i32) -> String {
     match -errno {
-        libc::ECONNRESET => "the server does not accept this version or number of connections",
-        libc::ENXIO => "the server does not know this session",
+        libc::ECONNRESET => {
+            "the server still holds this path, or does not accept this version or number of \
+             connections"
+        }
+        libc::ENXIO => "the server does not know this session; all paths must lead to one server",
         libc::EEXIST => "the session already has a path between these addresses",
         libc::EBUSY => "an earlier session still exists; try again later",
         libc::ENOMEM => {

@@ -6,6 +6,7 @@ mod path;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::Ipv4Addr;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use ferronic_bindings::host::limits::MAX_QPS;
@@ -14,10 +15,10 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use self::chunks::MAX_IO_SIZE;
 use self::path::Path;
-use super::{Buffer, Direction, HEADER_BYTES, Location, PathError, QUEUE_DEPTH, without_reads};
+use super::{Buffer, Direction, HEADER_BYTES, PathError, QUEUE_DEPTH, poll_manager, without_reads};
 use crate::channel::{Channel, Queues};
 use crate::throttle::Throttle;
-use crate::{ConnectOptions, ConnectRequest, ConnectionManager, Error, Listener, Result};
+use crate::{Card, ConnectOptions, ConnectRequest, ConnectionManager, Error, Listener, Result};
 
 /// Paths of all clients together. Each takes 16 MiB, so this bounds what peers can make us hold.
 const MAX_PATHS: usize = 32;
@@ -63,6 +64,8 @@ pub struct Session {
     pub name: String,
     /// The client's address on this path.
     pub client: Ipv4Addr,
+    /// Its addresses on all paths that the session had when the latest one joined.
+    pub addresses: Vec<Ipv4Addr>,
 }
 
 /// A request from a client. Nothing in it can be trusted.
@@ -80,10 +83,11 @@ pub struct Incoming<'a> {
     pub data: &'a Buffer,
 }
 
-/// An RTRS server for any number of clients. It lends each path 64 chunks of 256 KiB.
+/// An RTRS server for any number of clients, on one card or several. It lends each path 64 chunks of
+/// 256 KiB.
 pub struct Server {
-    manager: ConnectionManager,
-    listener: Listener,
+    cards: Vec<(ConnectionManager, Listener)>,
+    port: u16,
     options: ServerOptions,
     paths: BTreeMap<[u8; 16], Path>,
     log: Throttle,
@@ -105,37 +109,46 @@ impl Server {
     /// Starts to take connections on `port`.
     pub fn listen(manager: &ConnectionManager, port: u16, options: &ServerOptions) -> Result<Self> {
         Ok(Self {
-            manager: manager.clone(),
-            listener: manager.listen(port)?,
+            cards: vec![(manager.clone(), manager.listen(port)?)],
+            port,
             options: options.clone(),
             paths: BTreeMap::new(),
             log: Throttle::new(log::Level::Warn),
         })
     }
 
+    /// Takes connections on another card too. A session's paths may arrive on any of them.
+    pub fn add_card(&mut self, manager: &ConnectionManager) -> Result<()> {
+        self.cards.push((manager.clone(), manager.listen(self.port)?));
+        Ok(())
+    }
+
     /// Admits clients, and has `service` perform their requests. It returns when to call it again
-    /// at the latest.
+    /// at the latest. With several cards, `now` may be by the clock of any one, as long as it is
+    /// always the same.
     ///
-    /// An error means that the card has failed. A client that fails, vanishes or breaks the
+    /// An error means that every card has failed. A client that fails, vanishes or breaks the
     /// protocol is only logged and disconnected.
     pub fn poll(&mut self, now: Duration, service: &mut impl Service) -> Result<Duration> {
-        let mut deadline = self.manager.poll(now)?;
-        let mut ended = Vec::new();
-        for (&uuid, path) in &mut self.paths {
-            match path.poll(now, service) {
-                Ok(next) => deadline = deadline.min(next),
-                Err(cause) => ended.push((uuid, cause)),
-            }
+        let mut deadline = self.poll_cards(now)?;
+        let mut next = self.paths.keys().next().copied();
+        while let Some(uuid) = next {
+            deadline = deadline.min(self.poll_path(uuid, now, service));
+            next = self.paths.range((Excluded(uuid), Unbounded)).next().map(|(uuid, _)| *uuid);
         }
-        for (uuid, cause) in ended {
-            self.remove(uuid, cause, now, service)?;
-        }
-        while let Some(request) = self.listener.next_request() {
-            let peer = request.peer();
-            if let Err(Refusal(_, why)) = self.admit(request, now) {
-                self.log.log(now, format_args!("rejected the RTRS client {peer}: {why}"));
+        for index in 0..self.cards.len() {
+            while let Some(request) = self.cards[index].1.next_request() {
+                let (card, peer) = (self.cards[index].0.card().clone(), request.peer());
+                match self.admit(&card, request, now, service) {
+                    // A client that has lost a path asks for this, to learn that the path is gone.
+                    Err(Refusal(libc::EEXIST, why)) => log::debug!("rejected {peer}: {why}"),
+                    Err(Refusal(_, why)) => {
+                        self.log.log(now, format_args!("rejected the RTRS client {peer}: {why}"));
+                    }
+                    Ok(()) => {}
+                }
+                deadline = now;
             }
-            deadline = now;
         }
         Ok(deadline.min(self.log.poll(now)))
     }
@@ -145,7 +158,49 @@ impl Server {
         self.paths.len()
     }
 
-    fn admit(&mut self, request: ConnectRequest, now: Duration) -> Result<(), Refusal> {
+    /// Polls each connection manager, and goes on without a card that has failed.
+    fn poll_cards(&mut self, now: Duration) -> Result<Duration> {
+        let mut deadline = Duration::MAX;
+        for index in (0..self.cards.len()).rev() {
+            match poll_manager(&self.cards[index].0, now) {
+                Ok(next) => deadline = deadline.min(next),
+                Err(error) if self.cards.len() == 1 => return Err(error),
+                Err(error) => {
+                    log::error!("{error}; serving on without it");
+                    self.cards.remove(index);
+                }
+            }
+        }
+        Ok(deadline)
+    }
+
+    fn poll_path(&mut self, uuid: [u8; 16], now: Duration, service: &mut impl Service) -> Duration {
+        let path = self.paths.get_mut(&uuid).expect("the caller has just found it");
+        let polled = path.poll(now, service);
+        let (session, claimed) = (path.session.uuid, std::mem::take(&mut path.claimed));
+        // Linux's client fails over at once, in the same chunk. The first copy must not run after
+        // the second, as it could if its key's revocation is stuck behind a send that nobody takes.
+        while claimed != 0
+            && let Some((&stale, _)) = self.paths.iter().find(|(other, path)| {
+                **other != uuid && path.session.uuid == session && path.holds_any(claimed)
+            })
+        {
+            let cause = Error::Invalid("its client has moved a request to another path".into());
+            self.remove(stale, cause, now, service);
+        }
+        polled.unwrap_or_else(|cause| {
+            self.remove(uuid, cause, now, service);
+            now
+        })
+    }
+
+    fn admit(
+        &mut self,
+        card: &Card,
+        request: ConnectRequest,
+        now: Duration,
+        service: &mut impl Service,
+    ) -> Result<(), Refusal> {
         let data =
             rtrs::ConnectRequest::read_from_bytes(&request.private_data()).unwrap_or_default();
         let greeting = ConnectResponse {
@@ -153,7 +208,18 @@ impl Server {
             version: rtrs::VERSION.into(),
             ..ConnectResponse::default()
         };
-        let admitted = match self.prepare(&data, *request.peer().ip(), now) {
+        // Requests are served one at a time, so none of that path can run after this.
+        if data.magic == rtrs::MAGIC
+            && self.paths.get(&data.path).is_some_and(|path| path.is_older_than(&data))
+        {
+            self.remove(
+                data.path,
+                Error::Invalid("its client has given it up".into()),
+                now,
+                service,
+            );
+        }
+        let admitted = match self.prepare(card, &data, *request.peer().ip(), now) {
             Ok(queues) => self.accept(request, queues, greeting).map_err(Refusal::from),
             Err(refusal) => {
                 let errno = (-refusal.0 as i16).into();
@@ -175,6 +241,7 @@ impl Server {
     /// Checks the connect data, founds the path if it is new, and makes the connection's queues.
     fn prepare(
         &mut self,
+        card: &Card,
         data: &rtrs::ConnectRequest,
         client: Ipv4Addr,
         now: Duration,
@@ -186,27 +253,36 @@ impl Server {
         if data.connection >= data.connections || u32::from(data.connections.get()) > MAX_QPS {
             return refuse(libc::ECONNRESET, "its count of connections is out of range");
         }
-        if let Some(path) = self.paths.get(&data.path) {
-            if !path.awaits(data, client) {
+        let ends = (card.address()?, client);
+        let has_ends = |path: &Path| (path.location.source, path.location.destination) == ends;
+        let is_taken = self.siblings(data.session).any(has_ends);
+        match self.paths.get(&data.path) {
+            Some(path) if has_ends(path) && path.awaits(data) => {
+                return Ok(path.queues(data.connection.get())?);
+            }
+            Some(path) if has_ends(path) || !is_taken => {
                 return refuse(libc::ECONNRESET, "its path awaits no such connection");
             }
-            return Ok(path.queues(data.connection.get())?);
+            _ if is_taken => {
+                return refuse(libc::EEXIST, "its session already has a path between them");
+            }
+            _ => {}
         }
-        let mut siblings = self.sessions(data.session).peekable();
-        if siblings.peek().is_none() && data.flags & rtrs::FIRST_CONNECTION == 0 {
+        let mut addresses: Vec<_> =
+            self.siblings(data.session).map(|path| path.session.client).collect();
+        if addresses.is_empty() && data.flags & rtrs::FIRST_CONNECTION == 0 {
             return refuse(libc::ENXIO, "it wants to join a session that does not exist");
         }
-        if siblings.any(|session| session.client == client) {
-            return refuse(libc::EEXIST, "its session already has a path from that address");
-        }
-        drop(siblings);
         if self.paths.len() == MAX_PATHS {
             return Err(Error::limit("RTRS paths to one server", MAX_PATHS as u32).into());
         }
-        let session = Session { uuid: data.session, name: "(unnamed)".into(), client };
-        let (card, invalidate) = (self.manager.card(), self.options.always_invalidate);
-        let path = Path::new(card, session, data.connections.get(), invalidate, now)?;
+        addresses.push(client);
+        let session = Session { uuid: data.session, name: "(unnamed)".into(), client, addresses };
+        let path = Path::new(card, session, data, self.options.always_invalidate, now)?;
         let queues = path.queues(data.connection.get())?;
+        for sibling in self.paths.values_mut().filter(|one| one.session.uuid == data.session) {
+            sibling.session.addresses.clone_from(&path.session.addresses);
+        }
         self.paths.insert(data.path, path);
         Ok(queues)
     }
@@ -229,28 +305,20 @@ impl Server {
         Ok(Channel::new(queues, connection))
     }
 
-    fn remove(
-        &mut self,
-        uuid: [u8; 16],
-        cause: Error,
-        now: Duration,
-        service: &mut impl Service,
-    ) -> Result<()> {
-        let Some(session) = self.paths.remove(&uuid).map(Path::into_session) else { return Ok(()) };
-        if self.sessions(session.uuid).next().is_none() {
+    /// Disconnects a path, and frees what it had.
+    fn remove(&mut self, uuid: [u8; 16], cause: Error, now: Duration, service: &mut impl Service) {
+        let Some(Path { session, location, .. }) = self.paths.remove(&uuid) else { return };
+        if self.siblings(session.uuid).next().is_none() {
             service.end_session(&session);
         }
-        let location = Location::new(&session.name, self.manager.card(), session.client)?;
         match cause {
             Error::Disconnected(_) => log::debug!("RTRS {location} has disconnected"),
-            Error::Gone { .. } | Error::Crashed { .. } => return Err(cause),
             cause => self.log.log(now, PathError { location, cause }),
         }
-        Ok(())
     }
 
-    /// The session as each of its paths knows it.
-    fn sessions(&self, uuid: [u8; 16]) -> impl Iterator<Item = &Session> {
-        self.paths.values().map(Path::session).filter(move |session| session.uuid == uuid)
+    /// The paths of one session.
+    fn siblings(&self, session: [u8; 16]) -> impl Iterator<Item = &Path> {
+        self.paths.values().filter(move |path| path.session.uuid == session)
     }
 }

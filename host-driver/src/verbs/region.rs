@@ -1,5 +1,6 @@
 //! Registered memory, and the ranges of it that work requests and peers name.
 
+use std::fs::File;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::os::fd::AsFd;
@@ -61,6 +62,16 @@ impl ProtectionDomain {
     /// Allocates `length` zeroed bytes, and registers them. Local reads are always allowed.
     pub fn alloc_region(&self, length: usize, access: Access) -> Result<MemoryRegion> {
         self.register(Arc::new(DmaMemory::new(self.card(), length)?), 0..length, access)
+    }
+
+    /// Registers pages that other cards may have registered too.
+    pub(crate) fn share_region(
+        &self,
+        pages: &File,
+        length: usize,
+        access: Access,
+    ) -> Result<MemoryRegion> {
+        self.register(Arc::new(DmaMemory::shared(self.card(), pages, length)?), 0..length, access)
     }
 
     /// Makes a key that work requests register and invalidate. It starts invalid.

@@ -152,6 +152,10 @@ impl Device for PciDevice {
         unmapped.map_err(|error| Error::unusable(&self.name, error))
     }
 
+    fn interrupt_files(&self) -> Vec<BorrowedFd<'_>> {
+        self.interrupts.fds().collect()
+    }
+
     fn now(&self) -> Duration {
         self.opened.elapsed()
     }

@@ -134,6 +134,10 @@ impl Device for UserDevice {
         self.request("unmap memory", protocol::DMA_UNMAP, unmap.as_bytes(), &[])
     }
 
+    fn interrupt_files(&self) -> Vec<BorrowedFd<'_>> {
+        self.interrupts.fds().collect()
+    }
+
     fn now(&self) -> Duration {
         self.opened.elapsed()
     }

@@ -1,7 +1,11 @@
 //! RTRS, RNBD and rping between two cards, with one thread as both hosts.
 
+mod cables;
+mod failover;
 mod failures;
 mod files;
+mod outages;
+mod paths;
 mod ping;
 mod raw_client;
 mod raw_server;
@@ -121,7 +125,7 @@ impl Site {
     }
 
     fn close(&mut self, mut disk: Disk) {
-        disk.close().unwrap();
+        disk.close();
         self.run(|now| Ok(Some(disk.poll(now)?).filter(|_| !disk.is_closed()))).unwrap();
     }
 

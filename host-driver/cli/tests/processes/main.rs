@@ -3,6 +3,7 @@
 mod bench;
 mod connections;
 mod inspection;
+mod nbd;
 mod ownership;
 mod pci_function;
 mod simulator;

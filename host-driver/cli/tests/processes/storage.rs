@@ -10,23 +10,23 @@ use crate::support::{Outcome, Process, Sim, eventually, run};
 
 const SERVER: &str = "192.0.2.2";
 
-fn random_bytes(seed: u64, length: usize) -> Vec<u8> {
+pub fn random_bytes(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
 impl Sim {
-    fn file(&self, name: &str, bytes: &[u8]) -> String {
+    pub fn file(&self, name: &str, bytes: &[u8]) -> String {
         fs::write(self.path(name), bytes).unwrap();
         self.path(name)
     }
 
-    fn server(&self, arguments: &[&str]) -> Process {
+    pub fn server(&self, arguments: &[&str]) -> Process {
         Process::serving(&[arguments, &["--device", &self.card(1), "--ip", SERVER]].concat())
     }
 
-    fn start_client(&self, arguments: &[&str]) -> Process {
+    pub fn start_client(&self, arguments: &[&str]) -> Process {
         Process::start(&[arguments, &["--device", &self.card(0), "--ip", "192.0.2.1/24"]].concat())
     }
 

@@ -1,182 +1,220 @@
-//! A connected path: puts requests on the wire, and reads the answers.
+//! A path through all its lives: its state, its attempts to connect, and its statistics.
 
+use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use ferronic_bindings::host::limits::MAX_INLINE;
-use ferronic_bindings::wire::rtrs::{
-    Descriptor, Immediate, KeyResponse, Kind, ReadHeader, WriteHeader,
-};
-use zerocopy::{FromBytes, IntoBytes};
+use ferronic_bindings::wire::rtrs::{self, ConnectRequest};
 
-use super::Request;
-use super::setup::Terms;
-use crate::channel::{Channel, Data, Span, Work};
-use crate::rtrs::heartbeat::Heartbeat;
-use crate::rtrs::{Direction, HEADER_BYTES};
-use crate::{
-    Access, Completion, Connection, Error, Key, MemoryRegion, ProtectionDomain, RemoteBuffer,
-    Result,
-};
+use super::Identity;
+use super::fence::Fence;
+use super::link::Link;
+use super::setup::Setup;
+use crate::rtrs::{Location, PathError};
+use crate::{Error, Result};
 
-pub struct Path {
-    /// The management connection, and then those for I/O.
-    channels: Vec<Channel>,
-    /// Counts I/O requests, which take the connections in turn.
-    turn: usize,
-    terms: Terms,
-    chunks: Vec<RemoteBuffer>,
-    /// For each chunk, room for its request's message and header.
-    trailers: MemoryRegion,
-    heartbeat: Heartbeat,
+/// Names one path of a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PathId(pub(super) u64);
+
+/// Where a path stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PathState {
+    /// It is being set up, or waits for its next attempt.
+    Connecting,
+    /// It carries requests.
+    Connected,
+    /// It has been removed, and waits for its last requests.
+    Leaving,
+    /// It has been given up for good, or its session has ended.
+    Closed,
 }
 
-pub struct Answer {
-    pub chunk: u16,
-    /// Zero, or positive.
-    pub errno: i32,
+/// A path's state, and its counts since it was added.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PathStatistics {
+    /// Which path.
+    pub id: PathId,
+    /// Its addresses and its card.
+    pub location: Location,
+    /// Where it stands.
+    pub state: PathState,
+    /// Requests that it has sent, and that have no answer yet.
+    pub in_flight: usize,
+    /// Reads that succeeded.
+    pub reads: u64,
+    /// Their bytes.
+    pub read_bytes: u64,
+    /// Writes that succeeded, with or without data.
+    pub writes: u64,
+    /// Their bytes.
+    pub written_bytes: u64,
+    /// Requests that the server answered with an error.
+    pub errors: u64,
+    /// Requests that were in flight when it failed.
+    pub failovers: u64,
+    /// How often it has connected after its first time.
+    pub reconnects: u64,
+    /// Attempts to connect that failed.
+    pub failed_connects: u64,
+    /// The round trip of its last heartbeat, while it is connected.
+    pub latency: Option<Duration>,
+    /// Its last failure.
+    pub last_error: Option<Error>,
+}
+
+pub(super) struct Path {
+    pub port: usize,
+    pub server: SocketAddrV4,
+    uuid: [u8; 16],
+    /// The number of its last attempt to connect.
+    life: u16,
+    /// Attempts that it has been granted since it was last connected.
+    retries: u32,
+    pub state: State,
+    /// Set while requests of its last life may still run.
+    pub fence: Option<Fence>,
+    /// Whether it is known to lead to the session's server.
+    pub proven: bool,
+    pub has_connected: bool,
+    pub leaving: bool,
+    /// Its `state` and `latency` are filled in when it is asked for.
+    pub counts: PathStatistics,
+}
+
+pub(super) enum State {
+    Waiting { until: Duration },
+    Connecting(Box<Setup>),
+    Connected(Box<Link>),
+    Closed,
 }
 
 impl Path {
     pub fn new(
-        pd: &ProtectionDomain,
-        channels: Vec<Channel>,
-        terms: Terms,
-        chunks: Vec<RemoteBuffer>,
+        id: PathId,
+        uuid: [u8; 16],
+        port: usize,
+        server: SocketAddrV4,
+        location: Location,
+    ) -> Self {
+        Self {
+            port,
+            server,
+            uuid,
+            life: 0,
+            retries: 0,
+            state: State::Waiting { until: Duration::ZERO },
+            fence: None,
+            proven: false,
+            has_connected: false,
+            leaving: false,
+            counts: PathStatistics {
+                id,
+                location,
+                state: PathState::Connecting,
+                in_flight: 0,
+                reads: 0,
+                read_bytes: 0,
+                writes: 0,
+                written_bytes: 0,
+                errors: 0,
+                failovers: 0,
+                reconnects: 0,
+                failed_connects: 0,
+                latency: None,
+                last_error: None,
+            },
+        }
+    }
+
+    pub fn id(&self) -> PathId {
+        self.counts.id
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        if let State::Connected(link) = &self.state { Some(link) } else { None }
+    }
+
+    pub fn setup(&self) -> Option<&Setup> {
+        if let State::Connecting(setup) = &self.state { Some(setup) } else { None }
+    }
+
+    pub fn takes_requests(&self) -> bool {
+        self.link().is_some() && !self.leaving
+    }
+
+    /// Whether the server has the session, as far as this path can tell.
+    pub fn is_accepted(&self) -> bool {
+        self.link().is_some() || self.setup().is_some_and(Setup::is_accepted)
+    }
+
+    pub fn statistics(&self) -> PathStatistics {
+        let state = match self.state {
+            _ if self.leaving => PathState::Leaving,
+            State::Waiting { .. } | State::Connecting(_) => PathState::Connecting,
+            State::Connected(_) => PathState::Connected,
+            State::Closed => PathState::Closed,
+        };
+        let latency = self.link().and_then(|link| link.heartbeat.latency);
+        PathStatistics { state, latency, ..self.counts.clone() }
+    }
+
+    pub fn blame(&self, cause: Error) -> PathError {
+        PathError { location: self.counts.location.clone(), cause }
+    }
+
+    /// Starts its next life. Only if it `may_found` does a server that lacks the session accept it.
+    pub fn connect(
+        &mut self,
+        identity: &Identity,
+        port: &super::Port,
+        may_found: bool,
         now: Duration,
-    ) -> Result<Self> {
-        let trailers = pd.alloc_region(chunks.len() * HEADER_BYTES, Access::NONE)?;
-        Ok(Self { channels, turn: 0, terms, chunks, trailers, heartbeat: Heartbeat::new(now) })
-    }
-
-    pub fn queue_depth(&self) -> u16 {
-        self.chunks.len() as u16
-    }
-
-    pub fn max_io_size(&self) -> usize {
-        self.terms.max_io_size
-    }
-
-    /// Refuses a request that does not fit a chunk.
-    pub fn check(&self, request: &Request) -> Result<()> {
-        let room = self.terms.header_room().saturating_sub(header(request).len());
-        if request.message.len() > room {
-            return Err(Error::limit("bytes in an RTRS request's message", room as u32));
-        }
-        if request.data_bytes() > self.max_io_size() {
-            let most = self.max_io_size() as u32;
-            return Err(Error::limit("bytes in one request to this RTRS server", most));
-        }
+    ) -> Result<()> {
+        let flags = if may_found { rtrs::FIRST_CONNECTION } else { 0 };
+        let data = ConnectRequest { flags, ..self.next_connect_data(identity) };
+        self.life = data.reconnects.get();
+        self.state =
+            State::Connecting(Box::new(Setup::new(identity, port, self.server, data, now)?));
         Ok(())
     }
 
-    /// Queues a checked request. The chunk is to hold its data, its message and its header.
-    pub fn send(&mut self, chunk: u16, request: &Request) {
-        let trailer = [request.message.as_slice(), &header(request)].concat();
-        let start = self.chunks[usize::from(chunk)];
-        let (data, to) = match (request.direction, &request.data) {
-            (Direction::Write, Some(data)) => {
-                (Data::Two(data.span.clone(), self.stage(chunk, &trailer)), start)
-            }
-            _ => {
-                let inline = trailer.len() <= MAX_INLINE as usize;
-                let data = if inline {
-                    Data::Inline(trailer)
-                } else {
-                    Data::One(self.stage(chunk, &trailer))
-                };
-                (data, start.offset(request.data_bytes() as u64))
-            }
-        };
-        let offset = (request.data_bytes() + request.message.len()) as u32;
-        let immediate = Some(self.terms.addressing.request(chunk, offset).raw());
-        let channel = if request.management {
-            0
-        } else {
-            self.turn = self.turn % (self.channels.len() - 1) + 1;
-            self.turn
-        };
-        self.channels[channel].push(Work::Write { data, to, immediate });
+    pub fn join(&mut self, link: Link) {
+        self.counts.reconnects += u64::from(self.has_connected);
+        (self.retries, self.has_connected) = (0, true);
+        self.state = State::Connected(Box::new(link));
     }
 
-    /// Posts what is queued, and returns when the next heartbeat is due.
-    pub fn flush(&mut self, now: Duration) -> Result<Duration> {
-        let deadline = self.heartbeat.poll(now, &mut self.channels[0])?;
-        Channel::flush_all(&mut self.channels)?;
-        Ok(deadline)
-    }
-
-    pub fn next_answer(&mut self) -> Result<Option<Answer>> {
-        // Answers that came before the path's end still count, whichever connection shows it first.
-        let mut ended = Ok(None);
-        for channel in 0..self.channels.len() {
-            loop {
-                match self.channels[channel].next() {
-                    Ok(Some(receive)) => {
-                        if let Some(answer) = self.read(channel, &receive)? {
-                            return Ok(Some(answer));
-                        }
-                    }
-                    Ok(None) => break,
-                    Err(error) => {
-                        ended = ended.and(Err(error));
-                        break;
-                    }
-                }
+    /// Ends this life, which stops the card's work for it, and plans the next if there is any hope.
+    pub fn fail(&mut self, identity: &Identity, cause: Error, now: Duration) {
+        match &self.state {
+            State::Connected(link) if self.counts.in_flight > 0 => {
+                self.fence = Some(Fence::new(self.next_connect_data(identity), link.farewell()));
+                self.counts.failovers += std::mem::take(&mut self.counts.in_flight) as u64;
             }
+            State::Connected(_) | State::Closed => {}
+            State::Waiting { .. } | State::Connecting(_) => self.counts.failed_connects += 1,
         }
-        ended
+        let options = &identity.options;
+        let is_hopeless = self.leaving
+            || matches!(cause, Error::Protocol { .. } | Error::Gone { .. } | Error::Crashed { .. })
+            || options.max_reconnects.is_some_and(|most| self.retries >= most);
+        let until = now.saturating_add(options.reconnect_delay);
+        self.state = if is_hopeless { State::Closed } else { State::Waiting { until } };
+        self.retries = self.retries.saturating_add(1);
+        self.counts.last_error = Some(cause);
     }
 
-    pub fn into_connections(self) -> Vec<Connection> {
-        self.channels.into_iter().map(|channel| channel.connection).collect()
-    }
-
-    pub fn violation(&self, problem: &str) -> Error {
-        Error::protocol(self.channels[0].peer(), problem)
-    }
-
-    fn read(&mut self, channel: usize, receive: &Completion) -> Result<Option<Answer>> {
-        let message = receive.immediate.and_then(Immediate::from_raw);
-        let message = message.ok_or_else(|| self.violation("sent an unknown RTRS message"))?;
-        self.heartbeat.hear(message);
-        let (chunk, errno) = match message {
-            Immediate::Heartbeat | Immediate::HeartbeatAck => return Ok(None),
-            Immediate::Request(_) => return Err(self.violation("sent a request to its client")),
-            Immediate::Response { chunk, .. } if chunk >= self.queue_depth().into() => {
-                return Err(self.violation("answered no request"));
-            }
-            Immediate::Response { chunk, errno, .. } => (chunk as u16, errno.into()),
-        };
-        if self.terms.new_keys {
-            let bytes = self.channels[channel].message(receive);
-            let renewal = (KeyResponse::read_from_bytes(&bytes).ok())
-                .filter(|renewal| {
-                    renewal.kind == Kind::KeyResponse.field() && renewal.chunk == chunk
-                })
-                .ok_or_else(|| self.violation("answered without the buffer's next key"))?;
-            self.chunks[usize::from(chunk)].key = Key::new(renewal.key.get());
+    fn next_connect_data(&self, identity: &Identity) -> ConnectRequest {
+        ConnectRequest {
+            magic: rtrs::MAGIC.into(),
+            version: rtrs::VERSION.into(),
+            connections: (1 + identity.options.io_connections as u16).into(),
+            reconnects: self.life.wrapping_add(1).into(),
+            path: self.uuid,
+            session: identity.uuid,
+            ..ConnectRequest::default()
         }
-        Ok(Some(Answer { chunk, errno }))
     }
-
-    fn stage(&self, chunk: u16, trailer: &[u8]) -> Span {
-        let start = usize::from(chunk) * HEADER_BYTES;
-        self.trailers.write(start, trailer);
-        Span::new(&self.trailers, start..start + trailer.len())
-    }
-}
-
-fn header(request: &Request) -> Vec<u8> {
-    let user_length = (request.message.len() as u16).into();
-    if request.direction == Direction::Write {
-        return WriteHeader { kind: Kind::Write.field(), user_length }.as_bytes().to_vec();
-    }
-    let descriptor = request.data.as_ref().map(|data| {
-        let RemoteBuffer { address, key } = data.span.slice().remote();
-        let length = (data.len() as u32).into();
-        Descriptor { address: address.into(), key: key.get().into(), length }
-    });
-    let count = u16::from(descriptor.is_some()).into();
-    let header = ReadHeader { kind: Kind::Read.field(), user_length, flags: 0.into(), count };
-    [header.as_bytes(), descriptor.as_slice().as_bytes()].concat()
 }

@@ -1,7 +1,6 @@
 //! One client's path, from its first connection to its end.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use ferronic_bindings::wire::rtrs::{ConnectRequest, Immediate, InfoRequest, KeyResponse, Kind};
@@ -12,14 +11,21 @@ use super::chunks::{ADDRESSING, Chunks, Parsed};
 use super::{Incoming, Service, Session};
 use crate::channel::{Channel, Data, EXPECTED, Queues, Span, Work};
 use crate::rtrs::heartbeat::Heartbeat;
-use crate::rtrs::{Buffer, QUEUE_DEPTH, SETUP_TIMEOUT};
+use crate::rtrs::{Buffer, Location, QUEUE_DEPTH, SETUP_TIMEOUT};
 use crate::{Access, Card, Completion, Error, MemoryRegion, ProtectionDomain, Result};
 
 /// An answer's immediate data has nine bits for the errno.
 const ERRNOS: std::ops::Range<i32> = 1..512;
 
+// A set of chunks is a word.
+const _: () = assert!(QUEUE_DEPTH as u32 <= u64::BITS);
+
 pub struct Path {
-    session: Session,
+    pub session: Session,
+    /// Our address and card, and the client's address.
+    pub location: Location,
+    /// The client's count of its attempts to connect this path.
+    life: u16,
     /// Its own, so that no other client's keys work here.
     pd: ProtectionDomain,
     connections: u16,
@@ -29,6 +35,8 @@ pub struct Path {
     state: State,
     /// The offset of each request whose chunk's key is being revoked.
     revoking: BTreeMap<u16, usize>,
+    /// The chunks that have joined them since the server last asked, a bit each.
+    pub claimed: u64,
 }
 
 enum State {
@@ -40,30 +48,24 @@ impl Path {
     pub fn new(
         card: &Card,
         session: Session,
-        connections: u16,
+        data: &ConnectRequest,
         always_invalidate: bool,
         now: Duration,
     ) -> Result<Self> {
         let pd = card.alloc_pd()?;
         Ok(Self {
+            location: Location::new(&session.name, card, session.client)?,
             session,
-            connections,
+            life: data.reconnects.get(),
+            connections: data.connections.get(),
             channels: BTreeMap::new(),
             chunks: Chunks::new(&pd, always_invalidate)?,
             info_request: pd.alloc_region(size_of::<InfoRequest>(), Access::LOCAL_WRITE)?,
             state: State::Connecting { deadline: now + SETUP_TIMEOUT },
             revoking: BTreeMap::new(),
+            claimed: 0,
             pd,
         })
-    }
-
-    pub fn session(&self) -> &Session {
-        &self.session
-    }
-
-    /// Disconnects, and frees everything else.
-    pub fn into_session(self) -> Session {
-        self.session
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,10 +73,21 @@ impl Path {
     }
 
     /// Whether this is one of the connections that the path still lacks.
-    pub fn awaits(&self, data: &ConnectRequest, client: Ipv4Addr) -> bool {
-        (data.session, client) == (self.session.uuid, self.session.client)
+    pub fn awaits(&self, data: &ConnectRequest) -> bool {
+        (data.session, data.reconnects.get()) == (self.session.uuid, self.life)
             && data.connections == self.connections
             && !self.channels.contains_key(&data.connection.get())
+    }
+
+    /// Whether its client has given it up, and now speaks of a later life of it.
+    pub fn is_older_than(&self, data: &ConnectRequest) -> bool {
+        let lives_since = data.reconnects.get().wrapping_sub(self.life).cast_signed();
+        data.session == self.session.uuid && lives_since > 0
+    }
+
+    /// Whether a request waits to be served in one of these chunks.
+    pub fn holds_any(&self, chunks: u64) -> bool {
+        self.revoking.keys().any(|chunk| chunks >> chunk & 1 != 0)
     }
 
     /// Queues for a connection, with their receives posted.
@@ -99,7 +112,9 @@ impl Path {
             {
                 if completion.id == EXPECTED {
                     self.lend_chunks(&completion, now)?;
-                } else if let Some((chunk, offset)) = self.ready_request(connection, &completion)? {
+                } else if let Some((chunk, offset)) =
+                    self.ready_request(connection, &completion, now)?
+                {
                     self.serve(connection, chunk, offset, service)?;
                 }
             }
@@ -123,6 +138,7 @@ impl Path {
             return Err(self.violation("named its session before it had made every connection"));
         }
         self.session.name = name.escape_ascii().to_string();
+        self.location.session = self.session.name.clone();
         self.channels.values().try_for_each(|channel| channel.connection.confirm())?;
 
         let bytes = self.chunks.describe();
@@ -145,6 +161,7 @@ impl Path {
         &mut self,
         connection: u16,
         completion: &Completion,
+        now: Duration,
     ) -> Result<Option<(u16, usize)>> {
         if !completion.is_receive() {
             return Ok(self.revoking.remove_entry(&(completion.id as u16)));
@@ -153,7 +170,7 @@ impl Path {
         let (State::Connected(heartbeat), Some(message)) = (&mut self.state, message) else {
             return Err(self.violation("sent an unknown or early RTRS message"));
         };
-        heartbeat.hear(message);
+        heartbeat.hear(message, now);
         let (chunk, offset) = match message {
             Immediate::Heartbeat | Immediate::HeartbeatAck => return Ok(None),
             Immediate::Response { .. } => {
@@ -169,6 +186,7 @@ impl Path {
         let work = Work::Invalidate(fast.key());
         self.channel(connection).push_tracked(work, chunk.into());
         self.revoking.insert(chunk, offset);
+        self.claimed |= 1 << chunk;
         Ok(None)
     }
 
@@ -181,7 +199,7 @@ impl Path {
     ) -> Result<()> {
         let Parsed { direction, message, data, target, invalidate } =
             self.chunks.parse(chunk, offset).map_err(|problem| self.violation(problem))?;
-        let data = Buffer { span: data, session: self.session.uuid };
+        let data = Buffer { span: data, pages: None };
         let request =
             Incoming { session: &self.session, direction, message: &message, data: &data };
         let errno = service.serve(&request).err().map_or(0, |error| {

@@ -3,7 +3,7 @@
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use ferronic::rnbd::OpenMode::{ReadOnly, ReadWrite};
+use ferronic::rnbd::OpenMode::{Migration, ReadOnly, ReadWrite};
 use ferronic::rtrs::{Client, ClientOptions, Request, ServerOptions};
 use ferronic::{Error, Reject, WcStatus};
 use ferronic_bindings::wire::frame::Frame;
@@ -13,6 +13,11 @@ use ferronic_sim::{Config, Verdict};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{DISK, ROM, Site, drive, errno};
+
+fn open_for_one_life(site: &mut Site) -> ferronic::rnbd::Disk {
+    let session = site.session(0, ClientOptions::default().max_reconnects(0));
+    site.open_over(session, DISK, ReadWrite).unwrap()
+}
 
 #[test]
 fn a_failed_read_names_its_operation_session_path_device_and_port() {
@@ -41,6 +46,8 @@ fn only_the_given_names_open_and_only_one_host_writes() {
     let writer = site.open_disk();
     assert_eq!(errno(site.open(2, DISK, ReadWrite)), -libc::EPERM);
     assert_eq!(errno(site.open(2, DISK, ReadOnly)), 0);
+    let partner = site.open(2, DISK, Migration).unwrap();
+    site.close(partner);
     site.close(writer);
     assert_eq!(errno(site.open(2, DISK, ReadWrite)), 0);
 }
@@ -96,7 +103,14 @@ fn senseless_block_requests_get_an_errno_and_change_nothing() {
         (Request::write(io(disk, write, 0, 1024).as_bytes(), &buffer), libc::ENOSPC),
         (Request::write(io(disk, write, u64::MAX, 512).as_bytes(), &sector), libc::ENOSPC),
         (Request::read(io(disk, read, 2, 512).as_bytes(), &sector), libc::EINVAL),
-        (Request::bare(io(disk, discard, 0, 512).as_bytes()), libc::EOPNOTSUPP),
+        (Request::bare(io(rom, discard, 0, 512).as_bytes()), libc::EROFS),
+        (Request::bare(io(disk, discard, 1, 1024).as_bytes()), libc::ENOSPC),
+        (Request::bare(io(disk, discard, 0, 100).as_bytes()), libc::EINVAL),
+        (Request::write(io(disk, discard, 0, 512).as_bytes(), &sector), libc::EINVAL),
+        (
+            Request::bare(io(disk, Operation::SecureErase as u32, 0, 512).as_bytes()),
+            libc::EOPNOTSUPP,
+        ),
         (Request::bare(io(disk, 0xFF, 0, 0).as_bytes()), libc::EOPNOTSUPP),
     ] {
         assert_eq!(ask(request.clone()), expected, "{request:?}");
@@ -104,6 +118,26 @@ fn senseless_block_requests_get_an_errno_and_change_nothing() {
     assert_eq!(ask(Request::read(io(disk, read, 0, 1024).as_bytes(), &buffer)), 0);
     assert_eq!(buffer.to_vec(), [&[7; 1000][..], &[0; 24]].concat());
     assert_eq!(site.contents(), [7; 1000]);
+}
+
+#[test]
+fn a_disk_refuses_what_its_export_cannot_do() {
+    let mut site = Site::new(&[7; 1024]);
+    let (mut disk, mut rom) = (site.open_disk(), site.open(0, ROM, ReadOnly).unwrap());
+    let (buffer, foreign) = (disk.alloc(1024).unwrap(), rom.alloc(512).unwrap());
+    for (refusal, expected) in [
+        (disk.write(0, 512, &buffer), "cannot write 1024 bytes at 512: the export ends at 1024"),
+        (disk.discard(0, u64::MAX - 511, 512), "the export ends at 1024"),
+        (disk.read(0, 1, &buffer), "whole blocks of 512"),
+        (disk.write_zeroes(0, 0, 0), "takes 512 to 67108864 in one request"),
+        (disk.write(0, 0, &foreign), "belongs to another RTRS session"),
+        (rom.write(0, 0, &foreign), "the export was opened read-only"),
+        (rom.discard(0, 0, 512), "the export was opened read-only"),
+    ] {
+        let text = refusal.unwrap_err().to_string();
+        assert!(text.contains(expected), "{text}");
+    }
+    assert_eq!(disk.outstanding() + rom.outstanding(), 0);
 }
 
 #[test]
@@ -121,6 +155,7 @@ fn a_closed_port_is_explained() {
 fn heartbeats_keep_an_idle_session_alive() {
     let mut site = Site::new(&[7; 512]);
     let mut disk = site.open_disk();
+    site.await_paths(&mut disk);
     let (sender, immediates) = std::sync::mpsc::channel();
     site.testbed.simulation().set_filter(move |transit| {
         let packet = Frame::parse(transit.frame).unwrap().packet().copied();
@@ -140,7 +175,7 @@ fn heartbeats_keep_an_idle_session_alive() {
 #[test]
 fn a_cut_link_fails_the_requests_and_frees_the_server() {
     let mut site = Site::new(&[7; 512]);
-    let mut disk = site.open_disk();
+    let mut disk = open_for_one_life(&mut site);
     site.testbed.simulation().set_filter(|_| Verdict::Drop);
     disk.read(5, 0, &disk.alloc(512).unwrap()).unwrap();
     let Err(Error::Path(path)) = site.run(|now| disk.poll(now).map(Some)) else { panic!() };
@@ -161,10 +196,10 @@ fn a_cut_link_fails_the_requests_and_frees_the_server() {
 #[test]
 fn a_server_that_hangs_is_given_up_after_an_unanswered_heartbeat() {
     let mut site = Site::new(&[7; 512]);
-    let mut disk = site.open_disk();
+    let mut disk = open_for_one_life(&mut site);
     let start = site.testbed.now();
     // Its card still acknowledges everything.
     let error = drive(site.hosts[0].card(), |now| disk.poll(now).map(Some)).unwrap_err();
     assert!(error.to_string().contains("the answer to a heartbeat"), "{error}");
-    assert_eq!((site.testbed.now() - start).as_secs_f64().round(), 35.0);
+    assert_eq!((site.testbed.now() - start).as_secs_f64().round(), 30.0);
 }

@@ -1,5 +1,7 @@
 //! Bytes arrive where they should, and nowhere else.
 
+use std::os::unix::fs::MetadataExt;
+
 use ferronic::rnbd::{Disk, OpenMode};
 use ferronic::rtrs::{ClientOptions, ServerOptions};
 use ferronic_sim::{Config, Faults};
@@ -28,6 +30,28 @@ fn a_put_of_any_range_changes_only_its_own_bytes() {
     for (offset, length) in small.into_iter().chain(at_the_end) {
         round_trip(&mut site, &mut disk, offset, length);
     }
+}
+
+#[test]
+fn ranges_are_zeroed_discarded_and_written_through() {
+    const SIZE: usize = 300_001;
+    let mut expected = random_bytes(3, SIZE);
+    let mut site = Site::new(&expected);
+    let mut disk = site.open_disk();
+    let space = |site: &Site| site.file.as_file().metadata().unwrap().blocks() * 512;
+    let (before, buffer) = (space(&site), disk.alloc(512).unwrap());
+    buffer.fill(9);
+    disk.write_through(0, 0, &buffer).unwrap();
+    disk.write_zeroes(1, 1024, 1536).unwrap();
+    disk.discard(2, 1 << 16, 1 << 17).unwrap();
+    disk.write_zeroes(3, 299_008, 1024).unwrap();
+    (0..4).for_each(|_| site.next_finished(&mut disk).result.unwrap());
+    expected[..512].fill(9);
+    for zeroed in [1024..2560, 1 << 16..3 << 16, 299_008..SIZE] {
+        expected[zeroed].fill(0);
+    }
+    assert!(site.contents() == expected);
+    assert!(space(&site) <= before - (1 << 17));
 }
 
 #[test]

@@ -14,6 +14,7 @@ use ferronic_sim::Config;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Site;
+use super::cables::Cut;
 use crate::pair::{Host, quick};
 
 const CHUNK: u32 = 256 << 10;
@@ -41,7 +42,11 @@ fn connect_data(id: u8) -> ConnectRequest {
 
 impl RawClient {
     fn connect(site: &mut Site, data: ConnectRequest) -> Result<Self> {
-        let manager = site.hosts[0].clone();
+        Self::connect_from(site, 0, data)
+    }
+
+    fn connect_from(site: &mut Site, card: usize, data: ConnectRequest) -> Result<Self> {
+        let manager = site.hosts[card].clone();
         let host = Host::new(manager.card().clone());
         let (qp, inbox) = (host.qp(), host.region(4096));
         qp.post_receives(&[ReceiveRequest::new(0, &inbox); 4])?;
@@ -55,7 +60,11 @@ impl RawClient {
 
     /// Connects and names its session. It also returns the first chunk.
     fn ready(site: &mut Site, id: u8) -> (Self, RemoteBuffer) {
-        let client = Self::connect(site, connect_data(id)).unwrap();
+        Self::connect(site, connect_data(id)).unwrap().name_session(site)
+    }
+
+    fn name_session(self, site: &mut Site) -> (Self, RemoteBuffer) {
+        let client = self;
         client.post(SendRequest::send(&client.host.region_of(InfoRequest::default().as_bytes())));
         assert!(client.next(site).is_success());
         let bytes = client.inbox.to_vec(size_of::<InfoResponse>()..);
@@ -185,4 +194,35 @@ fn both_keys_of_a_read_are_dead_once_it_is_answered() {
     client.post(request);
     assert_eq!(client.next(&mut site).status, WcStatus::RemAccessErr);
     site.await_no_paths();
+}
+
+/// Linux's client sends a request again at once, in the same chunk of another path.
+#[test]
+fn a_path_ends_when_its_waiting_request_arrives_on_another() {
+    let options = ServerOptions::default().always_invalidate(true);
+    let mut site = Site::with_three_cards(&options, &[]);
+    let (old, old_chunk) = RawClient::ready(&mut site, 1);
+    let sibling = ConnectRequest { path: [2; 16], flags: 0, ..connect_data(1) };
+    let (new, new_chunk) =
+        RawClient::connect_from(&mut site, 2, sibling).unwrap().name_session(&mut site);
+    let header = WriteHeader { kind: Kind::Write.field(), user_length: 0.into() };
+    let request = |to, chunk| {
+        SendRequest::write(Payload::inline(header.as_bytes()), to)
+            .immediate(ADDRESSING.request(chunk, 0).raw())
+    };
+    let second = old.inbox.to_vec(size_of::<InfoResponse>() + size_of::<Descriptor>()..);
+    let (Descriptor { address, key, .. }, _) = Descriptor::read_from_prefix(&second).unwrap();
+
+    // The answer for chunk 1 is never acknowledged, and the revocation of chunk 0 waits behind it.
+    site.cut(0, Cut::Incoming);
+    let second = RemoteBuffer { address: address.get(), key: Key::new(key.get()) };
+    for (to, chunk) in [(second, 1), (old_chunk, 0)] {
+        old.post(request(to, chunk));
+        let end = site.testbed.now() + std::time::Duration::from_micros(40);
+        site.run(|now| Ok((now < end).then_some(end))).unwrap();
+    }
+    assert_eq!(site.server.paths(), 2);
+    new.post(request(new_chunk, 0));
+    assert!(new.next(&mut site).is_success());
+    assert_eq!(site.server.paths(), 1);
 }

@@ -2,18 +2,22 @@
 
 use std::net::SocketAddrV4;
 
-use ferronic::rtrs::{Client, ClientOptions, Request};
-use ferronic::{ConnectRequest, Payload, ReceiveRequest, RemoteBuffer, SendRequest};
+use ferronic::rtrs::{Client, ClientOptions, PathState, Request};
+use ferronic::{
+    ConnectRequest, Connection, MemoryRegion, Payload, QueuePair, ReceiveRequest, RemoteBuffer,
+    SendRequest,
+};
 use ferronic_bindings::wire::rtrs::{
     self, ConnectResponse, Descriptor, Immediate, InfoResponse, Kind,
 };
-use ferronic_sim::Testbed;
-use zerocopy::IntoBytes;
+use ferronic_sim::{Config, Testbed};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{drive, errno, hosts};
 use crate::pair::{Host, quick};
 
 const PORT: u16 = 1234;
+const HEARTBEAT: u32 = Immediate::Heartbeat.raw();
 
 fn offer(flags: u32) -> ConnectResponse {
     ConnectResponse {
@@ -25,6 +29,15 @@ fn offer(flags: u32) -> ConnectResponse {
         flags: flags.into(),
         ..ConnectResponse::default()
     }
+}
+
+/// Two chunks, and the info response that lends them.
+fn lend_chunks(server: &Host) -> (MemoryRegion, Vec<u8>) {
+    let chunks = server.region(16384);
+    let (key, length) = (chunks.key().get().into(), 16384.into());
+    let descriptor = Descriptor { address: chunks.address().into(), key, length };
+    let info = InfoResponse { kind: Kind::InfoResponse.field(), count: 1.into(), reserved: [0; 4] };
+    (chunks, [info.as_bytes(), descriptor.as_bytes()].concat())
 }
 
 #[test]
@@ -54,11 +67,7 @@ fn a_senseless_answer_ends_the_session_and_its_request() {
     let hosts = hosts(&testbed, 2);
     let (listener, server) = (hosts[1].listen(PORT).unwrap(), Host::new(hosts[1].card().clone()));
     let address = SocketAddrV4::new(server.card.address().unwrap(), PORT);
-    let chunks = server.region(16384);
-    let (key, length) = (chunks.key().get().into(), 16384.into());
-    let descriptor = Descriptor { address: chunks.address().into(), key, length };
-    let info = InfoResponse { kind: Kind::InfoResponse.field(), count: 1.into(), reserved: [0; 4] };
-    let info = [info.as_bytes(), descriptor.as_bytes()].concat();
+    let (chunks, info) = lend_chunks(&server);
 
     let answer = |chunk| Immediate::Response { chunk, errno: 0, invalidated: false }.raw();
     for (flags, immediate, complaint) in [
@@ -70,7 +79,7 @@ fn a_senseless_answer_ends_the_session_and_its_request() {
     ] {
         let accept = |request: ConnectRequest| {
             let qp = server.qp();
-            qp.post_receive(ReceiveRequest::new(0, &chunks)).unwrap();
+            qp.post_receives(&[ReceiveRequest::new(0, &chunks); 2]).unwrap();
             (request.accept(&qp, &quick(), offer(flags).as_bytes()).unwrap(), qp)
         };
         let mut accepted = Vec::new();
@@ -78,7 +87,8 @@ fn a_senseless_answer_ends_the_session_and_its_request() {
         let error = drive(&server.card, |now| {
             let deadline = hosts[1].poll(now)?;
             accepted.extend(listener.next_request().map(accept));
-            if let Some(receive) = server.cq.poll()? {
+            if let Some(receive) = server.cq.poll()?.filter(|one| one.immediate != Some(HEARTBEAT))
+            {
                 let (connection, reply) = match receive.immediate {
                     None => (0, SendRequest::send(Payload::inline(&info))),
                     Some(_) => {
@@ -97,4 +107,69 @@ fn a_senseless_answer_ends_the_session_and_its_request() {
         assert!(text.contains(complaint), "{text}");
         assert_eq!(errno(client.next_finished().unwrap().result), -libc::ECONNABORTED);
     }
+}
+
+/// Linux's server keeps a closed path until its disk has finished, and its paths share their chunks.
+#[test]
+fn a_lost_write_and_its_chunk_rest_for_as_long_as_the_server_has_their_path() {
+    let mut config = Config::default();
+    config.cards = 3;
+    let testbed = Testbed::with_config(&config).unwrap();
+    let hosts = hosts(&testbed, 3);
+    let (listener, server) = (hosts[1].listen(PORT).unwrap(), Host::new(hosts[1].card().clone()));
+    let address = SocketAddrV4::new(server.card.address().unwrap(), PORT);
+    let (chunks, info) = lend_chunks(&server);
+    let mut client = Client::connect(&hosts[0], address, &ClientOptions::default()).unwrap();
+    client.add_path(&hosts[2], address).unwrap();
+
+    let mut verdicts = vec![libc::EEXIST, libc::ECONNRESET, libc::ENOMEM, libc::ECONNRESET];
+    let mut accepted: Vec<(Connection, QueuePair)> = Vec::new();
+    // Each request's chunk, and how many verdicts were still to come.
+    let mut seen = Vec::new();
+    drive(&server.card, |now| {
+        let deadline = hosts[1].poll(now)?;
+        while let Some(request) = listener.next_request() {
+            let data = rtrs::ConnectRequest::read_from_bytes(&request.private_data()).unwrap();
+            if data.reconnects == 1 {
+                let qp = server.qp();
+                qp.post_receives(&[ReceiveRequest::new(0, &chunks); 8])?;
+                accepted.push((request.accept(&qp, &quick(), offer(0).as_bytes())?, qp));
+                continue;
+            }
+            assert_eq!((*request.peer().ip(), data.flags), (hosts[2].card().address()?, 0));
+            let errno = (-verdicts.pop().unwrap() as i16).into();
+            request.reject(ConnectResponse { errno, ..offer(0) }.as_bytes())?;
+            client.submit(1, Request::bare(b"new"))?;
+        }
+        while let Some(receive) = server.cq.poll()? {
+            let (connection, qp) = accepted.iter().find(|one| one.1.qpn() == receive.qpn).unwrap();
+            let reply = match receive.immediate.and_then(Immediate::from_raw) {
+                None if receive.is_success() => SendRequest::send(Payload::inline(&info)),
+                Some(Immediate::Request(place)) => {
+                    let chunk = place >> 27;
+                    seen.push((chunk, verdicts.len()));
+                    if seen.len() == 1 {
+                        connection.disconnect()?;
+                        continue;
+                    }
+                    let answer = Immediate::Response { chunk, errno: 0, invalidated: false };
+                    SendRequest::write(Payload::EMPTY, RemoteBuffer::default())
+                        .immediate(answer.raw())
+                }
+                _ => continue,
+            };
+            qp.post_send(reply.signaled(false))?;
+        }
+        let is_ready = client.paths().iter().all(|path| path.state == PathState::Connected);
+        if is_ready && seen.is_empty() && client.unfinished() == 0 {
+            client.submit(0, Request::bare(b"old"))?;
+        }
+        let deadline = client.poll(now)?.min(deadline);
+        Ok((seen.is_empty() || !verdicts.is_empty() || client.unfinished() > 0).then_some(deadline))
+    })
+    .unwrap();
+    assert_eq!(seen[..4], [(0, 4), (1, 3), (1, 2), (1, 1)]);
+    let finished: Vec<_> = std::iter::from_fn(|| client.next_finished()).collect();
+    assert!(finished.len() == 5 && finished.iter().all(|one| one.result.is_ok()));
+    assert!(finished[..3].iter().all(|one| one.id == 1));
 }

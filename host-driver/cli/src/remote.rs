@@ -1,0 +1,178 @@
+//! The export of `put`, `get` and `nbd`, from connecting to saying goodbye.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use ferronic::rnbd::{self, Disk, DiskInfo, OpenMode};
+use ferronic::rtrs::{Client, ClientOptions, PathStatistics, Policy};
+use ferronic::{Card, ConnectionManager, Error, Reject};
+use heck::AsSnakeCase;
+use serde_json::{Value, json};
+
+use crate::event_loop;
+use crate::flags::{self, NetworkFlags, Usage};
+use crate::stop::Stop;
+
+#[derive(clap::Args)]
+pub struct RemoteFlags {
+    /// The server's addresses. Each --device has a path to its own, or to the only one; a single
+    /// --device has a path to each
+    #[arg(long, value_name = "IP[,IP]", required = true, value_delimiter = ',')]
+    pub server: Vec<Ipv4Addr>,
+    /// The export's name. On Linux it is the device's path, below the server's dev_search_path
+    #[arg(long)]
+    pub name: String,
+    /// The server's port
+    #[arg(long, default_value_t = rnbd::PORT, value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    /// Which path gets a request: round-robin, min-inflight or min-latency
+    #[arg(long, default_value = "min-inflight")]
+    policy: Policy,
+    /// I/O connections of each path
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
+    connections: u8,
+    /// How long a request waits for a working path before it fails
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
+    timeout: Duration,
+    /// The pause before each attempt to connect a failed path again
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = flags::duration)]
+    reconnect_delay: Duration,
+    /// Give a path up after this many such attempts in a row [default: never]
+    #[arg(long, value_name = "N")]
+    max_reconnects: Option<u32>,
+    #[command(flatten)]
+    pub network: NetworkFlags,
+}
+
+/// An open export. Dropping it closes the export and the session.
+pub struct Remote {
+    pub cards: Vec<Card>,
+    pub disk: Disk,
+}
+
+/// The open cards, and the paths that the flags ask for.
+pub struct Paths<'a> {
+    flags: &'a RemoteFlags,
+    managers: Vec<ConnectionManager>,
+    /// A card's index, and the server's address.
+    ends: Vec<(usize, SocketAddrV4)>,
+}
+
+impl<'a> Paths<'a> {
+    pub fn new(flags: &'a RemoteFlags) -> Result<Self> {
+        let (cards, servers) = (flags.network.card.devices()?.len(), &flags.server);
+        if cards > 1 && servers.len() > 1 && cards != servers.len() {
+            bail!(Usage("give --server one address, or one for each --device".into()));
+        }
+        if let Some(both) = flags.network.ip.iter().find(|ip| servers.contains(&ip.addr())) {
+            let both = both.addr();
+            bail!(Usage(format!("{both} is both --server and --ip; give this card another")));
+        }
+        let end =
+            |path| (path % cards, SocketAddrV4::new(servers[path % servers.len()], flags.port));
+        let ends: Vec<_> = (0..cards.max(servers.len())).map(end).collect();
+        if (1..ends.len()).any(|path| ends[..path].contains(&ends[path])) {
+            bail!(Usage("--server has an address twice, but each path needs its own".into()));
+        }
+        Ok(Self { flags, managers: event_loop::managers(&flags.network)?, ends })
+    }
+
+    pub fn open(&self, mode: OpenMode, stop: &Stop) -> Result<(Remote, DiskInfo)> {
+        let Self { flags, managers, ends } = self;
+        let options = ClientOptions::default()
+            .connect(event_loop::connect_options(&flags.network)?)
+            .io_connections(flags.connections.into())
+            .policy(flags.policy)
+            .timeout(flags.timeout)
+            .reconnect_delay(flags.reconnect_delay);
+        let options = flags.max_reconnects.into_iter().fold(options, ClientOptions::max_reconnects);
+        let mut session = Client::connect(&managers[0], ends[0].1, &options)?;
+        for &(card, server) in &ends[1..] {
+            session.add_path(&managers[card], server)?;
+        }
+        let cards = managers.iter().map(|manager| manager.card().clone()).collect();
+        let mut remote = Remote { cards, disk: Disk::open(session, &flags.name, mode)? };
+        let Remote { cards, disk } = &mut remote;
+        event_loop::run_all(cards, &[], stop, |now| {
+            let deadline = disk.poll(now).map_err(|error| advise(error, flags))?;
+            Ok(disk.info().is_none().then_some(deadline))
+        })?;
+        let info = disk.info().ok_or_else(|| anyhow!("interrupted while connecting"))?;
+        Ok((remote, info))
+    }
+}
+
+impl Remote {
+    /// Each path's statistics, as `--json` shows them.
+    pub fn statistics(&self) -> Vec<Value> {
+        let describe = |path: PathStatistics| {
+            json!({
+                "source": path.location.source, "destination": path.location.destination,
+                "device": path.location.device, "port": path.location.port,
+                "state": AsSnakeCase(format!("{:?}", path.state)).to_string(),
+                "in_flight": path.in_flight,
+                "reads": path.reads, "read_bytes": path.read_bytes,
+                "writes": path.writes, "written_bytes": path.written_bytes,
+                "errors": path.errors, "failovers": path.failovers,
+                "reconnects": path.reconnects, "failed_connects": path.failed_connects,
+                "latency_us": path.latency.map(|latency| latency.as_secs_f64() * 1e6),
+                "last_error": path.last_error.map(|error| error.to_string()),
+            })
+        };
+        self.disk.paths().into_iter().map(describe).collect()
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        self.disk.close();
+        event_loop::say_goodbye_on_all(&self.cards, |now| {
+            let deadline = self.disk.poll(now)?;
+            Ok((!self.disk.is_closed()).then_some(deadline))
+        });
+    }
+}
+
+/// The server will not open the export for writing.
+#[derive(Debug)]
+pub struct ReadOnly(String);
+
+impl std::fmt::Display for ReadOnly {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} is read-only; to write it, serve it without --read-only", self.0)
+    }
+}
+
+/// Says what to do about an export that could not be opened. A failed request is already logged.
+fn advise(error: Error, RemoteFlags { name, network, .. }: &RemoteFlags) -> anyhow::Error {
+    let advice = match &error {
+        Error::Request(request) if request.operation == "open" && request.cause.is_none() => {
+            match -request.error {
+                libc::ENOENT => format!(
+                    "the server has no export named {name:?}; \
+                     `ferronic serve` prints its export's name when it starts"
+                ),
+                libc::EROFS | libc::EACCES => return anyhow::Error::msg(ReadOnly(name.clone())),
+                libc::EPERM => format!(
+                    "another host has {name:?} open for writing; try again when it has finished, \
+                     or in half a minute if it has died"
+                ),
+                _ => format!("the server cannot open {name:?}; its log may say why"),
+            }
+        }
+        Error::Path(path)
+            if let Error::Rejected { reject, .. } = &path.cause
+                && reject.reason() == Reject::INVALID_SERVICE_ID =>
+        {
+            format!("{error}; start `ferronic serve` there, or check --port")
+        }
+        _ => return event_loop::suspect_mtu(error, network.mtu),
+    };
+    anyhow!(advice)
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let time = flags::duration(text)?;
+    if time.is_zero() { Err("the timeout cannot be zero".into()) } else { Ok(time) }
+}

@@ -1,0 +1,173 @@
+//! One life of a path, from its set-up to its end: puts requests on the wire, and reads the answers.
+
+use std::time::Duration;
+
+use ferronic_bindings::host::limits::MAX_INLINE;
+use ferronic_bindings::wire::rtrs::{
+    Descriptor, Immediate, KeyResponse, Kind, ReadHeader, WriteHeader,
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Request;
+use super::port::Port;
+use super::terms::Terms;
+use crate::channel::{Channel, Data, Span, Work};
+use crate::cm::Farewell;
+use crate::rtrs::heartbeat::Heartbeat;
+use crate::rtrs::{Direction, HEADER_BYTES};
+use crate::{
+    Access, Completion, Connection, Error, Key, MemoryRegion, ProtectionDomain, RemoteBuffer,
+    Result,
+};
+
+pub struct Link {
+    /// The management connection, and then those for I/O.
+    channels: Vec<Channel>,
+    /// Counts I/O requests, which take the connections in turn.
+    turn: usize,
+    pub terms: Terms,
+    chunks: Vec<RemoteBuffer>,
+    /// For each chunk, room for its request's message and header.
+    trailers: MemoryRegion,
+    pub heartbeat: Heartbeat,
+}
+
+pub struct Answer {
+    pub chunk: u16,
+    /// Zero, or positive.
+    pub errno: i32,
+}
+
+impl Link {
+    pub fn new(
+        pd: &ProtectionDomain,
+        channels: Vec<Channel>,
+        terms: Terms,
+        chunks: Vec<RemoteBuffer>,
+        heartbeat: Heartbeat,
+    ) -> Result<Self> {
+        let trailers = pd.alloc_region(chunks.len() * HEADER_BYTES, Access::NONE)?;
+        Ok(Self { channels, turn: 0, terms, chunks, trailers, heartbeat })
+    }
+
+    /// Queues a checked request. The chunk is to hold its data, its message and its header.
+    pub fn send(&mut self, chunk: u16, request: &Request, port: &Port) -> Result<()> {
+        let span = request.data.as_ref().map(|data| port.reach(data)).transpose()?;
+        let trailer = [request.message.as_slice(), &header(request, span.as_ref())].concat();
+        let start = self.chunks[usize::from(chunk)];
+        let (data, to) = match (request.direction, span) {
+            (Direction::Write, Some(span)) => (Data::Two(span, self.stage(chunk, &trailer)), start),
+            _ => {
+                let inline = trailer.len() <= MAX_INLINE as usize;
+                let data = if inline {
+                    Data::Inline(trailer)
+                } else {
+                    Data::One(self.stage(chunk, &trailer))
+                };
+                (data, start.offset(request.data_bytes() as u64))
+            }
+        };
+        let offset = (request.data_bytes() + request.message.len()) as u32;
+        let immediate = Some(self.terms.addressing.request(chunk, offset).raw());
+        let channel = if request.management {
+            0
+        } else {
+            self.turn = self.turn % (self.channels.len() - 1) + 1;
+            self.turn
+        };
+        self.channels[channel].push(Work::Write { data, to, immediate });
+        Ok(())
+    }
+
+    /// Posts what is queued, and returns when the next heartbeat is due.
+    pub fn flush(&mut self, now: Duration) -> Result<Duration> {
+        let deadline = self.heartbeat.poll(now, &mut self.channels[0])?;
+        Channel::flush_all(&mut self.channels)?;
+        Ok(deadline)
+    }
+
+    pub fn next_answer(&mut self, now: Duration) -> Result<Option<Answer>> {
+        // Answers that came before the path's end still count, whichever connection shows it first.
+        let mut ended = Ok(None);
+        for channel in 0..self.channels.len() {
+            loop {
+                match self.channels[channel].next() {
+                    Ok(Some(receive)) => {
+                        if let Some(answer) = self.read(channel, &receive, now)? {
+                            return Ok(Some(answer));
+                        }
+                    }
+                    Ok(None) => break,
+                    Err(error) => {
+                        ended = ended.and(Err(error));
+                        break;
+                    }
+                }
+            }
+        }
+        ended
+    }
+
+    pub fn farewell(&self) -> Farewell {
+        self.channels[0].connection.farewell()
+    }
+
+    pub fn into_connections(self) -> Vec<Connection> {
+        self.channels.into_iter().map(|channel| channel.connection).collect()
+    }
+
+    pub fn violation(&self, problem: &str) -> Error {
+        Error::protocol(self.channels[0].peer(), problem)
+    }
+
+    fn read(
+        &mut self,
+        channel: usize,
+        receive: &Completion,
+        now: Duration,
+    ) -> Result<Option<Answer>> {
+        let message = receive.immediate.and_then(Immediate::from_raw);
+        let message = message.ok_or_else(|| self.violation("sent an unknown RTRS message"))?;
+        self.heartbeat.hear(message, now);
+        let (chunk, errno) = match message {
+            Immediate::Heartbeat | Immediate::HeartbeatAck => return Ok(None),
+            Immediate::Request(_) => return Err(self.violation("sent a request to its client")),
+            Immediate::Response { chunk, .. } if chunk as usize >= self.chunks.len() => {
+                return Err(self.violation("answered no request"));
+            }
+            Immediate::Response { chunk, errno, .. } => (chunk as u16, errno.into()),
+        };
+        if self.terms.new_keys {
+            let bytes = self.channels[channel].message(receive);
+            let renewal = (KeyResponse::read_from_bytes(&bytes).ok())
+                .filter(|renewal| {
+                    renewal.kind == Kind::KeyResponse.field() && renewal.chunk == chunk
+                })
+                .ok_or_else(|| self.violation("answered without the buffer's next key"))?;
+            self.chunks[usize::from(chunk)].key = Key::new(renewal.key.get());
+        }
+        Ok(Some(Answer { chunk, errno }))
+    }
+
+    fn stage(&self, chunk: u16, trailer: &[u8]) -> Span {
+        let start = usize::from(chunk) * HEADER_BYTES;
+        self.trailers.write(start, trailer);
+        Span::new(&self.trailers, start..start + trailer.len())
+    }
+}
+
+/// `data` is the request's buffer as this path's card knows it.
+fn header(request: &Request, data: Option<&Span>) -> Vec<u8> {
+    let user_length = (request.message.len() as u16).into();
+    if request.direction == Direction::Write {
+        return WriteHeader { kind: Kind::Write.field(), user_length }.as_bytes().to_vec();
+    }
+    let descriptor = data.map(|data| {
+        let RemoteBuffer { address, key } = data.slice().remote();
+        let length = (data.range.len() as u32).into();
+        Descriptor { address: address.into(), key: key.get().into(), length }
+    });
+    let count = u16::from(descriptor.is_some()).into();
+    let header = ReadHeader { kind: Kind::Read.field(), user_length, flags: 0.into(), count };
+    [header.as_bytes(), descriptor.as_slice().as_bytes()].concat()
+}

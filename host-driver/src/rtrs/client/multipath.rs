@@ -1,0 +1,213 @@
+//! Keeps a session's paths connected, and takes requests off those that fail.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fence::Carrier;
+use super::link::{Answer, Link};
+use super::path::{Path, State};
+use super::setup::{Progress, Setup};
+use super::terms::Terms;
+use super::{Client, PathId, Policy};
+use crate::rtrs::{Direction, RequestError};
+use crate::{Error, Result};
+
+/// How long one path has to found the session before the next one tries too. Two that reach Linux's
+/// server at the same moment found a session each.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+impl Client {
+    /// Moves one path on, and returns when it next needs to be. An error ends this life of it.
+    pub(super) fn tend(&mut self, index: usize, now: Duration) -> Result<Duration> {
+        let path = &mut self.paths[index];
+        let port = &self.ports[path.port];
+        match (&mut path.state, &port.failure) {
+            (State::Closed, _) => {}
+            (_, Some(failure)) => return Err(failure.clone()),
+            (&mut State::Waiting { until }, _) => return self.connect_if_due(index, until, now),
+            (State::Connecting(setup), _) => {
+                match setup.poll(&self.identity, port, now)? {
+                    Progress::Waiting(deadline) => return Ok(deadline),
+                    Progress::Stepped => {}
+                    Progress::Accepted(terms) => self.accepted(index, terms)?,
+                    Progress::Ready(link) => self.join(index, link, now),
+                }
+                return Ok(now);
+            }
+            (State::Connected(_), _) => self.take_answers(index, now)?,
+        }
+        Ok(Duration::MAX)
+    }
+
+    /// Goes on with each fence, and returns when that is next needed.
+    pub(super) fn tend_fences(&mut self, now: Duration) -> Duration {
+        let carrier = self.paths.iter().find(|path| path.link().is_some()).map(|path| Carrier {
+            path: path.id(),
+            port: &self.ports[path.port],
+            server: path.server,
+        });
+        let mut deadline = Duration::MAX;
+        for path in &mut self.paths {
+            let Some(fence) = &mut path.fence else { continue };
+            let next = fence.poll(&self.identity, carrier.as_ref(), now);
+            if next.is_none() {
+                log::debug!("the server has finished with RTRS {}", path.counts.location);
+                path.fence = None;
+                self.ledger.fence(path.id());
+            }
+            deadline = deadline.min(next.unwrap_or(now));
+        }
+        deadline
+    }
+
+    /// Sends as many requests as there are permits for, and returns when a heartbeat is due.
+    pub(super) fn dispatch(&mut self, now: Duration) -> Duration {
+        let (admitted, policy) = (self.is_admitted(), self.identity.options.policy);
+        let mut deadline = Duration::MAX;
+        while let Some((id, chunk, request)) =
+            self.ledger.start(admitted, || choose(&self.paths, policy, &mut self.turn))
+        {
+            let index = self.paths.iter().position(|path| path.id() == id).expect("it was chosen");
+            let Path { state: State::Connected(link), port, counts, .. } = &mut self.paths[index]
+            else {
+                unreachable!("only a connected path is chosen");
+            };
+            counts.in_flight += 1;
+            if let Err(cause) = link.send(chunk, request, &self.ports[*port]) {
+                self.fail_path(index, cause, now);
+                deadline = now;
+            }
+        }
+        for index in 0..self.paths.len() {
+            let State::Connected(link) = &mut self.paths[index].state else { continue };
+            deadline = deadline.min(link.flush(now).unwrap_or_else(|cause| {
+                self.fail_path(index, cause, now);
+                now
+            }));
+        }
+        deadline
+    }
+
+    pub(super) fn fail_path(&mut self, index: usize, cause: Error, now: Duration) {
+        let path = &mut self.paths[index];
+        let (id, error) = (path.id(), path.blame(cause.clone()));
+        let last = path.counts.last_error.as_ref().map(Error::to_string);
+        let is_news = path.link().is_some() || last != Some(cause.to_string());
+        path.fail(&self.identity, cause, now);
+        let plan = match path.state {
+            State::Closed => "it is given up",
+            _ => "it will be tried again",
+        };
+        if self.is_over() {
+            self.fatal.get_or_insert(error);
+            return;
+        }
+        if is_news || matches!(self.paths[index].state, State::Closed) {
+            self.path_log.log(now, format_args!("{error}; {plan}"));
+        }
+        self.ledger.lose(id, &error, self.heard, |request| {
+            let context = "it will be sent again";
+            let line = RequestError::unanswered(request.operation, context, error.clone());
+            self.failover_log.log(now, line);
+        });
+    }
+
+    /// Whether no path is left to hope for. Until one has connected, each gets a single attempt.
+    fn is_over(&self) -> bool {
+        self.paths.iter().filter(|path| !path.leaving).all(|path| {
+            let has_had_its_try = self.joins == 0 && path.counts.last_error.is_some();
+            matches!(path.state, State::Closed) || has_had_its_try && !path.is_accepted()
+        })
+    }
+
+    fn connect_if_due(&mut self, index: usize, until: Duration, now: Duration) -> Result<Duration> {
+        let (path, paths) = (&self.paths[index], &self.paths);
+        // A new life would hide the end of the old one from the probes.
+        if path.fence.is_some() && paths.iter().any(|other| other.link().is_some()) {
+            return Ok(Duration::MAX);
+        }
+        let is_founded = paths.iter().any(Path::is_accepted);
+        let founders = paths.iter().filter_map(Path::setup).filter(|setup| setup.may_found());
+        let until = founders.map(|setup| setup.since + HEAD_START).fold(until, Duration::max);
+        if now < until {
+            return Ok(until);
+        }
+        // A path that leads to another server, by mistake, must never start a session there.
+        let is_trusted = path.proven || !paths.iter().any(|other| other.proven && !other.leaving);
+        let path = &mut self.paths[index];
+        path.connect(&self.identity, &self.ports[path.port], !is_founded && is_trusted, now)?;
+        Ok(now)
+    }
+
+    fn accepted(&mut self, index: usize, terms: Terms) -> Result<()> {
+        let path = &mut self.paths[index];
+        if path.fence.take().is_some() {
+            self.ledger.fence(path.id());
+        }
+        match &self.terms {
+            Some(ours) if !ours.agree(&terms) => {
+                let problem = "now offers another number or size of buffers than this session has";
+                return Err(Error::protocol(path.server, problem));
+            }
+            Some(_) => {}
+            None => self.ledger.lend(self.terms.insert(terms).permits()),
+        }
+        path.proven = true;
+        // The session exists now, so the others must join it.
+        for other in self.paths.iter_mut().filter(|one| one.setup().is_some_and(Setup::may_found)) {
+            other.state = State::Waiting { until: Duration::ZERO };
+        }
+        Ok(())
+    }
+
+    fn join(&mut self, index: usize, link: Link, now: Duration) {
+        let path = &mut self.paths[index];
+        if path.counts.last_error.is_some() {
+            let location = &path.counts.location;
+            log::info!("RTRS {location} session={} has connected", location.session);
+        }
+        path.join(link);
+        (self.joins, self.heard) = (self.joins + 1, now);
+    }
+
+    fn take_answers(&mut self, index: usize, now: Duration) -> Result<()> {
+        while let Path { state: State::Connected(link), counts, .. } = &mut self.paths[index] {
+            let answer = link.next_answer(now);
+            self.heard = self.heard.max(link.heartbeat.last_heard);
+            let Some(Answer { chunk, errno }) = answer? else { break };
+            let pending = self.ledger.answer(counts.id, chunk);
+            let pending = pending.ok_or_else(|| link.violation("answered no request"))?;
+            let (request, bytes) = (&pending.request, pending.request.data_bytes() as u64);
+            counts.in_flight -= 1;
+            match request.direction {
+                _ if errno != 0 => counts.errors += 1,
+                Direction::Read => {
+                    (counts.reads, counts.read_bytes) =
+                        (counts.reads + 1, counts.read_bytes + bytes);
+                }
+                Direction::Write => {
+                    counts.writes += 1;
+                    counts.written_bytes += bytes;
+                }
+            }
+            let refusal = (errno != 0)
+                .then(|| RequestError::refused(request.operation, errno, counts.location.clone()));
+            self.finish(pending.owner, refusal.map(Arc::new), now);
+        }
+        Ok(())
+    }
+}
+
+/// The path for the next request. `turn` is the last one that was chosen.
+fn choose(paths: &[Path], policy: Policy, turn: &mut Option<PathId>) -> Option<PathId> {
+    let usable = paths.iter().filter(|path| path.takes_requests());
+    let chosen = match policy {
+        Policy::RoundRobin => usable.min_by_key(|path| Some(path.id()) <= *turn),
+        Policy::MinInflight => usable.min_by_key(|path| path.counts.in_flight),
+        Policy::MinLatency => usable.min_by_key(|path| {
+            path.link().and_then(|link| link.heartbeat.latency).unwrap_or(Duration::MAX)
+        }),
+    };
+    *turn = Some(chosen?.id());
+    *turn
+}
