@@ -34,14 +34,14 @@ impl<H: Hardware> Hart<H> {
     pub fn admit_datagram(&mut self, qp: &Qp, opcode: u32) -> Option<Arrival> {
         let has_immediate = opcode == Opcode::UdSendOnlyImmediate as u32;
         let header = 4 * (DETH_WORDS + u32::from(has_immediate));
-        let bytes = self.hw.read(|r| &r.frame_length).checked_sub(header).filter(|_| {
-            (has_immediate || opcode == Opcode::UdSendOnly as u32)
-                && self.hw.frame_word(0) == qp.qkey
-        });
-        if bytes.is_none() {
-            self.drop_frame(Tally::WrongPeer);
-        }
-        Some(Arrival { has_immediate, bytes: bytes? })
+        let why = match self.hw.read(|r| &r.frame_length).checked_sub(header) {
+            _ if !has_immediate && opcode != Opcode::UdSendOnly as u32 => Tally::WrongTransport,
+            None => Tally::Truncated,
+            Some(_) if self.hw.frame_word(0) != qp.qkey => Tally::WrongQkey,
+            Some(bytes) => return Some(Arrival { has_immediate, bytes }),
+        };
+        self.drop_frame(why);
+        None
     }
 
     /// Places the presented datagram in the next receive, which must be posted, and returns that

@@ -19,6 +19,7 @@ use crate::mad::Agent;
 use crate::neighbours::Neighbours;
 use crate::qp::{Blame, Qp, Writers};
 use crate::qp_ram::{QpBlock, Qps};
+use crate::window;
 
 const RESPONSES: RangeInclusive<u32> =
     Opcode::ReadResponseFirst as u32..=Opcode::AtomicAcknowledge as u32;
@@ -131,7 +132,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
                 if hart.take_response(qp, opcode) && qp.connected {
                     hart.complete_and_issue(qp);
                 }
-                return;
+                return self.share_window_if_due();
             }
         } else {
             hart.count_coalesced_requests(qp);
@@ -141,6 +142,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
         cold_path();
         take_other_frame(hart, &mut self.agent, qp, qpn, opcode);
+        self.share_window_if_due();
     }
 
     #[cold]
@@ -199,6 +201,26 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         if flags.contains(SignalFlags::COMMAND) {
             self.take_command();
         }
+        self.share_window_if_due();
+    }
+
+    #[inline(always)]
+    fn share_window_if_due(&mut self) {
+        if self.hart.window.has_turns() {
+            self.share_window();
+        }
+    }
+
+    /// Gives the room in the hart's window to the QPs that wait for it.
+    #[cold]
+    #[inline(never)]
+    fn share_window(&mut self) {
+        while let Some(slot) = self.hart.window.next_turn() {
+            if let Some(qp) = self.qps.get(slot) {
+                qp.requester.share.stop_waiting();
+                self.hart.advance_requests(qp);
+            }
+        }
     }
 
     /// Gives retired runs to the QPs that wait for one, unless a barrier waits for all to retire.
@@ -233,12 +255,18 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         if !hart.is_timer_due() {
             self.overdue = 0;
         }
-        if let Some(qp) = due.and_then(|slot| self.qps.get(slot)) {
+        if due == Some(window::TIMER) {
+            hart.window.timer_set = false;
+            if hart.window.age() {
+                hart.set_window_timer();
+            }
+        } else if let Some(qp) = due.and_then(|slot| self.qps.get(slot)) {
             if qp.transport == Transport::Rc && qp.may_send() {
                 hart.request_timer_fired(qp);
             }
             advance(hart, &mut self.agent, qp);
         }
+        self.share_window_if_due();
     }
 }
 

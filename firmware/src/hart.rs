@@ -13,6 +13,7 @@ use crate::hardware::{Datapath, Hardware};
 use crate::keys::KeyCache;
 use crate::shared::{Lock, Word};
 use crate::timers::{self, Timers};
+use crate::window::Window;
 
 pub const EVERYTHING: Pending = Pending(Pending::FRAME.0 | Pending::SIGNAL.0 | Pending::ALARM.0);
 
@@ -28,6 +29,7 @@ pub struct Hart<H> {
     pub keys: KeyCache,
     pub barrier: Barrier,
     pub runs: RunBudget,
+    pub window: Window,
     /// By QP slot.
     timers: Timers<{ MAX_QPS as usize }>,
 }
@@ -45,6 +47,7 @@ impl<H: Hardware> Hart<H> {
             keys: KeyCache::new(),
             barrier: Barrier::new(),
             runs: RunBudget::new(),
+            window: Window::new(),
             timers: Timers::new(),
         }
     }

@@ -28,6 +28,7 @@ mod responder;
 mod ring;
 pub mod shared;
 mod timers;
+mod window;
 
 pub use dispatch::Firmware;
 pub use hardware::{Hardware, Note};

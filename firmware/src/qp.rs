@@ -287,6 +287,7 @@ impl<H: Hardware> Hart<H> {
         }
         qp.requester.halt(self.hw);
         qp.responder.halt();
+        self.window.leave(qp.slot, &mut qp.requester.share);
         self.cancel_timer(qp.slot);
         self.hw.raise(qp.slot, SignalFlags::RESUME);
     }

@@ -22,14 +22,10 @@ use crate::hardware::{Datapath, Hardware};
 use crate::hart::Hart;
 use crate::qp::{FLUSH_BATCH, Qp};
 use crate::timers;
+use crate::window::{Share, WINDOW_BYTES};
 
 /// Sends that have been started and not completed.
 const IN_FLIGHT: usize = 32;
-/// No run starts while this many packets are unacknowledged.
-const WINDOW: u32 = 256;
-/// Nor does one of less than the largest size, while this many bytes are. A hart can be slower than
-/// the link at such messages, and what it has not seen must fit its card's 256 KiB buffer.
-const SHORT_WINDOW_BYTES: u32 = 208 << 10;
 /// Each loss slows a requester by one step, which lasts for this many runs.
 const RUNS_A_STEP: u8 = 32;
 const SLOWEST_STEP: u8 = 3;
@@ -133,8 +129,9 @@ pub struct Requester {
     retry_limit: u8,
     rnr_limit: u8,
     setbacks: Setbacks,
-    /// [`SHORT_WINDOW_BYTES`] in packets.
-    short_window: u16,
+    /// [`WINDOW_BYTES`] in packets, which bounds runs of less than the largest size.
+    short_window: u8,
+    pub share: Share,
     /// In ticks, or zero for none.
     timeout: u32,
     /// When the ACK is overdue. The hart's timer is only moved here once it fires.
@@ -181,6 +178,7 @@ impl Requester {
             rnr_limit: 0,
             setbacks: Setbacks::default(),
             short_window: 0,
+            share: Share::default(),
             timeout: 0,
             deadline: 0,
             timer_set: false,
@@ -195,7 +193,7 @@ impl Requester {
     }
 
     pub fn start(&mut self, attributes: &ModifyQp, mtu_log: u8) {
-        self.short_window = WINDOW.min(SHORT_WINDOW_BYTES >> mtu_log) as u16;
+        self.short_window = u8::try_from(WINDOW_BYTES >> mtu_log).unwrap_or(u8::MAX);
         let psn = Psn::new(attributes.send_psn);
         (self.oldest_psn, self.unacknowledged, self.next_psn, self.frontier) = (psn, psn, psn, psn);
         self.depth = attributes.initiator_depth;

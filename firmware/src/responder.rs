@@ -114,7 +114,7 @@ pub struct Responder {
     /// Those whose bytes are in host memory.
     landed: Mark,
     stance: Stance,
-    /// The PSN of the fatal NAK, or else of the last packet dropped behind a gap.
+    /// The PSN of the fatal NAK.
     refused: Psn,
     /// The fault of the fatal NAK, and whether a receive reports it.
     refusal: (Fault, bool),

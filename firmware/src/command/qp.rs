@@ -66,6 +66,9 @@ impl<H: Hardware> Firmware<'_, H> {
         let state = QpState::from_raw(attributes.state).ok_or(Refusal::BadAttribute)?;
         require(qp::is_legal(qp.state, state), Refusal::BadTransition)?;
         require(are_in_range(qp, state, attributes), Refusal::BadAttribute)?;
+        // A failed datagram is flushed only once its run has retired, and that comes by a signal.
+        let resumes = (qp.state, state) == (QpState::SendError, QpState::ReadyToSend);
+        require(!resumes || qp.requester.flow.is_idle(), Refusal::StillInUse)?;
         self.hart.hw.log(Note::QpMoved { qpn: qp.qpn, state });
         if state == QpState::Reset {
             return self.close_qp(attributes.qpn, false);

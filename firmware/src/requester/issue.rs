@@ -11,19 +11,29 @@ use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::form::{Form, Part};
-use super::{IN_FLIGHT, Kind, Pace, WINDOW};
+use super::{IN_FLIGHT, Kind, Pace};
 use crate::flow::{self, RUN_PACKETS};
 use crate::hardware::{Datapath, Hardware, wire_words};
 use crate::hart::Hart;
 use crate::keys::Purpose;
 use crate::pieces::{self, Span};
 use crate::qp::{Blame, Qp};
+use crate::window::{self, LAPSE_TICKS, LONG_RUN_BYTES};
+
+/// No run starts while this many packets of its QP are unacknowledged.
+const WINDOW: u32 = 256;
+/// More PSNs than this in flight, and the peer would take a duplicate for a gap.
+const HALF_OF_PSNS: u32 = 1 << 23;
 
 /// Whether the WQE moved on, or must wait for something that will bring the QP back here.
 type Step = Result<bool, Fault>;
 
 enum Attempt {
     Sent,
+    /// It was sent, and these packets need a share of the hart's window.
+    Shared(u32),
+    /// The hart's window is full.
+    Crowded,
     /// An ACK, a retirement or the timer will bring the QP back.
     Blocked,
     Unusual,
@@ -37,6 +47,11 @@ impl<H: Hardware> Hart<H> {
             let form = Form::of(qp.send_wqe(qp.requester.next).opcode);
             match form.map_or(Attempt::Unusual, |form| self.send_whole(qp, form)) {
                 Attempt::Sent => {}
+                Attempt::Shared(packets) => self.take_share(qp, packets, packets << qp.mtu_log),
+                Attempt::Crowded => {
+                    self.wait_for_window(qp);
+                    break;
+                }
                 Attempt::Unusual if self.step(qp) => {}
                 Attempt::Unusual | Attempt::Blocked => break,
             }
@@ -97,6 +112,10 @@ impl<H: Hardware> Hart<H> {
         if psn.since(requester.unacknowledged) >= requester.short_window.into() {
             return Attempt::Blocked;
         }
+        let shared = packets != 1 || !self.window.is_alone(qp.slot);
+        if shared && !self.window.admits(qp.slot) {
+            return Attempt::Crowded;
+        }
 
         let kind = Kind::new(form.completes_as, wqe.flags);
         hw.write(|r| &r.bytes, length);
@@ -108,7 +127,27 @@ impl<H: Hardware> Hart<H> {
         requester.next = requester.issued;
         (requester.next_psn, requester.frontier) = (psn.plus(packets), psn.plus(packets));
         self.runs.spend();
-        Attempt::Sent
+        if shared { Attempt::Shared(packets) } else { Attempt::Sent }
+    }
+
+    /// Counts a run of a message whose runs have up to `run_bytes`.
+    #[inline(always)]
+    fn take_share(&mut self, qp: &mut Qp, packets: u32, run_bytes: u32) {
+        let long = run_bytes >= LONG_RUN_BYTES;
+        self.window.take(qp.slot, &mut qp.requester.share, packets, qp.mtu_log, long);
+    }
+
+    #[inline(never)]
+    fn wait_for_window(&mut self, qp: &mut Qp) {
+        self.window.join_line(qp.slot, &mut qp.requester.share);
+        if !self.window.timer_set {
+            self.set_window_timer();
+        }
+    }
+
+    pub fn set_window_timer(&mut self) {
+        self.window.timer_set = true;
+        self.set_timer(window::TIMER, self.hw.ticks().wrapping_add(LAPSE_TICKS));
     }
 
     /// Fails the WQE at `next`, but only once all before it have succeeded or failed by themselves.
@@ -190,10 +229,14 @@ impl<H: Hardware> Hart<H> {
             step => u32::from(requester.short_window) >> step.saturating_sub(1),
         };
 
-        !requester.rnr_wait
-            && requester.flow.has_room()
-            && unacknowledged < window
-            && self.runs.is_available(qp.slot, &mut qp.in_line)
+        if requester.rnr_wait || !requester.flow.has_room() || unacknowledged >= window {
+            return false;
+        }
+        if !self.window.admits(qp.slot) {
+            self.wait_for_window(qp);
+            return false;
+        }
+        self.runs.is_available(qp.slot, &mut qp.in_line)
     }
 
     /// Whether the WQE at `next` is new. One that was fetched again must not have changed.
@@ -207,8 +250,11 @@ impl<H: Hardware> Hart<H> {
 
     /// Starts the staged run, which takes this many PSNs.
     #[inline(never)]
-    fn start_run(&mut self, qp: &mut Qp, packets: u32) {
+    fn start_run(&mut self, qp: &mut Qp, packets: u32, run_bytes: u32) {
         let hw = self.hw;
+        if packets != 1 || !self.window.is_alone(qp.slot) {
+            self.take_share(qp, packets, run_bytes);
+        }
         qp.stage_peer(hw, qp.requester.next_psn);
         let requester = &mut qp.requester;
         requester.flow.start(hw, requester.next as u8);
@@ -235,7 +281,8 @@ impl<H: Hardware> Hart<H> {
         let bytes = (length - offset).min(RUN_PACKETS >> qp.requester.step().min(2) << qp.mtu_log);
         let (starts, ends) = (offset == 0, bytes == length - offset);
         // The end of a long message is no burden on the peer, however short it is.
-        if !self.may_start_run(qp, length.min(RUN_PACKETS << qp.mtu_log)) {
+        let run_bytes = length.min(RUN_PACKETS << qp.mtu_log);
+        if !self.may_start_run(qp, run_bytes) {
             return Ok(false);
         }
         let wqe = qp.send_wqe(index);
@@ -246,7 +293,7 @@ impl<H: Hardware> Hart<H> {
 
         let packets = flow::packets(bytes, qp.mtu_log);
         form.stage_part(hw, wqe, length, Part { starts, ends, packets });
-        self.start_run(qp, packets);
+        self.start_run(qp, packets, run_bytes);
 
         let requester = &mut qp.requester;
         if new {
@@ -277,7 +324,9 @@ impl<H: Hardware> Hart<H> {
                 _ => {}
             }
         }
-        if !self.may_start_run(qp, length) {
+        let packets = flow::packets(length - offset, qp.mtu_log);
+        let unacknowledged = qp.requester.next_psn.since(qp.requester.unacknowledged);
+        if unacknowledged + packets > HALF_OF_PSNS || !self.may_start_run(qp, length) {
             return Ok(false);
         }
 
@@ -296,7 +345,7 @@ impl<H: Hardware> Hart<H> {
         let head_words = if atomic { 7 } else { 4 };
         let shape = Shape { first: opcode as u32, head_words, ack_request: 1, ..Shape::default() };
         hw.write(|r| &r.shape, shape.pack());
-        self.start_run(qp, flow::packets(length - offset, qp.mtu_log));
+        self.start_run(qp, packets, length);
 
         let requester = &mut qp.requester;
         if new {

@@ -18,6 +18,7 @@ use crate::qp::{Blame, Qp, Writers};
 use crate::{fault, timers};
 
 const AETH_BYTES: u32 = size_of::<roce::Aeth>() as u32;
+const ORIGINAL_BYTES: u32 = size_of::<roce::AtomicAckEth>() as u32;
 
 impl Requester {
     /// Takes everything before `psn` as acknowledged, but stops at a READ or an atomic that lacks
@@ -114,8 +115,10 @@ impl<H: Hardware> Hart<H> {
                 }
                 return true;
             }
+            self.drop_frame(Tally::Truncated);
+        } else {
+            self.drop_frame(Tally::StaleResponses);
         }
-        self.drop_frame(Tally::StaleResponses);
         false
     }
 
@@ -142,12 +145,30 @@ impl<H: Hardware> Hart<H> {
             cold_path();
             requester.catch_up(qp.mtu_log);
         }
+        self.release_share(qp);
         self.restart_ack_timer(qp);
+    }
+
+    #[inline(always)]
+    fn release_share(&mut self, qp: &mut Qp) {
+        let requester = &mut qp.requester;
+        if !requester.share.is_empty() {
+            let unacknowledged = requester.next_psn.since(requester.unacknowledged);
+            self.window.release(qp.slot, &mut requester.share, unacknowledged, qp.mtu_log);
+        }
     }
 
     /// Handles a READ's or an atomic's response. Returns whether the requester may have work.
     #[inline(never)]
     fn take_data(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) -> bool {
+        let atomic = opcode == Opcode::AtomicAcknowledge as u32;
+        let headers = if atomic { AETH_BYTES + ORIGINAL_BYTES } else { AETH_BYTES };
+        if self.hw.read(|r| &r.frame_length) < headers
+            && opcode != Opcode::ReadResponseMiddle as u32
+        {
+            self.drop_frame(Tally::Truncated);
+            return false;
+        }
         let implied = psn != qp.requester.unacknowledged;
         if implied && !self.acknowledge_implicitly(qp, psn) {
             self.drop_frame(Tally::StaleResponses);
@@ -161,7 +182,6 @@ impl<H: Hardware> Hart<H> {
             self.drop_frame(Tally::StaleResponses);
             return true;
         }
-        let atomic = opcode == Opcode::AtomicAcknowledge as u32;
         let placed = match (kind.awaits_data(), kind.opcode() == WcOpcode::Read as u8) {
             (true, true) if !atomic => self.place_read_response(qp, psn, opcode),
             (true, false) if atomic => self.place_original(qp),
@@ -232,7 +252,7 @@ impl<H: Hardware> Hart<H> {
     #[inline(never)]
     fn place_original(&mut self, qp: &Qp) -> Result<bool, Fault> {
         let (hw, sge) = (self.hw, &qp.send_wqe(qp.requester.oldest).sges[0]);
-        if hw.read(|r| &r.frame_length) != AETH_BYTES + 8 {
+        if hw.read(|r| &r.frame_length) != AETH_BYTES + ORIGINAL_BYTES {
             return Err(Fault::ResponseLength);
         }
         let iova = self.translate(qp.domain, Purpose::RESULT, sge.key, sge.address, 8)?;
@@ -307,6 +327,7 @@ impl<H: Hardware> Hart<H> {
         qp.requester.flow.abort(self.hw);
         qp.requester.seek(qp.mtu_log);
         qp.requester.setbacks.recovering = true;
+        self.release_share(qp);
         self.count(Tally::Retransmissions);
     }
 

@@ -166,15 +166,20 @@ impl<H: Hardware> Hart<H> {
         let reads = opcode == Opcode::ReadRequest as u32;
         let length = if reads { hw.frame_word(3) } else { ATOMIC };
         let packets = if reads { flow::packets(length, qp.mtu_log) } else { 1 };
-        let fits = |answer: &Answer| {
+        let fits = |&number: &u8| {
+            let answer = &responder.answers[usize::from(number % ENTRIES)];
+            let taken = answer.end.since(answer.psn);
+            // An earlier duplicate may have moved the start of a READ, but not its end.
+            let ends_alike = taken != 0 && psn.plus(packets) == answer.end;
             (answer.length == ATOMIC) != reads
-                && psn.since(answer.psn) + packets <= answer.end.since(answer.psn)
+                && (ends_alike || psn.since(answer.psn) + packets <= taken)
         };
-        let Some(entry) = responder.answers.iter().position(fits) else { return false };
+        // Newest first, since an old one may have had the same PSN before the last wrap.
+        let mut newest = (1..=ENTRIES).map(|age| responder.next_answer.wrapping_sub(age));
+        let Some(entry) = newest.find(fits) else { return false };
         if reads && length > MAX_MESSAGE {
             return false;
         }
-        let entry = entry as u8;
         if responder.started & bit(entry) != 0 {
             // The peer has gone back. It drops what is on its way, and will ask for that again.
             responder.flow.abort(hw);

@@ -109,10 +109,18 @@ impl<H: Hardware> Hart<H> {
         Some((layout, self.hw.read(|r| &r.frame_length).checked_sub(layout.header.into())?))
     }
 
+    /// Drops the presented frame, which has no [layout](Self::layout).
+    #[cold]
+    #[inline(never)]
+    fn drop_misshapen(&self) {
+        let is_rc = (self.hw.read(|r| &r.frame_opcode) as usize) < RC_OPCODES;
+        self.drop_frame(if is_rc { Tally::Truncated } else { Tally::WrongTransport });
+    }
+
     #[inline(never)]
     fn take_other_request(&mut self, qp: &mut Qp, opcode: u32) {
         let Some((layout, bytes)) = self.layout(opcode) else {
-            return self.drop_frame(Tally::WrongPeer);
+            return self.drop_misshapen();
         };
         let sends = layout.parts.contains(Parts::PAYLOAD);
         let continues = sends && !layout.parts.contains(Parts::FIRST);
@@ -133,14 +141,12 @@ impl<H: Hardware> Hart<H> {
     pub(super) fn set_back(&mut self, qp: &mut Qp, setback: Setback) {
         let psn = qp.responder.accepted.psn;
         if self.layout(self.hw.read(|r| &r.frame_opcode)).is_none() {
-            return self.drop_frame(Tally::WrongPeer);
+            return self.drop_misshapen();
         }
         match setback {
             Setback::Refused(fault) => self.refuse(qp, psn, fault, false),
             Setback::ReceiveFailed(fault) => self.refuse(qp, psn, fault, true),
-            Setback::NoReceive => {
-                (qp.responder.stance, qp.responder.refused) = (Stance::NotReady, psn)
-            }
+            Setback::NoReceive => qp.responder.stance = Stance::NotReady,
             Setback::Stalled => return self.stall(),
         }
         self.hw.finish_frame();
@@ -150,33 +156,24 @@ impl<H: Hardware> Hart<H> {
     /// Handles a packet behind a gap, which must be quick since a window of them follows each loss.
     #[inline(never)]
     fn take_unexpected(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) {
-        let responder = &mut qp.responder;
-        let (ahead, previous) =
-            (psn.since(responder.accepted.psn), responder.refused.since(responder.accepted.psn));
-        if ahead == 0
+        let responder = &qp.responder;
+        if responder.stance != Stance::Silent
+            || psn == responder.accepted.psn
             || psn.is_before(responder.accepted.psn)
-            || responder.stance == Stance::Refusing
             || opcode as usize >= RC_OPCODES
         {
             return self.take_irregular(qp, psn, opcode);
         }
         self.hw.finish_frame();
         self.count(Tally::OutOfOrderRequests);
-        responder.refused = psn;
-        // A step so far back is no reordering: the peer has gone back, and lost the packet again.
-        let again = responder.stance == Stance::Silent && 2 * ahead < previous;
-        if responder.stance == Stance::Serving || again {
-            responder.stance = Stance::Gap;
-            self.respond(qp);
-        }
     }
 
-    /// Handles the packet that ends a gap, a duplicate, or any packet after a refusal.
+    /// Handles the packet that shows or ends a gap, a duplicate, or any packet after a refusal.
     #[cold]
     #[inline(never)]
     fn take_irregular(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) {
         let Some((layout, _)) = self.layout(opcode) else {
-            return self.drop_frame(Tally::WrongPeer);
+            return self.drop_misshapen();
         };
         if qp.responder.stance == Stance::Refusing {
             return self.drop_frame(Tally::NoQp);
@@ -184,6 +181,14 @@ impl<H: Hardware> Hart<H> {
         if psn == qp.responder.accepted.psn {
             qp.responder.stance = Stance::Serving;
             return self.take_expected(qp, opcode);
+        }
+        if !psn.is_before(qp.responder.accepted.psn) {
+            self.drop_frame(Tally::OutOfOrderRequests);
+            if qp.responder.stance == Stance::Serving {
+                qp.responder.stance = Stance::Gap;
+                self.respond(qp);
+            }
+            return;
         }
         let flags = FrameFlags(self.hw.read(|r| &r.frame_flags));
         let owes = if layout.parts.contains(Parts::PAYLOAD) {

@@ -133,7 +133,7 @@ codes! {
         StaleResponses = 8,
         /// Packets dropped because their QP does not exist or is not ready.
         NoQp = 9,
-        /// Packets dropped for their source address, transport or Q_Key.
+        /// Packets dropped because they came from another address than their QP's peer.
         WrongPeer = 10,
         /// Datagrams dropped because no receive was posted.
         NoReceive = 11,
@@ -165,5 +165,11 @@ codes! {
         MadTimeouts = 24,
         /// MADs given up because no slot came free for their reply.
         MadBacklogTimeouts = 25,
+        /// Packets dropped because their opcode belongs to another transport than their QP's.
+        WrongTransport = 26,
+        /// Datagrams dropped for their Q_Key.
+        WrongQkey = 27,
+        /// Packets dropped because they are shorter than their opcode's headers.
+        Truncated = 28,
     }
 }
