@@ -1,6 +1,7 @@
 //! Whole-system tests. They share one binary, because linking the simulator is slow.
 
 mod connections;
+mod faults;
 mod firmware;
 mod handshakes;
 mod interrupts;

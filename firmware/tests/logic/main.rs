@@ -1,0 +1,51 @@
+//! Tests of the firmware's logic on the host, for what needs more runs than the RTL has time for.
+
+mod delivery;
+mod stand_in;
+
+use fastrand::Rng;
+use ferronic_bindings::ids::Psn;
+use ferronic_bindings::wire::roce::Opcode;
+use ferronic_rig::Brief::Ack;
+use ferronic_rig::mutation::{flood_with_frames, flood_with_wqes};
+use ferronic_rig::{FIRST_PSN, Packet, Script, Target, for_seeds};
+
+use self::stand_in::{Options, hosts};
+
+#[test]
+fn no_frame_or_wqe_makes_it_panic_hang_or_stray() {
+    for_seeds("ferronic-firmware", 0..40, |seed| {
+        let [host] = hosts(Options { seed, ..Options::default() });
+        let (mut target, mut rng) = (Target::new(&host, 4), Rng::with_seed(seed));
+        flood_with_wqes(&mut target, &mut rng, 3000);
+        flood_with_frames(&mut target, &mut rng, 20_000, 1 + seed as usize);
+        target.assert_serves();
+    });
+}
+
+#[test]
+fn the_msn_wraps_and_no_answer_is_taken_from_the_last_lap_of_psns() {
+    const PSN_AT: std::ops::Range<usize> = 51..54;
+    const LAST: u32 = (1 << 24) - 2;
+    let [host] = hosts(Options::default());
+    let (script, word) = (Script::new(&host), host.region_of(&[0; 8]));
+    let original = || {
+        let answers = script.exchange(&[Packet::atomic(Opcode::FetchAdd, 0, word.all(), 1, 0)]);
+        answers[0].headers.atomic_ack.unwrap().original.get()
+    };
+    assert_eq!(original(), 0);
+    let mut frame = script.frame(&Packet::new(Opcode::WriteOnly, 0).asking(false));
+    for count in 1..LAST {
+        let psn: Psn = FIRST_PSN.plus(count);
+        frame[PSN_AT].copy_from_slice(&psn.get().to_be_bytes()[1..]);
+        host.machine.send(&frame);
+        if count % 16 == 0 {
+            host.machine.settle();
+        }
+    }
+    for (psn, msn) in [(-2, 0xFF_FFFF), (-1, 0)] {
+        let ack = script.expect(&[Packet::new(Opcode::WriteOnly, psn)], &[Ack(psn)]);
+        assert_eq!(ack[0].msn(), msn);
+    }
+    assert_eq!([original(), original(), word.word()], [1, 1, 2]);
+}

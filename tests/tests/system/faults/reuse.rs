@@ -1,0 +1,122 @@
+//! Objects that go away under traffic, and the next ones with their numbers.
+
+use std::time::Duration;
+
+use ferronic_bindings::host::command::{QpState, Transport};
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::limits::MAX_QPS;
+use ferronic_bindings::host::status::EventKind;
+use ferronic_bindings::ids::Qpn;
+use ferronic_bindings::wire::roce::Nak::{RemoteAccess, Sequence};
+use ferronic_bindings::wire::roce::Opcode::SendOnly;
+use ferronic_rig::Brief::{Ack, Is, Nak};
+use ferronic_rig::{FIRST_PSN, MTU, Packet, Qp, Script, briefs, work};
+
+use super::hosts;
+
+const LENGTH: usize = 24 * MTU;
+/// Where the next connection's PSNs start.
+const LATER: i32 = 5000;
+
+#[test]
+fn nothing_of_a_queue_pair_destroyed_under_traffic_reaches_the_next_in_its_slot() {
+    for harts in [1, 2] {
+        let [host] = hosts(harts);
+        let buffers = [(); 3].map(|()| host.region(LENGTH));
+        let [source, written, fetched] = [0, 1, 2].map(|index| buffers[index].all());
+        let create = |qpn| Qp::with(&host, Transport::Rc, Qpn::new(qpn), [4, 4, 6]);
+        for moment in 0..12 {
+            let old = Script::on(create(7), |attributes| attributes.ack_timeout = 4);
+            let requests = [
+                vec![Packet::read(0, source)],
+                Packet::write(24, written, &[1; LENGTH]),
+                Packet::send(48, &[2; LENGTH]),
+            ];
+            let frames = [requests.concat(), Packet::response(0, &[3; LENGTH])].concat();
+            old.qp.post_receive(&[written]);
+            old.qp.post(&[work::read(fetched, source), work::send(&[source])]);
+            old.send(&frames[..36]);
+            host.machine.run_for(Duration::from_nanos(1500) * moment);
+            old.send(&frames[36..60]);
+            old.qp.destroy();
+            let writes = host.memory.writes();
+
+            // The driver changes the number's high bits. Without that, the PSNs must tell.
+            let same_number = moment % 2 == 1;
+            let new = Script::on(create(if same_number { 7 } else { 7 + MAX_QPS }), |qp| {
+                qp.peer_qpn = old.qp.qpn;
+                if same_number {
+                    qp.send_psn = FIRST_PSN.plus(LATER as u32).get();
+                    qp.receive_psn = qp.send_psn;
+                }
+            });
+            let first = if same_number { LATER } else { 0 };
+            new.take();
+            new.qp.post_receive(&[written]);
+            new.qp.post(&[work::send(&[])]);
+            new.expect(&[], &[Is(SendOnly, first)]);
+            old.send(&[&frames[60..], &frames[..], &[Packet::ack(0), Packet::ack(47)]].concat());
+            assert!(briefs(&new.take()).iter().all(|answer| *answer == Ack(LATER - 1)));
+            assert_eq!(new.wait().1, [], "the old timer ran");
+            assert_eq!((host.memory.writes(), new.qp.poll()), (writes, vec![]));
+
+            new.send(&[Packet::ack(first)]);
+            new.expect(&Packet::send(first, b"new"), &[Ack(first)]);
+            assert_eq!((new.qp.sent(), new.qp.received()), (vec![0], vec![3]));
+            new.qp.destroy();
+        }
+        assert!(host.events().iter().all(|event| event.0 == EventKind::Established));
+    }
+}
+
+#[test]
+fn a_reset_forgets_an_open_message_a_gap_and_the_answers_kept() {
+    let [host] = hosts(1);
+    let (script, buffer) = (Script::new(&host), host.region(LENGTH));
+    let (read, write) =
+        (Packet::read(0, buffer.part(0..1)), Packet::write(1, buffer.all(), &[1; LENGTH]));
+    script.exchange(&[&[read.clone()], &write[..4], &write[5..]].concat());
+    script.qp.enter(QpState::Reset, &script.attributes);
+    let mut attributes = script.attributes;
+    attributes.receive_psn = FIRST_PSN.plus(4).get();
+    script.qp.start(&attributes);
+    script.expect(&[read], &[]);
+    script.expect(&write[4..], &[Nak(Sequence, 4)]);
+    assert_eq!(script.expect(&Packet::write(4, buffer.all(), b"x"), &[Ack(4)])[0].msn(), 1);
+}
+
+#[test]
+fn a_region_deregistered_under_traffic_is_never_touched_again() {
+    for harts in [1, 2] {
+        let [host] = hosts(harts);
+        for moment in 0..6 {
+            let (script, region) = (Script::new(&host), host.region(200 * MTU));
+            let write = Packet::write(0, region.all(), &vec![1; region.length]);
+            let reading = moment % 2 == 1;
+            let reads = [0, 200, 400].map(|psn| Packet::read(psn, region.all()));
+            script.send(if reading { &reads } else { &write[..150] });
+            host.machine.run_for(Duration::from_micros(2) * moment);
+            host.deregister(&region);
+            script.take();
+            script.exchange(if reading { &reads[..1] } else { &write[150..] });
+            assert_eq!(script.qp.state(), (QpState::Error, Some(Fault::RemoteKeyInvalid)));
+            host.assert_sound();
+        }
+    }
+}
+
+#[test]
+fn a_key_invalidated_on_one_hart_stops_a_write_on_the_other() {
+    let [host] = hosts(2);
+    let [writer, owner] = [10, 11]
+        .map(|qpn| Script::on(Qp::with(&host, Transport::Rc, Qpn::new(qpn), [4, 4, 6]), |_| {}));
+    let fast = host.fast_region(LENGTH);
+    owner.qp.post(&[work::register(&fast)]);
+    assert_eq!(owner.qp.sent(), [0]);
+    let write = Packet::write(0, fast.all(), &[1; LENGTH]);
+    writer.expect(&write[..9], &[]);
+    owner.qp.post(&[work::invalidate(fast.key)]);
+    assert_eq!(owner.qp.sent(), [1]);
+    host.memory.revoke(fast.iova);
+    writer.expect(&write[9..], &[Nak(RemoteAccess, 9)]);
+}
