@@ -2,9 +2,11 @@
 
 CARGO ?= cargo
 HARTS ?= 1
+SEEDS ?= 0..100
+FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
-.PHONY: all demo test interop vfio-test test-rtl lint synth clean
+.PHONY: all demo test soak fuzz interop vfio-test test-rtl lint synth clean
 
 all:
 	@scripts/setup
@@ -19,6 +21,19 @@ demo: all
 test: test-rtl
 	@scripts/setup test
 	$(CARGO) test --release --locked --workspace
+
+# The storm with many seeds, and the floods at their full size.
+soak:
+	@scripts/setup
+	FERRONIC_SEEDS=$(SEEDS) $(CARGO) test --release --locked --workspace --test system faults::storm
+	FERRONIC_FRAMES=100000 FERRONIC_WQES=10000 \
+	  $(CARGO) test --release --locked --workspace --test system faults::floods -- --show-output
+
+fuzz:
+	@scripts/setup fuzz
+	for target in wire frames wqes commands; do \
+	  scripts/fuzz $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
 
 # Tests a simulated card against real Linux, in a QEMU guest.
 interop: all

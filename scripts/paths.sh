@@ -16,6 +16,9 @@ yosys_version=0.69
 yosys_dir=$cache/yosys-$yosys_version
 yosys=${YOSYS:-$yosys_dir/bin/yosys}
 
+cargo_fuzz_version=0.13.1
+cargo_fuzz_dir=$cache/cargo-fuzz-$cargo_fuzz_version
+
 firmware_target=riscv32im-unknown-none-elf
 
 rust_version() { "${RUSTC:-rustc}" -V | cut -d' ' -f2; }
