@@ -11,6 +11,7 @@ const DEFAULT_HARTS: &str = "1,2";
 /// What the models and the firmware are built from.
 const INPUTS: &[&str] = &[
     "firmware/Cargo.toml",
+    "firmware/boot",
     "firmware/runtime",
     "firmware/src",
     "hdl-bindings/Cargo.toml",
@@ -66,8 +67,9 @@ fn build_firmware(root: &Path, out: &Path) {
         .env("FERRONIC_FIRMWARE_TARGET_DIR", &target)
         .env_remove("RUSTC_WORKSPACE_WRAPPER"));
     let binaries = target.join("riscv32im-unknown-none-elf/release");
-    fs::copy(binaries.join("ferronic-runtime"), out.join("firmware.elf"))
-        .expect("cargo has just built the firmware");
+    for (binary, name) in [("ferronic-runtime", "firmware.elf"), ("boot-rom", "boot-rom.bin")] {
+        fs::copy(binaries.join(binary), out.join(name)).expect("cargo has just built the firmware");
+    }
     // For the system tests, which load other firmware too.
     println!("cargo::metadata=firmware={}", binaries.display());
 }

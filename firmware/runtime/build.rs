@@ -10,4 +10,6 @@ fn main() {
     println!("cargo::rustc-link-search={}", out.display());
     println!("cargo::rustc-link-arg=-Tlink.x");
     println!("cargo::rustc-link-arg=-Tdefmt.x");
+    // The ROM has no log to decode, so it is linked to the bare bytes that go into the bitstream.
+    println!("cargo::rustc-link-arg-bin=boot-rom=--oformat=binary");
 }

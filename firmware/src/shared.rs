@@ -171,13 +171,13 @@ impl Shared {
         &from_tallies.as_chunks().0[(hart % MAX_HARTS) as usize]
     }
 
-    /// Forgets every object, and after power-on the log and the tallies too.
+    /// Forgets every object, and after power-on or a change of image the log and the tallies too.
     fn reset(&self, harts: u32, build_id: u32) {
         let private = &self.private;
-        if private.warm.get() != WARM {
+        if private.warm.get() != WARM ^ build_id {
             self.status(offset_of!(Status, log_written)).set(0);
             (0..harts).for_each(|hart| clear(self.tallies(hart)));
-            private.warm.set(WARM);
+            private.warm.set(WARM ^ build_id);
         }
         clear(&self.status[offset_of!(Status, reply) / 4..offset_of!(Status, crashes) / 4]);
         self.status(offset_of!(Status, abi)).set(ABI_VERSION);

@@ -4,13 +4,15 @@ module ferronic_core
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
 #(
-    parameter int HARTS = 1
+    parameter int HARTS = 1,
+    parameter int unsigned FLASH_BASE = ROM_DEFAULT_FLASH_BASE,  // Of the firmware's region.
+    parameter int SPI_HALF_PERIOD = 1  // In cycles of `hart_clk_i`.
 ) (
     input logic        clk_i,            // 250 MHz.
     input logic        hart_clk_i,       // 125 MHz, rising with every second edge of `clk_i`.
     input logic        rst_ni,           // Synchronous; hold it for 16 cycles.
     input logic        function_reset_i,
-    input logic [47:0] mac_i,
+    input logic [47:0] default_mac_i,    // Unless the flash holds an address.
 
     // The BAR, on `hart_clk_i`.
     input  logic        s_axil_awvalid_i,
@@ -70,6 +72,13 @@ module ferronic_core
 
     output logic [3:0] irq_o,
 
+    // The flash chip, on `hart_clk_i`.
+    output logic       spi_sck_o,
+    output logic       spi_cs_no,
+    output logic [3:0] spi_dq_o,
+    output logic [3:0] spi_dq_oe_o,
+    input  logic [3:0] spi_dq_i,
+
     // For profiling: where each hart is, or zero while it sleeps.
     output logic [31:0] pcs_o[HARTS],
 
@@ -92,16 +101,20 @@ module ferronic_core
   logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy;
 
   // Reset and time.
-  logic host_reset, tiles_rst_n, datapath_rst_n, datapath_busy_q;
+  logic host_reset, reset_request, tiles_rst_n, datapath_rst_n, datapath_busy_q;
   sweep_t sweep;
-  logic [63:0] alarms[HARTS];
+  logic [63:0] hart_alarms[HARTS], alarms[HARTS+1];  // The last is the watchdog's.
+
+  for (genvar i = 0; i < HARTS; i++) begin : gen_alarms
+    assign alarms[i] = hart_alarms[i];
+  end
 
   always_ff @(posedge clk_i) datapath_busy_q <= writes_busy || fetches_busy || tx_busy;
 
   reset_sequencer u_reset (
       .clk_i(hart_clk_i),
       .rst_ni,
-      .request_i(function_reset_i || host_reset),
+      .request_i(reset_request),
       .datapath_busy_i(datapath_busy_q),
       .tiles_rst_no(tiles_rst_n),
       .datapath_rst_no(datapath_rst_n),
@@ -109,7 +122,7 @@ module ferronic_core
   );
 
   timekeeper #(
-      .HARTS(HARTS)
+      .HARTS(HARTS + 1)
   ) u_time (
       .alarms_i(alarms),
       .busy_i(datapath_busy_q || harts_busy || host_busy || rx_busy || !tiles_rst_n || rx_valid_i
@@ -129,25 +142,31 @@ module ferronic_core
   );
 
   // The host and the harts.
-  logic run, load, host_valid, host_done;
-  logic [14:0] load_word;
-  logic [31:0] load_data, shared_data, ip;
-  access_t host_access;
+  logic run, host_load, load, host_valid, host_done, booting, boot_valid, boot_done;
+  code_word_t host_load_word, load_word;
+  logic [31:0] host_load_data, load_data, shared_data, ip, boot_instruction, boot_data;
+  logic [47:0] mac;
+  access_t host_access, boot_access;
+  rom_word_t boot_fetch_word;
+  boot_order_t boot_order;
+  stage_e stage;
   hart_state_t states[HARTS];
 
   host_port #(
       .HARTS(HARTS)
   ) u_host (
       .clk_i(hart_clk_i),
+      .mac_i(mac),
       .time_i(time_o),
       .counters_i(counts),
       .states_i(states),
-      .run_o(run),
+      .order_o(boot_order),
+      .stage_i(stage),
       .reset_o(host_reset),
       .resetting_i(!tiles_rst_n),
-      .load_o(load),
-      .load_word_o(load_word),
-      .load_data_o(load_data),
+      .load_o(host_load),
+      .load_word_o(host_load_word),
+      .load_data_o(host_load_data),
       .shared_valid_o(host_valid),
       .access_o(host_access),
       .shared_done_i(host_done),
@@ -156,6 +175,38 @@ module ferronic_core
       .message_o(messages[FromHost]),
       .message_taken_i(message_taken[FromHost]),
       .busy_o(host_busy),
+      .*
+  );
+
+  boot_unit #(
+      .HARTS(HARTS),
+      .FLASH_BASE(FLASH_BASE),
+      .SPI_HALF_PERIOD(SPI_HALF_PERIOD)
+  ) u_boot (
+      .clk_i(hart_clk_i),
+      .time_i(time_o),
+      .order_i(boot_order),
+      .function_reset_i(function_reset_i || host_reset),
+      .states_i(states),
+      .stage_o(stage),
+      .run_o(run),
+      .booting_o(booting),
+      .reset_o(reset_request),
+      .resetting_i(!tiles_rst_n),
+      .alarm_o(alarms[HARTS]),
+      .fetch_word_i(boot_fetch_word),
+      .instruction_o(boot_instruction),
+      .valid_i(boot_valid),
+      .access_i(boot_access),
+      .done_o(boot_done),
+      .data_o(boot_data),
+      .host_load_i(host_load),
+      .host_load_word_i(host_load_word),
+      .host_load_data_i(host_load_data),
+      .load_o(load),
+      .load_word_o(load_word),
+      .load_data_o(load_data),
+      .mac_o(mac),
       .*
   );
 
@@ -174,10 +225,18 @@ module ferronic_core
       .tiles_rst_ni(tiles_rst_n),
       .run_i(run),
       .sweep_i(sweep),
+      .mac_i(mac),
       .time_i(time_o),
       .load_i(load),
       .load_word_i(load_word),
       .load_data_i(load_data),
+      .booting_i(booting),
+      .boot_fetch_word_o(boot_fetch_word),
+      .boot_instruction_i(boot_instruction),
+      .boot_valid_o(boot_valid),
+      .boot_access_o(boot_access),
+      .boot_done_i(boot_done),
+      .boot_data_i(boot_data),
       .host_valid_i(host_valid),
       .host_access_i(host_access),
       .host_done_o(host_done),
@@ -201,7 +260,7 @@ module ferronic_core
       .run_o(run_op),
       .ip_o(ip),
       .states_o(states),
-      .alarms_o(alarms),
+      .alarms_o(hart_alarms),
       .busy_o(harts_busy),
       .*
   );
@@ -215,6 +274,7 @@ module ferronic_core
   frame_id_t released;
 
   rx_parser u_parser (
+      .mac_i(mac),
       .ip_i(ip),
       .valid_i(rx_valid_i),
       .data_i(rx_data_i),
@@ -315,6 +375,7 @@ module ferronic_core
       .rst_ni(datapath_rst_n),
       .sweep_i(sweep),
       .halt_i(!tiles_rst_n),
+      .mac_i(mac),
       .ip_i(ip),
       .room_o(run_room),
       .push_i(run_push),

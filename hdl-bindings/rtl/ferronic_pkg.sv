@@ -26,6 +26,16 @@ package ferronic_pkg;
   typedef logic [NumberBits-1:0] number_t;
   typedef logic [FrameIdBits:0] frame_id_t;  // The top bit counts laps.
   typedef logic [BufferBeatBits+5:0] buffer_byte_t;
+  typedef logic [$clog2(BAR_CODE_SIZE/4)-1:0] code_word_t;
+  typedef logic [$clog2(ROM_SIZE/4)-1:0] rom_word_t;
+
+  // What the host has just written to `RUN` or `BOOT`.
+  typedef struct packed {
+    logic halt;
+    logic run;
+    logic boot;
+    logic serve;
+  } boot_order_t;
 
   typedef struct packed {
     logic active;

@@ -30,6 +30,7 @@ package ferronic_regs_pkg;
   localparam int unsigned BAR_RESET = 32'h10;
   localparam int unsigned BAR_READY = 32'h14;
   localparam int unsigned BAR_CRASHED = 32'h18;
+  localparam int unsigned BAR_BOOT = 32'h1C;
   localparam int unsigned BAR_TIME = 32'h20;
   localparam int unsigned BAR_MAC = 32'h28;
   localparam int unsigned BAR_COUNTERS = 32'h1000;
@@ -127,6 +128,21 @@ package ferronic_regs_pkg;
   localparam int unsigned REG_GATHER_BYTES = 32'h130;
   localparam int unsigned REG_TRANSMIT = 32'h140;
 
+  localparam int unsigned ROM_SIZE = 32'h4000;
+  localparam int unsigned ROM_REGISTERS = 32'h8000;
+  localparam int unsigned ROM_DEFAULT_FLASH_BASE = 32'h7F00000;
+  localparam int unsigned ROM_TRIAL_TICKS = 32'h7A2;
+
+  localparam int unsigned ROM_REG_CAUSE = 32'h0;
+  localparam int unsigned ROM_REG_STAGE = 32'h4;
+  localparam int unsigned ROM_REG_FLASH_BASE = 32'h8;
+  localparam int unsigned ROM_REG_MAC_LOW = 32'hC;
+  localparam int unsigned ROM_REG_MAC_HIGH = 32'h10;
+  localparam int unsigned ROM_REG_SELECT = 32'h14;
+  localparam int unsigned ROM_REG_DATA = 32'h18;
+  localparam int unsigned ROM_REG_TRANSFER = 32'h1C;
+  localparam int unsigned ROM_REG_CRC = 32'h20;
+
   localparam int unsigned COUNTERS = 32'hA;
 
   typedef enum logic [3:0] {
@@ -193,6 +209,23 @@ package ferronic_regs_pkg;
     ActionUrgent = 2'd1,
     ActionAbort = 2'd2
   } action_e;
+
+  typedef enum logic [2:0] {
+    StageHalted = 3'd0,
+    StageBooting = 3'd1,
+    StageService = 3'd2,
+    StageTrial = 3'd3,
+    StageFlashed = 3'd4,
+    StageLoaded = 3'd5
+  } stage_e;
+
+  typedef enum logic [2:0] {
+    CauseBoot = 3'd1,
+    CauseServe = 3'd2,
+    CausePassed = 3'd3,
+    CauseHung = 3'd4,
+    CauseCrashed = 3'd5
+  } cause_e;
 
   typedef struct packed {
     logic crashed;
@@ -285,4 +318,11 @@ package ferronic_regs_pkg;
     logic response;
     logic [9:0] number;
   } transmit_t;
+
+  typedef struct packed {
+    logic load;
+    logic receive;
+    logic quad;
+    logic [18:0] bytes;
+  } transfer_t;
 endpackage

@@ -17,6 +17,14 @@ module hart
     input logic [14:0] load_word_i,
     input logic [31:0] load_data_i,
 
+    // While it is booting, the boot unit takes the place of the code RAM.
+    input  logic             booting_i,
+    output rom_word_t        boot_fetch_word_o,
+    input  logic      [31:0] boot_instruction_i,
+    output logic             boot_valid_o,
+    input  logic             boot_done_i,
+    input  logic      [31:0] boot_data_i,
+
     input logic  fill_valid_i,
     input fill_t fill_i,
 
@@ -35,6 +43,7 @@ module hart
   typedef enum logic [2:0] {
     None,
     Code,
+    Boot,
     Data,
     Shared,
     Register,
@@ -65,7 +74,7 @@ module hart
       .instr_gnt_i(1'b1),
       .instr_rvalid_i(fetched_q),
       .instr_addr_o(fetch_address),
-      .instr_rdata_i(instruction_q),
+      .instr_rdata_i(booting_i ? boot_instruction_i : instruction_q),
       .instr_err_i(fetch_error_q),
       .data_req_o(request),
       .data_gnt_i(granted),
@@ -133,7 +142,7 @@ module hart
   assign pc_o = awake_o ? dump.current_pc : '0;
 
   always_comb begin
-    if (address < BAR_CODE_SIZE) target = write ? Nothing : Code;
+    if (address < BAR_CODE_SIZE) target = booting_i ? Boot : write ? Nothing : Code;
     else if (address >= CARD_DATA && address < CARD_DATA + DataBytes) target = Data;
     else if (address >= CARD_SHARED && address < CARD_LOCKS + 4 * CARD_LOCK_COUNT) target = Shared;
     else if (address >= CARD_REGISTERS) target = &lanes ? Register : Nothing;
@@ -142,6 +151,8 @@ module hart
 
   // A fill has the RAM's one port for a cycle.
   assign granted = (target_q == None || done) && !fill_valid_i;
+  assign boot_fetch_word_o = fetch_address[2+:$bits(rom_word_t)];
+  assign boot_valid_o = target_q == Boot;
   assign shared_valid_o = target_q == Shared;
   assign register_valid_o = target_q == Register;
 
@@ -154,6 +165,7 @@ module hart
     unique case (target_q)
       None: {done, load_data} = '0;
       Code: {done, load_data} = {1'b1, constant_q};
+      Boot: {done, load_data} = {boot_done_i, boot_data_i};
       Shared: {done, load_data} = {shared_done_i, shared_data_i};
       Register: {done, load_data} = {register_done_i, register_data_i};
       default: {done, load_data} = {1'b1, row[32*access_o.offset[3:2]+:32]};

@@ -19,6 +19,15 @@ module hart_cluster
     input logic [14:0] load_word_i,
     input logic [31:0] load_data_i,
 
+    // Hart 0 runs the boot ROM, while the others stay in reset.
+    input  logic             booting_i,
+    output rom_word_t        boot_fetch_word_o,
+    input  logic      [31:0] boot_instruction_i,
+    output logic             boot_valid_o,
+    output access_t          boot_access_o,
+    input  logic             boot_done_i,
+    input  logic      [31:0] boot_data_i,
+
     input  logic           host_valid_i,
     input  access_t        host_access_i,
     output logic           host_done_o,
@@ -57,6 +66,8 @@ module hart_cluster
   fetch_op_t fetches[HARTS];
   run_t runs[HARTS];
   logic [31:0] ips[HARTS];
+  rom_word_t boot_fetch_words[HARTS];
+  logic [HARTS-1:0] boot_valid;
   message_t delivered;
 
   // The tiles come first in these, and then what is outside.
@@ -71,6 +82,9 @@ module hart_cluster
   assign message_valid[HARTS+:Sources] = message_valid_i;
   assign message_taken_o = message_taken[HARTS+:Sources];
   assign ip_o = ips[0];
+  assign boot_fetch_word_o = boot_fetch_words[0];
+  assign boot_valid_o = |boot_valid;
+  assign boot_access_o = accesses[0];
   assign busy_o = |busy;
 
   for (genvar i = 0; i < Sources; i++) begin : gen_sources
@@ -83,6 +97,10 @@ module hart_cluster
         .Index(i)
     ) u_tile (
         .rst_ni(tiles_rst_ni),
+        .run_i(run_i && (i == 0 || !booting_i)),
+        .booting_i(i == 0 && booting_i),
+        .boot_fetch_word_o(boot_fetch_words[i]),
+        .boot_valid_o(boot_valid[i]),
         .lane_room_o(lane_room_o[i]),
         .lane_push_i(lane_push_i[i]),
         .delivery_room_o(delivery_room[i]),

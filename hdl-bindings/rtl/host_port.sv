@@ -30,9 +30,10 @@ module host_port
     input logic        [63:0] counters_i[COUNTERS],
     input hart_state_t        states_i  [   HARTS],
 
-    output logic run_o,
-    output logic reset_o,
-    input  logic resetting_i,
+    output boot_order_t order_o,
+    input  stage_e      stage_i,
+    output logic        reset_o,
+    input  logic        resetting_i,
 
     output logic        load_o,
     output logic [14:0] load_word_o,
@@ -84,7 +85,8 @@ module host_port
       BAR_ID: register_value = BAR_MAGIC;
       BAR_HARDWARE: register_value = BAR_HARDWARE_VERSION;
       BAR_HARTS: register_value = HARTS;
-      BAR_RUN: register_value = 32'(run_o);
+      BAR_RUN: register_value = 32'(stage_i != StageHalted);
+      BAR_BOOT: register_value = 32'(stage_i);
       BAR_RESET: register_value = 32'(reset_o || resetting_i);
       BAR_READY: for (int i = 0; i < HARTS; i++) register_value[i] = states_i[i].ready;
       BAR_CRASHED: for (int i = 0; i < HARTS; i++) register_value[i] = states_i[i].crashed;
@@ -117,7 +119,12 @@ module host_port
     if (s_axil_rready_i) s_axil_rvalid_o <= 1'b0;
 
     reset_o <= start_write && write_offset_q == BAR_RESET && value_q[0];
-    load_o <= start_write && write_offset_q inside {[BAR_CODE : BAR_CODE + BAR_CODE_SIZE - 1]} && !run_o;
+    order_o.halt <= start_write && write_offset_q == BAR_RUN && !value_q[0];
+    order_o.run <= start_write && write_offset_q == BAR_RUN && value_q[0];
+    order_o.boot <= start_write && write_offset_q == BAR_BOOT && value_q == 32'(CauseBoot);
+    order_o.serve <= start_write && write_offset_q == BAR_BOOT && value_q == 32'(CauseServe);
+    load_o <= start_write && write_offset_q inside {[BAR_CODE : BAR_CODE + BAR_CODE_SIZE - 1]}
+        && stage_i == StageHalted;
     load_word_o <= write_offset_q[16:2];
     load_data_o <= value_q;
 
@@ -126,7 +133,6 @@ module host_port
         if (start_write) begin
           {s_axil_awready_o, s_axil_wready_o, s_axil_bvalid_o} <= '1;
           access_o <= '{write: 1'b1, lanes: '1, offset: 19'(write_offset_q), data: value_q};
-          if (write_offset_q == BAR_RUN) run_o <= value_q[0];
           if (write_offset_q >= BAR_SEND_DOORBELLS && write_offset_q < BAR_STATUS) state_q <= Store;
         end else if (start_read) begin
           s_axil_arready_o <= 1'b1;
@@ -150,7 +156,7 @@ module host_port
 
     if (!rst_ni) begin
       state_q <= Idle;
-      run_o <= 1'b0;
+      order_o <= '0;
       {s_axil_awready_o, s_axil_wready_o, s_axil_arready_o} <= '1;
       {s_axil_bvalid_o, s_axil_rvalid_o} <= '0;
     end

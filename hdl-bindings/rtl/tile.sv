@@ -19,6 +19,13 @@ module tile
     input logic [14:0] load_word_i,
     input logic [31:0] load_data_i,
 
+    input  logic             booting_i,
+    output rom_word_t        boot_fetch_word_o,
+    input  logic      [31:0] boot_instruction_i,
+    output logic             boot_valid_o,
+    input  logic             boot_done_i,
+    input  logic      [31:0] boot_data_i,
+
     output logic   lane_room_o,
     input  logic   lane_push_i,
     input  frame_t frame_i,

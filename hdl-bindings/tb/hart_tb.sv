@@ -27,6 +27,12 @@ module hart_tb;
       .Index(5)
   ) u_block (
       .rst_ni(running),
+      .booting_i(1'b0),
+      .boot_fetch_word_o(),
+      .boot_instruction_i('1),
+      .boot_valid_o(),
+      .boot_done_i(1'b1),
+      .boot_data_i('1),
       .*
   );
   throttle u_buses (

@@ -13,7 +13,9 @@ module host_port_tb;
   logic [47:0] mac_i = CardMac;
   logic [63:0] time_i, counters_i[COUNTERS], counters[COUNTERS];
   hart_state_t states_i[2], states[2];
-  logic run_o, reset_o, resetting_i = 0, load_o, shared_valid_o, shared_done_i, memory_answers;
+  boot_order_t order_o;
+  stage_e stage_i = StageHalted;
+  logic reset_o, resetting_i = 0, load_o, shared_valid_o, shared_done_i, memory_answers;
   logic message_valid_o, message_taken_i, busy_o;
   logic [14:0] load_word_o;
   access_t access_o;
@@ -68,7 +70,7 @@ module host_port_tb;
   access_t stores[$];
   logic [46:0] loads[$];
   int rings_after[$];
-  int stores_sent = 0, stores_done = 0, resets = 0;
+  int stores_sent = 0, stores_done = 0, resets = 0, boots = 0, serves = 0;
   bit running = 0;
 
   function automatic void write(logic [17:0] offset, logic [31:0] value);
@@ -77,6 +79,7 @@ module host_port_tb;
     u_write_data.add(value);
     u_write_responses.await(0);
     if (offset == BAR_RUN) running = value[0];
+    if (offset == BAR_BOOT) {boots, serves} = {boots + 32'(value == 1), serves + 32'(value == 2)};
     if (offset == BAR_RESET) resets += value[0];
     if (offset - BAR_CODE < BAR_CODE_SIZE && !running) loads.push_back({offset[16:2], value});
     if (offset inside {[BAR_SEND_DOORBELLS : BAR_STATUS - 1]}) begin
@@ -103,7 +106,7 @@ module host_port_tb;
     `UNTIL(u_write_responses.drained() && u_read_data.drained() && !busy_o);
     `CYCLES(2);
     `EXPECT(stores.size() == 0 && loads.size() == 0 && u_messages.drained() && resets == 0)
-    `EXPECT_EQ(run_o, running)
+    `EXPECT(boots == 0 && serves == 0 && (stage_i != StageHalted) == running)
   endtask
 
   always @(posedge clk_i) begin
@@ -121,6 +124,9 @@ module host_port_tb;
       loads.delete(0);
     end
     if (rst_ni) resets -= reset_o;
+    if (rst_ni) {boots, serves} = {boots - 32'(order_o.boot), serves - 32'(order_o.serve)};
+    if (rst_ni && order_o.halt) stage_i <= StageHalted;
+    if (rst_ni && order_o.run) stage_i <= stage_e'(between(1, 5));
   end
 
   initial begin
@@ -133,6 +139,7 @@ module host_port_tb;
       read(BAR_HARDWARE, BAR_HARDWARE_VERSION);
       read(BAR_HARTS, 2);
       read(BAR_RUN, running);
+      read(BAR_BOOT, stage_i);
       read(BAR_RESET, resetting_i);
       read(BAR_READY, {states[1].ready, states[0].ready});
       read(BAR_CRASHED, {states[1].crashed, states[0].crashed});
@@ -149,7 +156,9 @@ module host_port_tb;
       settle();
 
       write(BAR_RUN, !running);
+      write(BAR_CODE, $urandom);
       write(BAR_RESET, below(2));
+      repeat (4) write(BAR_BOOT, below(6));
       // Half are the first or last word of a page.
       repeat (150) begin
         write(chance(50) ? 4 * below(BAR_SIZE / 4 >> 2 * below(2)) : 4096 * below(58) - 4 * below(2), $urandom);

@@ -1,6 +1,6 @@
 //! An open card: the root from which every other object is made.
 
-mod boot;
+pub(crate) mod boot;
 pub(crate) mod control;
 mod events;
 mod info;
@@ -43,8 +43,8 @@ pub(crate) struct Shared {
 }
 
 impl Card {
-    /// Resets the card and waits for its firmware. If the harts are not running, `firmware` is
-    /// loaded first.
+    /// Resets the card and waits for its firmware. If it is halted, or its flash holds nothing to
+    /// boot, `firmware` is loaded into its RAM first.
     pub fn open(device: Arc<dyn Device>, firmware: Option<&Image>) -> Result<Self> {
         let control = Control::new(device);
         let info = boot::start(&control, firmware.map(Image::code))?;

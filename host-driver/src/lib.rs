@@ -2,6 +2,7 @@
 
 pub mod device;
 mod error;
+pub mod flash;
 pub mod rnbd;
 pub mod rping;
 pub mod rtrs;

@@ -1,5 +1,6 @@
 // Connects the ports of ferronic_core. Compiled once for each MODEL.
 
+#include <algorithm>
 #include <cstring>
 
 #include "card.h"
@@ -32,6 +33,11 @@ class Core final : public Card {
     sample(out);
   }
 
+  void fill_rom(const uint8_t* bytes, size_t length) override {
+    auto& words = top_.rootp->ferronic_core__DOT__u_boot__DOT__u_rom__DOT__words;
+    std::memcpy(&words, bytes, std::min(length, sizeof words));
+  }
+
 #ifdef TRACED
   void trace(VerilatedFstC& wave) override { top_.trace(&wave, 99); }
 #endif
@@ -40,8 +46,9 @@ class Core final : public Card {
   void drive(const Inputs& in) {
     top_.rst_ni = !in.reset;
     top_.function_reset_i = in.function_reset;
-    top_.mac_i = in.mac;
+    top_.default_mac_i = in.mac;
     top_.skip_i = in.skip;
+    top_.spi_dq_i = in.spi_lines;
 
     top_.s_axil_awvalid_i = in.bar_aw_valid;
     top_.s_axil_awaddr_i = in.bar_address;
@@ -97,6 +104,11 @@ class Core final : public Card {
     out.tx_last = top_.tx_last_o;
     out.tx_discard = top_.tx_user_o;
     if (out.tx_valid) std::memcpy(out.tx_data, top_.tx_data_o.data(), sizeof out.tx_data);
+
+    out.spi_select = !top_.spi_cs_no;
+    out.spi_clock = top_.spi_sck_o;
+    out.spi_lines = top_.spi_dq_o;
+    out.spi_enables = top_.spi_dq_oe_o;
 
     out.interrupts = top_.irq_o;
     static_assert(sizeof top_.pcs_o <= sizeof out.pcs);

@@ -16,6 +16,7 @@ struct Inputs {
   bool ar_ready, r_valid, r_error, r_last;
   uint8_t r_id;
   bool tx_ready, rx_valid, rx_last, rx_bad;
+  uint8_t spi_lines;
 };
 
 struct Outputs {
@@ -27,7 +28,8 @@ struct Outputs {
   uint8_t ar_length, ar_id;
   bool tx_valid, tx_last, tx_discard;
   uint8_t interrupts;
-  bool idle;
+  bool idle, spi_select, spi_clock;
+  uint8_t spi_lines, spi_enables;
 };
 
 // A card with any number of harts.
@@ -37,6 +39,8 @@ struct Card {
 
   // Runs datapath cycle number `cycle`. The harts' clock rises in the even ones.
   virtual void run(uint64_t cycle, const Inputs& in, Outputs& out) = 0;
+  // Gives the boot ROM its contents, as a bitstream would.
+  virtual void fill_rom(const uint8_t* bytes, size_t length) = 0;
   // Connects the signals to a waveform, if this model was built to have one.
   virtual void trace(VerilatedFstC&) {}
 

@@ -49,6 +49,10 @@ const char* ferronic_card_run(Card* card, uint64_t cycle, const Inputs* in, Outp
   return failure.c_str();
 }
 
+void ferronic_card_fill_rom(Card* card, const uint8_t* bytes, size_t length) {
+  card->fill_rom(bytes, length);
+}
+
 void ferronic_card_trace(Card* card, const char* path) {
   Verilated::threadContextp(&card->context);
   card->wave = std::make_unique<VerilatedFstC>();

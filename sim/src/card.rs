@@ -3,13 +3,14 @@
 use fastrand::Rng;
 use zerocopy::FromZeros;
 
+use crate::flash::{Cells, Flash, Pins};
 use crate::mac::Mac;
 use crate::model::{Inputs, Model, Outputs};
 use crate::pcie::Pcie;
 use crate::recorder::Recorder;
 use crate::switch::{Link, Port};
 use crate::time::{self, CYCLE, NEVER, Picos, TICK};
-use crate::{Config, Error};
+use crate::{Config, Error, firmware};
 
 const RESET_CYCLES: u64 = 16;
 /// When the cards leave reset.
@@ -23,6 +24,7 @@ pub struct Card {
     pub model: Model,
     pub pcie: Pcie,
     pub port: Port,
+    pub flash: Flash,
     /// Datapath cycles for which the RTL has been evaluated.
     pub cycles: u64,
     pub recorder: Option<Recorder>,
@@ -39,8 +41,16 @@ impl Card {
     /// A card that has just left reset, at time [`POWER_ON`].
     pub fn new(index: usize, config: &Config, port: Port, rng: Rng) -> Result<Self, Error> {
         let model = Model::new(config.harts, config.wave.is_some());
+        let model = model.ok_or(Error::Harts(config.harts))?;
+        let cells = match &config.flash {
+            Some(folder) => Cells::open(&folder.join(format!("card{index}.flash")), || {
+                Cells::holding(firmware(), default_mac(index))
+            })?,
+            None => Cells::erased(),
+        };
         let mut card = Self {
-            model: model.ok_or(Error::Harts(config.harts))?,
+            model,
+            flash: Flash::new(cells, config.seed ^ index as u64),
             pcie: Pcie::new(rng),
             port,
             cycles: 0,
@@ -63,9 +73,9 @@ impl Card {
         Ok(card)
     }
 
-    /// The MAC address.
+    /// The MAC address, unless the flash holds another.
     pub fn address(&self) -> [u8; 6] {
-        [0x02, 0xFE, 0, 0, 0, self.index as u8 + 1]
+        default_mac(self.index)
     }
 
     /// When the RTL or its host next has work, timers aside.
@@ -97,6 +107,7 @@ impl Card {
             self.pcie.run_host(now);
             let prompted = self.input_due(link).min(self.timer_due()) <= second_edge;
             self.pcie.hart_edge(now, &self.outputs, &mut self.inputs);
+            self.drive_flash(now);
             if let Some(recorder) = &mut self.recorder {
                 recorder.hart_edge(now, &self.inputs, &self.outputs);
             }
@@ -106,6 +117,16 @@ impl Card {
             self.idle_ticks = if idle { self.idle_ticks.saturating_add(1) } else { 0 };
         }
         self.pcie.run_host(now + TICK);
+    }
+
+    fn drive_flash(&mut self, now: Picos) {
+        let Outputs { spi_select, spi_clock, spi_lines, spi_enables, .. } = self.outputs;
+        let pins =
+            Pins { select: spi_select, clock: spi_clock, lines: spi_lines, enables: spi_enables };
+        self.inputs.spi_lines = self.flash.drive(now, pins).unwrap_or_else(|misuse| {
+            let (card, time) = (self.index, time::to_duration(now));
+            panic!("card {card} misused its flash chip, at time {time:?}: {misuse}")
+        });
     }
 
     fn cycle(&mut self, now: Picos, link: &mut Link) {
@@ -120,4 +141,8 @@ impl Card {
             panic!("an assertion failed in the RTL of card {card}, at time {time:?}:\n{message}");
         }
     }
+}
+
+fn default_mac(index: usize) -> [u8; 6] {
+    [0x02, 0xFE, 0, 0, 0, index as u8 + 1]
 }

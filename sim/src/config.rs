@@ -24,11 +24,23 @@ pub struct Config {
     /// An FST file for the signals of card 0, from when it is ready. Card `n` writes beside it:
     /// `wave.fst` is followed by `wave.card1.fst`.
     pub wave: Option<PathBuf>,
+    /// A folder in which card `n` keeps its flash as `cardn.flash`, and boots from it. A missing file
+    /// is made, holding [`firmware`](crate::firmware), and an empty one is a new board's. Without a
+    /// folder the flash is blank and the firmware is written straight into RAM, which is quicker.
+    pub flash: Option<PathBuf>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { cards: 2, harts: 1, seed: 0, faults: Faults::default(), pcap: None, wave: None }
+        Self {
+            cards: 2,
+            harts: 1,
+            seed: 0,
+            faults: Faults::default(),
+            pcap: None,
+            wave: None,
+            flash: None,
+        }
     }
 }
 

@@ -5,8 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::NonNull;
 
+use ferronic_bindings::card::rom;
 use ferronic_bindings::host::limits::MAX_HARTS;
 use zerocopy::FromZeros;
+
+const BOOT_ROM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/boot-rom.bin"));
+const _: () = assert!(BOOT_ROM.len() <= rom::SIZE as usize, "the boot ROM's code does not fit it");
 
 /// Bytes in one beat of the datapath.
 pub const BEAT: usize = 64;
@@ -40,6 +44,7 @@ pub struct Inputs {
     pub rx_valid: bool,
     pub rx_last: bool,
     pub rx_bad: bool,
+    pub spi_lines: u8,
 }
 
 /// What the card drives until the next edge. No output depends on an input of the same cycle, so
@@ -75,6 +80,10 @@ pub struct Outputs {
     pub tx_discard: bool,
     pub interrupts: u8,
     pub idle: bool,
+    pub spi_select: bool,
+    pub spi_clock: bool,
+    pub spi_lines: u8,
+    pub spi_enables: u8,
 }
 
 type Handle = NonNull<c_void>;
@@ -91,6 +100,7 @@ include!(concat!(env!("OUT_DIR"), "/models.rs"));
 unsafe extern "C" {
     safe fn ferronic_pins_size() -> usize;
     fn ferronic_card_run(card: Handle, cycle: u64, i: &Inputs, o: &mut Outputs) -> *const c_char;
+    fn ferronic_card_fill_rom(card: Handle, bytes: *const u8, length: usize);
     fn ferronic_card_trace(card: Handle, path: *const c_char);
     fn ferronic_card_free(card: Handle);
 }
@@ -114,7 +124,10 @@ impl Model {
         let size = size_of::<Inputs>() + size_of::<Outputs>();
         assert_eq!(ferronic_pins_size(), size, "model/card.h and src/model.rs disagree");
         let (_, new_fast, new_traced) = MODELS.iter().find(|model| model.0 == harts)?;
-        Some(Self(if traced { new_traced() } else { new_fast() }))
+        let card = if traced { new_traced() } else { new_fast() };
+        // SAFETY: the handle is live, and the bytes are copied before the call returns.
+        unsafe { ferronic_card_fill_rom(card, BOOT_ROM.as_ptr(), BOOT_ROM.len()) };
+        Some(Self(card))
     }
 
     /// Runs one cycle of the datapath. The harts' clock rises in the even ones.

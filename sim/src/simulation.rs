@@ -12,7 +12,7 @@ use crate::pcie::Access;
 use crate::recorder::{Recorder, Recording};
 use crate::switch::{MAX_FRAME, Peer, Port, Switch, Transit, Verdict};
 use crate::time::{self, NEVER, NS, Picos, TICK};
-use crate::{Config, Dma, DmaFault, Error, Faults, boot};
+use crate::{Config, Dma, DmaFault, Error, Faults, FlashFailure, boot};
 
 /// A host stalls while this many of its BAR accesses are waiting, as it would for want of credits.
 const MAX_PENDING_ACCESSES: usize = 1024;
@@ -31,7 +31,7 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// Powers the cards on, loads [`firmware`](crate::firmware) and waits for it to start.
+    /// Powers the cards on, and waits for their firmware to start.
     pub fn new(config: &Config) -> Result<Self, Error> {
         config.check()?;
         let mut rng = Rng::with_seed(config.seed);
@@ -41,8 +41,10 @@ impl Simulation {
             .collect::<Result<_, _>>()?;
         switch.capture = Capture::new(config.pcap.as_deref())?;
         let mut simulation = Self { cards, switch, now: POWER_ON };
-        boot::load(&mut simulation);
-        boot::start(&mut simulation);
+        match config.flash {
+            Some(_) => boot::from_flash(&mut simulation),
+            None => boot::from_host(&mut simulation),
+        }
         for (index, card) in simulation.cards.iter_mut().enumerate() {
             if let Some(path) = config.wave_of(index) {
                 card.model.trace(&path).map_err(Error::writing(&path))?;
@@ -56,7 +58,7 @@ impl Simulation {
         self.cards.len()
     }
 
-    /// A card's MAC address.
+    /// A card's MAC address, unless its flash has been given another.
     pub fn mac(&self, card: usize) -> [u8; 6] {
         self.cards[card].address()
     }
@@ -202,6 +204,20 @@ impl Simulation {
 fn checked(offset: u32) -> u32 {
     assert!(offset < bar::SIZE && offset.is_multiple_of(4), "{offset:#x} is not a word of the BAR");
     offset
+}
+
+/// # Each card's flash
+impl Simulation {
+    /// How many steps a card's flash chip has begun since power-on: erases, and programs of a page.
+    pub fn flash_steps(&self, card: usize) -> u64 {
+        self.cards[card].flash.chip.steps
+    }
+
+    /// Makes the step with this number fail, counting from 0. This replaces any earlier failure.
+    /// To bring the power back after a cut, start a new simulation on the same [`Config::flash`].
+    pub fn fail_flash_step(&mut self, card: usize, step: u64, failure: FlashFailure) {
+        self.cards[card].flash.chip.failure = Some((step, failure));
+    }
 }
 
 /// # The switch

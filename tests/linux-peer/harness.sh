@@ -24,7 +24,7 @@ network() {
   network_flags=$*
   mkdir -p "$net"
   truncate -s 24M "$linux_disk"
-  start sim "$program" sim --dir "$net" --pcap "$net/wire.pcap" "$@"
+  start sim "$program" sim --no-flash --dir "$net" --pcap "$net/wire.pcap" "$@"
   start linux "$here/run" -t 0 -s "$slowdown" -k "$net/kernel.log" -d "$linux_disk" -f "$results" \
     "$net/wire.sock" obey
   network_servers=("${servers[@]}") servers=()

@@ -73,8 +73,7 @@ impl<S: QuadSpi, D: DelayNs> Loader<S, D> {
             preferred: self.state.preferred as u8,
             started: self.started as u8,
             has_mac: self.mac().is_some().into(),
-            slots: [Slot::A, Slot::B]
-                .map(|slot| self.describe(slot).unwrap_or(SlotReport::new_zeroed())),
+            slots: [self.describe(Slot::A), self.describe(Slot::B)],
             sequence: 0,
         }
     }
@@ -155,15 +154,16 @@ impl<S: QuadSpi, D: DelayNs> Loader<S, D> {
     }
 
     #[inline(never)]
-    fn describe(&mut self, slot: Slot) -> Option<SlotReport> {
-        let state = self.chip.map(|_| self.state_of(slot)).filter(|s| *s != SlotState::Empty)?;
+    fn describe(&mut self, slot: Slot) -> SlotReport {
+        let state = if self.chip.is_some() { self.state_of(slot) } else { SlotState::Empty };
         let mut report = SlotReport { state: state as u32, ..SlotReport::new_zeroed() };
-        let header = slot.header(&mut self.nor).ok()?;
-        if let Ok(length) = length_of(&header) {
-            let build_id = slot.build_id(&mut self.nor).ok()?;
-            report =
-                SlotReport { version: header.version, abi: header.abi, build_id, length, ..report };
+        if state != SlotState::Empty
+            && let Ok(header) = slot.header(&mut self.nor)
+            && let Ok(length) = length_of(&header)
+        {
+            (report.version, report.abi, report.length) = (header.version, header.abi, length);
+            report.build_id = slot.build_id(&mut self.nor).unwrap_or(0);
         }
-        Some(report)
+        report
     }
 }

@@ -85,12 +85,14 @@ pub struct Nor<S, D> {
     spi: S,
     delay: D,
     pub(crate) base: u32,
+    /// A busy chip ignores reads, which then look like erased flash. So none follows a timeout.
+    stuck: bool,
 }
 
 impl<S: QuadSpi, D: DelayNs> Nor<S, D> {
     /// The region that starts at `base`, which is a multiple of 64 KiB.
     pub fn new(spi: S, delay: D, base: u32) -> Self {
-        Self { spi, delay, base }
+        Self { spi, delay, base, stuck: false }
     }
 
     /// Returns the chip's JEDEC ID. A reset of the card does not stop an erase, so this waits for it.
@@ -144,6 +146,9 @@ impl<S: QuadSpi, D: DelayNs> Nor<S, D> {
     }
 
     fn address(&self, offset: u32, length: u32) -> Result<u32> {
+        if self.stuck {
+            return Err(FlashFault::Busy);
+        }
         let inside = offset.is_multiple_of(4) && offset.saturating_add(length) <= REGION_SIZE;
         inside.then(|| self.base + offset).ok_or(FlashFault::OutsideRegion)
     }
@@ -176,6 +181,7 @@ impl<S: QuadSpi, D: DelayNs> Nor<S, D> {
                 return Ok(flags);
             }
             if waited >= limit {
+                self.stuck = true;
                 return Err(FlashFault::Busy);
             }
             self.delay.delay_us(pause);

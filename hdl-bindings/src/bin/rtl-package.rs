@@ -1,8 +1,8 @@
 //! Prints `rtl/ferronic_regs_pkg.sv`, the RTL's copy of the definitions in this crate.
 
-use ferronic_bindings::card::{map, registers::Registers, words};
+use ferronic_bindings::card::{map, registers::Registers, rom, words};
 use ferronic_bindings::define::Named;
-use ferronic_bindings::host::{bar, limits};
+use ferronic_bindings::host::{bar, boot, limits};
 use ferronic_bindings::wire::{ethernet, ip, roce};
 
 fn constants(prefix: &str, list: &[Named]) {
@@ -52,6 +52,8 @@ fn main() {
     constants("IP_", ip::CONSTANTS);
     constants("ROCE_", roce::CONSTANTS);
     constants("REG_", Registers::OFFSETS);
+    constants("ROM_", rom::CONSTANTS);
+    constants("ROM_REG_", rom::RomRegisters::OFFSETS);
     constants("", &[("COUNTERS", bar::Counter::ALL.len() as u32)]);
     enumeration("counter", "Count", 4, bar::Counter::NAMED);
     enumeration("opcode", "Opcode", 8, roce::Opcode::NAMED);
@@ -59,6 +61,8 @@ fn main() {
     enumeration("probe", "Probe", 2, words::Probe::NAMED);
     enumeration("fetch_for", "FetchFor", 2, words::FetchFor::NAMED);
     enumeration("action", "Action", 2, words::Action::NAMED);
+    enumeration("stage", "Stage", 3, boot::Stage::NAMED);
+    enumeration("cause", "Cause", 3, boot::Cause::NAMED);
     flags("hart_state", words::HartState::NAMED);
     flags("pending", words::Pending::NAMED);
     flags("signal_flags", words::SignalFlags::NAMED);
@@ -72,5 +76,6 @@ fn main() {
     structure("fetch", words::Fetch::FIELDS);
     structure("shape", words::Shape::FIELDS);
     structure("transmit", words::Transmit::FIELDS);
+    structure("transfer", rom::Transfer::FIELDS);
     println!("endpackage");
 }

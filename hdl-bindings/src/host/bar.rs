@@ -20,8 +20,8 @@ constants! {
     HARDWARE = 0x04;
     /// Reads the number of harts.
     HARTS = 0x08;
-    /// 1 lets the harts run; 0, as at power-on, halts them where they are and lets [`CODE`] be
-    /// written. They restart from the beginning, so write [`RESET`] before running them again.
+    /// 1 lets the harts run, as they do from power-on. 0 halts them where they are, ends any boot,
+    /// and lets [`CODE`] be written. They restart from its beginning, so write [`RESET`] first.
     RUN = 0x0C;
     /// Write 1 for a function reset. Reads 1 until DMA has stopped and the queues are clear.
     RESET = 0x10;
@@ -29,6 +29,9 @@ constants! {
     READY = 0x14;
     /// One bit for each hart that has stopped on a panic or a trap.
     CRASHED = 0x18;
+    /// Reads the [`Stage`](super::boot::Stage). Writing a [`Cause`](super::boot::Cause) resets the
+    /// card and starts its boot ROM.
+    BOOT = 0x1C;
     /// 64 bits, low word first: hart cycles since power-on.
     TIME = 0x20;
     /// 64 bits, low word first: the MAC address as a number, first octet most significant.

@@ -9,7 +9,7 @@ use super::flash::SLOTS;
 /// Where in the BAR a [`Request`] goes. Writing its first word starts it.
 pub const REQUEST: u32 = bar::COMMAND;
 /// Where in the BAR a request's data goes, in either direction.
-pub const BUFFER: u32 = bar::COMMAND + 0x800;
+pub const BUFFER: u32 = bar::COMMAND + 0x400;
 /// Bytes of it.
 pub const BUFFER_SIZE: u32 = 0x800;
 /// Where in the BAR the [`Report`] is. The firmware leaves it alone.
@@ -22,6 +22,7 @@ const _: () = assert!(size_of::<Report>() <= (bar::LOG - REPORT) as usize);
 
 codes! {
     /// What the harts run. The BAR's `BOOT` register reads it.
+    #[non_exhaustive]
     Stage {
         /// Nothing, and the host may write their code.
         Halted = 0,

@@ -10,6 +10,7 @@ mod demo;
 mod event_loop;
 mod firmware_log;
 mod flags;
+mod flash;
 mod image;
 mod info;
 mod listen;
@@ -45,6 +46,8 @@ enum Command {
     Info(info::Arguments),
     /// Show the log of a card's firmware
     Log(firmware_log::Arguments),
+    /// Update a card's firmware, roll it back, or set its MAC address
+    Flash(flash::Arguments),
     /// Write the firmware's image to a file
     Image(image::Arguments),
     /// Export a file as an RNBD block device, over RTRS
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Command::Sim(arguments) => sim::run(arguments),
         Command::Info(arguments) => info::run(arguments),
         Command::Log(arguments) => firmware_log::run(arguments),
+        Command::Flash(arguments) => flash::run(arguments),
         Command::Image(arguments) => image::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
         Command::Put(arguments) => copy::put(arguments),

@@ -10,7 +10,7 @@ use crate::stop::Stop;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The folder for card0.sock, card1.sock, ... and wire.sock; created if need be
+    /// The folder for card0.sock, card0.flash, card1.sock, ... and wire.sock; created if need be
     #[arg(long)]
     dir: PathBuf,
     /// Cards on the switch
@@ -40,6 +40,9 @@ pub struct Arguments {
     /// Write card 0's signals to this FST file, and the other cards' beside it
     #[arg(long, value_name = "FILE")]
     wave: Option<PathBuf>,
+    /// Keep no flash files, and load the firmware straight into RAM, which starts sooner
+    #[arg(long)]
+    no_flash: bool,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -72,6 +75,7 @@ impl Arguments {
         config.faults.corrupt = self.corrupt;
         config.pcap = self.pcap.clone();
         config.wave = self.wave.clone();
+        config.flash = (!self.no_flash).then(|| self.dir.clone());
         config
     }
 }

@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
+use ferronic_bindings::host::boot::Stage;
 use ferronic_bindings::host::limits::MAX_HARTS;
 use ferronic_bindings::host::status::Status;
 use ferronic_bindings::host::{ABI_VERSION, bar};
@@ -15,16 +16,33 @@ use crate::{Error, FirmwareVersion, Result};
 
 /// Time between two looks at a register that raises no interrupt.
 const POLL_INTERVAL: Duration = Duration::from_micros(4);
+/// A boot takes milliseconds, so the time between two looks at it grows to this.
+const BOOT_POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// How long the boot ROM may take over a boot or a request. A chip may take seconds to erase, and a
+/// simulator on a busy machine as long to boot.
+pub(crate) const ROM_TIMEOUT: Duration = Duration::from_secs(60);
+
+const NO_IMAGE: &str = "its flash holds no image that it can boot";
+const UPDATE: &str = "to install this release's firmware, run `ferronic image FILE` and then \
+                      `ferronic flash write FILE`";
 
 pub(super) fn start(control: &Control, code: Option<&[u8]>) -> Result<CardInfo> {
     let harts = identify(control)?;
-    if control.read::<u32>(bar::RUN)? == 0 {
-        let problem = "the card runs no firmware, and no image was given to load";
-        load(control, code.ok_or_else(|| control.unusable(problem))?)?;
-        reset(control)?;
-        control.device().write(bar::RUN, 1)?;
-    } else {
-        reset(control)?;
+    reset(control)?;
+    match (settled_stage(control)?, code) {
+        (Stage::Halted, None) => {
+            return Err(control.unusable("the card is halted, and no image was given to load"));
+        }
+        (Stage::Service, None) => {
+            return Err(control.unusable(format!("{NO_IMAGE}; {UPDATE}")));
+        }
+        (Stage::Halted, Some(code)) => load(control, code)?,
+        (Stage::Service, Some(code)) => {
+            let name = control.device().name();
+            log::warn!("{name}: {NO_IMAGE}, so it is given one until power-off; {UPDATE}");
+            load(control, code)?;
+        }
+        _ => {}
     }
     poll(control, "start its firmware", || {
         control.check_harts()?;
@@ -35,7 +53,7 @@ pub(super) fn start(control: &Control, code: Option<&[u8]>) -> Result<CardInfo> 
     if abi != ABI_VERSION {
         return Err(control.unusable(format!(
             "its firmware has ABI version {abi}, and this driver needs {ABI_VERSION}; \
-             use firmware and driver of one release"
+             {UPDATE}"
         )));
     }
     let [_, _, mac @ ..] = control.read::<u64>(bar::MAC)?.to_be_bytes();
@@ -58,7 +76,7 @@ pub(super) fn seed(control: &Control) -> Result<u64> {
 }
 
 /// Checks that this is a card that the driver knows, and returns its number of harts.
-fn identify(control: &Control) -> Result<u32> {
+pub(crate) fn identify(control: &Control) -> Result<u32> {
     match control.read::<[u32; 3]>(bar::ID)? {
         [u32::MAX, ..] => {
             Err(Error::gone(control.device().name(), "its registers read as all ones"))
@@ -79,7 +97,29 @@ fn load(control: &Control, code: &[u8]) -> Result<()> {
     }
     let mut words = vec![0u32; code.len().div_ceil(4)];
     words.as_mut_bytes()[..code.len()].copy_from_slice(code);
-    control.device().write_words(bar::CODE, &words)
+    control.device().write(bar::RUN, 0)?;
+    control.device().write_words(bar::CODE, &words)?;
+    reset(control)?;
+    control.device().write(bar::RUN, 1)
+}
+
+/// Waits for the end of any boot or trial.
+pub(crate) fn settled_stage(control: &Control) -> Result<Stage> {
+    let device = control.device();
+    let (deadline, mut pause) = (device.now() + ROM_TIMEOUT, POLL_INTERVAL);
+    loop {
+        let expired = device.now() >= deadline;
+        match Stage::from_raw(control.read::<u32>(bar::BOOT)? as u8) {
+            Some(Stage::Booting | Stage::Trial) if !expired => {}
+            Some(Stage::Booting | Stage::Trial) | None => {
+                control.check_harts()?;
+                return Err(Error::timeout(format!("{} to boot", device.name()), ROM_TIMEOUT));
+            }
+            Some(stage) => return Ok(stage),
+        }
+        device.wait(device.now() + pause, Wake::Interrupt)?;
+        pause = BOOT_POLL_INTERVAL.min(2 * pause);
+    }
 }
 
 pub(super) fn reset(control: &Control) -> Result<()> {

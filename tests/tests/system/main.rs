@@ -3,6 +3,7 @@
 mod connections;
 mod faults;
 mod firmware;
+mod flash;
 mod handshakes;
 mod interrupts;
 mod lifetimes;

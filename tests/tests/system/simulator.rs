@@ -168,7 +168,7 @@ fn two_hart_cards_write_a_waveform_each() {
     let wave = Some(folder.path().join("wave.fst"));
     let config = config(|config| (config.harts, config.wave) = (2, wave));
     let mut simulation = Simulation::new(&config).unwrap();
-    assert_eq!(simulation.read32(1, bar::READY), 0b11);
+    assert_eq!([0, 1].map(|card| simulation.read32(card, bar::READY)), [0b11; 2]);
     drop(simulation);
     for name in ["wave.fst", "wave.card1.fst"] {
         let wave = fs::read(folder.path().join(name)).unwrap();

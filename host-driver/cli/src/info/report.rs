@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use std::time::{Duration, Instant};
 
 use ferronic::FirmwareVersion;
+use ferronic::flash::Stage;
 use ferronic::vfio::{Address, Monitor};
 use ferronic_bindings::host::bar::{self, Counter};
 use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status, Tally};
@@ -49,6 +50,7 @@ pub struct Report {
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Halted,
+    NoFirmware,
     Starting,
     Running,
     Crashed,
@@ -158,13 +160,16 @@ impl Report {
 fn settled_state(card: &mut Monitor, harts: u32) -> ferronic::Result<State> {
     let deadline = Instant::now() + START_TIMEOUT;
     loop {
-        if word(card, bar::RUN)? == 0 {
-            return Ok(State::Halted);
-        } else if word(card, bar::CRASHED)? != 0 {
-            return Ok(State::Crashed);
-        } else if word(card, bar::READY)?.count_ones() == harts {
-            return Ok(State::Running);
-        } else if Instant::now() > deadline {
+        match Stage::from_raw(word(card, bar::BOOT)? as u8) {
+            Some(Stage::Halted) => return Ok(State::Halted),
+            Some(Stage::Service) => return Ok(State::NoFirmware),
+            // What an image on trial does is for the boot ROM to judge.
+            Some(Stage::Trial) => {}
+            _ if word(card, bar::CRASHED)? != 0 => return Ok(State::Crashed),
+            _ if word(card, bar::READY)?.count_ones() == harts => return Ok(State::Running),
+            _ => {}
+        }
+        if Instant::now() > deadline {
             return Ok(State::Starting);
         }
         std::thread::sleep(Duration::from_millis(5));
@@ -228,6 +233,7 @@ impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Halted => "halted; any command that uses the card starts it",
+            Self::NoFirmware => "none is running; see `ferronic flash status`",
             Self::Starting => "has not finished starting; see `ferronic log`",
             Self::Running => "running",
             Self::Crashed => "crashed; see `ferronic log`",

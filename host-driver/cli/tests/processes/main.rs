@@ -2,6 +2,7 @@
 
 mod bench;
 mod connections;
+mod flash;
 mod inspection;
 mod nbd;
 mod ownership;

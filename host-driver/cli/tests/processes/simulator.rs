@@ -30,7 +30,7 @@ fn a_folder_is_refused_while_it_is_served_and_cleaned_after_a_kill() {
     sim.process.stop(Signal::KILL);
     run(&["info", "--device", &sim.card(0)]).assert_failure(1, "no simulator serves it");
     for signal in [Signal::TERM, Signal::INT] {
-        let mut next = Process::serving(&["sim", "--dir", &folder, "--cards", "1"]);
+        let mut next = Process::serving(&["sim", "--dir", &folder, "--cards", "1", "--no-flash"]);
         assert_eq!(files_of(&sim), ["card0.sock", "notes.pcap", "wire.sock"]);
         assert_eq!(next.stop(signal).success(), "ready\n");
         assert_eq!(files_of(&sim), ["notes.pcap"]);
@@ -58,7 +58,7 @@ fn bad_arguments_are_explained_and_no_file_is_replaced() {
 
     let in_the_way = folder.path().join("card0.sock");
     fs::write(&in_the_way, "precious").unwrap();
-    sim(&["--cards", "1"]).assert_failure(1, "a file is in the way");
+    sim(&["--cards", "1", "--no-flash"]).assert_failure(1, "a file is in the way");
     assert_eq!(fs::read(in_the_way).unwrap(), b"precious");
 }
 

@@ -126,7 +126,7 @@ impl Drop for Process {
     }
 }
 
-/// `ferronic sim`, in a folder of its own.
+/// `ferronic sim`, in a folder of its own. Booting from flash is slow, and has tests of its own.
 pub struct Sim {
     pub process: Process,
     pub folder: TempDir,
@@ -135,7 +135,8 @@ pub struct Sim {
 impl Sim {
     pub fn start(flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let arguments = [&["sim", "--dir", folder.path().to_str().unwrap()], flags].concat();
+        let dir = folder.path().to_str().unwrap();
+        let arguments = [&["sim", "--no-flash", "--dir", dir], flags].concat();
         Self { process: Process::serving(&arguments), folder }
     }
 
