@@ -24,6 +24,9 @@ const WINDOW_CELLS: u32 = WINDOW_BYTES >> CELL_LOG;
 /// What waits in the peer's buffer while its hart attends to the ends of a long run. A QP's runs
 /// come one after another, so this stands for any number of them.
 const LONG_RUN_CELLS: u32 = (32 << 10) >> CELL_LOG;
+/// Shares in a row after which a QP may be alone. What it has in flight when another QP starts is
+/// not counted, so QPs that alternate must not get there.
+const STREAK: u8 = 16;
 const NOBODY: u32 = u32::MAX;
 
 /// One QP's part of the window.
@@ -51,9 +54,12 @@ pub struct Window {
     /// The shares that have changed in this period, and those that did in the one before.
     recent: u32,
     older: u32,
-    /// The QP that has had the window to itself for a round trip. Its single packets need no
-    /// share, which spares the busiest path the accounting.
+    /// The QP that has had the window to itself for a while. Its own window bounds it, so it needs
+    /// no share, which spares the busiest path the accounting.
     alone: u32,
+    /// The QP that took the latest shares, and how many in a row.
+    latest: u32,
+    streak: u8,
     /// The QP that may go ahead of the line.
     turn: u32,
     period: u8,
@@ -75,6 +81,8 @@ impl Window {
             recent: 0,
             older: 0,
             alone: NOBODY,
+            latest: NOBODY,
+            streak: 0,
             turn: NOBODY,
             period: 0,
             has_turns: false,
@@ -115,8 +123,10 @@ impl Window {
     /// Counts a run that it has admitted.
     #[inline(never)]
     pub fn take(&mut self, slot: u32, share: &mut Share, packets: u32, mtu_log: u8, long: bool) {
-        if self.alone != slot {
-            self.alone = NOBODY;
+        if self.latest == slot {
+            self.streak = self.streak.saturating_add(1);
+        } else {
+            (self.alone, self.latest, self.streak) = (NOBODY, slot, 1);
         }
         self.resize(share, |held| {
             if long { held.max(LONG_RUN_CELLS) } else { held + cells(packets, mtu_log) }
@@ -129,8 +139,11 @@ impl Window {
         self.resize(share, |held| held.min(cells(unacknowledged, mtu_log)));
         if !self.line.is_empty() {
             self.has_turns = self.has_room();
-        } else if self.recent + self.older == share.cells.into() {
-            self.alone = slot;
+        } else if self.streak >= STREAK
+            && self.latest == slot
+            && self.recent + self.older == share.cells.into()
+        {
+            (self.alone, self.recent, self.older, share.cells) = (slot, 0, 0, 0);
         }
     }
 
@@ -186,6 +199,18 @@ mod tests {
         assert!(window.admits(1) && !window.admits(2));
         window.take(1, &mut shares[1], 1, 12, false);
         assert_eq!(window.next_turn(), None);
+    }
+
+    #[test]
+    fn a_qp_is_alone_after_a_streak_and_until_another_sends() {
+        let (mut window, mut shares) = (Window::new(), <[Share; 2]>::default());
+        let mut exchange = |slot: u32| {
+            window.take(slot, &mut shares[slot as usize], 1, 12, false);
+            window.release(slot, &mut shares[slot as usize], 0, 12);
+            window.is_alone(0)
+        };
+        assert!((1..STREAK).all(|_| !exchange(0)) && exchange(0));
+        assert!((1..100).all(|turn| !exchange(turn % 2)));
     }
 
     #[test]

@@ -112,7 +112,7 @@ impl<H: Hardware> Hart<H> {
         if psn.since(requester.unacknowledged) >= requester.short_window.into() {
             return Attempt::Blocked;
         }
-        let shared = packets != 1 || !self.window.is_alone(qp.slot);
+        let shared = !self.window.is_alone(qp.slot);
         if shared && !self.window.admits(qp.slot) {
             return Attempt::Crowded;
         }
@@ -232,7 +232,7 @@ impl<H: Hardware> Hart<H> {
         if requester.rnr_wait || !requester.flow.has_room() || unacknowledged >= window {
             return false;
         }
-        if !self.window.admits(qp.slot) {
+        if !self.window.is_alone(qp.slot) && !self.window.admits(qp.slot) {
             self.wait_for_window(qp);
             return false;
         }
@@ -252,7 +252,7 @@ impl<H: Hardware> Hart<H> {
     #[inline(never)]
     fn start_run(&mut self, qp: &mut Qp, packets: u32, run_bytes: u32) {
         let hw = self.hw;
-        if packets != 1 || !self.window.is_alone(qp.slot) {
+        if !self.window.is_alone(qp.slot) {
             self.take_share(qp, packets, run_bytes);
         }
         qp.stage_peer(hw, qp.requester.next_psn);
