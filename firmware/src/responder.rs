@@ -198,7 +198,12 @@ impl Responder {
     pub fn start(&mut self, attributes: &ModifyQp) {
         let psn = Psn::new(attributes.receive_psn);
         (self.accepted.psn, self.landed.psn) = (psn, psn);
-        self.resources = attributes.responder_resources;
+        // Linux's rxe rounds the depth that it was granted up to a power of two.
+        self.resources = match attributes.responder_resources {
+            3 => 4,
+            5..=7 => 8,
+            resources => resources,
+        };
         self.set_rnr_timer(attributes.rnr_timer);
     }
 

@@ -163,9 +163,8 @@ impl<H: Hardware> Hart<H> {
     fn take_data(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) -> bool {
         let atomic = opcode == Opcode::AtomicAcknowledge as u32;
         let headers = if atomic { AETH_BYTES + ORIGINAL_BYTES } else { AETH_BYTES };
-        if self.hw.read(|r| &r.frame_length) < headers
-            && opcode != Opcode::ReadResponseMiddle as u32
-        {
+        let has_aeth = opcode != Opcode::ReadResponseMiddle as u32;
+        if has_aeth && self.hw.read(|r| &r.frame_length) < headers {
             self.drop_frame(Tally::Truncated);
             return false;
         }
@@ -182,7 +181,8 @@ impl<H: Hardware> Hart<H> {
             self.drop_frame(Tally::StaleResponses);
             return true;
         }
-        let placed = match (kind.awaits_data(), kind.opcode() == WcOpcode::Read as u8) {
+        let is_nak = has_aeth && (self.hw.frame_word(0) >> 24) as u8 > Syndrome::ACK.raw();
+        let placed = match (kind.awaits_data() && !is_nak, kind.opcode() == WcOpcode::Read as u8) {
             (true, true) if !atomic => self.place_read_response(qp, psn, opcode),
             (true, false) if atomic => self.place_original(qp),
             _ => Err(Fault::UnexpectedResponse),

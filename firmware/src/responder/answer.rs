@@ -177,7 +177,8 @@ impl<H: Hardware> Hart<H> {
         // Newest first, since an old one may have had the same PSN before the last wrap.
         let mut newest = (1..=ENTRIES).map(|age| responder.next_answer.wrapping_sub(age));
         let Some(entry) = newest.find(fits) else { return false };
-        if reads && length > MAX_MESSAGE {
+        // It may name any memory, so it needs the right that a new READ does.
+        if reads && (length > MAX_MESSAGE || !qp.access.contains(Access::REMOTE_READ)) {
             return false;
         }
         if responder.started & bit(entry) != 0 {

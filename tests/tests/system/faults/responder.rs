@@ -1,11 +1,11 @@
 //! The scripted peer makes requests, and loses, repeats and reorders them.
 
-use ferronic_bindings::host::command::{QpState, Transport};
+use ferronic_bindings::host::command::{Access, ModifyQp, QpState, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Key;
-use ferronic_bindings::wire::roce::Nak::{RemoteAccess, Sequence};
+use ferronic_bindings::wire::roce::Nak::{InvalidRequest, RemoteAccess, Sequence};
 use ferronic_bindings::wire::roce::Opcode::*;
 use ferronic_bindings::wire::roce::Syndrome;
 use ferronic_rig::Brief::{Ack, Is, Nak, Rnr};
@@ -127,9 +127,30 @@ fn a_duplicate_read_is_dropped_without_a_match_and_refused_without_its_key() {
     script.expect(&[Packet::read(0, source.part(0..8))], &[]);
     script.expect(&[Packet::read(1, source.all())], &[]);
     script.expect(&[Packet::atomic(FetchAdd, 1, source.all(), 1, 0)], &[]);
+    let unreadable = ModifyQp { access: Access::REMOTE_WRITE, ..script.attributes };
+    script.qp.enter(QpState::ReadyToSend, &unreadable);
+    script.expect(&read, &[]);
+    script.qp.enter(QpState::ReadyToSend, &script.attributes);
     host.deregister(&source);
     script.expect(&read, &[Nak(RemoteAccess, 1)]);
     assert_eq!(script.qp.state(), (QpState::Error, Some(Fault::RemoteKeyInvalid)));
+}
+
+#[test]
+fn reads_are_refused_only_beyond_the_resources_rounded_up_to_a_power_of_two() {
+    // The first is still being served when the others come.
+    const LONG: i32 = 1200;
+    let host = host();
+    let source = host.region(LONG as usize * MTU);
+    for (reads, last) in [(4, Is(ReadResponseOnly, LONG + 2)), (5, Nak(InvalidRequest, LONG + 3))] {
+        let script = Script::with(&host, |attributes| attributes.responder_resources = 3);
+        script.send(&[Packet::read(0, source.all())]);
+        let short = (LONG..LONG + reads - 1).map(|psn| Packet::read(psn, source.part(0..8)));
+        let answers = script.exchange(&short.collect::<Vec<_>>());
+        assert_eq!(answers.last().unwrap().brief(), last);
+        assert_eq!(payloads(&answers).len(), source.length + 3 * 8);
+        assert_eq!(script.qp.state().1, (reads == 5).then_some(Fault::TooManyReads));
+    }
 }
 
 #[test]

@@ -118,6 +118,10 @@ fn resize(packet: &mut Packet, opcode: Opcode, length: usize) -> bool {
     change(packet, opcode, |packet| packet.payload.resize(length, 0))
 }
 
+fn turn_into_nak(packet: &mut Packet, opcode: Opcode) -> bool {
+    change(packet, opcode, |packet| packet.headers.aeth.as_mut().unwrap().syndrome = 0x62)
+}
+
 fn bad_wqes() -> Vec<Row> {
     use SendOpcode::{FetchAdd, Read, SendMad};
     let malformed = local(LocQpOpErr, MalformedWqe);
@@ -263,6 +267,16 @@ fn bad_responses() -> Vec<Row> {
         (
             "a response that starts in the middle",
             |s| s.ask(Read).wire = |p| retype(p, ReadResponseFirst, ReadResponseMiddle),
+            unexpected,
+        ),
+        (
+            "a READ's response whose syndrome is a NAK",
+            |s| s.ask(Read).wire = |p| turn_into_nak(p, ReadResponseLast),
+            unexpected,
+        ),
+        (
+            "an atomic's response whose syndrome is a NAK",
+            |s| s.ask(SendOpcode::FetchAdd).wire = |p| turn_into_nak(p, AtomicAcknowledge),
             unexpected,
         ),
         (
