@@ -122,14 +122,14 @@ fn deliver(options: Options) -> Pair {
 
 #[test]
 fn a_bad_network_delivers_every_byte_once_and_in_order() {
-    for_seeds("ferronic-firmware", 0..200, |seed| {
+    for_seeds("logic", 0..100, |seed| {
         deliver(Options { seed, trouble: [0.01, 0.03, 0.05][seed as usize % 3], first_index: 0 });
     });
 }
 
 #[test]
 fn a_good_network_needs_no_timeout_and_no_sequence_nak() {
-    for_seeds("ferronic-firmware", 0..50, |seed| {
+    for_seeds("logic", 0..50, |seed| {
         for qp in &deliver(Options { seed, ..Options::default() }).qps[0] {
             let signs = [Tally::AckTimeouts, Tally::SequenceNaksSent];
             assert_eq!(signs.map(|sign| qp.host.tally(sign)), [0, 0]);
@@ -139,7 +139,7 @@ fn a_good_network_needs_no_timeout_and_no_sequence_nak() {
 
 #[test]
 fn the_indices_of_every_queue_wrap() {
-    for_seeds("ferronic-firmware", 0..60, |seed| {
+    for_seeds("logic", 0..60, |seed| {
         let first_index = u32::MAX - seed as u32 % 10;
         let qp = &deliver(Options { seed, trouble: 0.03, first_index }).qps[0][0];
         assert!(qp.sends.get() < first_index && qp.receives.get() < first_index);

@@ -9,8 +9,9 @@ use std::thread;
 const VARIABLE: &str = "FERRONIC_SEEDS";
 
 /// Runs `test` with each of the `usual` seeds, or with those that `FERRONIC_SEEDS` names, as `7` or
-/// `0..100`, on every core. A failure ends with the command that replays each seed that failed.
-pub fn for_seeds(package: &str, usual: Range<u64>, test: impl Fn(u64) + Sync) {
+/// `0..100`, on every core. A failure ends with the command that replays each seed that failed,
+/// in the test `binary` of that name.
+pub fn for_seeds(binary: &str, usual: Range<u64>, test: impl Fn(u64) + Sync) {
     let chosen = env::var(VARIABLE).ok().map(|text| {
         parse(&text).unwrap_or_else(|| panic!("{VARIABLE} is {text:?}: give a seed, or 0..100"))
     });
@@ -34,7 +35,7 @@ pub fn for_seeds(package: &str, usual: Range<u64>, test: impl Fn(u64) + Sync) {
         }
     });
     let replay = |seed| {
-        let command = format!("cargo test --release -p {package} -- --exact {name}");
+        let command = format!("cargo test --release --workspace --test {binary} -- --exact {name}");
         format!("\nseed {seed} failed; replay it with: {VARIABLE}={seed} {command}")
     };
     let report: String = failed.into_inner().unwrap().into_iter().map(replay).collect();

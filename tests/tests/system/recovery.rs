@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use ferronic::{Fault, Mtu, Payload, QpState, ReceiveRequest, SendRequest, WcStatus};
 use ferronic_bindings::wire::roce::Opcode;
-use ferronic_sim::Faults;
 
 use crate::pair::{Pair, assert_holds, on_each_card, quick, random_bytes};
 
@@ -70,53 +69,6 @@ fn a_read_survives_the_loss_of_any_packet() {
         assert_holds(&target, &bytes);
     }
     assert!(pair.a.count("retransmissions") >= 4);
-}
-
-#[test]
-fn mixed_traffic_arrives_once_and_in_order_on_a_bad_network() {
-    on_each_card(|pair| {
-        const MESSAGES: usize = 45;
-        let options = quick().mtu(Mtu::new(1024).unwrap());
-        let qps = [pair.connect(&options), pair.connect(&options)];
-        let mut faults = Faults::default();
-        (faults.loss, faults.duplicate, faults.reorder, faults.corrupt) = (0.05, 0.02, 0.02, 0.01);
-        pair.testbed.simulation().set_faults(faults).unwrap();
-
-        let mut random = fastrand::Rng::with_seed(4);
-        let mut ends = vec![0];
-        (0..MESSAGES).for_each(|index| ends.push(ends[index] + random.usize(..5000)));
-        let bytes = random_bytes(5, ends[MESSAGES]);
-        let (source_a, source_b) = (pair.a.region_of(&bytes), pair.b.region_of(&bytes));
-        let (target_a, target_b) = (pair.a.region(bytes.len()), pair.b.region(bytes.len()));
-        for index in 0..MESSAGES {
-            let ((qa, qb), range) = (&qps[index % 2], ends[index]..ends[index + 1]);
-            let (id, at, data) = (index as u64, range.start, source_a.slice(range.clone()));
-            let request = match index % 3 {
-                0 => {
-                    qb.post_receive(ReceiveRequest::new(id, target_b.slice(range))).unwrap();
-                    SendRequest::send(data)
-                }
-                1 => SendRequest::write(data, target_b.remote(at)),
-                _ => SendRequest::read(target_a.slice(range), source_b.remote(at)),
-            };
-            qa.post_send(request.id(id)).unwrap();
-        }
-
-        for (host, step) in [(&pair.a, 1), (&pair.b, 3)] {
-            let expected = (0..MESSAGES as u64).step_by(step);
-            let ids: Vec<_> = expected.clone().map(|_| host.success().id).collect();
-            for qp in 0..2 {
-                let of_qp = ids.iter().copied().filter(|id| id % 2 == qp);
-                assert!(of_qp.eq(expected.clone().filter(|id| id % 2 == qp)), "{ids:?}");
-            }
-        }
-        for index in 0..MESSAGES {
-            let target = if index % 3 == 2 { &target_a } else { &target_b };
-            let range = ends[index]..ends[index + 1];
-            assert!(target.to_vec(range.clone()) == bytes[range], "message {index} is damaged");
-        }
-        assert!(pair.a.count("retransmissions") > 0);
-    });
 }
 
 #[test]

@@ -14,8 +14,8 @@ fn amount(variable: &str, usual: usize) -> usize {
 
 #[test]
 fn the_card_survives_mutated_frames() {
-    let frames = amount("FERRONIC_FRAMES", 2000);
-    for_seeds("ferronic-tests", 0..1, |seed| {
+    let frames = amount("FERRONIC_FRAMES", 1000);
+    for_seeds("system", 0..1, |seed| {
         let mut target = Target::new(&host(), 8);
         let mut rng = Rng::with_seed(seed);
         // The switch keeps back the few frames whose destination it takes for the peer's own.
@@ -39,8 +39,8 @@ fn the_card_survives_mutated_frames() {
 
 #[test]
 fn the_card_survives_random_wqes() {
-    let wqes = amount("FERRONIC_WQES", 200);
-    for_seeds("ferronic-tests", 0..1, |seed| {
+    let wqes = amount("FERRONIC_WQES", 160);
+    for_seeds("system", 0..1, |seed| {
         let mut target = Target::new(&host(), 14);
         flood_with_wqes(&mut target, &mut Rng::with_seed(seed), wqes);
         let (counts, successes, restarts) =

@@ -137,7 +137,7 @@ impl Hosts for Storm {
 /// Even seeds have cards of one hart, and odd seeds of two.
 #[test]
 fn every_byte_arrives_once_and_in_order() {
-    for_seeds("ferronic-tests", 0..3, |seed| {
+    for_seeds("system", 0..3, |seed| {
         let traffic = Traffic::new(seed, CONNECTIONS, REQUESTS);
         let storm = Storm::new(seed, &traffic);
         traffic.run(&storm);
