@@ -84,6 +84,12 @@ pub trait Device: Send + Sync {
     fn reset(&self) -> Result<()> {
         self.write(ferronic_bindings::host::bar::RESET, 1)
     }
+
+    /// Forbids DMA and interrupts until the next [`reset`](Self::reset), without the card's help.
+    /// The driver does so when it gives a card up, before it unmaps memory that may still be in use.
+    fn stop_dma(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What ends a [`Device::wait`] before its deadline.
@@ -127,11 +133,13 @@ pub struct HostMemory<'a> {
     /// The file of which the pages are a shared mapping from offset zero, for a back end in another
     /// process. All memory that the driver allocates has one.
     pub file: Option<BorrowedFd<'a>>,
+    /// Whether the card must be able to write them. If not, they may be read-only.
+    pub writable: bool,
 }
 
 impl<'a> HostMemory<'a> {
-    /// Describes `length` bytes at `start`.
+    /// Describes `length` writable bytes at `start`.
     pub fn new(start: NonNull<u8>, length: usize, file: Option<BorrowedFd<'a>>) -> Self {
-        Self { start, length, file }
+        Self { start, length, file, writable: true }
     }
 }

@@ -3,6 +3,7 @@
 //! One process at a time owns a card, through [`open`]. Any other can watch it with a [`Monitor`].
 
 mod address;
+mod binding;
 mod connection;
 mod control;
 mod interrupts;
@@ -11,6 +12,7 @@ mod obstacles;
 mod pci;
 #[doc(hidden)]
 pub mod protocol;
+mod sysfs;
 mod user;
 
 use std::ops::Range;
@@ -18,10 +20,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use address::Address;
+pub use binding::{PciCard, bind, list, unbind};
 pub use monitor::Monitor;
 
 use crate::device::{HostMemory, Vectors, Wake};
-use crate::{Device, Error, Result};
+use crate::{Device, Result};
 use control::ControlSocket;
 
 /// Takes the card at `address`, until the device is dropped or the process ends.
@@ -38,15 +41,6 @@ pub fn open(address: &Address) -> Result<Arc<dyn Device>> {
         .inspect_err(|error| log::warn!("`ferronic info` cannot reach {address}: {error}"))
         .ok();
     Ok(Arc::new(Owned { _control: control, device }))
-}
-
-fn in_use(address: &Address) -> Error {
-    let owner = control::owner(address);
-    let owner = owner.map_or("another process".into(), |pid| format!("process {pid}"));
-    Error::unusable(
-        address.to_string(),
-        format!("the card is in use by {owner}; stop that, or choose another card"),
-    )
 }
 
 /// A device with its control socket, which goes first so that it is never the next owner's.
@@ -103,5 +97,9 @@ impl Device for Owned {
 
     fn reset(&self) -> Result<()> {
         self.device.reset()
+    }
+
+    fn stop_dma(&self) -> Result<()> {
+        self.device.stop_dma()
     }
 }

@@ -15,6 +15,7 @@ mod image;
 mod info;
 mod listen;
 mod nbd;
+mod pci;
 mod ping;
 mod remote;
 mod serve;
@@ -42,6 +43,12 @@ enum Command {
     Demo(demo::Arguments),
     /// Serve simulated cards and their switch to other processes
     Sim(sim::Arguments),
+    /// Show this machine's PCI cards, and what each still needs
+    List(pci::ListArguments),
+    /// Hand a PCI card to vfio-pci, so that other commands can use it
+    Bind(pci::BindArguments),
+    /// Take a PCI card back from vfio-pci
+    Unbind(pci::UnbindArguments),
     /// Show a card's versions, limits and counters
     Info(info::Arguments),
     /// Show the log of a card's firmware
@@ -74,6 +81,9 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Sim(arguments) => sim::run(arguments),
+        Command::List(arguments) => pci::list(arguments),
+        Command::Bind(arguments) => pci::bind(arguments),
+        Command::Unbind(arguments) => pci::unbind(arguments),
         Command::Info(arguments) => info::run(arguments),
         Command::Log(arguments) => firmware_log::run(arguments),
         Command::Flash(arguments) => flash::run(arguments),

@@ -232,7 +232,14 @@ impl Control {
 
     /// Gives the card up, and returns the first reason for that.
     fn fail(&self, error: Error) -> Error {
-        self.failure.get_or_init(|| error).clone()
+        let give_up = || {
+            // No command can stop its DMA any more, and its memory is about to be unmapped.
+            if let Err(error) = self.device.stop_dma() {
+                log::debug!("while giving the card up: {error}");
+            }
+            error
+        };
+        self.failure.get_or_init(give_up).clone()
     }
 }
 

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -15,6 +14,7 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_
 use vfio_ioctls::{VfioContainer, VfioDevice};
 
 use super::interrupts::Interrupts;
+use super::sysfs::Machine;
 use super::{Address, obstacles};
 use crate::device::{HostMemory, Vectors, Wake};
 use crate::{Device, Error, Result};
@@ -49,11 +49,12 @@ impl PciDevice {
     /// The kernel resets the function as it opens it.
     pub fn open(address: &Address) -> Result<Self> {
         let name = address.to_string();
-        let sysfs = Path::new("/sys/bus/pci/devices").join(&name);
-        obstacles::check_sysfs(&sysfs).map_err(|problem| Error::unusable(&name, problem))?;
-        let explain = |error| obstacles::explain(address, &sysfs, error);
+        let function = Machine::this().function(&name);
+        obstacles::check_bound(&function).map_err(|problem| Error::unusable(&name, problem))?;
+        let explain = |error| obstacles::explain(&function, error);
         let container = Arc::new(VfioContainer::new(None).map_err(explain)?);
-        let device = VfioDevice::new(&sysfs, container.clone(), true).map_err(explain)?;
+        let device =
+            VfioDevice::new(&function.folder(), container.clone(), true).map_err(explain)?;
 
         // SAFETY: `device` keeps its descriptor open until after this borrow.
         let file = unsafe { BorrowedFd::borrow_raw(device.as_raw_fd()) }.try_clone_to_owned();
@@ -100,13 +101,13 @@ impl PciDevice {
     }
 
     /// Lets transfers in flight finish, and then forbids new ones.
-    fn stop_dma(&self) -> Result<()> {
-        self.reset()?;
+    fn drain(&self) -> Result<()> {
+        self.write(bar::RESET, 1)?;
         let deadline = Instant::now() + DRAIN_TIMEOUT;
         while self.read(bar::RESET)? != 0 && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(50));
         }
-        self.change_command(|command| command & !BUS_MASTER)
+        self.stop_dma()
     }
 }
 
@@ -143,7 +144,7 @@ impl Device for PciDevice {
 
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
         // SAFETY: the caller keeps the memory allocated, and unreferenced, until it is unmapped.
-        unsafe { self.container.vfio_dma_map(iova, memory.length, memory.start.as_ptr()) }
+        unsafe { iova::map(&self.container, iova, memory) }
             .map_err(|error| obstacles::explain_map(&self.name, memory.length, error))
     }
 
@@ -172,12 +173,21 @@ impl Device for PciDevice {
         };
         Ok(self.interrupts.wait(timeout, None)?.unwrap_or_default())
     }
+
+    fn reset(&self) -> Result<()> {
+        self.write(bar::RESET, 1)?;
+        self.change_command(|command| command | BUS_MASTER)
+    }
+
+    fn stop_dma(&self) -> Result<()> {
+        self.change_command(|command| command & !BUS_MASTER)
+    }
 }
 
 impl Drop for PciDevice {
     fn drop(&mut self) {
         // If this fails the card is gone, or the kernel stops it as the device closes.
-        if let Err(error) = self.stop_dma() {
+        if let Err(error) = self.drain() {
             log::debug!("while closing: {error}");
         }
     }
@@ -200,6 +210,8 @@ fn device_barrier() {
         std::arch::asm!("dmb osh", options(nostack, preserves_flags));
     }
     // On x86, uncached accesses keep their order with others, so this restrains only the compiler.
-    #[cfg(not(target_arch = "aarch64"))]
+    #[cfg(target_arch = "x86_64")]
     std::sync::atomic::fence(Ordering::AcqRel);
+    #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
+    compile_error!("this processor needs its own barrier between memory and devices");
 }

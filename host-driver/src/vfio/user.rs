@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use ferronic_bindings::host::bar;
 use ferronic_bindings::host::limits::VECTORS;
 use rustix::io::Errno;
 use vfio_bindings::bindings::vfio::{
@@ -16,7 +17,7 @@ use super::connection::Connection;
 use super::interrupts::Interrupts;
 use super::pci::{BUS_MASTER, COMMAND_REGISTER, MEMORY_SPACE, check_span};
 use super::protocol::{self, DmaMap, DmaUnmap, MAX_DATA, RegionAccess, SetIrqs};
-use super::{Address, obstacles};
+use super::{Address, control, obstacles};
 use crate::device::{HostMemory, Vectors, Wake};
 use crate::{Device, Error, Result};
 
@@ -50,13 +51,7 @@ impl UserDevice {
             interrupts: Interrupts::new()?,
             opened: Instant::now(),
         };
-        let command = RegionAccess {
-            offset: COMMAND_REGISTER,
-            region: VFIO_PCI_CONFIG_REGION_INDEX,
-            count: 2,
-        };
-        let enable = [command.as_bytes(), (MEMORY_SPACE | BUS_MASTER).as_bytes()].concat();
-        device.request("enable DMA", protocol::REGION_WRITE, &enable, &[])?;
+        device.set_command("enable DMA", MEMORY_SPACE | BUS_MASTER)?;
 
         let vectors = SetIrqs {
             argsz: size_of::<SetIrqs>() as u32,
@@ -70,6 +65,13 @@ impl UserDevice {
         Ok(device)
     }
 
+    fn set_command(&self, action: &str, command: u16) -> Result<()> {
+        let (offset, region) = (COMMAND_REGISTER, VFIO_PCI_CONFIG_REGION_INDEX);
+        let access = RegionAccess { offset, region, count: 2 };
+        let payload = [access.as_bytes(), command.as_bytes()].concat();
+        self.request(action, protocol::REGION_WRITE, &payload, &[])
+    }
+
     fn request(
         &self,
         action: &str,
@@ -79,7 +81,9 @@ impl UserDevice {
     ) -> Result<()> {
         match self.connection.request(command, payload, fds)? {
             Ok(_) => Ok(()),
-            Err(Errno::BUSY) => Err(super::in_use(&self.address)),
+            Err(Errno::BUSY) => {
+                Err(Error::unusable(self.name(), obstacles::in_use(control::owner(&self.address))))
+            }
             Err(errno) => Err(Error::os(format!("{action} for {}", self.name()), errno)),
         }
     }
@@ -149,5 +153,14 @@ impl Device for UserDevice {
         };
         let vectors = self.interrupts.wait(timeout, Some(self.connection.as_fd()))?;
         vectors.ok_or_else(|| self.connection.end(ErrorKind::UnexpectedEof.into()))
+    }
+
+    fn reset(&self) -> Result<()> {
+        self.write(bar::RESET, 1)?;
+        self.set_command("enable DMA", MEMORY_SPACE | BUS_MASTER)
+    }
+
+    fn stop_dma(&self) -> Result<()> {
+        self.set_command("stop DMA", MEMORY_SPACE)
     }
 }

@@ -59,6 +59,30 @@ fn another_client_enumerates_and_resets_the_function() {
 }
 
 #[test]
+fn a_card_that_is_given_up_is_no_bus_master_until_it_is_reset() {
+    let sim = Sim::with_one_card();
+    let card = sim.open(0);
+    let watcher = &mut Client::new(sim.card(0).as_ref()).unwrap();
+    let mut is_master = || read(watcher, CONFIG, 4) & 0b100 != 0;
+    let pd = card.alloc_pd().unwrap();
+    assert!(is_master());
+
+    // Behind the driver's back, so that freeing the domain fails.
+    let device = card.device().clone();
+    device.reset().unwrap();
+    let read_bar = |offset| device.read(offset).unwrap();
+    eventually("the reset", || {
+        (read_bar(bar::RESET) == 0 && read_bar(bar::READY) != 0).then_some(())
+    });
+    drop(pd);
+    assert!(card.alloc_pd().is_err() && !is_master());
+
+    drop(card);
+    ferronic::Card::open(device, None).unwrap().alloc_pd().unwrap();
+    assert!(is_master());
+}
+
+#[test]
 fn bad_requests_are_refused_and_the_server_goes_on() {
     let sim = Sim::with_one_card();
     let connect = || {

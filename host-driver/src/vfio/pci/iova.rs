@@ -1,4 +1,4 @@
-//! Finds I/O virtual addresses that both the IOMMU and the card can use.
+//! Finds I/O virtual addresses that both the IOMMU and the card can use, and maps memory there.
 
 use std::io;
 use std::ops::Range;
@@ -6,14 +6,16 @@ use std::os::fd::AsRawFd;
 
 use ferronic_bindings::host::limits::IOVA_BITS;
 use vfio_bindings::bindings::vfio::{
-    VFIO_BASE, VFIO_IOMMU_INFO_CAPS, VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, VFIO_TYPE,
+    VFIO_BASE, VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE, VFIO_IOMMU_INFO_CAPS,
+    VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, VFIO_TYPE, vfio_iommu_type1_dma_map,
 };
 use vfio_ioctls::VfioContainer;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::device::PAGE_SIZE;
+use crate::device::{HostMemory, PAGE_SIZE};
 
 const IOMMU_GET_INFO: u32 = (VFIO_TYPE as u32) << 8 | (VFIO_BASE + 12);
+const IOMMU_MAP_DMA: u32 = (VFIO_TYPE as u32) << 8 | (VFIO_BASE + 13);
 /// Starting above 4 GiB makes an address that lost its upper half fault, and not hit other memory.
 const WANTED: Range<u64> = 1 << 32..1 << IOVA_BITS;
 
@@ -47,6 +49,36 @@ pub(super) fn usable_range(container: &VfioContainer) -> io::Result<Range<u64>> 
     largest_range(info.as_bytes()).ok_or_else(|| {
         io::Error::other("the kernel reports none above 4 GiB; it must be Linux 5.4 or newer")
     })
+}
+
+/// Pins and maps memory. `vfio-ioctls` cannot map pages that are read-only.
+///
+/// # Safety
+/// As for [`Device::map`](crate::Device::map).
+pub(super) unsafe fn map(
+    container: &VfioContainer,
+    iova: u64,
+    memory: HostMemory,
+) -> io::Result<()> {
+    let map = |flags| {
+        let request = vfio_iommu_type1_dma_map {
+            argsz: size_of::<vfio_iommu_type1_dma_map>() as u32,
+            flags,
+            vaddr: memory.start.as_ptr() as u64,
+            iova,
+            size: memory.length as u64,
+        };
+        // SAFETY: the kernel only reads the request, and the caller vouches for the memory.
+        let status = unsafe { libc::ioctl(container.as_raw_fd(), IOMMU_MAP_DMA as _, &request) };
+        if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    };
+    // Writable comes first: a page pinned for reading is left behind by a later copy-on-write.
+    match map(VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE) {
+        Err(error) if !memory.writable && error.raw_os_error() == Some(libc::EFAULT) => {
+            map(VFIO_DMA_MAP_FLAG_READ)
+        }
+        outcome => outcome,
+    }
 }
 
 fn largest_range(info: &[u8]) -> Option<Range<u64>> {
