@@ -6,7 +6,7 @@ SEEDS ?= 0..100
 FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
-.PHONY: all demo test soak fuzz interop vfio-test test-rtl lint synth clean
+.PHONY: all demo test soak fuzz interop vfio-test dist dist-test install-test test-rtl lint synth clean
 
 all:
 	@scripts/setup
@@ -46,6 +46,18 @@ test-rtl:
 # Drives a simulated card through a real kernel's vfio-pci, in a QEMU guest.
 vfio-test: all
 	tests/vfio-guest/run $(FERRONIC)
+
+# The archive of what users need, in target/dist.
+dist: all
+	scripts/dist
+
+# Each installs outside the checkout and runs the demo there. The second builds everything again.
+dist-test: dist
+	tests/install archive
+
+install-test:
+	@scripts/setup
+	tests/install git
 
 lint:
 	@scripts/setup lint
