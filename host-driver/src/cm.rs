@@ -91,6 +91,12 @@ impl ConnectionManager {
         self.engine().poll(now)
     }
 
+    /// Asks for an interrupt when there is something to [`poll`](Self::poll), for a loop that sleeps
+    /// in [`Card::wait_for_interrupt`].
+    pub fn arm(&self) -> Result<()> {
+        self.engine().agent.completions().keep_armed()
+    }
+
     /// What it holds now.
     pub fn counts(&self) -> ConnectionCounts {
         let engine = self.engine();
@@ -162,7 +168,7 @@ impl ConnectionManager {
             match ready()? {
                 Some(value) => return Ok(value),
                 None if now >= deadline => return Err(Error::timeout(what, timeout)),
-                None => self.engine().agent.completions().keep_armed()?,
+                None => self.arm()?,
             }
             control.wait(deadline.min(next), Wake::Interrupt, seen)?;
         }
@@ -307,6 +313,11 @@ impl Connection {
     /// The path MTU.
     pub fn mtu(&self) -> Mtu {
         self.0.get(|link| link.options.mtu)
+    }
+
+    /// The READs and atomics that we may have in flight, and those that the peer may.
+    pub fn read_depths(&self) -> (u8, u8) {
+        self.0.get(|link| (link.options.initiator_depth, link.options.responder_resources))
     }
 
     /// The peer's private data: the 56 bytes of its request or, once it has come, the 196 of its

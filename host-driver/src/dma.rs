@@ -41,13 +41,28 @@ impl DmaSpace {
         self.map_pages(&pages(length)?, length)
     }
 
-    fn map_pages(self: &Arc<Self>, file: &File, length: usize) -> Result<DmaMemory> {
+    /// Reserves addresses for the pages of `length` bytes. Returns the first, and the pages' size.
+    fn reserve(&self, length: usize) -> Result<(u64, usize)> {
         let size = length.max(1).checked_next_multiple_of(PAGE_SIZE);
         let place = size.and_then(|size| Some((lock(&self.addresses).take(size)?, size)));
-        let (iova, size) = place.ok_or_else(|| {
+        place.ok_or_else(|| {
             let problem = format!("its address space has no room for {length} bytes");
             Error::unusable(self.device.name(), problem)
-        })?;
+        })
+    }
+
+    /// Returns whether the card can no longer reach the pages.
+    fn release(&self, iova: u64, size: usize) -> bool {
+        let unmapped = self.device.unmap(iova, size);
+        match &unmapped {
+            Ok(()) => lock(&self.addresses).free(iova),
+            Err(error) => log::debug!("leaking pages that the card may still reach: {error}"),
+        }
+        unmapped.is_ok()
+    }
+
+    fn map_pages(self: &Arc<Self>, file: &File, length: usize) -> Result<DmaMemory> {
+        let (iova, size) = self.reserve(length)?;
         let pages = map(&*self.device, file, iova, size)
             .inspect_err(|_| lock(&self.addresses).free(iova))?;
         let pages = ManuallyDrop::new(pages);
@@ -147,13 +162,43 @@ impl DmaMemory {
 
 impl Drop for DmaMemory {
     fn drop(&mut self) {
-        match self.space.device.unmap(self.iova, self.pages.len()) {
-            Ok(()) => {
-                lock(&self.space.addresses).free(self.iova);
-                // SAFETY: the card can no longer reach the pages, and this is their last use.
-                unsafe { ManuallyDrop::drop(&mut self.pages) }
-            }
-            Err(error) => log::debug!("leaking pages that the card may still reach: {error}"),
+        if self.space.release(self.iova, self.pages.len()) {
+            // SAFETY: the card can no longer reach the pages, and this is their last use.
+            unsafe { ManuallyDrop::drop(&mut self.pages) }
+        }
+    }
+}
+
+/// Pages of the caller's, mapped for one card.
+pub(crate) struct LentPages {
+    space: Arc<DmaSpace>,
+    iova: u64,
+    size: usize,
+}
+
+impl LentPages {
+    /// # Safety
+    /// As for [`Device::map`], until this is dropped.
+    pub unsafe fn new(card: &Card, memory: HostMemory) -> Result<Self> {
+        card.control().alive()?;
+        let space = card.0.dma.clone();
+        let (iova, size) = space.reserve(memory.length)?;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { space.device.map(iova, memory) }
+            .inspect_err(|_| lock(&space.addresses).free(iova))?;
+        Ok(Self { space, iova, size })
+    }
+
+    pub fn iova(&self) -> u64 {
+        self.iova
+    }
+}
+
+impl Drop for LentPages {
+    fn drop(&mut self) {
+        // These pages cannot be leaked, since their owner is about to have them back.
+        if !self.space.release(self.iova, self.size) {
+            self.space.device.stop_dma().ok();
         }
     }
 }

@@ -32,9 +32,9 @@ pub use ferronic_bindings::ids::{Key, Psn, Qpn};
 pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
 pub use route::Route;
 pub use verbs::{
-    Completion, CompletionQueue, ConnectOptions, FastRegion, MemoryRegion, Mtu, Payload,
-    ProtectionDomain, QpOptions, QpStatus, QueuePair, ReceiveRequest, RemoteBuffer, SendRequest,
-    Slice,
+    Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
+    Payload, ProtectionDomain, QpOptions, QpStatus, QueuePair, ReceiveRequest, RemoteBuffer,
+    SendRequest, Slice,
 };
 
 mod image;

@@ -7,6 +7,7 @@
 mod completion;
 mod completion_queue;
 mod completion_ring;
+mod lent_region;
 mod options;
 mod protection_domain;
 mod queue_pair;
@@ -17,6 +18,7 @@ mod work_rings;
 pub use self::completion::Completion;
 pub use self::completion_queue::CompletionQueue;
 pub(crate) use self::completion_ring::CompletionRing;
+pub use self::lent_region::LentRegion;
 pub(crate) use self::options::time_of_code;
 pub use self::options::{ConnectOptions, Mtu, QpOptions};
 pub use self::protection_domain::ProtectionDomain;

@@ -70,7 +70,7 @@ impl Device for SimDevice {
 
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
         // SAFETY: the caller keeps the memory valid and unreferenced until it is unmapped.
-        unsafe { self.iommu.map(iova, memory.start, memory.length, true) }
+        unsafe { self.iommu.map(iova, memory.start, memory.length, memory.writable) }
             .map_err(|error| Error::Invalid(format!("cannot map memory at {iova:#x}: {error}")))
     }
 

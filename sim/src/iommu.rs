@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering, fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// Where a card's DMA goes. No call crosses a 4 KiB boundary, and a refused one must change nothing.
@@ -49,7 +51,7 @@ impl fmt::Display for DmaFault {
     }
 }
 
-/// Maps I/O virtual addresses to memory of this process, and refuses every other access.
+/// Maps I/O virtual addresses to memory of this process or to files, and refuses every other access.
 #[derive(Debug, Default)]
 pub struct Iommu {
     /// By first address.
@@ -58,12 +60,28 @@ pub struct Iommu {
 
 type Mappings = BTreeMap<u64, Mapping>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Mapping {
     /// The last address, which unlike the end cannot overflow.
     last: u64,
-    host: *mut u8,
+    host: Place,
     writable: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Memory(*mut u8),
+    /// An offset in a file that cannot be mapped, such as another process's `/proc/self/mem`.
+    File(Arc<File>, u64),
+}
+
+impl Place {
+    fn plus(&self, bytes: u64) -> Self {
+        match self {
+            Self::Memory(host) => Self::Memory(host.wrapping_add(bytes as usize)),
+            Self::File(file, offset) => Self::File(file.clone(), offset.saturating_add(bytes)),
+        }
+    }
 }
 
 // SAFETY: the caller of `map` lends the memory to the IOMMU, whichever thread uses it.
@@ -82,12 +100,27 @@ impl Iommu {
         length: usize,
         writable: bool,
     ) -> Result<(), Overlap> {
+        self.insert(iova, Place::Memory(host.as_ptr()), length, writable)
+    }
+
+    /// Lets the card reach `length` bytes of a file, with a system call for each access.
+    pub(crate) fn map_file(
+        &self,
+        iova: u64,
+        (file, offset): (Arc<File>, u64),
+        length: usize,
+        writable: bool,
+    ) -> Result<(), Overlap> {
+        self.insert(iova, Place::File(file, offset), length, writable)
+    }
+
+    fn insert(&self, iova: u64, host: Place, length: usize, writable: bool) -> Result<(), Overlap> {
         let last = last_address(iova, length).ok_or(Overlap)?;
         let mut mappings = self.lock();
         if highest_in(&mappings, iova, last).is_some() {
             return Err(Overlap);
         }
-        mappings.insert(iova, Mapping { last, host: host.as_ptr(), writable });
+        mappings.insert(iova, Mapping { last, host, writable });
         Ok(())
     }
 
@@ -100,10 +133,10 @@ impl Iommu {
         while let Some((first, mapping)) = highest_in(&mappings, iova, last) {
             mappings.remove(&first);
             if first < iova {
-                mappings.insert(first, Mapping { last: iova - 1, ..mapping });
+                mappings.insert(first, Mapping { last: iova - 1, ..mapping.clone() });
             }
             if mapping.last > last {
-                let host = mapping.host.wrapping_add((last + 1 - first) as usize);
+                let host = mapping.host.plus(last + 1 - first);
                 mappings.insert(last + 1, Mapping { host, ..mapping });
             }
         }
@@ -117,18 +150,28 @@ impl Iommu {
 impl Dma for Iommu {
     fn read(&self, iova: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
         let mappings = self.lock();
-        let (host, _) = translate(&mappings, iova, buffer.len())?;
         fence(Ordering::Acquire);
-        // SAFETY: the range lies in one mapping, which the lock keeps in place.
-        unsafe { host.copy_to(buffer.as_mut_ptr(), buffer.len()) };
+        match translate(&mappings, iova, buffer.len())?.0 {
+            // SAFETY: the range lies in one mapping, which the lock keeps in place.
+            Place::Memory(host) => unsafe { host.copy_to(buffer.as_mut_ptr(), buffer.len()) },
+            Place::File(file, offset) => file.read_exact_at(buffer, offset).or(Err(Unmapped))?,
+        }
         Ok(())
     }
 
     fn write(&self, iova: u64, data: &[u8]) -> Result<(), Unmapped> {
         let mappings = self.lock();
         let (host, true) = translate(&mappings, iova, data.len())? else { return Err(Unmapped) };
-        // SAFETY: the range lies in one writable mapping, which the lock keeps in place.
-        unsafe { publish(host, data) };
+        match host {
+            // SAFETY: the range lies in one writable mapping, which the lock keeps in place.
+            Place::Memory(host) => unsafe { publish(host, data) },
+            Place::File(file, offset) => {
+                // The kernel copies in any order, and the last word must come last.
+                let (body, word) = data.split_at(data.len().saturating_sub(size_of::<u64>()));
+                file.write_all_at(body, offset).or(Err(Unmapped))?;
+                file.write_all_at(word, offset + body.len() as u64).or(Err(Unmapped))?;
+            }
+        }
         Ok(())
     }
 }
@@ -139,16 +182,16 @@ fn last_address(iova: u64, length: usize) -> Option<u64> {
 
 /// The highest mapping that has an address in `first..=last`.
 fn highest_in(mappings: &Mappings, first: u64, last: u64) -> Option<(u64, Mapping)> {
-    let (&start, &mapping) = mappings.range(..=last).next_back()?;
-    (mapping.last >= first).then_some((start, mapping))
+    let (&start, mapping) = mappings.range(..=last).next_back()?;
+    (mapping.last >= first).then(|| (start, mapping.clone()))
 }
 
-/// Where a range is in this process, and whether it is writable.
-fn translate(mappings: &Mappings, iova: u64, length: usize) -> Result<(*mut u8, bool), Unmapped> {
+/// Where a range is, and whether it is writable.
+fn translate(mappings: &Mappings, iova: u64, length: usize) -> Result<(Place, bool), Unmapped> {
     let last = last_address(iova, length).ok_or(Unmapped)?;
     match highest_in(mappings, iova, iova) {
         Some((first, mapping)) if last <= mapping.last => {
-            Ok((mapping.host.wrapping_add((iova - first) as usize), mapping.writable))
+            Ok((mapping.host.plus(iova - first), mapping.writable))
         }
         _ => Err(Unmapped),
     }

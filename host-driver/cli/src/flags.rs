@@ -70,19 +70,24 @@ impl NetworkFlags {
         Ok(self.open_all()?.remove(0))
     }
 
-    /// Opens each card, starts its firmware if need be, and gives it its address.
-    pub fn open_all(&self) -> anyhow::Result<Vec<Card>> {
+    /// Each card with its address.
+    pub fn cards(&self) -> Result<impl Iterator<Item = (&Address, &Ipv4Net)>, Usage> {
         let devices = self.card.devices()?;
         if devices.len() != self.ip.len() {
             let remedy = "give one --ip for each --device, as in --ip 192.0.2.1/24";
-            return Err(Usage(remedy.into()).into());
+            return Err(Usage(remedy.into()));
         }
+        Ok(devices.iter().zip(&self.ip))
+    }
+
+    /// Opens each card, starts its firmware if need be, and gives it its address.
+    pub fn open_all(&self) -> anyhow::Result<Vec<Card>> {
         let open = |(address, ip): (&Address, &Ipv4Net)| {
             let card = Card::open(vfio::open(address)?, Some(ferronic_sim::firmware()))?;
             card.set_address(ip.addr())?;
             Ok(card)
         };
-        devices.iter().zip(&self.ip).map(open).collect()
+        self.cards()?.map(open).collect()
     }
 }
 

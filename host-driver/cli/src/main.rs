@@ -8,6 +8,7 @@ mod connect;
 mod copy;
 mod demo;
 mod event_loop;
+mod exec;
 mod firmware_log;
 mod flags;
 mod flash;
@@ -73,6 +74,8 @@ enum Command {
     Listen(listen::Arguments),
     /// Measure throughput, latency or the rate of connections
     Bench(bench::Arguments),
+    /// Run an unmodified libibverbs or librdmacm program on a card
+    Exec(exec::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -96,6 +99,7 @@ fn main() -> ExitCode {
         Command::Connect(arguments) => connect::run(arguments),
         Command::Listen(arguments) => listen::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
+        Command::Exec(arguments) => exec::run(arguments),
     };
     match outcome.and_then(|()| output::finish()) {
         Ok(()) => ExitCode::SUCCESS,

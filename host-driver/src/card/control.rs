@@ -123,18 +123,25 @@ impl Control {
     fn exchange(&self, opcode: Opcode, sequence: u32, words: &[u32]) -> Result<Reply> {
         // What was raised until now is not this command's answer.
         self.listen(Duration::ZERO, Wake::Interrupt, None)?;
+        let mut seen = self.interrupts();
         self.device.write_words(bar::COMMAND + offset_of!(Command, opcode) as u32, words)?;
         self.device.write(bar::COMMAND, sequence)?;
 
         let timeout = self.device.response_timeout();
         let deadline = self.device.now() + timeout;
+        let next_look = || deadline.min(self.device.now() + CHECK_INTERVAL);
+        let mut look = next_look();
         loop {
-            let expired = self.device.now() >= deadline;
-            let slice = deadline.min(self.device.now() + CHECK_INTERVAL);
-            let vectors = self.take_vectors(slice, Wake::Interrupt, None)?;
-            if !vectors.is_empty() && !vectors.contains(CONTROL_VECTOR) && !expired {
+            let now = self.device.now();
+            let expired = now >= deadline;
+            let vectors = self.take_vectors(look, Wake::Interrupt, Some(seen))?;
+            let expected = seen + u64::from(!vectors.is_empty());
+            seen = self.interrupts();
+            // If another thread has taken interrupts, the answer's may be among them.
+            if !vectors.contains(CONTROL_VECTOR) && seen == expected && now < look {
                 continue;
             }
+            look = next_look();
             // The sequence is read first, and firmware writes it last.
             let reply: Reply = self.status(offset_of!(Status, reply))?;
             if reply.sequence == sequence {

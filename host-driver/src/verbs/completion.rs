@@ -61,6 +61,11 @@ impl Completion {
         self.status == WcStatus::Success
     }
 
+    /// Whether it wakes a queue that is armed for solicited completions, as any failure does.
+    pub fn is_solicited(&self) -> bool {
+        self.solicited || !self.is_success()
+    }
+
     /// Whether it comes from the receive queue.
     pub fn is_receive(&self) -> bool {
         is_receive(self.opcode as u8)

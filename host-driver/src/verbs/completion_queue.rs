@@ -124,6 +124,13 @@ impl CompletionQueue {
         self.0.ring.arm(true)
     }
 
+    /// Whether it holds a completion of the kind that an interrupt was asked for. An interrupt does
+    /// not say which queue raised it.
+    #[doc(hidden)]
+    pub fn holds(&self, solicited_only: bool) -> bool {
+        self.0.ring.holds(|cqe| !solicited_only || Completion::decode(0, cqe).is_solicited())
+    }
+
     pub(super) fn ring(&self) -> &Arc<CompletionRing> {
         &self.0.ring
     }

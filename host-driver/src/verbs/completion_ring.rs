@@ -85,6 +85,15 @@ impl CompletionRing {
         !reader.taken.is_empty() || self.is_written(reader.consumed)
     }
 
+    /// Whether a CQE that has not been handed on is `wanted`.
+    pub fn holds(&self, wanted: impl Fn(&Cqe) -> bool) -> bool {
+        let reader = lock(&self.reader);
+        let indices = (0..self.entries).map(|ahead| reader.consumed.wrapping_add(ahead));
+        let mut written = indices.take_while(|&index| self.is_written(index));
+        reader.taken.iter().any(&wanted)
+            || written.any(|index| wanted(&self.memory.load(self.place(index))))
+    }
+
     /// Discards the CQEs of a QP that the card has finished with.
     pub fn purge(&self, qpn: Qpn) {
         let mut reader = lock(&self.reader);

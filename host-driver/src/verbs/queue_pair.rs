@@ -149,7 +149,10 @@ impl QueuePair {
 
     /// Goes from reset to [`QpState::Init`].
     pub fn init(&self) -> Result<()> {
-        self.enter(QpState::Init, |change| change.qkey = self.0.options.qkey.unwrap_or(0))
+        let QpOptions { access, qkey, .. } = self.0.options;
+        self.enter(QpState::Init, |change| {
+            (change.access, change.qkey) = (access, qkey.unwrap_or(0))
+        })
     }
 
     /// Starts to answer the queue pair `peer` at `route`, whose first packet has `first_psn`. The
@@ -224,11 +227,17 @@ impl QueuePair {
         self.0.options.qkey.is_none() && asked.state == QpState::Init as u8
     }
 
+    /// What the transitions so far have set, in the card's own form.
+    #[doc(hidden)]
+    pub fn attributes(&self) -> ModifyQp {
+        *self.0.asked.read().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
     /// Makes a transition. Attributes that `set` leaves alone keep their last values.
-    fn enter(&self, state: QpState, set: impl FnOnce(&mut ModifyQp)) -> Result<()> {
+    #[doc(hidden)]
+    pub fn enter(&self, state: QpState, set: impl FnOnce(&mut ModifyQp)) -> Result<()> {
         let mut asked = self.0.asked.write().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let access = self.0.options.access;
-        let mut next = ModifyQp { qpn: self.qpn(), state: state as u8, access, ..*asked };
+        let mut next = ModifyQp { qpn: self.qpn(), state: state as u8, ..*asked };
         set(&mut next);
         self.0.rings.modify(state, |change| *change = next)?;
         *asked = next;

@@ -35,9 +35,9 @@ struct Region {
 }
 
 /// A key that the card knows.
-struct Registration {
+pub(super) struct Registration {
     pd: ProtectionDomain,
-    key: Key,
+    pub key: Key,
 }
 
 /// Where a peer's buffer is: what WRITE, READ and atomics aim at.
@@ -99,9 +99,20 @@ impl ProtectionDomain {
 
 impl Registration {
     fn new(pd: &ProtectionDomain, iova: u64, length: u64, access: Access) -> Result<Self> {
+        Self::at(pd, iova, None, length, access)
+    }
+
+    /// Without an `address` for peers, it makes one up.
+    pub fn at(
+        pd: &ProtectionDomain,
+        iova: u64,
+        address: Option<u64>,
+        length: u64,
+        access: Access,
+    ) -> Result<Self> {
         let card = pd.card();
         let key = lock(&card.0.numbers).take_key()?;
-        let address = address_of(key, iova);
+        let address = address.unwrap_or(address_of(key, iova));
         let arguments = RegisterMr { iova, address, length, key, pd: pd.number() as u16, access };
         card.control()
             .command(Opcode::RegisterMr, &arguments)

@@ -31,6 +31,8 @@ pub const FAILED: u32 = 1 << 5;
 /// Flags of a [`DmaMap`].
 pub const DMA_READ: u32 = 1;
 pub const DMA_WRITE: u32 = 2;
+/// The server is to read and write the file, and not to map it.
+pub const DMA_FILE_IO: u32 = 1 << 3;
 
 /// The most data, and the most file descriptors, in one message.
 pub const MAX_DATA: usize = 64 * 1024;

@@ -1,6 +1,7 @@
 //! The back end for a card that a vfio-user server offers.
 
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -89,6 +90,17 @@ impl UserDevice {
     }
 }
 
+/// The file through which a server reaches pages that are not shared, at their own addresses.
+fn open_own_memory(memory: HostMemory) -> io::Result<File> {
+    // That file ignores the pages' protection, so this checks it, as pinning them would.
+    let advice = if memory.writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+    // SAFETY: this advice changes no byte, and fails for pages that are not there.
+    if unsafe { libc::madvise(memory.start.as_ptr().cast(), memory.length, advice) } != 0 {
+        return Err(Errno::FAULT.into());
+    }
+    File::options().read(true).write(true).open("/proc/self/mem")
+}
+
 impl Device for UserDevice {
     fn name(&self) -> &str {
         self.connection.name()
@@ -119,13 +131,28 @@ impl Device for UserDevice {
     }
 
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
-        let file = memory.file.ok_or_else(|| {
-            Error::Invalid("a simulator in another process reaches only shared memory".into())
-        })?;
+        let own;
+        let (file, offset, mode) = match memory.file {
+            Some(file) => (file, 0, 0),
+            None => {
+                let action = || {
+                    format!(
+                        "let {} reach {} bytes at {:p}",
+                        self.name(),
+                        memory.length,
+                        memory.start
+                    )
+                };
+                own = open_own_memory(memory).map_err(|cause| Error::os(action(), cause))?;
+                (own.as_fd(), memory.start.addr().get() as u64, protocol::DMA_FILE_IO)
+            }
+        };
         let map = DmaMap {
             argsz: size_of::<DmaMap>() as u32,
-            flags: protocol::DMA_READ | protocol::DMA_WRITE,
-            offset: 0,
+            flags: protocol::DMA_READ
+                | if memory.writable { protocol::DMA_WRITE } else { 0 }
+                | mode,
+            offset,
             address: iova,
             size: memory.length as u64,
         };

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use ferronic::vfio::protocol::{DMA_READ, DMA_WRITE, DmaMap};
+use ferronic::vfio::protocol::{DMA_FILE_IO, DMA_READ, DMA_WRITE, DmaMap};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::io::Errno;
 
@@ -22,6 +22,8 @@ pub struct ClientMemory {
     /// QEMU sends the same file again for every page. A mapping of each would soon pass the
     /// kernel's limit on their number, so every file is mapped once, whole.
     files: HashMap<FileKey, Weak<MmapRaw>>,
+    /// Likewise, a file that is read and written is kept open once.
+    opened: Vec<(FileKey, Weak<File>)>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -30,6 +32,13 @@ struct FileKey {
     inode: u64,
     length: u64,
     writable: bool,
+}
+
+impl FileKey {
+    fn of(file: &File, writable: bool) -> io::Result<Self> {
+        let about = file.metadata()?;
+        Ok(Self { device: about.dev(), inode: about.ino(), length: about.len(), writable })
+    }
 }
 
 /// The card's way to that memory, which is open only to a bus master.
@@ -54,8 +63,13 @@ impl ClientMemory {
             return Err(Errno::INVAL);
         }
         let writable = flags & DMA_WRITE != 0;
-        let whole = self.map_file(&file, writable);
-        let whole = whole.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))?;
+        let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL);
+        if flags & DMA_FILE_IO != 0 {
+            let place = (self.keep_open(file, writable).map_err(errno)?, offset);
+            let mapped = self.bus.iommu.map_file(address, place, size as usize, writable);
+            return mapped.or(Err(Errno::EXIST));
+        }
+        let whole = self.map_file(&file, writable).map_err(errno)?;
         // Touching a page beyond the file's end would kill the server.
         if size == 0 || offset.checked_add(size).is_none_or(|end| end > whole.len() as u64) {
             return Err(Errno::INVAL);
@@ -91,15 +105,24 @@ impl ClientMemory {
         self.unmap(u64::MAX, 1);
     }
 
+    fn keep_open(&mut self, file: File, writable: bool) -> io::Result<Arc<File>> {
+        let key = FileKey::of(&file, writable)?;
+        self.opened.retain(|(_, file)| file.strong_count() > 0);
+        let known = self.opened.iter().find(|(other, _)| *other == key);
+        Ok(known.and_then(|(_, file)| file.upgrade()).unwrap_or_else(|| {
+            let file = Arc::new(file);
+            self.opened.push((key, Arc::downgrade(&file)));
+            file
+        }))
+    }
+
     fn map_file(&mut self, file: &File, writable: bool) -> io::Result<Arc<MmapRaw>> {
-        let about = file.metadata()?;
-        let key =
-            FileKey { device: about.dev(), inode: about.ino(), length: about.len(), writable };
+        let key = FileKey::of(file, writable)?;
         if let Some(whole) = self.files.get(&key).and_then(Weak::upgrade) {
             return Ok(whole);
         }
         let mut options = MmapOptions::new();
-        options.len(about.len() as usize);
+        options.len(key.length as usize);
         let whole = if writable { options.map_raw(file) } else { options.map_raw_read_only(file) };
         let whole = Arc::new(whole?);
         if self.files.len() > 2 * self.ranges.len() {
@@ -170,6 +193,27 @@ mod tests {
         let mut written = [1; 5];
         file.read_exact_at(&mut written, 0x3010).unwrap();
         assert_eq!(&written, b"\0\0yes");
+    }
+
+    #[test]
+    fn a_file_that_is_not_mapped_is_reached_only_in_its_ranges_and_kept_open_once() {
+        let (mut memory, file) = (ClientMemory::default(), four_pages());
+        memory.set_bus_master(true);
+        for (address, rights) in [(0x1000, DMA_WRITE), (0x5000, DMA_WRITE), (0x9000, DMA_READ)] {
+            let flags = rights | DMA_FILE_IO;
+            let map = DmaMap { argsz: 32, flags, offset: 0x2000, address, size: 0x3000 };
+            memory.map(map, file.try_clone().unwrap()).unwrap();
+        }
+        assert_eq!(memory.opened.len(), 2, "one for writing, and one for reading");
+        memory.unmap(0x1000, 0x1000);
+        let (bus, mut bytes) = (memory.bus(), [0; 11]);
+        bus.write(0x2005, b"eleven long").unwrap();
+        bus.read(0xA005, &mut bytes).unwrap();
+        assert_eq!(&bytes, b"eleven long");
+        assert_eq!([0x1005, 0x4005, 0xA005].map(|at| bus.write(at, b"no")), [Err(Unmapped); 3]);
+        assert_eq!(bus.read(0x3000, &mut bytes), Err(Unmapped), "the file ends there");
+        memory.unmap_all();
+        assert!(memory.opened.iter().all(|(_, file)| file.strong_count() == 0));
     }
 
     #[test]

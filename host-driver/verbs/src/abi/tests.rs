@@ -1,0 +1,78 @@
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use ferronic::{Access, EventKind, QpState, WcOpcode, WcStatus};
+
+use super::{cm, verbs};
+
+pub struct Layout {
+    pub name: &'static str,
+    pub size: usize,
+    /// Each one's path in C, offset and size.
+    pub fields: &'static [(&'static str, usize, usize)],
+}
+
+/// Structures of which we declare, and touch, only a part.
+const PARTIAL: [&str; 4] = ["ibv_port_attr", "ibv_qp_init_attr_ex", "ibv_send_wr", "verbs_context"];
+
+/// The driver's numbers that reach programs as they are.
+fn driver_numbers() -> Vec<(&'static str, i64)> {
+    macro_rules! numbers {
+        ($($c:ident = $ours:expr),*) => { vec![$((stringify!($c), $ours as i64)),*] };
+    }
+    use {EventKind as E, QpState as Q, WcOpcode as O, WcStatus as S};
+    numbers! {
+        IBV_ACCESS_LOCAL_WRITE = Access::LOCAL_WRITE.0, IBV_ACCESS_REMOTE_WRITE = Access::REMOTE_WRITE.0,
+        IBV_ACCESS_REMOTE_READ = Access::REMOTE_READ.0, IBV_ACCESS_REMOTE_ATOMIC = Access::REMOTE_ATOMIC.0,
+        IBV_QPS_RESET = Q::Reset, IBV_QPS_INIT = Q::Init, IBV_QPS_RTR = Q::ReadyToReceive,
+        IBV_QPS_RTS = Q::ReadyToSend, IBV_QPS_SQD = Q::SendDrained, IBV_QPS_SQE = Q::SendError,
+        IBV_QPS_ERR = Q::Error,
+        IBV_EVENT_CQ_ERR = E::CqError, IBV_EVENT_QP_FATAL = E::QpFatal,
+        IBV_EVENT_QP_REQ_ERR = E::QpRequestError, IBV_EVENT_QP_ACCESS_ERR = E::QpAccessError,
+        IBV_EVENT_COMM_EST = E::Established, IBV_EVENT_SQ_DRAINED = E::SendDrained,
+        IBV_WC_SEND = O::Send, IBV_WC_RDMA_WRITE = O::Write, IBV_WC_RDMA_READ = O::Read,
+        IBV_WC_COMP_SWAP = O::CompareSwap, IBV_WC_FETCH_ADD = O::FetchAdd, IBV_WC_RECV = O::Receive,
+        IBV_WC_RECV_RDMA_WITH_IMM = O::ReceiveImmediate,
+        IBV_WC_SUCCESS = S::Success, IBV_WC_LOC_LEN_ERR = S::LocLenErr,
+        IBV_WC_LOC_QP_OP_ERR = S::LocQpOpErr, IBV_WC_LOC_PROT_ERR = S::LocProtErr,
+        IBV_WC_WR_FLUSH_ERR = S::WrFlushErr, IBV_WC_BAD_RESP_ERR = S::BadRespErr,
+        IBV_WC_LOC_ACCESS_ERR = S::LocAccessErr, IBV_WC_REM_INV_REQ_ERR = S::RemInvReqErr,
+        IBV_WC_REM_ACCESS_ERR = S::RemAccessErr, IBV_WC_REM_OP_ERR = S::RemOpErr,
+        IBV_WC_RETRY_EXC_ERR = S::RetryExcErr, IBV_WC_RNR_RETRY_EXC_ERR = S::RnrRetryExcErr,
+        IBV_WC_FATAL_ERR = S::FatalErr
+    }
+}
+
+#[test]
+fn layouts_and_numbers_are_those_of_the_installed_headers() {
+    let mut facts = Vec::new();
+    for Layout { name, size, fields } in verbs::LAYOUTS.iter().chain(cm::LAYOUTS) {
+        let whole = format!("sizeof(struct {name})");
+        facts.push(format!("{whole} {} {size}", if PARTIAL.contains(name) { ">=" } else { "==" }));
+        for (field, offset, bytes) in fields.iter().filter(|field| !field.0.starts_with('_')) {
+            let place = format!("offsetof(struct {name}, {field})");
+            facts.push(format!("sizeof(((struct {name} *)0)->{field}) == {bytes}"));
+            facts.push(match *name {
+                "verbs_context" => format!("{whole} - {place} == {}", size - offset),
+                _ => format!("{place} == {offset}"),
+            });
+        }
+    }
+    let numbers = [verbs::NUMBERS, cm::NUMBERS, &driver_numbers()].concat();
+    facts.extend(numbers.iter().map(|(name, value)| format!("{name} == {value}")));
+
+    let mut compiler = Command::new("cc");
+    compiler.args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped());
+    let mut compiler = compiler.spawn().expect("a C compiler");
+    let mut source = compiler.stdin.take().unwrap();
+    writeln!(source, "#include <rdma/rdma_cma.h>").unwrap();
+    for fact in facts {
+        writeln!(source, "_Static_assert({fact}, \"{fact}\");").unwrap();
+    }
+    drop(source);
+    let status = compiler.wait().unwrap();
+    assert!(
+        status.success(),
+        "see the compiler's errors; `scripts/setup test` installs the headers"
+    );
+}

@@ -1,0 +1,144 @@
+//! The way in from C and back: `errno`, the log, and threads that may be cancelled.
+
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferronic::Error;
+
+/// Why a call failed.
+pub struct Failure {
+    pub errno: c_int,
+    /// What is logged. Failures that programs expect, such as a full queue, have none.
+    problem: Option<String>,
+}
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+impl Failure {
+    pub fn new(errno: c_int, problem: impl Display) -> Self {
+        Self { errno, problem: Some(problem.to_string()) }
+    }
+
+    pub fn quiet(errno: c_int) -> Self {
+        Self { errno, problem: None }
+    }
+
+    pub fn invalid(problem: impl Display) -> Self {
+        Self::new(libc::EINVAL, problem)
+    }
+
+    pub fn unsupported(what: impl Display) -> Self {
+        Self::new(libc::EOPNOTSUPP, format_args!("{what} is not supported"))
+    }
+
+    /// Logs it, and sets `errno`.
+    pub fn report(self, function: &str) -> c_int {
+        if let Some(problem) = self.problem {
+            log::error!("{function}: {problem}");
+        }
+        // SAFETY: every thread has its `errno`.
+        unsafe { *libc::__errno_location() = self.errno };
+        self.errno
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let errno = match &error {
+            Error::QueueFull { .. } => return Self::quiet(libc::ENOMEM),
+            Error::Os { cause, .. } => cause.raw_os_error().unwrap_or(libc::EIO),
+            Error::Invalid(_) | Error::Refused { .. } => libc::EINVAL,
+            Error::Limit { .. } => libc::ENOMEM,
+            Error::Unusable { .. } | Error::Gone { .. } => libc::ENODEV,
+            Error::Timeout { .. } | Error::Handshake { .. } => libc::ETIMEDOUT,
+            Error::NoNeighbour(_) => libc::EHOSTUNREACH,
+            Error::Rejected { .. } => libc::ECONNREFUSED,
+            _ => libc::EIO,
+        };
+        Self::new(errno, error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(error.raw_os_error().unwrap_or(libc::EIO), error)
+    }
+}
+
+/// Fails with `EINVAL` unless `condition` holds.
+pub fn require(condition: bool, problem: impl Display) -> Result<()> {
+    if condition { Ok(()) } else { Err(Failure::invalid(problem)) }
+}
+
+/// Set in a child of `fork` whose parent had opened a card. The card's threads stay behind.
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+pub fn is_forked() -> bool {
+    FORKED.load(Ordering::Relaxed)
+}
+
+pub extern "C" fn note_fork() {
+    FORKED.store(true, Ordering::Relaxed);
+}
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
+}
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// Runs the body of an exported function. A failure becomes its error number.
+pub fn run<T>(function: &str, body: impl FnOnce() -> Result<T>) -> std::result::Result<T, c_int> {
+    // Cancellation would unwind through the driver in mid-command.
+    let mut cancellation = 0;
+    // SAFETY: it writes only the number that it is given.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancellation) };
+    start_logging();
+    let outcome = match is_forked() {
+        true => Err(Failure::unsupported("using a card that was opened before `fork`")),
+        false => body(),
+    };
+    let outcome = outcome.map_err(|failure| failure.report(function));
+    // SAFETY: as above.
+    unsafe { pthread_setcancelstate(cancellation, &mut cancellation) };
+    outcome
+}
+
+/// For a function that fails with a null pointer.
+pub fn or_null<T>(function: &str, body: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    run(function, body).unwrap_or_default()
+}
+
+/// For a function that fails with the error's number, as most of libibverbs' do.
+pub fn or_errno(function: &str, body: impl FnOnce() -> Result<()>) -> c_int {
+    run(function, body).err().unwrap_or(0)
+}
+
+/// For a function that fails with -1, as librdmacm's do.
+pub fn or_minus_one(function: &str, body: impl FnOnce() -> Result<()>) -> c_int {
+    run(function, body).map_or(-1, |()| 0)
+}
+
+fn start_logging() {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        env_logger::Builder::from_env(env_logger::Env::new().filter_or("FERRONIC_LOG", "info"))
+            .format(|line, record| writeln!(line, "ferronic: {}", record.args()))
+            .init();
+    });
+}
+
+/// Runs something that starts threads, which must never be handed the program's signals.
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    // SAFETY: these calls write only the two sets, for which zero is a valid start.
+    unsafe {
+        let (mut all, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let started = start();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, &mut all);
+        started
+    }
+}

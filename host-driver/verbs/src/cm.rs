@@ -1,0 +1,150 @@
+//! librdmacm, for reliable connections over IPv4.
+//!
+//! One lock guards every ID. The driver's connection manager runs the protocol, and each card's
+//! thread turns the changes of its connections into events.
+
+mod addresses;
+mod channel;
+mod connect;
+mod endpoint;
+mod lookup;
+mod progress;
+mod queue_pair;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddrV4;
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use ferronic::{ConnectRequest, Connection, ConnectionManager, Listener};
+
+use self::channel::Channel;
+pub use self::progress::{remove_device, serve};
+use crate::call::{self, Failure, Result};
+use crate::events::Unacknowledged;
+use crate::object::Object;
+use crate::port::{Device, Port};
+use crate::verbs::{Context, Pd};
+use crate::{abi, lock};
+
+static TABLE: Mutex<Table> = Mutex::new(Table { ids: BTreeMap::new(), cards: Vec::new() });
+
+struct Table {
+    /// By the address that the program has.
+    ids: BTreeMap<usize, Id>,
+    cards: Vec<Attachment>,
+}
+
+/// What all IDs on one card share.
+#[derive(Clone)]
+struct Attachment {
+    context: Arc<Context>,
+    /// For programs that bring no protection domain.
+    pd: Arc<Pd>,
+    manager: ConnectionManager,
+}
+
+struct Id {
+    object: Arc<Object<abi::CmId, ()>>,
+    channel: Arc<Channel>,
+    /// Whether the channel is its own, and each call waits there for its event.
+    is_synchronous: bool,
+    events: Arc<Unacknowledged>,
+    state: State,
+    card: Option<Attachment>,
+    local: SocketAddrV4,
+    peer: SocketAddrV4,
+    path: Arc<Object<abi::PathRecord, ()>>,
+    ack_timeout: Option<Duration>,
+    /// The queue pair that each of a passive endpoint's requests gets.
+    template: Option<Arc<Object<abi::QpInitAttr, ()>>>,
+}
+
+enum State {
+    New,
+    Bound,
+    Resolving,
+    AddressResolved,
+    RouteResolved,
+    Listening { listeners: Vec<(Attachment, Listener)>, backlog: usize },
+    Requested { request: ConnectRequest, listener: usize },
+    Connecting(Connection),
+    Accepting(Connection),
+    Established(Connection),
+    Finished,
+}
+
+impl Table {
+    fn id(&mut self, id: *mut abi::CmId) -> Result<&mut Id> {
+        self.ids.get_mut(&id.addr()).ok_or_else(|| Failure::invalid("there is no such ID"))
+    }
+
+    fn insert(&mut self, id: Id) -> *mut abi::CmId {
+        let pointer = id.public();
+        self.ids.insert(pointer.addr(), id);
+        pointer
+    }
+
+    fn attached(&self, port: &Port) -> Option<Attachment> {
+        self.cards.iter().find(|card| card.is(port)).cloned()
+    }
+
+    fn attach(&mut self, device: &'static Device) -> Result<Attachment> {
+        if let Some(card) = self.attached(device) {
+            return Ok(card);
+        }
+        let context = Context::open(device)?;
+        let (pd, manager) = (Pd::allocate(context.clone())?, ConnectionManager::new(context.card)?);
+        manager.arm()?;
+        self.cards.push(Attachment { context, pd, manager });
+        static EXIT: Once = Once::new();
+        // SAFETY: the library is never unloaded.
+        EXIT.call_once(|| _ = unsafe { libc::atexit(say_goodbye) });
+        self.attach(device)
+    }
+}
+
+impl Attachment {
+    fn is(&self, port: &Port) -> bool {
+        std::ptr::eq(self.context.port, port)
+    }
+}
+
+impl Id {
+    fn public(&self) -> *mut abi::CmId {
+        self.object.public()
+    }
+
+    fn card(&self) -> Result<Attachment> {
+        self.card.clone().ok_or_else(|| Failure::invalid("the ID has no card yet"))
+    }
+
+    fn is_on(&self, port: &Port) -> bool {
+        self.card.as_ref().is_some_and(|card| card.is(port))
+    }
+}
+
+/// Runs `act` on an ID, under the lock.
+fn with_id<T>(id: *mut abi::CmId, act: impl FnOnce(&mut Id) -> Result<T>) -> Result<T> {
+    act(lock(&TABLE).id(id)?)
+}
+
+/// Does what the kernel does for a process that ends: tells every peer, and lets the last answers
+/// leave before the card is reset.
+extern "C" fn say_goodbye() {
+    if call::is_forked() {
+        return;
+    }
+    // A signal handler that calls `exit` may have interrupted the lock's holder.
+    for _ in 0..1000 {
+        if let Ok(mut table) = TABLE.try_lock() {
+            for id in table.ids.values_mut() {
+                (id.state, id.card) = (State::Finished, None);
+            }
+            // Other threads may still use the contexts.
+            table.cards.drain(..).for_each(|card| std::mem::forget((card.context, card.pd)));
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

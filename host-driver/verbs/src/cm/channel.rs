@@ -1,0 +1,159 @@
+//! Event channels and their events.
+
+use std::ffi::c_int;
+use std::io;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Id, TABLE, with_id};
+use crate::call::{self, Failure, Result, or_minus_one, or_null};
+use crate::events::{EventQueue, Unacknowledged};
+use crate::object::Object;
+use crate::{abi, lock};
+
+pub type Channel = Object<abi::EventChannel, Arc<EventQueue<Arc<Event>>>>;
+pub type Event = Object<abi::CmEvent, EventState>;
+
+pub struct EventState {
+    /// The ID that it keeps from being destroyed. For a request, that is the listener.
+    subject: Arc<Unacknowledged>,
+    _private_data: Vec<u8>,
+}
+
+impl Channel {
+    pub fn create() -> Result<Arc<Self>> {
+        let queue = EventQueue::new()?;
+        Ok(Self::new(abi::EventChannel { fd: queue.fd() }, queue))
+    }
+}
+
+impl Event {
+    pub fn get(&self) -> abi::CmEvent {
+        // SAFETY: nobody writes an event once it is made.
+        unsafe { *self.public() }
+    }
+
+    /// What a synchronous call makes of it.
+    pub fn outcome(&self) -> Result<()> {
+        match self.get() {
+            abi::CmEvent { status: 0, .. } => Ok(()),
+            abi::CmEvent { event: abi::RDMA_CM_EVENT_REJECTED, .. } => {
+                Err(Failure::quiet(libc::ECONNREFUSED))
+            }
+            abi::CmEvent { status, .. } => Err(Failure::quiet(status.abs())),
+        }
+    }
+}
+
+impl Id {
+    pub(super) fn report(&self, event: u32, status: c_int) {
+        self.report_with(
+            abi::CmEvent { id: self.public(), event, status, ..Default::default() },
+            Vec::new(),
+        );
+    }
+
+    pub(super) fn report_with(&self, mut event: abi::CmEvent, private_data: Vec<u8>) {
+        if !private_data.is_empty() {
+            event.conn.private_data = private_data.as_ptr().cast();
+            event.conn.private_data_len = private_data.len() as u8;
+        }
+        let state = EventState { subject: self.events.clone(), _private_data: private_data };
+        self.channel.push(Event::new(event, state), &self.events);
+    }
+
+    /// Moves it, with the events that have not been taken, to `channel` or else to one of its own.
+    pub(super) fn move_to(&mut self, channel: Option<Arc<Channel>>) -> Result<()> {
+        let is_synchronous = channel.is_none();
+        let channel = channel.map_or_else(Channel::create, Ok)?;
+        self.keep_event(None);
+        for event in self.channel.withdraw(&self.events) {
+            channel.push(event, &self.events);
+        }
+        unsafe { (*self.public()).channel = channel.public() };
+        (self.channel, self.is_synchronous) = (channel, is_synchronous);
+        Ok(())
+    }
+
+    /// A synchronous ID shows the program its latest event, until the next one.
+    pub(super) fn keep_event(&self, event: Option<Arc<Event>>) {
+        let event = event.map_or(ptr::null_mut(), Event::hand_out);
+        unsafe { acknowledge(ptr::replace(&raw mut (*self.public()).event, event)).ok() };
+    }
+}
+
+/// If the ID is synchronous, waits for the event that ends what it has started.
+pub fn complete(id: *mut abi::CmId) -> Result<()> {
+    let Some(event) = next_own_event(id)? else { return Ok(()) };
+    with_id(id, |id| {
+        let outcome = event.outcome();
+        id.keep_event(Some(event));
+        outcome
+    })
+}
+
+/// Waits for the next event of a synchronous ID. Any other ID gives `None`.
+pub fn next_own_event(id: *mut abi::CmId) -> Result<Option<Arc<Event>>> {
+    let channel = with_id(id, |id| {
+        id.keep_event(None);
+        Ok(id.is_synchronous.then(|| id.channel.clone()))
+    })?;
+    let Some(channel) = channel else { return Ok(None) };
+    let interrupted =
+        || Failure::quiet(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO));
+    adopt(channel.take().ok_or_else(interrupted)?).map(Some)
+}
+
+/// A request's new ID takes after its listener, as that is when the program takes the event.
+fn adopt(event: Arc<Event>) -> Result<Arc<Event>> {
+    let abi::CmEvent { id, listen_id, .. } = event.get();
+    if !listen_id.is_null() {
+        let mut table = lock(&TABLE);
+        let listener = table.id(listen_id)?;
+        let channel = (!listener.is_synchronous).then(|| listener.channel.clone());
+        unsafe { (*id).context = (*listen_id).context };
+        table.id(id)?.move_to(channel).inspect_err(|_| event.subject.acknowledge(1))?;
+    }
+    Ok(event)
+}
+
+unsafe fn acknowledge(event: *mut abi::CmEvent) -> Result<()> {
+    unsafe { Event::take_back(event) }.map(|event| event.subject.acknowledge(1))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_create_event_channel() -> *mut abi::EventChannel {
+    or_null("rdma_create_event_channel", || Ok(Channel::create()?.hand_out()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut abi::EventChannel) {
+    or_minus_one("rdma_destroy_event_channel", || unsafe { Channel::take_back(channel) }.map(drop));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn rdma_get_cm_event(
+    channel: *mut abi::EventChannel,
+    out: *mut *mut abi::CmEvent,
+) -> c_int {
+    let Some(event) = unsafe { &*channel.cast::<Channel>() }.take() else { return -1 };
+    or_minus_one("rdma_get_cm_event", || {
+        adopt(event).map(|event| unsafe { out.write(event.hand_out()) })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_ack_cm_event(event: *mut abi::CmEvent) -> c_int {
+    or_minus_one("rdma_ack_cm_event", || unsafe { acknowledge(event) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_migrate_id(id: *mut abi::CmId, channel: *mut abi::EventChannel) -> c_int {
+    or_minus_one("rdma_migrate_id", || {
+        let channel = unsafe { Channel::hold(channel) }.ok();
+        with_id(id, |id| {
+            call::require(channel.is_some() || !id.is_synchronous, "it is synchronous already")?;
+            id.move_to(channel)
+        })
+    })
+}

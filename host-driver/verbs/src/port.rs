@@ -1,0 +1,204 @@
+//! The cards that `ferronic exec` has named, and the thread that serves each once it is open.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock};
+use std::time::Duration;
+
+use ferronic::vfio::{self, Address, Monitor};
+use ferronic::{Card, EventKind, Mtu};
+use ferronic_bindings::host::bar;
+use ipnet::Ipv4Net;
+
+use crate::call::{self, Failure, Result};
+use crate::events::{EventQueue, Unacknowledged};
+use crate::object::Object;
+use crate::verbs::Notifier;
+use crate::{abi, cm, lock};
+
+/// Only the card can end the thread's sleep, so this is how late it may see a new deadline.
+const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+
+/// A card with its one port. Like a kernel's device, it lasts as long as the process.
+pub type Device = Object<PaddedDevice, Port>;
+
+#[repr(C)]
+pub struct PaddedDevice {
+    device: abi::Device,
+    /// Vendors' libraries look here to see whether a device is theirs.
+    _no_provider: [usize; 16],
+}
+
+pub struct Port {
+    address: Address,
+    pub network: Ipv4Net,
+    pub mtu: Mtu,
+    card: OnceLock<Card>,
+    opening: Mutex<()>,
+    /// The completion queues that have a channel.
+    pub notifiers: Mutex<Vec<Arc<Notifier>>>,
+    subjects: Mutex<HashMap<Subject, Recipient>>,
+}
+
+/// What an asynchronous event can be about.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Cq(u32),
+    Qp(u32),
+    /// An open context, by its address.
+    Context(usize),
+}
+
+/// An asynchronous event's type, and the address of its object.
+pub type AsyncQueue = EventQueue<(u32, usize)>;
+
+pub struct Recipient {
+    pub queue: Arc<AsyncQueue>,
+    pub object: usize,
+    pub unacknowledged: Arc<Unacknowledged>,
+}
+
+pub fn devices() -> Result<&'static [Arc<Device>]> {
+    static DEVICES: LazyLock<Option<Vec<Arc<Device>>>> = LazyLock::new(|| {
+        let cards = std::env::var("FERRONIC_CARDS").ok()?;
+        cards.lines().enumerate().map(|(index, line)| parse(index, line)).collect()
+    });
+    let problem = "FERRONIC_CARDS is missing or damaged; start the program with `ferronic exec`";
+    DEVICES.as_deref().ok_or_else(|| Failure::new(libc::ENODEV, problem))
+}
+
+/// Reads `CIDR MTU DEVICE`.
+fn parse(index: usize, line: &str) -> Option<Arc<Device>> {
+    let mut words = line.splitn(3, ' ');
+    let port = Port {
+        network: words.next()?.parse().ok()?,
+        mtu: words.next()?.parse().ok()?,
+        address: words.next()?.parse().ok()?,
+        card: OnceLock::new(),
+        opening: Mutex::default(),
+        notifiers: Mutex::default(),
+        subjects: Mutex::default(),
+    };
+    let name = c_text(&format!("ferronic{index}"));
+    let device = abi::Device {
+        node_type: abi::IBV_NODE_CA,
+        transport_type: abi::IBV_TRANSPORT_IB,
+        name,
+        dev_name: name,
+        ..Default::default()
+    };
+    Some(Object::new(PaddedDevice { device, _no_provider: [0; _] }, port))
+}
+
+/// A short text, padded with zeros.
+pub fn c_text(text: &str) -> [std::ffi::c_char; 64] {
+    std::array::from_fn(|index| text.as_bytes().get(index).map_or(0, |&byte| byte as _))
+}
+
+impl Port {
+    pub fn ip(&self) -> Ipv4Addr {
+        self.network.addr()
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        matches!(self.address, Address::Socket(_))
+    }
+
+    /// The card, which the first call opens for the rest of the process's life.
+    pub fn card(&'static self) -> Result<&'static Card> {
+        let _opening = lock(&self.opening);
+        if let Some(card) = self.card.get() {
+            return Ok(card);
+        }
+        call::without_signals(|| {
+            let card = Card::open(vfio::open(&self.address)?, None)?;
+            card.set_address(self.ip())?;
+            let served = card.clone();
+            std::thread::Builder::new()
+                .name("ferronic".into())
+                .spawn(move || self.serve(&served))?;
+            static FORKS: Once = Once::new();
+            // SAFETY: the handler only sets a flag.
+            FORKS.call_once(|| {
+                _ = unsafe { libc::pthread_atfork(None, None, Some(call::note_fork)) }
+            });
+            Ok(self.card.get_or_init(|| card))
+        })
+    }
+
+    /// The modified EUI-64 of the MAC address, in network order. Another process may own the card.
+    pub fn guid(&'static self) -> Result<u64> {
+        let monitor = match self.card.get() {
+            Some(_) => None,
+            None => Monitor::open_in_passing(&self.address)?,
+        };
+        let [a, b, c, d, e, f] = match monitor {
+            Some(mut monitor) => {
+                let mut words = [0; 2];
+                monitor.read_words(bar::MAC, &mut words)?;
+                let [_, _, mac @ ..] =
+                    (u64::from(words[1]) << 32 | u64::from(words[0])).to_be_bytes();
+                mac
+            }
+            None => self.card()?.info().mac,
+        };
+        Ok(u64::from_ne_bytes([a ^ 2, b, c, 0xFF, 0xFE, d, e, f]))
+    }
+
+    pub fn subscribe(&self, subject: Subject, recipient: Recipient) {
+        lock(&self.subjects).insert(subject, recipient);
+    }
+
+    /// Drops the events that the program has not taken, and waits until it is done with the rest.
+    pub fn unsubscribe(&self, subject: Subject) {
+        let recipient = lock(&self.subjects).remove(&subject);
+        if let Some(Recipient { queue, unacknowledged, .. }) = recipient {
+            queue.withdraw(&unacknowledged);
+            if !matches!(subject, Subject::Context(_)) {
+                unacknowledged.wait();
+            }
+        }
+    }
+
+    /// Turns interrupts into events, and keeps the CM going, until the card fails.
+    fn serve(&'static self, card: &Card) {
+        let error = loop {
+            if let Err(error) = self.serve_once(card) {
+                break error;
+            }
+        };
+        log::error!("{error}");
+        for (subject, recipient) in lock(&self.subjects).iter() {
+            if matches!(subject, Subject::Context(_)) {
+                recipient.send(abi::IBV_EVENT_DEVICE_FATAL);
+            }
+        }
+        cm::remove_device(self);
+        // Whoever waits for a completion then polls, and hears of the failure.
+        lock(&self.notifiers).iter().for_each(|notifier| notifier.fire());
+    }
+
+    fn serve_once(&'static self, card: &Card) -> ferronic::Result<()> {
+        while let Some(event) = card.next_event()? {
+            if event.fault.is_some() {
+                log::warn!("{event}");
+            }
+            let subject = match event.kind {
+                EventKind::CqError => Subject::Cq(event.number),
+                _ => Subject::Qp(event.number),
+            };
+            if let Some(recipient) = lock(&self.subjects).get(&subject) {
+                recipient.send(event.kind as u32);
+            }
+        }
+        let deadline = cm::serve(self)?;
+        lock(&self.notifiers).iter().for_each(|notifier| notifier.fire_if_due());
+        card.wait_for_interrupt(deadline.min(card.now() + LONGEST_SLEEP))
+    }
+}
+
+impl Recipient {
+    fn send(&self, event_type: u32) {
+        self.queue.push((event_type, self.object), &self.unacknowledged);
+    }
+}

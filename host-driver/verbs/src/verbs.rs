@@ -1,0 +1,21 @@
+//! libibverbs.
+
+mod address;
+mod completion;
+mod context;
+mod memory;
+mod post;
+mod query;
+mod queue_pair;
+mod transition;
+
+pub use address::{gid_of, mtu_code};
+pub use completion::{Channel, Cq, Notifier};
+pub use context::{Context, c_list};
+pub use memory::Pd;
+pub use queue_pair::Qp;
+
+/// The number of a card's only port.
+pub const PORT: u8 = 1;
+/// Its only P_Key, which reads the same in either byte order.
+pub const PKEY: u16 = 0xFFFF;

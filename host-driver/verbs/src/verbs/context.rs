@@ -1,0 +1,155 @@
+//! The list of devices, open contexts, and their asynchronous events.
+
+use std::ffi::{c_char, c_int};
+use std::mem::offset_of;
+use std::ptr;
+use std::sync::Arc;
+
+use ferronic::Card;
+
+use super::{Cq, Qp, completion, post};
+use crate::call::{self, Failure, Result, or_minus_one, or_null};
+use crate::events::{EventQueue, Unacknowledged};
+use crate::object::Object;
+use crate::port::{self, AsyncQueue, Device, PaddedDevice, Port, Recipient, Subject};
+use crate::{abi, unsupported};
+
+pub type Context = Object<abi::ExtendedContext, ContextState>;
+
+pub struct ContextState {
+    pub port: &'static Port,
+    pub card: &'static Card,
+    events: Arc<AsyncQueue>,
+}
+
+/// Programs point at the last field, and the headers find the rest from there.
+const PUBLIC_OFFSET: usize = offset_of!(abi::ExtendedContext, context);
+
+impl Context {
+    pub fn open(device: &'static Device) -> Result<Arc<Self>> {
+        let state = ContextState { port: device, card: device.card()?, events: EventQueue::new()? };
+        let context = abi::Context {
+            device: device.public().cast(),
+            poll_cq: Some(completion::poll_cq),
+            req_notify_cq: Some(completion::req_notify_cq),
+            post_send: Some(post::post_send),
+            post_recv: Some(post::post_recv),
+            cmd_fd: -1,
+            async_fd: state.events.fd(),
+            num_comp_vectors: 1,
+            // Says that the extended context lies before it.
+            abi_compat: usize::MAX,
+            ..Default::default()
+        };
+        let sz = size_of::<abi::ExtendedContext>();
+        let mut extended = abi::ExtendedContext { sz, context, ..Default::default() };
+        unsupported::fill_slots(&mut extended);
+        let context = Self::new(extended, state);
+        context.subscribe(context.subject(), ptr::null_mut::<()>(), &Arc::default());
+        Ok(context)
+    }
+
+    /// # Safety
+    /// As for [`Object::hold`].
+    pub unsafe fn of(pointer: *mut abi::Context) -> Result<Arc<Self>> {
+        call::require(!pointer.is_null(), "a null context")?;
+        unsafe { Self::hold(pointer.byte_sub(PUBLIC_OFFSET).cast()) }
+    }
+
+    pub fn pointer(&self) -> *mut abi::Context {
+        self.public().wrapping_byte_add(PUBLIC_OFFSET).cast()
+    }
+
+    /// Sends the asynchronous events of `object` to this context.
+    pub fn subscribe<T>(&self, subject: Subject, object: *mut T, events: &Arc<Unacknowledged>) {
+        let (queue, object) = (self.events.clone(), object.expose_provenance());
+        self.port.subscribe(subject, Recipient { queue, object, unacknowledged: events.clone() });
+    }
+
+    fn subject(&self) -> Subject {
+        Subject::Context(self.public().addr())
+    }
+}
+
+/// An array that ends with a null pointer, for `free`.
+pub fn c_list<T>(items: &[*mut T], count: Option<&mut c_int>) -> Result<*mut *mut T> {
+    // SAFETY: a successful allocation has room for every item, and one more.
+    let list = unsafe { libc::calloc(items.len() + 1, size_of::<*mut T>()) }.cast::<*mut T>();
+    if list.is_null() {
+        return Err(Failure::quiet(libc::ENOMEM));
+    }
+    // SAFETY: as above.
+    unsafe { list.copy_from(items.as_ptr(), items.len()) };
+    if let Some(count) = count {
+        *count = items.len() as c_int;
+    }
+    Ok(list)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *mut PaddedDevice {
+    or_null("ibv_get_device_list", || {
+        c_list(&port::devices()?.iter().map(|device| device.public()).collect::<Vec<_>>(), count)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_free_device_list(list: *mut *mut PaddedDevice) {
+    unsafe { libc::free(list.cast()) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_name(device: Option<&abi::Device>) -> *const c_char {
+    device.map_or(ptr::null(), |device| device.name.as_ptr())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_get_device_guid(device: *mut PaddedDevice) -> u64 {
+    call::run("ibv_get_device_guid", || unsafe { Device::borrow(device) }?.guid()).unwrap_or(0)
+}
+
+/// The kernel has no index for it, which -1 says.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_index() -> c_int {
+    -1
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_open_device(device: *mut PaddedDevice) -> *mut abi::Context {
+    or_null("ibv_open_device", || {
+        let context = Context::open(unsafe { Device::borrow(device) }?)?;
+        let pointer = context.pointer();
+        context.hand_out();
+        Ok(pointer)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_close_device(context: *mut abi::Context) -> c_int {
+    or_minus_one("ibv_close_device", || {
+        let context = unsafe { Context::take_back(Context::of(context)?.public()) }?;
+        context.port.unsubscribe(context.subject());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ibv_get_async_event(
+    context: *mut abi::Context,
+    event: *mut abi::AsyncEvent,
+) -> c_int {
+    let context = unsafe { &*context.byte_sub(PUBLIC_OFFSET).cast::<Context>() };
+    let Some((event_type, object)) = context.events.take() else { return -1 };
+    let element = ptr::with_exposed_provenance_mut(object);
+    unsafe { event.write(abi::AsyncEvent { element, event_type }) };
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_ack_async_event(event: &abi::AsyncEvent) {
+    match event.event_type {
+        abi::IBV_EVENT_DEVICE_FATAL => {}
+        abi::IBV_EVENT_CQ_ERR => unsafe { &*event.element.cast::<Cq>() }.events.acknowledge(1),
+        _ => unsafe { &*event.element.cast::<Qp>() }.events.acknowledge(1),
+    }
+}

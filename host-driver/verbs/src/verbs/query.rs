@@ -1,0 +1,181 @@
+//! What a device says of itself and its port.
+
+use std::ffi::c_int;
+
+use ferronic::device::PAGE_SIZE;
+use ferronic_bindings::host::{bar, limits};
+
+use super::{Context, PKEY, PORT, gid_of, mtu_code};
+use crate::abi;
+use crate::call::{self, Result, or_errno, or_minus_one, require};
+use crate::port::c_text;
+
+/// InfiniBand's codes for four lanes of 25 Gb/s, and for a link that is up.
+const FOUR_LANES: u8 = 2;
+const LANE_SPEED: u8 = 32;
+const LINK_UP: u8 = 5;
+/// RoCEv2, as sysfs and `ibv_query_gid_type` number it.
+const SYSFS_ROCE_V2: u32 = 1;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_device(
+    context: *mut abi::Context,
+    out: *mut abi::DeviceAttr,
+) -> c_int {
+    or_errno("ibv_query_device", || {
+        let context = unsafe { Context::of(context) }?;
+        let (info, guid) = (context.card.info(), context.port.guid()?);
+        // Two slots are the card's own and QP1.
+        let max_qp = limits::MAX_QPS - 2;
+        let attributes = abi::DeviceAttr {
+            fw_ver: c_text(&info.firmware_version.to_string()),
+            node_guid: guid,
+            sys_image_guid: guid,
+            max_mr_size: context.card.device().iova_range().size_hint().0 as u64,
+            page_size_cap: PAGE_SIZE as u64,
+            vendor_id: bar::PCI_VENDOR,
+            vendor_part_id: bar::PCI_DEVICE,
+            hw_ver: info.hardware_version,
+            max_qp,
+            max_qp_wr: 1 << limits::MAX_QUEUE_LOG,
+            device_cap_flags: abi::IBV_DEVICE_SYS_IMAGE_GUID | abi::IBV_DEVICE_RC_RNR_NAK_GEN,
+            max_sge: limits::MAX_SGES,
+            max_sge_rd: limits::MAX_SGES,
+            max_cq: limits::MAX_CQS,
+            max_cqe: 1 << limits::MAX_QUEUE_LOG,
+            max_mr: limits::MAX_MRS,
+            max_pd: limits::MAX_PDS,
+            max_qp_rd_atom: limits::MAX_READS,
+            max_res_rd_atom: limits::MAX_READS * max_qp,
+            max_qp_init_rd_atom: limits::MAX_READS,
+            atomic_cap: abi::IBV_ATOMIC_HCA,
+            max_ah: c_int::MAX,
+            max_pkeys: 1,
+            phys_port_cnt: 1,
+            ..Default::default()
+        };
+        unsafe { out.write(attributes) };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_port(
+    context: *mut abi::Context,
+    port: u8,
+    out: *mut abi::PortAttr,
+) -> c_int {
+    or_errno("ibv_query_port", || {
+        check_entry(port.into(), 0)?;
+        let attributes = abi::PortAttr {
+            state: abi::IBV_PORT_ACTIVE,
+            max_mtu: abi::IBV_MTU_4096,
+            active_mtu: mtu_code(unsafe { Context::of(context) }?.port.mtu.bytes()),
+            gid_tbl_len: 1,
+            port_cap_flags: abi::IBV_PORT_CM_SUP | abi::IBV_PORT_IP_BASED_GIDS,
+            max_msg_sz: limits::MAX_MESSAGE,
+            pkey_tbl_len: 1,
+            max_vl_num: 1,
+            active_width: FOUR_LANES,
+            active_speed: LANE_SPEED,
+            phys_state: LINK_UP,
+            link_layer: abi::IBV_LINK_LAYER_ETHERNET,
+            flags: abi::IBV_QPF_GRH_REQUIRED,
+            ..Default::default()
+        };
+        unsafe { out.write(attributes) };
+        Ok(())
+    })
+}
+
+/// The tables of GIDs and of P_Keys have one entry each.
+pub fn check_entry(port: u32, index: u32) -> Result<()> {
+    require(port == u32::from(PORT), format_args!("there is no port {port}, only port {PORT}"))?;
+    require(index == 0, format_args!("there is no GID or P_Key at index {index}, only at 0"))
+}
+
+unsafe fn gid_entry(context: *mut abi::Context, port: u32, index: u32) -> Result<abi::GidEntry> {
+    check_entry(port, index)?;
+    let gid = gid_of(unsafe { Context::of(context) }?.port.ip());
+    let gid_type = abi::IBV_GID_TYPE_ROCE_V2;
+    Ok(abi::GidEntry { gid, port_num: port, gid_type, ..Default::default() })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_gid(
+    context: *mut abi::Context,
+    port: u8,
+    index: u32,
+    out: *mut abi::Gid,
+) -> c_int {
+    or_minus_one("ibv_query_gid", || unsafe {
+        gid_entry(context, port.into(), index).map(|entry| out.write_unaligned(entry.gid))
+    })
+}
+
+/// Private to rdma-core, whose `ibv_devinfo` calls it.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_gid_type(
+    _: *mut abi::Context,
+    port: u8,
+    index: u32,
+    out: *mut u32,
+) -> c_int {
+    or_minus_one("ibv_query_gid_type", || {
+        check_entry(port.into(), index).map(|()| unsafe { out.write(SYSFS_ROCE_V2) })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _ibv_query_gid_ex(
+    context: *mut abi::Context,
+    port: u32,
+    index: u32,
+    out: *mut abi::GidEntry,
+    flags: u32,
+) -> c_int {
+    or_errno("ibv_query_gid_ex", || {
+        require(flags == 0, "it has no flags")?;
+        unsafe { gid_entry(context, port, index).map(|entry| out.write(entry)) }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _ibv_query_gid_table(
+    context: *mut abi::Context,
+    out: *mut abi::GidEntry,
+    room: usize,
+    flags: u32,
+) -> isize {
+    let outcome = call::run("ibv_query_gid_table", || {
+        require(flags == 0 && room > 0, "it has no flags, and needs room for one entry")?;
+        unsafe { gid_entry(context, PORT.into(), 0).map(|entry| out.write(entry)) }
+    });
+    outcome.map_or_else(|errno| -(errno as isize), |()| 1)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_pkey(
+    _: *mut abi::Context,
+    port: u8,
+    index: u32,
+    out: *mut u16,
+) -> c_int {
+    or_minus_one("ibv_query_pkey", || {
+        check_entry(port.into(), index).map(|()| unsafe { out.write(PKEY) })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_pkey_index(_: *mut abi::Context, port: u8, pkey: u16) -> c_int {
+    or_minus_one("ibv_get_pkey_index", || {
+        check_entry(port.into(), 0)?;
+        require(pkey == PKEY, "the only P_Key is 0xffff")
+    })
+}
+
+/// Zero promises nothing of the order in which a message's bytes arrive.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_qp_data_in_order() -> c_int {
+    0
+}

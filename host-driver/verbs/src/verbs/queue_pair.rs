@@ -1,0 +1,176 @@
+//! Making, describing and destroying queue pairs.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use ferronic::{QpOptions, QpState, QueuePair};
+use ferronic_bindings::host::limits::{MAX_INLINE, MAX_QUEUE_LOG, MAX_SGES};
+
+use super::address::attributes_of;
+use super::{Cq, PORT, Pd, mtu_code};
+use crate::abi;
+use crate::call::{Failure, Result, or_errno, or_null, require};
+use crate::events::Unacknowledged;
+use crate::object::Object;
+use crate::port::Subject;
+
+pub type Qp = Object<abi::Qp, QpParts>;
+
+pub struct QpParts {
+    pub pair: QueuePair,
+    pub pd: Arc<Pd>,
+    pub is_datagram: bool,
+    pub signals_all: bool,
+    pub events: Arc<Unacknowledged>,
+    capacity: abi::QpCap,
+    _cqs: [Arc<Cq>; 2],
+}
+
+impl Qp {
+    /// Makes one in [`QpState::Init`], and writes what it holds back to `attributes`.
+    ///
+    /// # Safety
+    /// As for [`Object::hold`], of the CQs.
+    pub unsafe fn create(pd: Arc<Pd>, attributes: &mut abi::QpInitAttr) -> Result<Arc<Self>> {
+        let abi::QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, .. } = *attributes;
+        let capacity = grant(cap)?;
+        let options = QpOptions::default()
+            .send_depth(capacity.max_send_wr as usize)
+            .receive_depth(capacity.max_recv_wr as usize);
+        let options = match qp_type {
+            _ if !srq.is_null() => return Err(Failure::unsupported("a shared receive queue")),
+            abi::IBV_QPT_RC => options,
+            abi::IBV_QPT_UD => options.datagram(0),
+            _ => return Err(Failure::unsupported("a QP that is neither RC nor UD")),
+        };
+        let cqs = unsafe { [Cq::hold(send_cq)?, Cq::hold(recv_cq)?] };
+        let pair = pd.domain.create_qp(&cqs[0].queue, &cqs[1].queue, &options)?;
+        let qp_num = pair.qpn().get();
+        let public = abi::Qp {
+            context: pd.context.pointer(),
+            qp_context,
+            pd: pd.public(),
+            send_cq,
+            recv_cq,
+            handle: qp_num,
+            qp_num,
+            state: QpState::Init as u32,
+            qp_type,
+            ..Default::default()
+        };
+        let parts = QpParts {
+            pair,
+            pd,
+            is_datagram: qp_type == abi::IBV_QPT_UD,
+            signals_all: attributes.sq_sig_all != 0,
+            events: Arc::default(),
+            capacity,
+            _cqs: cqs,
+        };
+        let qp = Self::new(public, parts);
+        qp.pd.context.subscribe(Subject::Qp(qp_num), qp.public(), &qp.events);
+        attributes.cap = capacity;
+        Ok(qp)
+    }
+
+    /// Updates the state that programs can read without a call.
+    pub fn show(&self, state: QpState) {
+        // SAFETY: the structure is ours, and libibverbs writes this field in the same calls.
+        unsafe { (*self.public()).state = state as u32 };
+    }
+}
+
+impl Drop for QpParts {
+    fn drop(&mut self) {
+        self.pd.context.port.unsubscribe(Subject::Qp(self.pair.qpn().get()));
+        // A connection may hold it for longer, but the program's buffers are free from now on.
+        if let Err(error) = self.pair.reset() {
+            log::debug!("while destroying a QP: {error}");
+        }
+    }
+}
+
+fn grant(asked: abi::QpCap) -> Result<abi::QpCap> {
+    let limits = [
+        ("requests in a queue", asked.max_send_wr.max(asked.max_recv_wr), 1 << MAX_QUEUE_LOG),
+        ("entries in a request", asked.max_send_sge.max(asked.max_recv_sge), MAX_SGES),
+        ("inline bytes", asked.max_inline_data, MAX_INLINE),
+    ];
+    for (what, asked, most) in limits {
+        require(asked <= most, format_args!("a QP takes at most {most} {what}, not {asked}"))?;
+    }
+    Ok(abi::QpCap {
+        max_send_sge: MAX_SGES,
+        max_recv_sge: MAX_SGES,
+        max_inline_data: MAX_INLINE,
+        ..asked
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_qp(
+    pd: *mut abi::Pd,
+    attributes: &mut abi::QpInitAttr,
+) -> *mut abi::Qp {
+    or_null("ibv_create_qp", || {
+        let qp = unsafe { Qp::create(Pd::hold(pd)?, attributes) }?;
+        qp.pair.reset()?;
+        qp.show(QpState::Reset);
+        Ok(qp.hand_out())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_qp(qp: *mut abi::Qp) -> c_int {
+    or_errno("ibv_destroy_qp", || unsafe { Qp::take_back(qp) }.map(drop))
+}
+
+/// Gives every attribute, whatever the mask. The PSNs are the first ones.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_qp(
+    pointer: *mut abi::Qp,
+    out: *mut abi::QpAttr,
+    _mask: c_int,
+    created: *mut abi::QpInitAttr,
+) -> c_int {
+    or_errno("ibv_query_qp", || {
+        let qp = unsafe { Qp::borrow(pointer) }?;
+        let (state, set) = (qp.pair.query()?.state, qp.pair.attributes());
+        qp.show(state);
+        let attributes = abi::QpAttr {
+            qp_state: state as u32,
+            cur_qp_state: state as u32,
+            path_mtu: if set.mtu_log == 0 { 0 } else { mtu_code(1 << set.mtu_log) },
+            qkey: set.qkey,
+            rq_psn: set.receive_psn,
+            sq_psn: set.send_psn,
+            dest_qp_num: set.peer_qpn.get(),
+            qp_access_flags: set.access.0.into(),
+            cap: qp.capacity,
+            ah_attr: attributes_of(set.peer.ip.into(), set.peer.traffic_class, set.peer.hop_limit),
+            max_rd_atomic: set.initiator_depth,
+            max_dest_rd_atomic: set.responder_resources,
+            min_rnr_timer: set.rnr_timer,
+            port_num: PORT,
+            timeout: set.ack_timeout,
+            retry_cnt: set.retry_count,
+            rnr_retry: set.rnr_retry,
+            ..Default::default()
+        };
+        let abi::Qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = unsafe { *pointer };
+        let (cap, sq_sig_all) = (qp.capacity, qp.signals_all.into());
+        unsafe {
+            out.write(attributes);
+            created.write(abi::QpInitAttr {
+                qp_context,
+                send_cq,
+                recv_cq,
+                srq,
+                cap,
+                qp_type,
+                sq_sig_all,
+            });
+        }
+        Ok(())
+    })
+}
