@@ -6,7 +6,7 @@ SEEDS ?= 0..100
 FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
-.PHONY: all demo test soak fuzz interop vfio-test dist dist-test install-test test-rtl lint synth clean
+.PHONY: all demo test soak fuzz interop verbs-test vfio-test dist dist-test install-test test-rtl lint synth clean
 
 all:
 	@scripts/setup
@@ -37,14 +37,21 @@ fuzz:
 
 # Tests a simulated card against real Linux, in a QEMU guest.
 interop: all
+	@scripts/setup verbs
 	tests/linux-peer/interop $(FERRONIC)
 
 test-rtl:
 	@scripts/setup
 	scripts/test-rtl
 
+# Runs Debian's libibverbs and librdmacm programs between two simulated cards.
+verbs-test: all
+	@scripts/setup verbs
+	tests/verbs/run $(FERRONIC)
+
 # Drives a simulated card through a real kernel's vfio-pci, in a QEMU guest.
 vfio-test: all
+	@scripts/setup verbs
 	tests/vfio-guest/run $(FERRONIC)
 
 # The archive of what users need, in target/dist.
@@ -53,6 +60,7 @@ dist: all
 
 # Each installs outside the checkout and runs the demo there. The second builds everything again.
 dist-test: dist
+	@scripts/setup verbs
 	tests/install archive
 
 install-test:

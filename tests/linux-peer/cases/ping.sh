@@ -16,3 +16,23 @@ case_linux_pings() {
   start ping "$program" ping --listen "${card[@]}"
   in_linux 'rping-client.sh; rping-client.sh -S 30000 -C 5'
 }
+
+# Debian's own rping on the card, through `ferronic exec`.
+case_exec_rping() {
+  network
+  local rping=(timeout 600 "$program" exec -v "${card[@]}" -- rping -vV -S 5000 -C 3 -p 7175)
+  in_linux 'rping -s -S 5000 -p 7175 >/dev/null 2>&1 & await cm_listens 7175'
+  "${rping[@]}" -c -a "$linux_ip" >"$work/client.log" 2>&1
+  "${rping[@]}" -s >"$work/server.log" 2>&1 &
+  servers=("$!")
+  until grep -qs 'listening at' "$work/server.log"; do
+    kill -0 "${servers[0]}" 2>/dev/null || fail "rping ended before it listened"
+    sleep 0.1
+  done
+  in_linux 'rping-client.sh -S 5000 -p 7175'
+  wait "${servers[0]}"
+  servers=()
+  for side in client server; do
+    grep -q 'ping data: rdma-ping-2: ' "$work/$side.log" || fail "our $side saw no third ping"
+  done
+}
