@@ -128,7 +128,9 @@ mod tests {
         assert_eq!((is_readable(), queue.take()), (false, None));
         assert_eq!(io::Error::last_os_error().kind(), io::ErrorKind::WouldBlock);
 
-        [(1, &destroyed), (2, &kept), (3, &destroyed)].map(|(event, of)| queue.push(event, of));
+        for (event, subject) in [(1, &destroyed), (2, &kept), (3, &destroyed)] {
+            queue.push(event, subject);
+        }
         assert_eq!((queue.take(), is_readable()), (Some(1), true));
         assert_eq!((queue.take(), is_readable()), (Some(2), true));
         assert_eq!((queue.withdraw(&destroyed), is_readable()), (vec![3], false));

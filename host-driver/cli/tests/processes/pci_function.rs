@@ -78,7 +78,8 @@ fn a_card_that_is_given_up_is_no_bus_master_until_it_is_reset() {
     assert!(card.alloc_pd().is_err() && !is_master());
 
     drop(card);
-    ferronic::Card::open(device, None).unwrap().alloc_pd().unwrap();
+    let card = ferronic::Card::open(device, None).unwrap();
+    card.alloc_pd().unwrap();
     assert!(is_master());
 }
 
