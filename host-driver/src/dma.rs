@@ -4,6 +4,7 @@
 //! So nothing that the card or a peer writes, at whatever moment, can break a rule of aliasing. The
 //! pages are freed only once the IOMMU has confirmed that the card cannot reach them.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
@@ -38,7 +39,7 @@ impl DmaSpace {
     }
 
     pub fn allocate(self: &Arc<Self>, length: usize) -> Result<DmaMemory> {
-        self.map_pages(&pages(length)?, length)
+        self.map_pages(length, || pages(length))
     }
 
     /// Reserves addresses for the pages of `length` bytes. Returns the first, and the pages' size.
@@ -61,9 +62,15 @@ impl DmaSpace {
         unmapped.is_ok()
     }
 
-    fn map_pages(self: &Arc<Self>, file: &File, length: usize) -> Result<DmaMemory> {
+    /// Asks for the file only once the length is known to fit.
+    fn map_pages<F: Borrow<File>>(
+        self: &Arc<Self>,
+        length: usize,
+        file: impl FnOnce() -> Result<F>,
+    ) -> Result<DmaMemory> {
         let (iova, size) = self.reserve(length)?;
-        let pages = map(&*self.device, file, iova, size)
+        let pages = file()
+            .and_then(|file| map(&*self.device, file.borrow(), iova, size))
             .inspect_err(|_| lock(&self.addresses).free(iova))?;
         let pages = ManuallyDrop::new(pages);
         Ok(DmaMemory { space: self.clone(), pages, iova, access: RwLock::new(()) })
@@ -89,7 +96,7 @@ impl DmaMemory {
     /// only one of those mappings, since each has its own lock.
     pub fn shared(card: &Card, file: &File, length: usize) -> Result<Self> {
         card.control().alive()?;
-        card.0.dma.map_pages(file, length)
+        card.0.dma.map_pages(length, || Ok(file))
     }
 
     pub fn iova(&self) -> u64 {
