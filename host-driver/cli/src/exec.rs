@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use ferronic::Card;
 use ferronic::vfio::{self, Address, Monitor};
 use ferronic_bindings::host::bar;
+use ferronic_bindings::host::boot::Stage;
 
 use crate::flags::NetworkFlags;
 
@@ -53,11 +54,11 @@ pub fn run(Arguments { network, command }: Arguments) -> Result<()> {
     Err(program.exec()).with_context(|| format!("cannot run {}", command[0].display()))
 }
 
-/// The library holds no firmware. A card that has an owner is running, and is left alone.
+/// The library holds no firmware for a card with a blank flash. A running card is left alone.
 fn start_firmware(address: &Address) -> Result<()> {
-    let mut running = [0];
-    Monitor::open(address)?.read_words(bar::RUN, &mut running)?;
-    if running == [0] {
+    let mut stage = [0];
+    Monitor::open(address)?.read_words(bar::BOOT, &mut stage)?;
+    if !matches!(Stage::from_raw(stage[0] as u8), Some(Stage::Flashed | Stage::Loaded)) {
         Card::open(vfio::open(address)?, Some(ferronic_sim::firmware()))?;
     }
     Ok(())
