@@ -1,12 +1,13 @@
 # Each target installs what it needs. See scripts/setup.
 
 CARGO ?= cargo
-HARTS ?= 1
+HARTS ?= 8
 SEEDS ?= 0..100
 FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
 .PHONY: all demo test soak fuzz interop verbs-test vfio-test dist dist-test install-test test-rtl lint synth clean
+.PHONY: board-test bitstream program
 
 all:
 	@scripts/setup
@@ -66,6 +67,18 @@ dist-test: dist
 install-test:
 	@scripts/setup
 	tests/install git
+
+# Tests the Alveo U50's shell under an outside model of its PCIe block.
+board-test: all
+	@scripts/setup board
+	scripts/test-board
+
+# These two need Vivado. See docs/board.md.
+bitstream:
+	@scripts/vivado bitstream $(HARTS)
+
+program:
+	@scripts/vivado program
 
 lint:
 	@scripts/setup lint

@@ -2,6 +2,7 @@
 # Where `scripts/setup` puts things. Sourced by the other scripts.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+board=$root/hdl-bindings/boards/alveo-u50
 cache=${FERRONIC_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferronic}
 
 ibex_version=0.0.post2937
@@ -11,6 +12,10 @@ ibex=$ibex_package/pythondata_cpu_ibex/system_verilog
 
 python_linters=(ruff==0.14.0 mypy==1.18.2)
 python_linters_dir=$cache/$(IFS=- && echo "${python_linters[*]//==/-}")
+
+cocotb=(cocotb==1.9.2 cocotbext-pcie==0.2.16 cocotbext-axi==0.1.28 cocotb-bus==0.3.0
+  find-libpython==0.5.1)
+cocotb_dir=$cache/${cocotb[0]/==/-}-${cocotb[1]/==/-}
 
 yosys_version=0.69
 yosys_dir=$cache/yosys-$yosys_version

@@ -17,3 +17,5 @@ rtl_sources=(
 )
 verilator_sources=(-DFERRONIC_ASSERT --assert "$rtl/waivers.vlt" "${rtl_sources[@]}")
 verilator_core=("${verilator_sources[@]}" "$rtl/ferronic_core.sv" --top-module ferronic_core)
+board_sources=(-y "$board/rtl" "$board/rtl/pcie_pkg.sv")
+verilator_board=("$board/waivers.vlt" "${verilator_sources[@]}" "${board_sources[@]}")

@@ -1,0 +1,79 @@
+// Performs the host's accesses one at a time, in order, on the harts' clock. Those to the MSI-X
+// pages go to the shell's table, and the rest to the core.
+module pcie_bar
+  import ferronic_regs_pkg::*;
+  import pcie_pkg::*;
+(
+    input logic clk_i,
+    input logic hart_clk_i,
+    input logic rst_ni,
+
+    output logic               access_room_o,
+    input  logic               access_push_i,
+    input  bar_access_t        access_i,
+    output logic               reply_valid_o,
+    output logic        [31:0] reply_o,
+
+    // The rest is on the harts' clock.
+    output bar_access_t        access_o,
+    output logic               table_store_o,
+    input  logic        [31:0] table_data_i,
+
+    output logic        m_axil_awvalid_o,
+    input  logic        m_axil_awready_i,
+    output logic        m_axil_wvalid_o,
+    input  logic        m_axil_wready_i,
+    input  logic        m_axil_bvalid_i,
+    output logic        m_axil_arvalid_o,
+    input  logic        m_axil_arready_i,
+    input  logic        m_axil_rvalid_i,
+    input  logic [31:0] m_axil_rdata_i
+);
+  logic valid, for_table, start, started_q, done;
+
+  assign for_table = 32'({access_o.word, 2'b0}) inside {[BAR_MSIX_TABLE : BAR_MSIX_PENDING + 4095]};
+  assign start = valid && !for_table && !started_q;
+  assign done = valid && for_table || started_q && (m_axil_bvalid_i || m_axil_rvalid_i);
+  assign table_store_o = valid && for_table && access_o.write;
+
+  always_ff @(posedge hart_clk_i) begin
+    started_q <= start || started_q && !done;
+    m_axil_awvalid_o <= start && access_o.write || m_axil_awvalid_o && !m_axil_awready_i;
+    m_axil_wvalid_o <= start && access_o.write || m_axil_wvalid_o && !m_axil_wready_i;
+    m_axil_arvalid_o <= start && !access_o.write || m_axil_arvalid_o && !m_axil_arready_i;
+    if (!rst_ni) {started_q, m_axil_awvalid_o, m_axil_wvalid_o, m_axil_arvalid_o} <= '0;
+  end
+
+  fifo #(
+      .T(bar_access_t),
+      .Depth(32),
+      .Slack(1)
+  ) u_accesses (
+      .rst_ni,
+      .push_clk_i(clk_i),
+      .push_i(access_push_i),
+      .data_i(access_i),
+      .room_o(access_room_o),
+      .pop_clk_i(hart_clk_i),
+      .pop_i(done),
+      .valid_o(valid),
+      .data_o(access_o),
+      .busy_o()
+  );
+
+  // It empties faster than it can fill.
+  fifo #(
+      .Depth(4)
+  ) u_replies (
+      .rst_ni,
+      .push_clk_i(hart_clk_i),
+      .push_i(done && !access_o.write),
+      .data_i(for_table ? table_data_i : m_axil_rdata_i),
+      .room_o(),
+      .pop_clk_i(clk_i),
+      .pop_i(reply_valid_o),
+      .valid_o(reply_valid_o),
+      .data_o(reply_o),
+      .busy_o()
+  );
+endmodule
