@@ -50,6 +50,7 @@ module pcie_reads
   line_t ends[Tags];  // The line after each read's last, wrapping within its page.
   logic [3:0] lines, max_lines_q, scan_left_q, left;
   logic [TimeoutLog:0] clock_q;
+  logic sent_q, refused_q;  // Of the request that `read_o` still shows.
   logic accept, resume, fill, expected, deliver, answered, complete, idle;
 
   function automatic tags_t only(logic condition, tag_t tag);
@@ -78,7 +79,8 @@ module pcie_reads
       read_o.lines <= lines < max_lines_q ? lines : max_lines_q;
     end
     read_valid_o <= read_valid_o ? !read_taken_i : accept || resume;
-    if (!rst_ni) {next_q, read_valid_o} <= '0;
+    {sent_q, refused_q} <= {read_taken_i && master_i, read_taken_i && !master_i};
+    if (!rst_ni) {next_q, read_valid_o, sent_q, refused_q} <= '0;
   end
 
   assign left = left_q[arrival_i.tag];
@@ -104,8 +106,8 @@ module pcie_reads
 
   always_ff @(posedge clk_i) begin
     automatic tags_t accepted = only(accept, next_q);
-    automatic tags_t sent = only(read_taken_i && master_i, read_o.tag);
-    automatic tags_t refused = only(read_taken_i && !master_i, read_o.tag);
+    automatic tags_t sent = only(sent_q, read_o.tag);
+    automatic tags_t refused = only(refused_q, read_o.tag);
     automatic tags_t ended = only(answered, arrival_i.tag);
     automatic tags_t finished = only(answered && complete, arrival_i.tag);
     automatic tags_t expired = clock_q[TimeoutLog] ? asked_q & aged_q & ~ended : '0;
