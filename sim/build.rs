@@ -6,7 +6,7 @@ use std::process::{Command, exit};
 use std::{env, fs};
 
 /// The hart counts for which a model is linked, unless `FERRONIC_SIM_HARTS` lists others.
-const DEFAULT_HARTS: &str = "1,2";
+const DEFAULT_HARTS: &str = "1,2,8";
 
 /// What the models and the firmware are built from.
 const INPUTS: &[&str] = &[

@@ -157,7 +157,7 @@ impl<H: Hardware> Hart<H> {
         hw.write(|r| &r.shape, shape.pack());
         requester.flow.start(hw, tag);
         requester.next_psn = requester.next_psn.plus(1);
-        self.runs.spend();
+        self.runs.spend(1);
     }
 
     /// Does all that the send queue of a UD QP can do now. The QP must be in a state to send.

@@ -1,50 +1,43 @@
-//! A hart's main loop: it takes a frame, a signal or the alarm, and runs each to its end.
+//! A hart's main loop: it takes a frame, a signal, a pushed WQE or the alarm, and runs each to its end.
 
 use core::hint::cold_path;
 use core::ops::RangeInclusive;
 
-use ferronic_bindings::card::words::{Counts, FrameKind, HartState, Pending, Signal, SignalFlags};
+use ferronic_bindings::card::words::{
+    Counts, Event, FrameKind, HartState, Pending, Signal, SignalFlags,
+};
 use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_QPS;
 use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::wire::roce::Opcode;
-use zerocopy::IntoBytes;
 
 use crate::command::Commands;
 use crate::echo::Echo;
+use crate::everyday::Outcome;
 use crate::hardware::{Hardware, Note};
-use crate::hart::{EVERYTHING, Hart};
+use crate::hart::Hart;
 use crate::mad::Agent;
 use crate::neighbours::Neighbours;
-use crate::qp::{Blame, Qp, Writers};
+use crate::qp::{Blame, Qp};
 use crate::qp_ram::{QpBlock, Qps};
 use crate::window;
 
-const RESPONSES: RangeInclusive<u32> =
+pub const RESPONSES: RangeInclusive<u32> =
     Opcode::ReadResponseFirst as u32..=Opcode::AtomicAcknowledge as u32;
 
 /// Signals that are about a hart or a CQ, and not about the QP with their number.
 const FOR_HART: SignalFlags =
     SignalFlags(SignalFlags::ARM.0 | SignalFlags::COMMAND.0 | SignalFlags::MAIL.0);
 const DOORBELLS: SignalFlags = SignalFlags(SignalFlags::SEND.0 | SignalFlags::RECEIVE.0);
-const TROUBLE: SignalFlags = SignalFlags(
-    SignalFlags::REQUEST_FAULT.0
-        | SignalFlags::RESPONSE_FAULT.0
-        | SignalFlags::WRITE_FAULT.0
-        | SignalFlags::RESUME.0,
-);
 
-/// Frames that go ahead of a waiting signal. Under load they then share a fence and an ACK.
-const FRAME_BURST: u32 = 4;
-/// Rounds for which waiting frames go ahead of the alarm. The ACK that a timer misses may be there.
-const ALARM_PATIENCE: u32 = 128;
+/// Ticks for which waiting frames go ahead of the alarm. The ACK that a timer misses may be there.
+const ALARM_PATIENCE: u32 = 64;
 
 /// Everything that one hart runs.
 #[repr(C)]
 pub struct Firmware<'a, H> {
-    /// Frames since the last signal, and rounds since the alarm came.
-    burst: u32,
+    /// Ticks for which the alarm has been put off.
     overdue: u32,
     pub(crate) qps: Qps<'a>,
     pub(crate) hart: Hart<H>,
@@ -55,15 +48,16 @@ pub struct Firmware<'a, H> {
 }
 
 impl<'a, H: Hardware> Firmware<'a, H> {
-    /// `blocks` has room for the hart's share of the QPs. Shared RAM must have been
+    /// `blocks` has room for the hart's share of the QPs, a power of two. Shared RAM must have been
     /// [prepared](crate::shared::prepare).
     #[inline(always)]
     pub fn new(hw: H, blocks: &'a mut [QpBlock]) -> Self {
+        let hart = Hart::new(hw);
+        hart.heed_everything();
         Self {
-            burst: 0,
             overdue: 0,
             qps: Qps::new(blocks, hw.read(|r| &r.harts_log)),
-            hart: Hart::new(hw),
+            hart,
             commands: Commands::default(),
             echo: Echo::new(),
             neighbours: Neighbours::new(),
@@ -80,40 +74,46 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
         hw.write(|r| &r.state, HartState::READY.0);
         loop {
-            if !self.poll() {
-                hw.write(|r| &r.wake, self.hart.heeded.0);
-                hw.sleep();
-            }
+            self.poll();
         }
     }
 
-    /// Does one round of work, and returns whether there was any.
+    /// Waits for an event and handles it. Returns false if the hardware had none and did not wait.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
-        let pending = Pending(self.hart.hw.read(|r| &r.pending) & self.hart.heeded.0);
-        if pending.contains(Pending::ALARM) {
-            self.take_alarm(pending);
-        }
-        if pending.contains(Pending::FRAME)
-            && (!pending.contains(Pending::SIGNAL) || self.lets_frame_pass())
-        {
-            self.take_frame();
-        } else if pending.contains(Pending::SIGNAL) {
-            (self.hart.heeded, self.burst) = (EVERYTHING, 0);
-            self.take_signal();
-            if self.hart.runs.has_runs_to_share() {
-                self.share_runs();
+        let hw = self.hart.hw;
+        let (event, block) = (hw.read(|r| &r.event), hw.read(|r| &r.event_block));
+        let (hart, Some(qp)) = (&mut self.hart, self.qps.connected(block)) else {
+            cold_path();
+            return self.take_any(event);
+        };
+        match hart.take_everyday(qp, event) {
+            Outcome::Done => {}
+            outcome @ (Outcome::Progress | Outcome::Requests) => {
+                if matches!(outcome, Outcome::Progress) {
+                    hart.release_share(qp);
+                }
+                if qp.is_connected() {
+                    hart.complete_and_issue(qp);
+                }
+                self.share_what_is_due();
             }
-        } else {
-            return pending != Pending::NONE;
+            Outcome::OtherSignal(signal) => self.take_signal(signal),
+            Outcome::Other => return self.take_any(event),
         }
         true
     }
 
-    #[inline(always)]
-    fn lets_frame_pass(&mut self) -> bool {
-        self.burst += 1;
-        self.burst <= FRAME_BURST
+    #[inline(never)]
+    fn take_any(&mut self, event: u32) -> bool {
+        match Event::from_raw(event as u8) {
+            None | Some(Event::OtherFrame) => self.take_frame(),
+            Some(Event::Signal) => self.take_signal(self.hart.next_signal()),
+            Some(Event::Alarm) => self.take_alarm(),
+            Some(Event::Push) => {}
+            Some(Event::Nothing) => return false,
+        }
+        true
     }
 
     #[inline(always)]
@@ -128,21 +128,11 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         // The count comes with this frame alone, even if the frame is a stranger's.
         if RESPONSES.contains(&opcode) {
             hart.count_coalesced_responses(qp);
-            if qp.connected && is_from_peer(hw, qp, qpn) {
-                if hart.take_response(qp, opcode) && qp.connected {
-                    hart.complete_and_issue(qp);
-                }
-                return self.share_window_if_due();
-            }
         } else {
             hart.count_coalesced_requests(qp);
-            if qp.connected && is_from_peer(hw, qp, qpn) {
-                return hart.take_request(qp, opcode);
-            }
         }
-        cold_path();
-        take_other_frame(hart, &mut self.agent, qp, qpn, opcode);
-        self.share_window_if_due();
+        deliver_frame(hart, &mut self.agent, qp, qpn, opcode);
+        self.share_what_is_due();
     }
 
     #[cold]
@@ -155,23 +145,11 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
     }
 
-    #[inline(always)]
-    fn take_signal(&mut self) {
-        let hw = self.hart.hw;
-        let Signal { number: slot, flags } = Signal::unpack(hw.read(|r| &r.signal));
-        let flags = SignalFlags(flags);
-        let hart = &mut self.hart;
-        match self.qps.get(slot) {
-            Some(qp) if !flags.intersects(FOR_HART | TROUBLE) && qp.connected => {
-                hart.serve_connection(qp, flags);
-            }
-            _ => self.take_other_signal(slot, flags),
-        }
-    }
-
     #[cold]
     #[inline(never)]
-    fn take_other_signal(&mut self, slot: u32, flags: SignalFlags) {
+    fn take_signal(&mut self, signal: u32) {
+        let Signal { number: slot, flags } = Signal::unpack(signal);
+        let flags = SignalFlags(flags);
         let hart = &mut self.hart;
         if flags.0 & !FOR_HART.0 != 0 {
             match self.qps.get(slot) {
@@ -201,11 +179,14 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         if flags.contains(SignalFlags::COMMAND) {
             self.take_command();
         }
-        self.share_window_if_due();
+        self.share_what_is_due();
     }
 
     #[inline(always)]
-    fn share_window_if_due(&mut self) {
+    fn share_what_is_due(&mut self) {
+        if self.hart.runs.has_runs_to_share() {
+            self.share_runs();
+        }
         if self.hart.window.has_turns() {
             self.share_window();
         }
@@ -245,11 +226,18 @@ impl<'a, H: Hardware> Firmware<'a, H> {
 
     #[cold]
     #[inline(never)]
-    fn take_alarm(&mut self, pending: Pending) {
+    fn take_alarm(&mut self) {
         let hart = &mut self.hart;
+        // Nearly every timer finds that ACKs have moved its deadline on.
+        if let Some(qp) = hart.earliest_timer().and_then(|slot| self.qps.get(slot))
+            && let Some(deadline) = qp.requester.later_deadline(hart.hw)
+        {
+            return hart.set_timer(qp.slot, deadline);
+        }
+        let pending = Pending(hart.hw.read(|r| &r.pending));
         if pending.contains(Pending::FRAME) && self.overdue < ALARM_PATIENCE {
             self.overdue += 1;
-            return;
+            return hart.hw.write(|r| &r.alarm, 1);
         }
         let due = hart.take_due_timer();
         if !hart.is_timer_due() {
@@ -266,18 +254,13 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             }
             advance(hart, &mut self.agent, qp);
         }
-        self.share_window_if_due();
+        self.share_what_is_due();
     }
 }
 
+/// Handles any RoCE frame for any QP.
 #[inline(always)]
-fn is_from_peer(hw: impl Hardware, qp: &Qp, qpn: u32) -> bool {
-    qp.qpn == zerocopy::transmute!(qpn) && qp.peer.ip == hw.read(|r| &r.frame_source)
-}
-
-/// Handles a frame for any QP but a connected one, or from a stranger.
-#[inline(never)]
-fn take_other_frame<H: Hardware>(
+fn deliver_frame<H: Hardware>(
     hart: &mut Hart<H>,
     agent: &mut Agent,
     qp: &mut Qp,
@@ -288,7 +271,9 @@ fn take_other_frame<H: Hardware>(
         return hart.drop_frame(Tally::NoQp);
     }
     match qp.transport {
-        Transport::Rc if !is_from_peer(hart.hw, qp, qpn) => hart.drop_frame(Tally::WrongPeer),
+        Transport::Rc if qp.peer.ip != hart.hw.read(|r| &r.frame_source) => {
+            hart.drop_frame(Tally::WrongPeer)
+        }
         Transport::Rc if !RESPONSES.contains(&opcode) => {
             // The first request may stand in for an RTU that was lost.
             if qp.state == QpState::ReadyToReceive && !core::mem::replace(&mut qp.established, true)
@@ -312,7 +297,11 @@ fn take_other_frame<H: Hardware>(
 fn serve_qp<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp, flags: SignalFlags) {
     let hw = hart.hw;
     // Faults come first, since they are about the runs and the fence that the counts will end.
+    let fenced_first = flags.contains(SignalFlags::FENCED_FIRST);
     if flags.contains(SignalFlags::WRITE_FAULT) {
+        if fenced_first {
+            qp.fence_passed();
+        }
         hart.write_failed(qp);
     }
     if flags.contains(SignalFlags::RESPONSE_FAULT) && qp.may_receive() {
@@ -339,15 +328,15 @@ fn serve_qp<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp, fla
         }
         qp.responder.flow.retire(counts.responses);
         hart.runs.refund(counts.requests + counts.responses);
-        if counts.fences != 0 {
+        if counts.fences != 0 && !fenced_first {
             qp.fence_passed();
         }
     }
     if flags.contains(SignalFlags::SEND_FETCHED) {
-        sends_fetched(hw, qp, flags);
+        qp.sends_fetched(hw, flags);
     }
     if flags.contains(SignalFlags::RECEIVE_FETCHED) {
-        receives_fetched(hw, qp, flags);
+        qp.receives_fetched(hw, flags);
     }
     if qp.state == QpState::Reset {
         if flags.intersects(DOORBELLS) {
@@ -362,18 +351,6 @@ fn serve_qp<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp, fla
         hart.receives_announced(qp);
     }
     advance(hart, agent, qp);
-}
-
-#[inline(always)]
-fn sends_fetched(hw: impl Hardware, qp: &mut Qp, flags: SignalFlags) {
-    hw.fetched(qp.send_cache.get_mut().as_mut_bytes());
-    qp.sends.fetched(flags.contains(SignalFlags::SEND_FETCH_FAULT));
-}
-
-#[inline(always)]
-fn receives_fetched(hw: impl Hardware, qp: &mut Qp, flags: SignalFlags) {
-    hw.fetched(qp.receive_cache.get_mut().as_mut_bytes());
-    qp.receives.fetched(flags.contains(SignalFlags::RECEIVE_FETCH_FAULT));
 }
 
 /// Does all that a QP can do now, in any state.
@@ -391,56 +368,5 @@ fn advance<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp) {
         hart.flush_receives(qp);
     } else {
         hart.respond_and_prefetch(qp);
-    }
-}
-
-impl<H: Hardware> Hart<H> {
-    /// The short way through [`serve_qp`], for the everyday signals of a healthy RC QP.
-    #[inline(always)]
-    fn serve_connection(&mut self, qp: &mut Qp, flags: SignalFlags) {
-        let hw = self.hw;
-        let mut requests = flags.intersects(SignalFlags::SEND | SignalFlags::SEND_FETCHED);
-        if flags.contains(SignalFlags::SEND_FETCHED) {
-            sends_fetched(hw, qp, flags);
-        }
-        if flags.contains(SignalFlags::SEND) {
-            self.sends_announced(qp);
-        }
-        if flags.contains(SignalFlags::COUNTED) {
-            let counts = Counts::unpack(hw.read(|r| &r.counts));
-            self.runs.refund(counts.requests + counts.responses);
-            if counts.requests != 0 {
-                self.requests_retired(qp, counts.requests);
-                requests = true;
-            }
-            if counts.responses | counts.fences != 0 {
-                qp.responder.flow.retire(counts.responses);
-                if counts.fences != 0 {
-                    requests |= qp.is_landing(Writers::REQUESTER);
-                    qp.fence_passed();
-                }
-                self.respond_inline(qp);
-            }
-        }
-        if requests && qp.connected {
-            self.complete_and_issue(qp);
-        }
-        if flags.intersects(SignalFlags::RECEIVE | SignalFlags::RECEIVE_FETCHED) {
-            if flags.contains(SignalFlags::RECEIVE_FETCHED) {
-                receives_fetched(hw, qp, flags);
-            }
-            if flags.contains(SignalFlags::RECEIVE) {
-                self.receives_announced(qp);
-            }
-            self.prefetch_receives(qp);
-        }
-    }
-
-    #[inline(always)]
-    fn sends_announced(&mut self, qp: &mut Qp) {
-        let posted = self.hw.shared().send_doorbells.at(qp.slot).get();
-        if !qp.sends.announce(posted, qp.requester.completed) {
-            self.bad_doorbell(qp);
-        }
     }
 }

@@ -38,6 +38,11 @@ pub struct Flow {
     tags: [u8; FLOW_RUNS as usize],
 }
 
+pub struct Burst {
+    order: u32,
+    ticket: u32,
+}
+
 impl Flow {
     /// Makes the transmitter serve ticket zero, whatever the slot's last QP left behind.
     pub fn open(hw: impl Hardware, slot: u32, response: bool, kind: FrameKind) -> Self {
@@ -45,7 +50,7 @@ impl Flow {
         let order = Transmit { number: slot, response, mtu_log: 12, kind, ticket: 0, action: 0 };
         let flow =
             Self { order: order.pack(), ticket: 0, unretired: 0, aborting: false, tags: [0; _] };
-        flow.order(hw, Action::Abort);
+        flow.serve_next_ticket(hw);
         flow
     }
 
@@ -53,9 +58,8 @@ impl Flow {
         self.order = Transmit { mtu_log: mtu_log.into(), ..Transmit::unpack(self.order) }.pack();
     }
 
-    #[inline(always)]
-    fn order(&self, hw: impl Hardware, action: Action) {
-        let (ticket, action) = (self.ticket.into(), action as u32);
+    fn serve_next_ticket(&self, hw: impl Hardware) {
+        let (ticket, action) = (self.ticket.into(), Action::Abort as u32);
         let order = Transmit { ticket, action, ..Transmit::default() };
         hw.write(|r| &r.transmit, self.order | order.pack());
     }
@@ -73,7 +77,13 @@ impl Flow {
 
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.unretired < FLOW_RUNS && !self.aborting
+        (self.unretired < FLOW_RUNS) & !self.aborting
+    }
+
+    /// How many more runs may start.
+    #[inline(always)]
+    pub fn room(&self) -> u32 {
+        if self.aborting { 0 } else { u32::from(FLOW_RUNS) - u32::from(self.unretired) }
     }
 
     /// The tag of the oldest unretired run.
@@ -86,16 +96,37 @@ impl Flow {
     /// Starts the staged run. The flow must have room.
     #[inline(always)]
     pub fn start(&mut self, hw: impl Hardware, tag: u8) {
-        self.order(hw, Action::Run);
-        self.tags[usize::from(self.ticket % FLOW_RUNS)] = tag;
-        self.ticket = self.ticket.wrapping_add(1);
-        self.unretired += 1;
+        let (mut burst, unretired) = (self.burst(), self.unretired);
+        self.start_in(&mut burst, hw, tag);
+        (self.ticket, self.unretired) = (burst.ticket as u8, unretired + 1);
+    }
+
+    /// Begins to start several runs, with its counts in registers until the [`end`](Self::end).
+    #[inline(always)]
+    pub fn burst(&self) -> Burst {
+        Burst { order: self.order, ticket: self.ticket.into() }
+    }
+
+    #[inline(always)]
+    pub fn start_in(&mut self, burst: &mut Burst, hw: impl Hardware, tag: u8) {
+        let order =
+            Transmit { ticket: burst.ticket, action: Action::Run as u32, ..Transmit::default() };
+        hw.write(|r| &r.transmit, burst.order | order.pack());
+        self.tags[burst.ticket as usize % FLOW_RUNS as usize] = tag;
+        burst.ticket += 1;
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self, burst: Burst) {
+        self.unretired += (burst.ticket as u8).wrapping_sub(self.ticket);
+        self.ticket = burst.ticket as u8;
     }
 
     /// Sends the staged packet ahead of every run.
     #[inline(always)]
     pub fn send_urgently(&self, hw: impl Hardware) {
-        self.order(hw, Action::Urgent);
+        let order = Transmit { action: Action::Urgent as u32, ..Transmit::default() };
+        hw.write(|r| &r.transmit, self.order | order.pack());
     }
 
     #[inline(always)]
@@ -106,7 +137,7 @@ impl Flow {
 
     pub fn abort(&mut self, hw: impl Hardware) {
         if self.unretired != 0 && !self.aborting {
-            self.order(hw, Action::Abort);
+            self.serve_next_ticket(hw);
             self.aborting = true;
         }
     }
@@ -129,13 +160,12 @@ impl RunBudget {
         Self { free: HART_RUNS, held: 0, draining: false, waiting: Deque::new() }
     }
 
-    /// Whether a run may start.
     #[inline(always)]
-    pub fn has_free(&self) -> bool {
-        self.free != 0
+    pub fn free(&self) -> u32 {
+        self.free
     }
 
-    /// The same. If not, the QP joins the line, unless it is `in_line` already.
+    /// Whether a run may start. If not, the QP joins the line, unless it is `in_line` already.
     #[inline(always)]
     pub fn is_available(&mut self, slot: u32, in_line: &mut bool) -> bool {
         if self.free == 0 {
@@ -156,18 +186,21 @@ impl RunBudget {
     }
 
     #[inline(always)]
-    pub fn spend(&mut self) {
-        self.free -= 1;
+    pub fn spend(&mut self, runs: u32) {
+        self.free -= runs;
     }
 
+    /// Returns whether the runs are free at once. Otherwise they must be shared out.
     #[inline(always)]
-    pub fn refund(&mut self, runs: u32) {
-        if self.free != 0 {
+    pub fn refund(&mut self, runs: u32) -> bool {
+        let spare = self.free != 0;
+        if spare {
             self.free += runs;
         } else {
             core::hint::cold_path();
             self.held += runs;
         }
+        spare
     }
 
     /// Whether no run is unretired.
@@ -231,7 +264,7 @@ mod tests {
     fn start(budget: &mut RunBudget, slot: u32) -> bool {
         let available = budget.is_available(slot, &mut false);
         if available {
-            budget.spend();
+            budget.spend(1);
         }
         available
     }

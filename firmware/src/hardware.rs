@@ -1,11 +1,16 @@
 //! The little that the logic needs from its hart, and the datapath's operations in terms of it.
 
+use core::sync::atomic::{Ordering, compiler_fence};
+
 use ferronic_bindings::card::registers::Registers;
-use ferronic_bindings::card::words::{Fence, Place, Probe, Signal, SignalFlags, Write};
+use ferronic_bindings::card::words::{Coalesce, Fence, Place, Probe, Signal, SignalFlags, Write};
 use ferronic_bindings::host::command::{QpState, Refusal, Route};
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::ids::{Psn, Qpn};
+use ferronic_bindings::host::work::{SendFlags, SendWqe, Sge};
+use ferronic_bindings::ids::{Key, Psn, Qpn};
+use ferronic_bindings::wire::roce::Opcode;
 use volatile_register::{RO, WO};
+use zerocopy::FromZeros;
 
 use crate::shared::{Lock, Shared};
 
@@ -25,8 +30,6 @@ pub trait Hardware: Copy {
     fn fetch(self, lines: &mut [u8], order: u32);
     /// Says that a fetch has finished, so that the compiler forgets what `lines` held.
     fn fetched(self, lines: &mut [u8]);
-    /// Waits until something in the `wake` register is pending.
-    fn sleep(self);
     /// Writes to the log.
     fn log(self, note: Note);
 
@@ -87,10 +90,32 @@ pub(crate) trait Datapath: Hardware {
         join(self.frame_word(index + 1), self.frame_word(index))
     }
 
+    /// The WQE that the host has pushed, without its detail and its SGEs.
+    #[inline(always)]
+    fn pushed_wqe(self) -> SendWqe {
+        let word = |index: usize| self.read(|r| &r.push_head[index]);
+        let [opcode, flags, count, _] = word(0).to_le_bytes();
+        SendWqe {
+            opcode,
+            flags: SendFlags(flags),
+            count,
+            immediate: word(1),
+            remote_address: join(word(2), word(3)),
+            remote_key: Key::new(word(4)),
+            ..SendWqe::new_zeroed()
+        }
+    }
+
+    #[inline(always)]
+    fn pushed_sge(self) -> Sge {
+        let word = |index: usize| self.read(|r| &r.push_head[index]);
+        Sge { address: join(word(5), word(6)), length: word(7), key: Key::new(word(8)) }
+    }
+
     /// Lets go of the presented frame, and places no more of it.
     #[inline(always)]
     fn finish_frame(self) {
-        self.write(|r| &r.place, Place { bytes: 0, offset: 0, finish: 1 }.pack());
+        self.write(|r| &r.place, Place { finish: 1, ..Place::default() }.pack());
     }
 
     #[inline(always)]
@@ -103,7 +128,24 @@ pub(crate) trait Datapath: Hardware {
     #[inline(always)]
     fn place(self, iova: u64, offset: u32, bytes: u32, finish: bool) {
         self.stage_address(iova);
-        self.write(|r| &r.place, Place { bytes, offset, finish: finish.into() }.pack());
+        // The bytes are a frame's, so they fit their field.
+        let rest = Place { offset, finish: finish.into(), ..Place::default() };
+        self.write(|r| &r.place, bytes | rest.pack());
+    }
+
+    /// Copies the last bytes of the presented frame to where the packets before it left off.
+    #[inline(always)]
+    fn place_following(self, offset: u32, bytes: u32) {
+        self.write(|r| &r.place, bytes | Place { bytes: 0, offset, finish: 1, follow: 1 }.pack());
+    }
+
+    /// Lets hardware place up to this many packets behind the presented one.
+    #[inline(always)]
+    fn stage_coalesce(self, opcode: Opcode, packets: u32, mtu_log: u8) {
+        const ONE_BYTE: u32 = Coalesce { bytes: 1, ..Coalesce::unpack(0) }.pack();
+        let order =
+            Coalesce { packets: packets.min(u8::MAX.into()), opcode: opcode as u32, bytes: 0 };
+        self.write(|r| &r.coalesce, order.pack() | ONE_BYTE << mtu_log);
     }
 
     #[inline(always)]
@@ -178,6 +220,14 @@ pub(crate) trait Datapath: Hardware {
 }
 
 impl<H: Hardware> Datapath for H {}
+
+/// Makes the loads of a value happen here. A hart stalls if it uses a load at once, and the compiler
+/// would otherwise move each load next to its test.
+#[inline(always)]
+pub(crate) fn loaded<T>(value: T) -> T {
+    compiler_fence(Ordering::SeqCst);
+    value
+}
 
 #[inline(always)]
 pub(crate) const fn join(low: u32, high: u32) -> u64 {

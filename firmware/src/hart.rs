@@ -15,8 +15,6 @@ use crate::shared::{Lock, Word};
 use crate::timers::{self, Timers};
 use crate::window::Window;
 
-pub const EVERYTHING: Pending = Pending(Pending::FRAME.0 | Pending::SIGNAL.0 | Pending::ALARM.0);
-
 /// The order is fixed so that the busiest fields are within one instruction's reach.
 #[repr(C)]
 pub struct Hart<H> {
@@ -24,8 +22,6 @@ pub struct Hart<H> {
     pub number: u32,
     pub harts: u32,
     tallies: &'static [Word; TALLIES],
-    /// What the main loop attends to.
-    pub heeded: Pending,
     pub keys: KeyCache,
     pub barrier: Barrier,
     pub runs: RunBudget,
@@ -43,7 +39,6 @@ impl<H: Hardware> Hart<H> {
             number,
             harts: 1 << hw.read(|r| &r.harts_log),
             tallies: hw.shared().tallies(number),
-            heeded: EVERYTHING,
             keys: KeyCache::new(),
             barrier: Barrier::new(),
             runs: RunBudget::new(),
@@ -59,8 +54,14 @@ impl<H: Hardware> Hart<H> {
 
     /// Leaves the frame presented. After the next signal it is handled again from the start.
     #[inline(always)]
-    pub fn stall(&mut self) {
-        self.heeded = Pending::SIGNAL | Pending::ALARM;
+    pub fn stall(&self) {
+        self.hw.write(|r| &r.wake, (Pending::SIGNAL | Pending::ALARM).0);
+    }
+
+    /// Ends any stall.
+    #[inline(always)]
+    pub fn heed_everything(&self) {
+        self.hw.write(|r| &r.wake, (Pending::FRAME | Pending::SIGNAL | Pending::ALARM).0);
     }
 
     /// Drops the presented frame, and counts why.
@@ -109,6 +110,11 @@ impl<H: Hardware> Hart<H> {
         let slot = self.timers.take_due(self.hw.ticks());
         self.set_alarm();
         slot
+    }
+
+    /// Whose timer is the first to fire.
+    pub fn earliest_timer(&self) -> Option<u32> {
+        self.timers.earliest_owner()
     }
 
     pub fn is_timer_due(&self) -> bool {

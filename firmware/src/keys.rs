@@ -6,20 +6,21 @@
 use ferronic_bindings::host::command::{Access, Refusal, RegisterMr};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::{IOVA_BITS, MAX_HARTS, MAX_MRS};
-use ferronic_bindings::host::work::FastRegistration;
+use ferronic_bindings::host::work::{FastRegistration, Sge};
 use ferronic_bindings::ids::Key;
 
 use crate::barrier::Ticket;
-use crate::hardware::{Datapath, Hardware, join};
+use crate::hardware::{Datapath, Hardware, join, loaded};
 use crate::hart::Hart;
 use crate::shared::{Lock, Word};
 
-// A word of rights holds a PD's number above `Access` and these flags.
-const PD_SHIFT: u32 = 16;
+// A word of rights holds a PD's number above `Access` and these flags. The masks then fit an
+// instruction.
+const PD_SHIFT: u32 = 11;
 const PD_MASK: u32 = !0 << PD_SHIFT;
-const VALID: u32 = 0x8000;
+const VALID: u32 = 0x400;
 /// In a cached region: the table knows that this hart's work holds it.
-const HELD: u32 = 0x4000;
+const HELD: u32 = 0x200;
 const FAST: u32 = Access::FAST.0 as u32;
 
 /// A protection domain, in the form in which rights are compared.
@@ -139,6 +140,29 @@ impl Window {
     }
 }
 
+/// The places in a region where an access of one length is allowed, as far as the high words of its
+/// address and its IOVA stay the same.
+#[derive(Clone, Copy)]
+pub struct Corridor {
+    key: Key,
+    length: u32,
+    address: [u32; 2],
+    last_offset: u32,
+    iova_low: u32,
+    pub iova_high: u32,
+}
+
+impl Corridor {
+    /// The low word of the IOVA, if the access lies in it.
+    #[inline(always)]
+    pub fn translate(&self, sge: &Sge) -> Option<u32> {
+        let (offset, high) =
+            ((sge.address as u32).wrapping_sub(self.address[0]), (sge.address >> 32) as u32);
+        let alike = sge.key == self.key && sge.length == self.length && high == self.address[1];
+        (alike && offset <= self.last_offset).then(|| self.iova_low + offset)
+    }
+}
+
 /// Whether a range lies inside the card's address space.
 pub fn is_reachable(iova: u64, length: u64) -> bool {
     iova.checked_add(length).is_some_and(|end| end <= 1 << IOVA_BITS)
@@ -208,17 +232,37 @@ impl KeyCache {
     /// The IOVA of an access that is allowed, if the cache alone can tell.
     #[inline(always)]
     pub fn lookup(
-        &mut self,
+        &self,
         domain: Domain,
         purpose: Purpose,
         key: Key,
         address: u64,
         length: u32,
     ) -> Option<u64> {
-        let window = self.line(key);
-        let allowed = window.key == key
-            && window.rights & (PD_MASK | VALID | purpose.0) == domain.0 | purpose.0;
-        if allowed { window.translate(address, length) } else { None }
+        self.window(domain, purpose, key)?.translate(address, length)
+    }
+
+    /// Where else accesses like this one are allowed.
+    #[inline(always)]
+    pub fn corridor(&self, domain: Domain, purpose: Purpose, sge: &Sge) -> Option<Corridor> {
+        let &Window { key, address, iova, length, .. } = self.window(domain, purpose, sge.key)?;
+        Some(Corridor {
+            key,
+            length: sge.length,
+            address: [address as u32, (address >> 32) as u32],
+            last_offset: length.checked_sub(sge.length)?.min(!address as u32).min(!iova as u32),
+            iova_low: iova as u32,
+            iova_high: (iova >> 32) as u32,
+        })
+    }
+
+    #[inline(always)]
+    fn window(&self, domain: Domain, purpose: Purpose, key: Key) -> Option<&Window> {
+        let window = &self.0[key.index() as usize % CACHED];
+        let (found, rights) = loaded((window.key, window.rights));
+        let allowed =
+            found == key && rights & (PD_MASK | VALID | purpose.0) == domain.0 | purpose.0;
+        allowed.then_some(window)
     }
 }
 
@@ -396,6 +440,32 @@ mod tests {
             assert_eq!(window.translate(0x1000 + (9 << 30), 1), None);
         }
         assert!(region.window(0x1001 + (7 << 30), 1 << 31).is_none());
+    }
+
+    #[test]
+    fn a_corridor_allows_only_what_its_window_does() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut near = |edge: u64| edge.wrapping_add(random.u64(..600)).wrapping_sub(300);
+        let mut allowed = 0;
+        for _ in 0..20_000 {
+            let region = region(Access::NONE, [near(1 << 32), near(300), near(1 << 33)]).unwrap();
+            let mut cache = KeyCache::new();
+            *cache.line(KEY) = region.window(region.address, 0).unwrap();
+            let sge = Sge { address: near(1 << 32), length: near(300) as u32 / 8, key: KEY };
+            let corridor = cache.corridor(Domain::new(7), Purpose(0), &sge);
+            let Some((low, corridor)) = corridor.and_then(|c| Some((c.translate(&sge)?, c))) else {
+                continue;
+            };
+            assert_eq!(
+                cache.line(KEY).translate(sge.address, sge.length),
+                Some(join(low, corridor.iova_high))
+            );
+            assert_eq!(corridor.translate(&Sge { length: sge.length + 1, ..sge }), None);
+            assert_eq!(corridor.translate(&Sge { key: Key::new(0x1235), ..sge }), None);
+            assert_eq!(corridor.translate(&Sge { address: sge.address + (1 << 32), ..sge }), None);
+            allowed += 1;
+        }
+        assert!(allowed > 1000);
     }
 
     #[test]

@@ -13,6 +13,7 @@ mod cq;
 mod datagram;
 mod dispatch;
 mod echo;
+mod everyday;
 mod fault;
 mod flow;
 mod hardware;

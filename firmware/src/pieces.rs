@@ -1,6 +1,5 @@
 //! Walks a scatter/gather list: out to the transmitter, or in from the presented frame.
 
-use ferronic_bindings::card::words::Coalesce;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::{MAX_INLINE, MAX_MESSAGE};
 use ferronic_bindings::host::work::{SendFlags, SendWqe, Sge};
@@ -63,15 +62,12 @@ pub struct Sequel {
 }
 
 impl Sequel {
-    const MOST: u32 = u8::MAX as u32;
-
     /// Stages as many as fit in `room` bytes, and returns whether any did.
     #[inline(always)]
     pub fn stage(self, hw: impl Hardware, room: u32) -> bool {
-        let packets = self.packets.min(room >> self.mtu_log).min(Self::MOST);
+        let packets = self.packets.min(room >> self.mtu_log);
         if packets != 0 {
-            let order = Coalesce { packets, opcode: self.opcode as u32, bytes: 1 << self.mtu_log };
-            hw.write(|r| &r.coalesce, order.pack());
+            hw.stage_coalesce(self.opcode, packets, self.mtu_log);
         }
         packets != 0
     }

@@ -6,7 +6,7 @@ use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
 use ferronic_bindings::ids::{Psn, Qpn};
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::fault;
 use crate::hardware::{Datapath, Hardware, Note};
@@ -15,11 +15,13 @@ use crate::keys::Domain;
 use crate::qp_ram::Lines;
 use crate::requester::Requester;
 use crate::responder::Responder;
-use crate::ring::Ring;
+use crate::ring::{Refill, Ring};
 
 /// Send WQEs on the card. One that has been sent leaves, unless it awaits data.
 const SEND_CACHE: usize = 8;
 const RECEIVE_CACHE: usize = 4;
+
+pub const CLOSED: i32 = -1;
 
 /// CQEs that one QP flushes before others get a turn.
 pub const FLUSH_BATCH: usize = 16;
@@ -42,8 +44,9 @@ pub struct Qp {
     pub access: Access,
     pub transport: Transport,
     pub state: QpState,
-    /// It is an RC QP that is ready to send, which is all that the fast paths ask.
-    pub connected: bool,
+    /// Its QPN while it is an RC QP that is ready to send, which is all that the fast paths ask.
+    /// Otherwise [`CLOSED`].
+    pub gate: i32,
     pub mtu_log: u8,
     /// What stopped it.
     pub fault: Option<Fault>,
@@ -75,6 +78,11 @@ impl Writers {
     #[inline(always)]
     pub fn add(&mut self, other: Self) {
         self.0 |= other.0;
+    }
+
+    #[inline(always)]
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     #[inline(always)]
@@ -115,7 +123,7 @@ impl Qp {
             access: Access::NONE,
             transport,
             state: QpState::Reset,
-            connected: false,
+            gate: CLOSED,
             mtu_log: 12,
             fault: None,
             unfenced: Writers::NONE,
@@ -135,8 +143,8 @@ impl Qp {
             send_log: self.sends.entries_log(),
             receive_log: self.receives.entries_log(),
             reserved: 0,
-            send_iova: self.sends.iova,
-            receive_iova: self.receives.iova,
+            send_iova: self.sends.iova(),
+            receive_iova: self.receives.iova(),
             pd: self.domain.pd(),
             send_cq: self.cqs[0],
             receive_cq: self.cqs[1],
@@ -145,7 +153,13 @@ impl Qp {
 
     pub fn set_state(&mut self, state: QpState) {
         self.state = state;
-        self.connected = self.transport == Transport::Rc && state == QpState::ReadyToSend;
+        let connected = self.transport == Transport::Rc && state == QpState::ReadyToSend;
+        self.gate = if connected { self.qpn.get() as i32 } else { CLOSED };
+    }
+
+    #[inline(always)]
+    pub fn is_connected(&self) -> bool {
+        self.gate >= 0
     }
 
     #[inline(always)]
@@ -177,22 +191,41 @@ impl Qp {
 
     /// Fetches send WQEs from the next on. Those from `keep` on stay cached.
     #[inline(always)]
-    pub fn fetch_sends(&mut self, hw: impl Hardware, keep: u32) {
+    pub fn fetch_sends(&mut self, hw: impl Hardware, keep: u32, refill: Refill) {
         let (cache, next) = (self.send_cache.get_mut(), self.requester.next);
-        self.sends.refill(hw, cache, (self.slot, FetchFor::Send), next, keep);
+        self.sends.refill(hw, cache, (self.slot, FetchFor::Send), (next, keep), refill);
     }
 
     #[inline(always)]
     pub fn fetch_receives(&mut self, hw: impl Hardware) {
         let (cache, next) = (self.receive_cache.get_mut(), self.responder.consumed);
-        self.receives.refill(hw, cache, (self.slot, FetchFor::Receive), next, next);
+        self.receives.refill(hw, cache, (self.slot, FetchFor::Receive), (next, next), Refill::Half);
     }
 
-    /// Stages the peer's address, and the first PSN of a run.
+    #[inline(always)]
+    pub fn sends_fetched(&mut self, hw: impl Hardware, flags: SignalFlags) {
+        hw.fetched(self.send_cache.get_mut().as_mut_bytes());
+        self.sends.fetched(flags.contains(SignalFlags::SEND_FETCH_FAULT));
+    }
+
+    #[inline(always)]
+    pub fn receives_fetched(&mut self, hw: impl Hardware, flags: SignalFlags) {
+        hw.fetched(self.receive_cache.get_mut().as_mut_bytes());
+        self.receives.fetched(flags.contains(SignalFlags::RECEIVE_FETCH_FAULT));
+    }
+
+    /// Stages the peer's address.
+    #[inline(always)]
+    pub fn stage_route(&self, hw: impl Hardware) {
+        let qpn = self.peer_qpn;
+        hw.stage_route(&self.peer);
+        hw.write(|r| &r.qpn, zerocopy::transmute!(qpn));
+    }
+
+    /// The same, and the first PSN of a run.
     #[inline(always)]
     pub fn stage_peer(&self, hw: impl Hardware, psn: Psn) {
-        hw.stage_route(&self.peer);
-        hw.write(|r| &r.qpn, zerocopy::transmute!(self.peer_qpn));
+        self.stage_route(hw);
         hw.write(|r| &r.psn, psn.get());
     }
 

@@ -1,6 +1,6 @@
 //! The part of a hart's RAM that holds its QPs, and that the fetch engine writes.
 //!
-//! It is 2 MiB that no reset clears, so none of it is touched before a QP needs it.
+//! It is 2 MiB that no reset clears, so only one word of a block is touched before a QP needs it.
 
 #![allow(unsafe_code, reason = "the RAM starts with any bits, and DMA changes it")]
 
@@ -11,7 +11,7 @@ use ferronic_bindings::host::limits::MAX_QPS;
 use heapless::Vec;
 use zerocopy::FromBytes;
 
-use crate::qp::Qp;
+use crate::qp::{CLOSED, Qp};
 
 /// The RAM for one QP.
 #[repr(C, align(2048))]
@@ -53,6 +53,8 @@ impl<T: FromBytes> Lines<T> {
 #[repr(C)]
 pub(crate) struct Qps<'a> {
     blocks: &'a mut [QpBlock],
+    /// The bits that the offset of a block may have.
+    starts: usize,
     harts_log: u32,
     /// Whether each block holds a QP. It grows on demand, and never beyond `blocks`.
     present: Vec<bool, { MAX_QPS as usize }>,
@@ -61,7 +63,24 @@ pub(crate) struct Qps<'a> {
 impl<'a> Qps<'a> {
     #[inline(always)]
     pub fn new(blocks: &'a mut [QpBlock], harts_log: u32) -> Self {
-        Self { blocks, harts_log, present: Vec::new() }
+        let starts = (1 << blocks.len().checked_ilog2().unwrap_or(0)) * size_of::<QpBlock>()
+            - size_of::<QpBlock>();
+        for block in &mut *blocks {
+            // SAFETY: the field is inside the block.
+            unsafe { (&raw mut (*block.0.as_mut_ptr()).gate).write(CLOSED) };
+        }
+        Self { blocks, starts, harts_log, present: Vec::new() }
+    }
+
+    /// The QP whose block starts at this byte, if it [is connected](Qp::is_connected).
+    #[inline(always)]
+    pub fn connected(&mut self, start: u32) -> Option<&mut Qp> {
+        // SAFETY: the mask keeps it at the start of a block. `new` closed the gate of each, and only
+        // a whole QP opens its own.
+        unsafe {
+            let qp = self.blocks.as_mut_ptr().byte_add(start as usize & self.starts).cast::<Qp>();
+            ((*qp).gate >= 0).then(|| &mut *qp)
+        }
     }
 
     /// The QP in one of this hart's slots.
@@ -86,6 +105,9 @@ impl<'a> Qps<'a> {
     }
 
     pub fn remove(&mut self, slot: u32) {
+        if let Some(qp) = self.get(slot) {
+            qp.gate = CLOSED;
+        }
         if let Some(present) = self.present.get_mut((slot >> self.harts_log) as usize) {
             *present = false;
         }

@@ -4,9 +4,12 @@
 //! again, those before `oldest` are acknowledged, `next` is being sent, and those before `issued`
 //! have been started at least once. Going back N moves `next` to `oldest`.
 
+mod batch;
+mod expected;
 mod form;
 mod issue;
 mod response;
+mod whole;
 
 use ferronic_bindings::card::words::{FrameKind, SignalFlags};
 use ferronic_bindings::host::command::ModifyQp;
@@ -17,15 +20,20 @@ use ferronic_bindings::ids::Psn;
 
 use crate::barrier::Ticket;
 use crate::cq::{Completion, Outcome, Queue};
-use crate::flow::{self, Flow};
+use crate::flow::{self, Flow, RUN_PACKETS};
 use crate::hardware::{Datapath, Hardware};
 use crate::hart::Hart;
 use crate::qp::{FLUSH_BATCH, Qp};
+use crate::ring::Refill;
 use crate::timers;
 use crate::window::{Share, WINDOW_BYTES};
 
 /// Sends that have been started and not completed.
 const IN_FLIGHT: usize = 32;
+/// This many single packets in a row are a stream.
+const STREAM: u8 = 8;
+/// No run starts while this many packets of its QP are unacknowledged.
+const LONG_WINDOW: u32 = 256;
 /// Each loss slows a requester by one step, which lasts for this many runs.
 const RUNS_A_STEP: u8 = 32;
 const SLOWEST_STEP: u8 = 3;
@@ -60,6 +68,12 @@ impl Kind {
         self.opcode() <= WcOpcode::Write as u8
     }
 
+    /// Whether it is also unsignalled, so that it completes without a trace.
+    #[inline(always)]
+    const fn is_quiet(self) -> bool {
+        self.0 <= WcOpcode::Write as u8
+    }
+
     /// Whether it is a READ or an atomic.
     #[inline(always)]
     const fn awaits_data(self) -> bool {
@@ -84,7 +98,7 @@ struct Setbacks {
 }
 
 /// How fast a requester sends.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 enum Pace {
     Full,
     /// After a loss its window and its runs are smaller, in case the peer is overrun.
@@ -115,6 +129,8 @@ pub struct Requester {
     /// For each started send, by index: enough to complete it without its WQE.
     lengths: [u32; IN_FLIGHT],
     kinds: [Kind; IN_FLIGHT],
+    /// At least this many of the latest are SENDs or WRITEs of one packet.
+    singles: u8,
     /// Its runs are tagged with the low bits of their WQE's index.
     pub flow: Flow,
 
@@ -129,8 +145,10 @@ pub struct Requester {
     retry_limit: u8,
     rnr_limit: u8,
     setbacks: Setbacks,
-    /// [`WINDOW_BYTES`] in packets, which bounds runs of less than the largest size.
+    /// The packets in flight at which all but long runs wait.
     short_window: u8,
+    /// The last packet that it sent asked for no ACK.
+    unasked: bool,
     pub share: Share,
     /// In ticks, or zero for none.
     timeout: u32,
@@ -169,6 +187,7 @@ impl Requester {
             lengths: [0; _],
             kinds: [Kind(0); _],
             flow: Flow::open(hw, slot, false, FrameKind::Roce),
+            singles: 0,
             depth: 0,
             reads: 0,
             reads_unfenced: 0,
@@ -178,6 +197,7 @@ impl Requester {
             rnr_limit: 0,
             setbacks: Setbacks::default(),
             short_window: 0,
+            unasked: false,
             share: Share::default(),
             timeout: 0,
             deadline: 0,
@@ -193,7 +213,7 @@ impl Requester {
     }
 
     pub fn start(&mut self, attributes: &ModifyQp, mtu_log: u8) {
-        self.short_window = u8::try_from(WINDOW_BYTES >> mtu_log).unwrap_or(u8::MAX);
+        self.set_penalty(0, mtu_log);
         let psn = Psn::new(attributes.send_psn);
         (self.oldest_psn, self.unacknowledged, self.next_psn, self.frontier) = (psn, psn, psn, psn);
         self.depth = attributes.initiator_depth;
@@ -221,6 +241,18 @@ impl Requester {
         self.lengths[index as usize % IN_FLIGHT]
     }
 
+    /// Whether it has lately sent nothing but single packets, in batches.
+    #[inline(always)]
+    fn streams(&self) -> bool {
+        self.singles >= STREAM
+    }
+
+    /// The first WQE that must stay cached. One that awaits data does, and so do all after it.
+    #[inline(always)]
+    fn kept(&self) -> u32 {
+        if self.reads != 0 { self.oldest } else { self.next }
+    }
+
     /// PSNs that a started send takes.
     #[inline(always)]
     fn packets(&self, index: u32, mtu_log: u8) -> u32 {
@@ -233,19 +265,57 @@ impl Requester {
         self.penalty.div_ceil(RUNS_A_STEP)
     }
 
-    fn slow_down(&mut self) {
-        self.penalty = SLOWEST_STEP.min(self.step() + 1) * RUNS_A_STEP;
-        if self.pace == Pace::Full {
-            self.pace = Pace::Reduced;
+    /// The most packets in one of its runs.
+    #[inline(always)]
+    fn run_packets(&self) -> u32 {
+        RUN_PACKETS >> self.step().min(2)
+    }
+
+    /// The packets in flight at which long runs wait.
+    #[inline(always)]
+    fn long_window(&self) -> u32 {
+        if self.penalty == 0 { LONG_WINDOW } else { self.short_window.into() }
+    }
+
+    #[inline(never)]
+    fn set_penalty(&mut self, runs: u8, mtu_log: u8) {
+        self.penalty = runs;
+        let window = u8::try_from(WINDOW_BYTES >> mtu_log).unwrap_or(u8::MAX);
+        self.short_window = window >> self.step().saturating_sub(1);
+        if self.pace <= Pace::Reduced {
+            self.pace = if runs == 0 { Pace::Full } else { Pace::Reduced };
         }
+    }
+
+    fn slow_down(&mut self, mtu_log: u8) {
+        self.set_penalty(SLOWEST_STEP.min(self.step() + 1) * RUNS_A_STEP, mtu_log);
+    }
+
+    /// Notes that a run has started, which asks for an answer.
+    #[inline(always)]
+    fn run_started(&mut self, mtu_log: u8) {
+        self.unasked = false;
+        if self.pace != Pace::Full {
+            self.set_penalty(self.penalty.saturating_sub(1), mtu_log);
+        }
+    }
+
+    #[inline(always)]
+    fn packets_in_flight(&self) -> u32 {
+        self.next_psn.since(self.unacknowledged)
     }
 
     /// Notes that the WQE at `issued` has been started.
     #[inline(always)]
     pub fn record(&mut self, kind: Kind, length: u32) {
-        let place = self.issued as usize % IN_FLIGHT;
+        self.remember(self.issued, kind, length);
+        (self.issued, self.singles) = (self.issued.wrapping_add(1), 0);
+    }
+
+    #[inline(always)]
+    fn remember(&mut self, index: u32, kind: Kind, length: u32) {
+        let place = index as usize % IN_FLIGHT;
         (self.kinds[place], self.lengths[place]) = (kind, length);
-        self.issued = self.issued.wrapping_add(1);
     }
 
     /// Whether the transmitter may still read the buffers of this send, or of an earlier one.
@@ -292,7 +362,7 @@ impl<H: Hardware> Hart<H> {
     #[inline(always)]
     pub fn complete_and_issue(&mut self, qp: &mut Qp) {
         if qp.requester.completed != qp.requester.oldest {
-            self.complete_sends(qp);
+            self.complete_sends_inline(qp);
         }
         if qp.requester.next != qp.sends.posted {
             self.issue(qp);
@@ -302,6 +372,11 @@ impl<H: Hardware> Hart<H> {
     /// Completes acknowledged sends, once the card has finished with their buffers.
     #[inline(never)]
     pub fn complete_sends(&mut self, qp: &mut Qp) {
+        self.complete_sends_inline(qp);
+    }
+
+    #[inline(always)]
+    fn complete_sends_inline(&mut self, qp: &mut Qp) {
         let requester = &qp.requester;
         let (mut index, mut end) = (requester.completed, requester.oldest);
         if let Some(tag) = requester.flow.oldest_tag() {
@@ -313,21 +388,27 @@ impl<H: Hardware> Hart<H> {
         }
         while index != end {
             let kind = qp.requester.kind(index);
-            if kind.awaits_data() {
-                if qp.requester.reads_landed == 0 {
-                    qp.start_fence(self.hw);
-                    break;
+            if !kind.is_quiet() {
+                if kind.awaits_data() {
+                    if qp.requester.reads_landed == 0 {
+                        qp.start_fence(self.hw);
+                        break;
+                    }
+                    qp.requester.reads_landed -= 1;
                 }
-                qp.requester.reads_landed -= 1;
-            }
-            if kind.is_signaled() {
-                let outcome = Outcome::success(kind.opcode(), WcFlags::NONE);
-                let completion = Completion::new(outcome, qp.requester.length(index));
-                self.append(qp, Queue::Send, index, &completion);
+                if kind.is_signaled() {
+                    self.report_send(qp, index);
+                }
             }
             index = index.wrapping_add(1);
         }
         qp.requester.completed = index;
+    }
+
+    #[inline(never)]
+    fn report_send(&self, qp: &mut Qp, index: u32) {
+        let outcome = Outcome::success(qp.requester.kind(index).opcode(), WcFlags::NONE);
+        self.append(qp, Queue::Send, index, &Completion::new(outcome, qp.requester.length(index)));
     }
 
     pub fn report_if_drained(&mut self, qp: &mut Qp) {
@@ -337,14 +418,17 @@ impl<H: Hardware> Hart<H> {
         }
     }
 
-    /// Fetches further WQEs. One that awaits data stays, and so do all from the oldest on.
+    #[inline(always)]
+    pub fn fetch_sends_if_due(&mut self, qp: &mut Qp) {
+        if qp.sends.may_refill(qp.requester.next, qp.requester.kept()) {
+            self.fetch_sends(qp);
+        }
+    }
+
     #[inline(never)]
     pub fn fetch_sends(&mut self, qp: &mut Qp) {
-        let requester = &qp.requester;
-        qp.fetch_sends(
-            self.hw,
-            if requester.reads != 0 { requester.oldest } else { requester.next },
-        );
+        let refill = if qp.requester.streams() { Refill::Whole } else { Refill::Half };
+        qp.fetch_sends(self.hw, qp.requester.kept(), refill);
     }
 
     /// Completes the sends of a QP that has failed: those that had succeeded, and then the rest.

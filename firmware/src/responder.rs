@@ -4,6 +4,7 @@
 //! they wait for a fence, so that an ACK or a CQE always means that the bytes have landed.
 
 mod answer;
+mod expected;
 mod request;
 mod write;
 
@@ -235,6 +236,12 @@ impl Responder {
         self.landed.absorb(&mut self.fencing);
     }
 
+    /// Whether it owes anything, or will once its writes have landed.
+    #[inline(always)]
+    pub fn has_debts(&self) -> bool {
+        self.accepted.debts.0 | self.landed.debts.0 != 0 || self.owes_nak()
+    }
+
     #[inline(always)]
     pub fn has_room_for_arrival(&self) -> bool {
         self.consumed.wrapping_sub(self.completed) < ARRIVALS as u32
@@ -275,11 +282,6 @@ impl<H: Hardware> Hart<H> {
     /// Pays every debt that can be paid now, and starts the fence that the others need.
     #[inline(never)]
     pub fn respond(&mut self, qp: &mut Qp) {
-        self.respond_inline(qp);
-    }
-
-    #[inline(always)]
-    pub fn respond_inline(&mut self, qp: &mut Qp) {
         let landing = qp.is_landing(Writers::RESPONDER);
         let responder = &mut qp.responder;
         if !landing {
@@ -288,9 +290,7 @@ impl<H: Hardware> Hart<H> {
             qp.start_fence(self.hw);
         }
 
-        if qp.responder.landed.debts.has(Debts::ARRIVALS) && self.has_passed_barrier(qp) {
-            self.complete_arrivals(qp);
-        }
+        self.complete_landed_arrivals(qp);
         if qp.responder.landed.debts.has(Debts::ANSWERS) && !self.send_answers(qp) {
             return;
         }
@@ -318,14 +318,27 @@ impl<H: Hardware> Hart<H> {
     }
 
     #[inline(never)]
+    fn complete_arrival(&self, qp: &mut Qp) {
+        let index = qp.responder.completed;
+        let completion = qp.responder.arrivals[index as usize % ARRIVALS];
+        qp.responder.completed = index.wrapping_add(1);
+        self.append(qp, Queue::Receive, index, &completion);
+    }
+
+    #[inline(always)]
+    fn complete_landed_arrivals(&mut self, qp: &mut Qp) {
+        if qp.responder.landed.debts.has(Debts::ARRIVALS) && self.has_passed_barrier(qp) {
+            self.complete_arrivals(qp);
+        }
+    }
+
+    #[inline(always)]
     fn complete_arrivals(&mut self, qp: &mut Qp) {
         loop {
             let responder = &mut qp.responder;
             let index = responder.completed;
-            let completion = responder.arrivals[index as usize % ARRIVALS];
-            responder.completed = index.wrapping_add(1);
             responder.landed.debts.remove(Debts::arrival(index));
-            self.append(qp, Queue::Receive, index, &completion);
+            self.complete_arrival(qp);
             if !qp.responder.landed.debts.has(Debts::ARRIVALS) {
                 return;
             }
@@ -358,7 +371,7 @@ impl<H: Hardware> Hart<H> {
         if room {
             stage_acknowledge(self.hw, qp, psn, aeth);
             qp.responder.flow.start(self.hw, qp.responder.next_answer);
-            self.runs.spend();
+            self.runs.spend(1);
         }
         room
     }
@@ -465,10 +478,11 @@ impl<H: Hardware> Hart<H> {
 
     #[inline(always)]
     pub fn prefetch_receives(&mut self, qp: &mut Qp) {
-        if qp.responder.bufferless < BUFFERLESS {
+        let next = qp.responder.consumed;
+        if qp.responder.bufferless >= BUFFERLESS {
+            qp.receives.follow(next);
+        } else if qp.receives.may_refill(next, next) {
             self.fetch_receives(qp);
-        } else {
-            qp.receives.follow(qp.responder.consumed);
         }
     }
 

@@ -4,13 +4,24 @@ use ferronic_bindings::card::map::{LINE_SIZE, MAX_FETCH_LINES};
 use ferronic_bindings::card::words::{Fetch, FetchFor};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::hardware::{Datapath, Hardware};
+use crate::hardware::{Datapath, Hardware, join};
+
+/// How much of the cache one fetch fills.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Refill {
+    /// Half of it, while the other half is used.
+    Half,
+    /// All of it, once it has been used. That takes fewer events, if the hart has others to handle.
+    Whole,
+}
 
 /// Indices count every entry ever posted, and wrap. Entry `i` is cached at `i % N`.
 pub struct Ring<const N: usize> {
-    pub iova: u64,
+    /// In two parts, since a QP's block has no byte to spare.
+    iova_low: u32,
+    iova_high: u16,
     /// Entries, less one.
-    pub mask: u32,
+    mask: u16,
     pub posted: u32,
     /// The index after the last that is cached.
     end: u32,
@@ -23,13 +34,30 @@ pub struct Ring<const N: usize> {
 }
 
 impl<const N: usize> Ring<N> {
-    /// Entries in one fetch. Half of the cache refills while the other half is used.
-    const BATCH: u32 = N as u32 / 2;
-
     #[inline(always)]
     pub const fn new(iova: u64, entries_log: u8, first: u32) -> Self {
-        let mask = (1 << entries_log) - 1;
-        Self { iova, mask, posted: first, end: first, cached: 0, fetching: 0, broken: false }
+        let (iova_low, iova_high) = (iova as u32, (iova >> 32) as u16);
+        let mask = ((1u32 << entries_log) - 1) as u16;
+        Self {
+            iova_low,
+            iova_high,
+            mask,
+            posted: first,
+            end: first,
+            cached: 0,
+            fetching: 0,
+            broken: false,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn iova(&self) -> u64 {
+        join(self.iova_low, self.iova_high as u32)
+    }
+
+    #[inline(always)]
+    const fn mask(&self) -> u32 {
+        self.mask as u32
     }
 
     pub const fn entries_log(&self) -> u8 {
@@ -40,7 +68,7 @@ impl<const N: usize> Ring<N> {
     #[inline(always)]
     pub fn announce(&mut self, posted: u32, completed: u32) -> bool {
         let queued = posted.wrapping_sub(completed);
-        let valid = queued <= self.mask + 1 && queued >= self.posted.wrapping_sub(completed);
+        let valid = queued <= self.mask() + 1 && queued >= self.posted.wrapping_sub(completed);
         if valid {
             self.posted = posted;
         }
@@ -52,9 +80,20 @@ impl<const N: usize> Ring<N> {
         self.end.wrapping_sub(index).wrapping_sub(1) < self.cached.into()
     }
 
+    /// How many entries are cached from this one on. It must be held.
+    #[inline(always)]
+    pub fn held_from(&self, index: u32) -> u32 {
+        self.end.wrapping_sub(index)
+    }
+
     #[inline(always)]
     pub fn is_unreadable(&self, index: u32) -> bool {
         self.broken && index == self.end
+    }
+
+    #[inline(always)]
+    pub fn is_broken(&self) -> bool {
+        self.broken
     }
 
     #[inline(always)]
@@ -62,16 +101,24 @@ impl<const N: usize> Ring<N> {
         self.fetching != 0
     }
 
+    #[inline(always)]
+    const fn batch(refill: Refill) -> u32 {
+        N as u32 >> matches!(refill, Refill::Half) as u32
+    }
+
     /// Whether [`Self::refill`] has anything to consider. It is cheap enough to ask before a call.
     #[inline(always)]
-    pub fn may_refill(&self, next: u32) -> bool {
-        self.fetching == 0 && (self.end != self.posted || !self.holds(next))
+    pub fn may_refill(&self, next: u32, keep: u32) -> bool {
+        let Self { posted, end, cached, fetching, .. } = *self;
+        let (ahead, kept) = (end.wrapping_sub(next), end.wrapping_sub(keep));
+        let has_room = ahead == 0 || kept <= Self::batch(Refill::Half);
+        fetching == 0 && (has_room && end != posted || ahead > cached.into())
     }
 
     /// Where an entry of type `W` is in host memory.
     #[inline(always)]
     pub fn address<W>(&self, index: u32) -> u64 {
-        self.iova + u64::from((index & self.mask) * size_of::<W>() as u32)
+        self.iova() + u64::from((index & self.mask()) * size_of::<W>() as u32)
     }
 
     /// Empties the cache if `next` is neither in it nor just after it, unless a fetch is under way.
@@ -85,7 +132,7 @@ impl<const N: usize> Ring<N> {
     /// Chooses how many entries to fetch at `end`. `next` is the entry that is wanted first, and
     /// cached entries from `keep` on must stay.
     #[inline(always)]
-    fn plan(&mut self, next: u32, keep: u32) -> u32 {
+    fn plan(&mut self, next: u32, keep: u32, refill: Refill) -> u32 {
         if self.fetching != 0 {
             return 0;
         }
@@ -94,9 +141,9 @@ impl<const N: usize> Ring<N> {
         if wanted == 0 || self.broken {
             return 0;
         }
-        // A fetch stays inside one half of the cache, so it crosses no page and no end of a ring.
-        let half = self.mask & (Self::BATCH - 1);
-        let batch = wanted.min(half + 1 - (self.end & half));
+        // A fetch stays inside an aligned batch, so it crosses no page and no end of a ring.
+        let last = self.mask() & (Self::batch(refill) - 1);
+        let batch = wanted.min(last + 1 - (self.end & last));
         let room = (N as u32).saturating_sub(self.end.wrapping_sub(keep));
         if room < batch && self.end != next {
             return 0;
@@ -114,11 +161,11 @@ impl<const N: usize> Ring<N> {
         hw: impl Hardware,
         cache: &mut [W; N],
         (slot, purpose): (u32, FetchFor),
-        next: u32,
-        keep: u32,
+        (next, keep): (u32, u32),
+        refill: Refill,
     ) {
-        const { assert!(size_of::<W>() as u32 * Self::BATCH <= MAX_FETCH_LINES * LINE_SIZE) };
-        let entries = self.plan(next, keep);
+        const { assert!(size_of::<[W; N]>() as u32 <= MAX_FETCH_LINES * LINE_SIZE) };
+        let entries = self.plan(next, keep, refill);
         if entries != 0 {
             let lines = entries * (size_of::<W>() as u32 / LINE_SIZE);
             hw.stage_address(self.address::<W>(self.end));
@@ -168,15 +215,16 @@ mod tests {
                     0 => next = completed.wrapping_add(random.u32(..=queued)),
                     1..4 => completed = completed.wrapping_add(random.u32(..=sent)),
                     4..7 => {
-                        let posted = completed.wrapping_add(random.u32(queued..=ring.mask + 1));
+                        let posted = completed.wrapping_add(random.u32(queued..=ring.mask() + 1));
                         assert!(ring.announce(posted, completed));
                     }
                     7..12 => ring.fetched(false),
                     _ => next = next.wrapping_add(ring.holds(next).into()),
                 }
-                let entries = ring.plan(next, next);
+                let entries =
+                    ring.plan(next, next, [Refill::Half, Refill::Whole][random.usize(..2)]);
                 assert!(ring.end % 8 + entries <= 8);
-                assert!((ring.end & ring.mask) + entries <= ring.mask + 1);
+                assert!((ring.end & ring.mask()) + entries <= ring.mask() + 1);
                 for index in (0..entries).map(|entry| ring.end.wrapping_add(entry)) {
                     cache[index as usize % 8] = Some(index);
                 }

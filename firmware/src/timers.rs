@@ -56,16 +56,22 @@ impl<const N: usize> Timers<N> {
         self.heap.first().map(|timer| timer.deadline)
     }
 
+    pub fn earliest_owner(&self) -> Option<u32> {
+        self.heap.first().map(|timer| timer.owner.into())
+    }
+
     /// Sets or moves an owner's deadline.
     #[inline(never)]
     pub fn set(&mut self, owner: u32, deadline: u32) {
-        self.cancel(owner);
+        let timer = Timer { deadline, owner: owner as u16 };
+        if let Some(&place) = self.places.get(owner as usize).filter(|&&place| place != NOWHERE) {
+            return self.settle(place.into(), timer);
+        }
         while self.places.len() <= owner as usize {
             if self.places.push(NOWHERE).is_err() {
                 return;
             }
         }
-        let timer = Timer { deadline, owner: owner as u16 };
         if self.heap.push(timer).is_ok() {
             self.settle(self.heap.len() - 1, timer);
         }

@@ -20,8 +20,10 @@ module coalescer
 
     output logic            presented_o,
     output logic      [7:0] placed_o,
+    output logic            follows_o,
+    output iova_t           left_off_o,
     input  logic            finish_i,
-    input  coalesce_t       admission_i,  // With `finish_i`; no packets for none.
+    input  coalesce_t       admission_i,  // With `finish_i`; zeros for none.
     input  iova_t           address_i,
 
     input  logic stop_i,     // Only while it is not deciding.
@@ -61,10 +63,12 @@ module coalescer
   assign response = headers.opcode >= OpcodeReadResponseFirst
       && headers.opcode <= OpcodeAtomicAcknowledge;
   assign index = index_t'({number_t'(headers.qpn) >> $clog2(HARTS), response});
-  assign admitted = roce && entry.placed != entry.admission.packets && entry.epoch == epoch_q
-      && headers.source == entry.source && headers.qpn == entry.qpn && headers.psn == entry.psn
+  assign follows_o = roce && entry.admission.bytes != 0 && entry.epoch == epoch_q
+      && headers.source == entry.source && headers.qpn == entry.qpn && headers.psn == entry.psn;
+  assign admitted = follows_o && entry.placed != entry.admission.packets
       && headers.opcode == entry.admission.opcode && headers.length == entry.admission.bytes
       && !headers.flags.ack_request;
+  assign left_off_o = entry.address;
 
   assign presented_o = state_q == Present;
   assign placed_o = roce ? entry.placed : '0;
@@ -98,7 +102,7 @@ module coalescer
       next_entry.placed = entry.placed + 1'b1;
       next_entry.address = entry.address + iova_t'(headers.length);
     end
-    if (sweep_i.active) {next_entry.admission.packets, next_entry.placed} = '0;
+    if (sweep_i.active) {next_entry.admission, next_entry.placed} = '0;
   end
 
   always_comb begin

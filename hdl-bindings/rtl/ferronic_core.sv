@@ -92,13 +92,12 @@ module ferronic_core
     $error("%m: HARTS must be 1, 2, 4 or 8");
   end
 
-  // The sources of messages and of reads.
+  // The sources of messages.
   localparam int FromHost = 0, FromWrites = 1, FromFetches = 2, FromTransmitter = 3, Sources = 4;
-  localparam int ForFetches = 0, ForPayload = 1;
 
   logic [Sources-1:0] message_valid, message_taken;
   message_t messages[Sources];
-  logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy;
+  logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, pausing;
 
   // Reset and time.
   logic host_reset, reset_request, tiles_rst_n, datapath_rst_n, datapath_busy_q;
@@ -126,17 +125,20 @@ module ferronic_core
   ) u_time (
       .alarms_i(alarms),
       .busy_i(datapath_busy_q || harts_busy || host_busy || rx_busy || !tiles_rst_n || rx_valid_i
-              || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i || s_axil_arvalid_i),
+              || pausing || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i
+              || s_axil_arvalid_i),
       .*
   );
 
   logic [COUNTERS-1:0] rx_counts, write_counts;
-  logic sent, read_faulted;
+  logic sent, read_faulted, pause_sent, pushed_used;
   logic [63:0] counts[COUNTERS];
 
   counters u_counters (
       .events_i(rx_counts | write_counts | COUNTERS'(sent) << CountTxFrames
-                | COUNTERS'(read_faulted) << CountDmaReadFaults),
+                | COUNTERS'(read_faulted) << CountDmaReadFaults
+                | COUNTERS'(pause_sent) << CountTxPauses
+                | COUNTERS'(pushed_used) << CountPushedPayloads),
       .counts_o(counts),
       .*
   );
@@ -151,6 +153,8 @@ module ferronic_core
   boot_order_t boot_order;
   stage_e stage;
   hart_state_t states[HARTS];
+  push_t push;
+  pushed_line_t pushed_line;
 
   host_port #(
       .HARTS(HARTS)
@@ -174,6 +178,8 @@ module ferronic_core
       .message_valid_o(message_valid[FromHost]),
       .message_o(messages[FromHost]),
       .message_taken_i(message_taken[FromHost]),
+      .push_o(push),
+      .pushed_line_o(pushed_line),
       .busy_o(host_busy),
       .*
   );
@@ -237,6 +243,7 @@ module ferronic_core
       .boot_access_o(boot_access),
       .boot_done_i(boot_done),
       .boot_data_i(boot_data),
+      .push_i(push),
       .host_valid_i(host_valid),
       .host_access_i(host_access),
       .host_done_o(host_done),
@@ -266,7 +273,7 @@ module ferronic_core
   );
 
   // From the wire to the host.
-  logic parsed_valid, parsed_first, parsed_last, buffer_read, release_frame;
+  logic parsed_valid, parsed_first, parsed_last, buffer_read, release_frame, congested;
   beat_t parsed_data, buffer_data;
   counter_e verdict;
   headers_t headers;
@@ -310,6 +317,7 @@ module ferronic_core
       .read_data_o(buffer_data),
       .release_i(release_frame),
       .released_i(released),
+      .congested_o(congested),
       .counts_o(rx_counts),
       .busy_o(rx_busy)
   );
@@ -343,6 +351,8 @@ module ferronic_core
       .request_valid_i(request_valid),
       .request_i(requests),
       .request_taken_o(request_taken),
+      .pushed_i(pushed_line),
+      .pushed_used_o(pushed_used),
       .payload_valid_o(payload_reply),
       .fetch_valid_o(fetch_reply),
       .reply_o(reply),
@@ -371,6 +381,10 @@ module ferronic_core
       .*
   );
 
+  logic out_valid, out_ready, out_last, out_user;
+  beat_t out_data;
+  logic [63:0] out_keep;
+
   transmitter u_transmitter (
       .rst_ni(datapath_rst_n),
       .sweep_i(sweep),
@@ -388,8 +402,31 @@ module ferronic_core
       .request_taken_i(request_taken[ForPayload]),
       .reply_valid_i(payload_reply),
       .reply_i(reply),
+      .tx_valid_o(out_valid),
+      .tx_ready_i(out_ready),
+      .tx_data_o(out_data),
+      .tx_keep_o(out_keep),
+      .tx_last_o(out_last),
+      .tx_user_o(out_user),
       .sent_o(sent),
       .busy_o(tx_busy),
+      .*
+  );
+
+  flow_control u_flow_control (
+      .halt_i(!tiles_rst_n),
+      .mac_i(mac),
+      .congested_i(congested),
+      .pause_i(parsed_valid && parsed_last && verdict == CountRxPauses),
+      .words_i(headers.words[4:0]),
+      .valid_i(out_valid),
+      .ready_o(out_ready),
+      .data_i(out_data),
+      .keep_i(out_keep),
+      .last_i(out_last),
+      .user_i(out_user),
+      .sent_o(pause_sent),
+      .busy_o(pausing),
       .*
   );
 endmodule

@@ -13,6 +13,9 @@ package ferronic_pkg;
   // Enough for a hart's RAM when it has every QP.
   localparam int DataAddressBits = $clog2(CARD_DATA_SIZE + MAX_QPS * CARD_QP_BLOCK_SIZE);
 
+  // The sources of reads.
+  localparam int ForFetches = 0, ForPayload = 1;
+
   // Where each header starts in a frame.
   localparam int IpAt = 14;
   localparam int UdpAt = 34;
@@ -60,6 +63,23 @@ package ferronic_pkg;
     logic probe_done;
     logic probe_failed;
   } message_t;
+
+  // The WQE that the host has pushed, for the hart that owns `number`.
+  typedef struct packed {
+    // For one cycle. Its doorbell is stored within ten more, long before firmware could look.
+    logic offer;
+    logic spoil;  // For one cycle, no later than any change to the rest.
+    number_t number;
+    logic [31:0] posted;
+    logic [BAR_PUSH_HEAD_WORDS-1:0][31:0] head;
+  } push_t;
+
+  // A copy of a line of host memory.
+  typedef struct packed {
+    logic valid;
+    logic [IOVA_BITS-7:0] line;
+    beat_t data;
+  } pushed_line_t;
 
   // The headers of a received frame, as the `frame_` registers show them.
   typedef struct packed {

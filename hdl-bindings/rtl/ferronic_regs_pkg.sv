@@ -33,6 +33,10 @@ package ferronic_regs_pkg;
   localparam int unsigned BAR_BOOT = 32'h1C;
   localparam int unsigned BAR_TIME = 32'h20;
   localparam int unsigned BAR_MAC = 32'h28;
+  localparam int unsigned BAR_PUSH_HEAD = 32'h100;
+  localparam int unsigned BAR_PUSH_HEAD_WORDS = 32'h9;
+  localparam int unsigned BAR_PUSH_LINE = 32'h200;
+  localparam int unsigned BAR_PUSH_ADDRESS = 32'h240;
   localparam int unsigned BAR_COUNTERS = 32'h1000;
   localparam int unsigned BAR_MSIX_TABLE = 32'h2000;
   localparam int unsigned BAR_MSIX_PENDING = 32'h3000;
@@ -44,6 +48,7 @@ package ferronic_regs_pkg;
   localparam int unsigned BAR_STATUS = 32'h9000;
   localparam int unsigned BAR_LOG = 32'hC000;
   localparam int unsigned BAR_LOG_SIZE = 32'h4000;
+  localparam int unsigned BAR_PUSH_DOORBELLS = 32'h14000;
   localparam int unsigned BAR_CODE = 32'h20000;
   localparam int unsigned BAR_CODE_SIZE = 32'h18000;
 
@@ -58,6 +63,7 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_REGISTERS = 32'hFFFFF800;
   localparam int unsigned CARD_TICK_LOG = 32'h7;
   localparam int unsigned CARD_MAX_FRAME = 32'h1100;
+  localparam int unsigned CARD_FRAME_BURST = 32'h8;
   localparam int unsigned CARD_FRAME_WORDS = 32'hB;
   localparam int unsigned CARD_HEAD_WORDS = 32'h7;
   localparam int unsigned CARD_GATHERS = 32'h4;
@@ -66,10 +72,14 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_MAX_FLOW_RUNS = 32'h1F;
   localparam int unsigned CARD_INLINE_WORDS = 32'h8;
   localparam int unsigned CARD_LINE_SIZE = 32'h40;
-  localparam int unsigned CARD_MAX_FETCH_LINES = 32'h8;
+  localparam int unsigned CARD_MAX_FETCH_LINES = 32'h10;
 
   localparam int unsigned ETHERNET_TYPE_IPV4 = 32'h800;
   localparam int unsigned ETHERNET_TYPE_ARP = 32'h806;
+  localparam int unsigned ETHERNET_TYPE_CONTROL = 32'h8808;
+  localparam int unsigned ETHERNET_PRIORITY_PAUSE = 32'h101;
+  localparam int unsigned ETHERNET_CONTROL_MAC_HIGH = 32'h180;
+  localparam int unsigned ETHERNET_CONTROL_MAC_LOW = 32'hC2000001;
 
   localparam int unsigned IP_VERSION_AND_LENGTH = 32'h45;
   localparam int unsigned IP_DONT_FRAGMENT = 32'h4000;
@@ -92,41 +102,47 @@ package ferronic_regs_pkg;
   localparam int unsigned REG_ALARM = 32'h20;
   localparam int unsigned REG_PENDING = 32'h24;
   localparam int unsigned REG_WAKE = 32'h28;
-  localparam int unsigned REG_PROBE = 32'h2C;
-  localparam int unsigned REG_SIGNAL = 32'h30;
-  localparam int unsigned REG_COUNTS = 32'h34;
-  localparam int unsigned REG_RAISE = 32'h38;
-  localparam int unsigned REG_FRAME_KIND = 32'h3C;
-  localparam int unsigned REG_FRAME_OPCODE = 32'h40;
-  localparam int unsigned REG_FRAME_FLAGS = 32'h44;
-  localparam int unsigned REG_FRAME_QPN = 32'h48;
-  localparam int unsigned REG_FRAME_PSN = 32'h4C;
-  localparam int unsigned REG_FRAME_SOURCE = 32'h50;
-  localparam int unsigned REG_FRAME_LENGTH = 32'h54;
-  localparam int unsigned REG_FRAME_COALESCED = 32'h58;
-  localparam int unsigned REG_FRAME_WORDS = 32'h5C;
-  localparam int unsigned REG_COALESCE = 32'h88;
-  localparam int unsigned REG_STOP_COALESCING = 32'h8C;
-  localparam int unsigned REG_ADDRESS_LOW = 32'h90;
-  localparam int unsigned REG_ADDRESS_HIGH = 32'h94;
-  localparam int unsigned REG_PLACE = 32'h98;
-  localparam int unsigned REG_DATA = 32'h9C;
-  localparam int unsigned REG_WRITE = 32'hBC;
-  localparam int unsigned REG_FENCE = 32'hC0;
-  localparam int unsigned REG_INTERRUPT = 32'hC4;
-  localparam int unsigned REG_FETCH_TARGET = 32'hC8;
-  localparam int unsigned REG_FETCH = 32'hCC;
-  localparam int unsigned REG_ROUTE = 32'hD0;
-  localparam int unsigned REG_QPN = 32'hE0;
-  localparam int unsigned REG_PSN = 32'hE4;
-  localparam int unsigned REG_SHAPE = 32'hE8;
-  localparam int unsigned REG_HEAD = 32'hEC;
-  localparam int unsigned REG_TAIL = 32'h108;
-  localparam int unsigned REG_BYTES = 32'h10C;
-  localparam int unsigned REG_GATHER_LOW = 32'h110;
-  localparam int unsigned REG_GATHER_HIGH = 32'h120;
-  localparam int unsigned REG_GATHER_BYTES = 32'h130;
-  localparam int unsigned REG_TRANSMIT = 32'h140;
+  localparam int unsigned REG_EVENT = 32'h2C;
+  localparam int unsigned REG_EVENT_BLOCK = 32'h30;
+  localparam int unsigned REG_PROBE = 32'h34;
+  localparam int unsigned REG_SIGNAL = 32'h38;
+  localparam int unsigned REG_COUNTS = 32'h3C;
+  localparam int unsigned REG_RAISE = 32'h40;
+  localparam int unsigned REG_PUSH_POSTED = 32'h44;
+  localparam int unsigned REG_PUSH_HEAD = 32'h48;
+  localparam int unsigned REG_PUSH_INTACT = 32'h6C;
+  localparam int unsigned REG_FRAME_KIND = 32'h70;
+  localparam int unsigned REG_FRAME_OPCODE = 32'h74;
+  localparam int unsigned REG_FRAME_FLAGS = 32'h78;
+  localparam int unsigned REG_FRAME_QPN = 32'h7C;
+  localparam int unsigned REG_FRAME_PSN = 32'h80;
+  localparam int unsigned REG_FRAME_SOURCE = 32'h84;
+  localparam int unsigned REG_FRAME_LENGTH = 32'h88;
+  localparam int unsigned REG_FRAME_COALESCED = 32'h8C;
+  localparam int unsigned REG_FRAME_FOLLOWS = 32'h90;
+  localparam int unsigned REG_FRAME_WORDS = 32'h94;
+  localparam int unsigned REG_COALESCE = 32'hC0;
+  localparam int unsigned REG_STOP_COALESCING = 32'hC4;
+  localparam int unsigned REG_ADDRESS_LOW = 32'hC8;
+  localparam int unsigned REG_ADDRESS_HIGH = 32'hCC;
+  localparam int unsigned REG_PLACE = 32'hD0;
+  localparam int unsigned REG_DATA = 32'hD4;
+  localparam int unsigned REG_WRITE = 32'hF4;
+  localparam int unsigned REG_FENCE = 32'hF8;
+  localparam int unsigned REG_INTERRUPT = 32'hFC;
+  localparam int unsigned REG_FETCH_TARGET = 32'h100;
+  localparam int unsigned REG_FETCH = 32'h104;
+  localparam int unsigned REG_ROUTE = 32'h108;
+  localparam int unsigned REG_QPN = 32'h118;
+  localparam int unsigned REG_PSN = 32'h11C;
+  localparam int unsigned REG_SHAPE = 32'h120;
+  localparam int unsigned REG_HEAD = 32'h124;
+  localparam int unsigned REG_TAIL = 32'h140;
+  localparam int unsigned REG_BYTES = 32'h144;
+  localparam int unsigned REG_GATHER_LOW = 32'h148;
+  localparam int unsigned REG_GATHER_HIGH = 32'h158;
+  localparam int unsigned REG_GATHER_BYTES = 32'h168;
+  localparam int unsigned REG_TRANSMIT = 32'h178;
 
   localparam int unsigned ROM_SIZE = 32'h4000;
   localparam int unsigned ROM_REGISTERS = 32'h8000;
@@ -143,7 +159,7 @@ package ferronic_regs_pkg;
   localparam int unsigned ROM_REG_TRANSFER = 32'h1C;
   localparam int unsigned ROM_REG_CRC = 32'h20;
 
-  localparam int unsigned COUNTERS = 32'hA;
+  localparam int unsigned COUNTERS = 32'hD;
 
   typedef enum logic [3:0] {
     CountRxFrames = 4'd0,
@@ -155,7 +171,10 @@ package ferronic_regs_pkg;
     CountRxCoalesced = 4'd6,
     CountTxFrames = 4'd7,
     CountDmaReadFaults = 4'd8,
-    CountDmaWriteFaults = 4'd9
+    CountDmaWriteFaults = 4'd9,
+    CountRxPauses = 4'd10,
+    CountTxPauses = 4'd11,
+    CountPushedPayloads = 4'd12
   } counter_e;
 
   typedef enum logic [7:0] {
@@ -191,6 +210,14 @@ package ferronic_regs_pkg;
     FrameArp = 2'd1,
     FrameIcmp = 2'd2
   } frame_kind_e;
+
+  typedef enum logic [4:0] {
+    EventOtherFrame = 5'd24,
+    EventSignal = 5'd25,
+    EventPush = 5'd26,
+    EventAlarm = 5'd27,
+    EventNothing = 5'd28
+  } event_e;
 
   typedef enum logic [1:0] {
     ProbeDone = 2'd0,
@@ -239,6 +266,7 @@ package ferronic_regs_pkg;
   } pending_t;
 
   typedef struct packed {
+    logic fenced_first;
     logic resume;
     logic mail;
     logic counted;
@@ -261,7 +289,7 @@ package ferronic_regs_pkg;
   } frame_flags_t;
 
   typedef struct packed {
-    logic [13:0] flags;
+    logic [14:0] flags;
     logic [9:0] number;
   } signal_t;
 
@@ -272,6 +300,7 @@ package ferronic_regs_pkg;
   } counts_t;
 
   typedef struct packed {
+    logic follow;
     logic finish;
     logic [12:0] offset;
     logic [12:0] bytes;
@@ -296,7 +325,7 @@ package ferronic_regs_pkg;
 
   typedef struct packed {
     logic [1:0] purpose;
-    logic [3:0] lines;
+    logic [4:0] lines;
     logic [9:0] number;
   } fetch_t;
 

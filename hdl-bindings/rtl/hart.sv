@@ -9,6 +9,7 @@ module hart
     input  logic        clk_i,
     input  logic        rst_ni,
     input  logic        wake_i,
+    input  logic        waiting_i,  // Its load waits for an event, which counts as sleep.
     output logic        awake_o,
     output logic [31:0] pc_o,     // Of the instruction being executed, or zero while it sleeps.
 
@@ -138,7 +139,7 @@ module hart
       .err_o()
   );
 
-  assign awake_o = rst_ni && busy == ibex_pkg::IbexMuBiOn;
+  assign awake_o = rst_ni && busy == ibex_pkg::IbexMuBiOn && !waiting_i;
   assign pc_o = awake_o ? dump.current_pc : '0;
 
   always_comb begin

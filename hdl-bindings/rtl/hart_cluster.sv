@@ -28,6 +28,8 @@ module hart_cluster
     input  logic             boot_done_i,
     input  logic      [31:0] boot_data_i,
 
+    input push_t push_i,
+
     input  logic           host_valid_i,
     input  access_t        host_access_i,
     output logic           host_done_o,

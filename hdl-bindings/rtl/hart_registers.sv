@@ -20,7 +20,10 @@ module hart_registers
     output logic        [31:0] ip_o,
     output hart_state_t        state_o,
     output logic               wake_o,
-    output logic        [63:0] alarm_o,  // When the alarm will wake the hart.
+    output logic               waiting_o,  // The hart is held until there is an event.
+    output logic        [63:0] alarm_o,    // When the alarm will wake the hart.
+
+    input push_t push_i,
 
     input  logic    signal_valid_i,
     output logic    signal_pop_o,
@@ -32,6 +35,8 @@ module hart_registers
     input  logic            presented_i,
     input  frame_t          frame_i,
     input  logic      [7:0] placed_i,
+    input  logic            follows_i,
+    input  iova_t           left_off_i,
     output logic            finish_o,
     output coalesce_t       admission_o,
     output iova_t           place_end_o,
@@ -58,6 +63,9 @@ module hart_registers
   probe_e probe_q;
   counts_t counts_q;
   signal_t raised;
+  logic asks_event, event_valid, push_intact;
+  logic [4:0] next_event;
+  number_t event_block;
 
   assign register = 32'(access_i.offset[10:0]);
   assign value = access_i.data;
@@ -76,7 +84,9 @@ module hart_registers
   assign stop_o = offer && register == REG_STOP_COALESCING && !deciding_i;
   assign finish_o = write_taken_i && write_o.landing.release_frame;
   assign error_o = register > REG_TRANSMIT || register == REG_PLACE && !presented_i && !started_q;
-  assign done_o = !waits || started_q || error_o;
+  assign asks_event = valid_i && !access_i.write && register == REG_EVENT;
+  assign waiting_o = asks_event && !event_valid;
+  assign done_o = (!waits || started_q || error_o) && !waiting_o;
 
   assign raised = $bits(signal_t)'(value);
   assign message_o = '{number: raised.number, flags: raised.flags, default: '0};
@@ -92,7 +102,7 @@ module hart_registers
     if (store && register == REG_STATE) state_o <= $bits(hart_state_t)'(value);
     if (store && register == REG_WAKE) wake_q <= $bits(pending_t)'(value);
     if (store && register == REG_COALESCE) admission_o <= $bits(coalesce_t)'(value);
-    if (finish_o) admission_o.packets <= '0;
+    if (finish_o) admission_o <= '0;
 
     if (probe_failed_i) probe_failed_q <= 1'b1;
     if (probe_done_i) begin
@@ -108,7 +118,7 @@ module hart_registers
       ip_o <= '0;
       state_o <= '0;
       wake_q <= '0;
-      admission_o.packets <= '0;
+      admission_o <= '0;
       probe_q <= ProbeDone;
       probe_failed_q <= 1'b0;
     end
@@ -124,6 +134,10 @@ module hart_registers
       REG_TICKS: data_o = time_i[CARD_TICK_LOG+:32];
       REG_TICKS_HIGH: data_o = 32'(time_i[63:CARD_TICK_LOG+32]);
       REG_PENDING: data_o = 32'(pending);
+      REG_EVENT: data_o = 32'(next_event);
+      REG_EVENT_BLOCK: data_o = 32'(event_block) * CARD_QP_BLOCK_SIZE;
+      REG_PUSH_POSTED: data_o = push_i.posted;
+      REG_PUSH_INTACT: data_o = 32'(push_intact);
       REG_PROBE: data_o = 32'(probe_q);
       REG_SIGNAL: data_o = signal_valid_i ? 32'(signal_i) : '0;
       REG_COUNTS: data_o = 32'(counts_q);
@@ -134,14 +148,39 @@ module hart_registers
       REG_FRAME_PSN: data_o = 32'(frame_i.headers.psn);
       REG_FRAME_SOURCE: data_o = frame_i.headers.source;
       REG_FRAME_LENGTH: data_o = 32'(frame_i.headers.length);
+      REG_FRAME_FOLLOWS: data_o = 32'(follows_i);
       REG_FRAME_COALESCED: data_o = 32'(placed_i);
       default: begin
         for (int i = 0; i < CARD_FRAME_WORDS; i++) begin
           if (register == REG_FRAME_WORDS + 4 * i) data_o = frame_i.headers.words[i];
         end
+        for (int i = 0; i < BAR_PUSH_HEAD_WORDS; i++) begin
+          if (register == REG_PUSH_HEAD + 4 * i) data_o = push_i.head[i];
+        end
       end
     endcase
   end
+
+  hart_events #(
+      .HARTS(HARTS),
+      .Index(Index)
+  ) u_events (
+      .pending_i(pending),
+      .heeded_i(wake_q),
+      .roce_i(frame_i.headers.kind == FrameRoce),
+      .opcode_i(frame_i.headers.opcode),
+      .addressed_i(number_t'(frame_i.headers.qpn)),
+      .offer_i(push_i.offer),
+      .spoil_i(push_i.spoil),
+      .pushed_i(push_i.number),
+      .signalled_i(signal_i.number),
+      .valid_o(event_valid),
+      .take_i(asks_event && event_valid),
+      .event_o(next_event),
+      .block_o(event_block),
+      .intact_o(push_intact),
+      .*
+  );
 
   hart_staging u_staging (
       .store_i(store),

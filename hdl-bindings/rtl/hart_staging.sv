@@ -10,6 +10,7 @@ module hart_staging
     input logic [31:0] value_i,
 
     input frame_t frame_i,
+    input iova_t  left_off_i,
 
     output write_op_t write_o,
     output iova_t     place_end_o,
@@ -75,6 +76,7 @@ module hart_staging
     write_o.landing.frame = frame_i.id;
     case (register_i)
       REG_PLACE: begin
+        if (place.follow) write_o.address = left_off_i;
         write_o.bytes = place.bytes;
         write_o.landing.release_frame = place.finish;
         if (frame_i.headers.kind == FrameRoce) begin

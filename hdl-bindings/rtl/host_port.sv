@@ -48,6 +48,9 @@ module host_port
     output message_t message_o,
     input  logic     message_taken_i,
 
+    output push_t        push_o,
+    output pushed_line_t pushed_line_o,
+
     output logic busy_o
 );
   typedef enum logic [1:0] {
@@ -59,10 +62,11 @@ module host_port
 
   state_e state_q;
   logic [31:0] write_offset_q, read_offset_q, value_q, register_value;
-  logic start_write, start_read;
+  logic start_write, start_read, pushes;
 
   assign start_write = state_q == Idle && !s_axil_awready_o && !s_axil_wready_o && !s_axil_bvalid_o;
   assign start_read = state_q == Idle && !s_axil_arready_o && !s_axil_rvalid_o && !start_write;
+  assign pushes = (write_offset_q & ~32'hFFF) == BAR_PUSH_DOORBELLS;
   assign s_axil_bresp_o = '0;
   assign s_axil_rresp_o = '0;
   assign shared_valid_o = state_q == Store || state_q == Load;
@@ -134,6 +138,10 @@ module host_port
           {s_axil_awready_o, s_axil_wready_o, s_axil_bvalid_o} <= '1;
           access_o <= '{write: 1'b1, lanes: '1, offset: 19'(write_offset_q), data: value_q};
           if (write_offset_q >= BAR_SEND_DOORBELLS && write_offset_q < BAR_STATUS) state_q <= Store;
+          if (pushes) begin
+            access_o.offset <= 19'(BAR_SEND_DOORBELLS | write_offset_q & 32'hFFF);
+            state_q <= Store;
+          end
         end else if (start_read) begin
           s_axil_arready_o <= 1'b1;
           access_o.write <= 1'b0;
@@ -161,4 +169,13 @@ module host_port
       {s_axil_bvalid_o, s_axil_rvalid_o} <= '0;
     end
   end
+
+  push_buffer u_pushes (
+      .rst_ni(rst_ni && !resetting_i),
+      .write_i(start_write),
+      .offset_i(write_offset_q),
+      .value_i(value_q),
+      .line_o(pushed_line_o),
+      .*
+  );
 endmodule

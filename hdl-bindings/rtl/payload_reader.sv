@@ -53,7 +53,7 @@ module payload_reader
 
   fifo #(
       .T(piece_t),
-      .Depth(32),
+      .Depth(8),  // Each piece that waits here delays a newcomer from another QP.
       .Slack(ferronic_regs_pkg::CARD_GATHERS)
   ) u_pieces (
       .rst_ni,

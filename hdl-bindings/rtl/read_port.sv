@@ -1,5 +1,5 @@
 // Shares the AXI read channels between payload and fetches. Both have room for every reply that
-// they ask for, so replies never wait.
+// they ask for, so replies never wait. A payload that the host has pushed is answered from here.
 module read_port
   import ferronic_pkg::*;
 (
@@ -9,6 +9,9 @@ module read_port
     input  logic          [1:0] request_valid_i,
     input  read_request_t       request_i      [2],
     output logic          [1:0] request_taken_o,
+
+    input  pushed_line_t pushed_i,
+    output logic         pushed_used_o,
 
     output logic       payload_valid_o,
     output logic       fetch_valid_o,
@@ -28,7 +31,11 @@ module read_port
     input  logic         m_axi_rlast_i
 );
   read_request_t chosen, request;
-  logic room, push;
+  logic room, push, pushed;
+
+  // Only in a cycle when no reply comes from the host.
+  assign pushed = request_taken_o[ForPayload] && !m_axi_rvalid_i && pushed_i.valid
+      && request_i[ForPayload].line == pushed_i.line && request_i[ForPayload].extra_lines == 0;
 
   merge #(
       .T(read_request_t),
@@ -50,7 +57,7 @@ module read_port
   ) u_requests (
       .rst_ni,
       .push_clk_i(clk_i),
-      .push_i(push),
+      .push_i(push && !pushed),
       .data_i(chosen),
       .room_o(room),
       .pop_clk_i(clk_i),
@@ -68,7 +75,8 @@ module read_port
   logic valid_q;
 
   always_ff @(posedge clk_i) begin
-    valid_q <= m_axi_rvalid_i;
+    valid_q <= m_axi_rvalid_i || pushed;
+    pushed_used_o <= pushed;
     if (m_axi_rvalid_i) begin
       reply_o <= '{
           data: m_axi_rdata_i,
@@ -76,6 +84,8 @@ module read_port
           fault: m_axi_rresp_i != 0,
           last: m_axi_rlast_i
       };
+    end else if (request_valid_i[ForPayload]) begin
+      reply_o <= '{data: pushed_i.data, id: request_i[ForPayload].id, fault: 1'b0, last: 1'b1};
     end
   end
 

@@ -30,6 +30,7 @@ module rx_buffer
     input logic      release_i,
     input frame_id_t released_i,
 
+    output logic                congested_o,
     output logic [COUNTERS-1:0] counts_o,
     output logic                busy_o
 );
@@ -37,6 +38,10 @@ module rx_buffer
   localparam int Frames = 1 << FrameIdBits;
   // The longest frame, the last beat of a longer one, and what `room_q` has not seen yet.
   localparam int Reserve = CARD_MAX_FRAME / 64 + 3;
+
+  // It is congested from the first level until it is down to the second. What is left above the
+  // first lasts for 5 µs at line rate, or for 190 frames.
+  localparam int HighBeats = Beats * 3 / 4, LowBeats = Beats / 2, HighFrames = 320, LowFrames = 192;
 
   typedef logic [BufferBeatBits:0] pointer_t;
 
@@ -74,6 +79,13 @@ module rx_buffer
       committed_q <= '0;
       next_id_q <= '0;
     end
+  end
+
+  always_ff @(posedge clk_i) begin
+    automatic int beats = int'(pointer_t'(committed_q - oldest_q));
+    automatic int frames = int'(frame_id_t'(next_id_q - oldest_id_q));
+    if (beats > HighBeats || frames > HighFrames) congested_o <= 1'b1;
+    if (beats <= LowBeats && frames <= LowFrames || !rst_ni) congested_o <= 1'b0;
   end
 
   ram #(

@@ -21,7 +21,7 @@ module rx_parser
     output beat_t    data_o,
     output logic     first_o,
     output logic     last_o,
-    output counter_e verdict_o,  // CountRxFrames for a good frame, or why it must be dropped.
+    output counter_e verdict_o,  // CountRxFrames for a frame to keep, or why it is not kept.
     output headers_t headers_o
 );
   localparam int MaxBeats = CARD_MAX_FRAME / 64;
@@ -104,7 +104,7 @@ module rx_parser
 
   // Stage 1: what the first beat says about the frame.
   frame_kind_e kind_q;
-  logic wanted_q, well_formed_q, damaged_q;
+  logic wanted_q, pause_q, well_formed_q, damaged_q;
   logic [16:0] needed_q;
   length_t length_q, frame_bytes_q;
 
@@ -118,9 +118,13 @@ module rx_parser
       automatic logic plain_ip = data_q[8*IpAt+:8] == 8'(IP_VERSION_AND_LENGTH);
       automatic logic for_us = destination == mac_i && ether_type == 16'(ETHERNET_TYPE_IPV4)
           && !fragment && swap32(data_q[8*(IpAt+16)+:32]) == ip_i;
+      automatic logic pause = ether_type == 16'(ETHERNET_TYPE_CONTROL)
+          && destination == {16'(ETHERNET_CONTROL_MAC_HIGH), ETHERNET_CONTROL_MAC_LOW}
+          && swap16(data_q[8*IpAt+:16]) == 16'(ETHERNET_PRIORITY_PAUSE);
 
       needed_q <= covered_q;
-      if (ether_type == 16'(ETHERNET_TYPE_ARP)) begin
+      pause_q  <= pause;
+      if (ether_type == 16'(ETHERNET_TYPE_ARP) || pause) begin
         kind_q <= FrameArp;
         wanted_q <= destination == mac_i || &destination;
         well_formed_q <= 1'b1;
@@ -168,6 +172,8 @@ module rx_parser
     finding_q[2].length <= length_q;
     if (damaged_q || frame_bytes_q < length_t'(ShortestFrame)) begin
       finding_q[2].verdict <= CountRxMalformed;
+    end else if (pause_q) begin
+      finding_q[2].verdict <= CountRxPauses;
     end else if (!wanted_q) begin
       finding_q[2].verdict <= CountRxFiltered;
     end else if (!well_formed_q || 17'(frame_bytes_q) < needed_q

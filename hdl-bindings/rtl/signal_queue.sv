@@ -43,30 +43,39 @@ module signal_queue
   state_e state_q;
   message_t message_q;
   number_t oldest;
-  logic waiting, queued, take;
-  news_t known, merged;
+  logic waiting, queued, take, shows, joins;
+  news_t known, merged, shown;
 
-  assign take   = state_q == Idle && waiting && !valid_o;
+  assign take = state_q == Idle && waiting && !valid_o;
   assign room_o = state_q == Idle && !take;
   assign busy_o = state_q != Idle || queued && !valid_o;
+  // News goes straight to the signal on show if it is about that number, or if nothing waits.
+  assign joins = state_q == Merge && valid_o && !pop_i && signal_o.number == message_q.number;
+  assign shows = joins || state_q == Merge && !valid_o && !queued && merged.flags != 0;
+  assign shown = '{flags: signal_o.flags, counts: counts_o};
 
-  always_comb begin
-    merged.flags = known.flags | message_q.flags;
-    merged.flags.counted |= message_q.request_retired | message_q.response_retired | message_q.fenced;
-    merged.counts.requests = known.counts.requests + 8'(message_q.request_retired);
-    merged.counts.responses = known.counts.responses + 8'(message_q.response_retired);
-    merged.counts.fences = known.counts.fences + 8'(message_q.fenced);
-  end
+  function automatic news_t with_message(news_t news);
+    news.flags.fenced_first |= message_q.flags.write_fault && !news.flags.write_fault
+        && news.counts.fences != 0;
+    news.flags |= message_q.flags;
+    news.flags.counted |= message_q.request_retired | message_q.response_retired | message_q.fenced;
+    news.counts.requests += 8'(message_q.request_retired);
+    news.counts.responses += 8'(message_q.response_retired);
+    news.counts.fences += 8'(message_q.fenced);
+    return news;
+  endfunction
+
+  assign merged = with_message(joins ? shown : known);
 
   always_ff @(posedge clk_i) begin
     state_q <= take ? Take : push_i ? Merge : Idle;
     if (push_i) message_q <= message_i;
-    if (take) message_q.number <= oldest;
+    if (take) message_q <= '{number: oldest, default: '0};
     if (pop_i) valid_o <= 1'b0;
-    if (state_q == Take) begin
+    if (state_q == Take || shows) begin
       valid_o  <= 1'b1;
-      signal_o <= '{number: message_q.number, flags: known.flags};
-      counts_o <= known.counts;
+      signal_o <= '{number: message_q.number, flags: merged.flags};
+      counts_o <= merged.counts;
     end
     if (!rst_ni) begin
       state_q <= Idle;
@@ -81,7 +90,7 @@ module signal_queue
       .write_clk_i(clk_i),
       .write_i(sweep_i.active || state_q != Idle),
       .write_address_i(sweep_i.active ? index_t'(sweep_i.index) : index_of(message_q.number)),
-      .write_data_i(state_q == Merge ? merged : '0),
+      .write_data_i(state_q == Merge && !shows ? merged : '0),
       .read_clk_i(clk_i),
       .read_i(take || push_i),
       .read_address_i(index_of(take ? oldest : message_i.number)),
@@ -94,7 +103,7 @@ module signal_queue
   ) u_order (
       .rst_ni,
       .push_clk_i(clk_i),
-      .push_i(state_q == Merge && known.flags == 0 && merged.flags != 0),
+      .push_i(state_q == Merge && !shows && known.flags == 0 && merged.flags != 0),
       .data_i(message_q.number),
       .room_o(),
       .pop_clk_i(clk_i),

@@ -26,6 +26,8 @@ module tile
     input  logic             boot_done_i,
     input  logic      [31:0] boot_data_i,
 
+    input push_t push_i,
+
     output logic   lane_room_o,
     input  logic   lane_push_i,
     input  frame_t frame_i,
@@ -61,7 +63,7 @@ module tile
     output logic        [31:0] pc_o,
     output logic               busy_o
 );
-  logic running_q, wake, awake, register_valid, register_done, register_error;
+  logic running_q, wake, waiting, awake, register_valid, register_done, register_error;
   logic [31:0] register_data;
   logic [63:0] alarm;
 
@@ -74,6 +76,7 @@ module tile
       .clk_i(hart_clk_i),
       .rst_ni(running_q),
       .wake_i(wake),
+      .waiting_i(waiting),
       .awake_o(awake),
       .register_valid_o(register_valid),
       .register_done_i(register_done),
@@ -121,11 +124,11 @@ module tile
       .busy_o()
   );
 
-  logic place_valid, own_valid, presented, finish, stop, deciding;
+  logic place_valid, own_valid, presented, follows, finish, stop, deciding;
   write_op_t place, own;
   logic [7:0] placed;
   coalesce_t admission;
-  iova_t place_end;
+  iova_t place_end, left_off;
 
   coalescer #(
       .HARTS(HARTS)
@@ -139,6 +142,8 @@ module tile
       .place_taken_i(write_taken_i && place_valid),
       .presented_o(presented),
       .placed_o(placed),
+      .follows_o(follows),
+      .left_off_o(left_off),
       .finish_i(finish),
       .admission_i(admission),
       .address_i(place_end),
@@ -166,6 +171,7 @@ module tile
       .error_o(register_error),
       .data_o(register_data),
       .wake_o(wake),
+      .waiting_o(waiting),
       .alarm_o(alarm),
       .signal_valid_i(signal_valid),
       .signal_pop_o(signal_pop),
@@ -176,6 +182,8 @@ module tile
       .presented_i(presented),
       .frame_i(frame),
       .placed_i(placed),
+      .follows_i(follows),
+      .left_off_i(left_off),
       .finish_o(finish),
       .admission_o(admission),
       .place_end_o(place_end),

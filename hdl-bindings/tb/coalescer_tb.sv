@@ -12,15 +12,16 @@ module coalescer_tb;
     iova_t address;
     int left;
     int placed;
+    bit staged;
   } flow_t;
 
   logic frame_valid_i = 0, frame_pop_o, place_valid_o, place_taken_i = 0, presented_o;
-  logic finish_i = 0, stop_i = 0, deciding_o;
+  logic finish_i = 0, stop_i = 0, follows_o, deciding_o;
   frame_t frame_i;
   write_op_t place_o;
   logic [7:0] placed_o;
   coalesce_t admission_i;
-  iova_t address_i;
+  iova_t address_i, left_off_o;
 
   coalescer #(.HARTS(2)) u_block (.*);
 
@@ -55,9 +56,15 @@ module coalescer_tb;
   task automatic expect_presented(int flow);
     `EXPECT(presented_o && !place_valid_o && !deciding_o)
     `EXPECT_EQ(placed_o, frame_i.headers.kind == FrameRoce ? flows[flow].placed : 0)
+    `EXPECT_EQ(follows_o, flows[flow].staged && frame_i.headers.kind == FrameRoce
+               && frame_i.headers.source == flows[flow].next.source
+               && frame_i.headers.qpn == flows[flow].next.qpn
+               && frame_i.headers.psn == flows[flow].next.psn)
+    if (follows_o) `EXPECT_EQ(left_off_o, flows[flow].address)
     admission_i.packets = chance(3) ? 255 : below(8);
     admission_i.opcode = opcode_for(flow);
     admission_i.bytes = 1 << between(8, 12);
+    if (chance(10)) {admission_i.packets, admission_i.bytes} = 0;
     address_i = random_address(0);
     finish_i = 1;
     if (frame_i.headers.kind == FrameRoce) begin
@@ -69,6 +76,7 @@ module coalescer_tb;
       flows[flow].address = address_i;
       flows[flow].left = admission_i.packets;
       flows[flow].placed = 0;
+      flows[flow].staged = admission_i.bytes != 0;
     end
   endtask
 
@@ -112,7 +120,7 @@ module coalescer_tb;
       `EXPECT_EQ(pops, round)
       if (round < 4000 && chance(1)) begin
         stop_i = 1;
-        for (int flow = 0; flow < Flows; flow ++) flows[flow].left = 0;
+        for (int flow = 0; flow < Flows; flow ++) {flows[flow].left, flows[flow].staged} = 0;
         `CYCLES(1);
         stop_i = 0;
       end

@@ -38,9 +38,9 @@ module fetch_engine_tb;
   assign push_i = offered && room_o;
   assign message_taken_i = message_valid_o && listens;
 
-  // Each number makes one fetch, into its own 16 lines of RAM.
+  // Each number makes one fetch, into its own 32 lines of RAM.
   fetch_op_t ops[MAX_QPS];
-  logic [31:0] rows_due[MAX_QPS];
+  logic [63:0] rows_due[MAX_QPS];
   logic [MAX_QPS-1:0] reported = '0;
   int in_flight = 0;
 
@@ -60,10 +60,10 @@ module fetch_engine_tb;
 
   always @(posedge hart_clk_i) begin
     if (rst_ni && fill_valid_o != 0) begin
-      automatic int number = fill_o.row / 64;
+      automatic int number = fill_o.row / 128;
       automatic int row = fill_o.row - 4 * ops[number].target_line;
       automatic beat_t line = memory_line(64 * (ops[number].line + row / 4));
-      `EXPECT(row inside {[0 : 31]} && rows_due[number][row])
+      `EXPECT(row inside {[0 : 63]} && rows_due[number][row])
       `EXPECT_EQ(fill_valid_o, 1 << number % 2)
       `EXPECT_EQ(fill_o.data, line[128*(row%4)+:128])
       rows_due[number][row] = 0;
@@ -89,9 +89,9 @@ module fetch_engine_tb;
       op.order.purpose = below(3);
       op.line = random_address(chance(20)) / 64;
       op.line[5:0] = below(65 - op.order.lines);
-      op.target_line = 16 * number + below(8);
+      op.target_line = 32 * number + below(16);
       ops[number] = op;
-      rows_due[number] = (64'd1 << 4 * op.order.lines) - 1;
+      rows_due[number] = ~({64{1'b1}} << 4 * op.order.lines);
       u_ops.add(op);
     end
     `UNTIL(&reported);

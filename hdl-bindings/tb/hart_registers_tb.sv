@@ -7,18 +7,19 @@ module hart_registers_tb;
 
   logic [47:0] mac_i = CardMac;
   logic [63:0] time_i = 0, alarm_o;
-  logic valid_i = 0, done_o, error_o, wake_o;
+  logic valid_i = 0, done_o, error_o, wake_o, waiting_o;
+  push_t push_i = 0;
   access_t access_i;
   logic [31:0] data_o, ip_o;
   hart_state_t state_o;
   logic signal_valid_i = 0, signal_pop_o, probe_done_i = 0, probe_failed_i = 0;
   signal_t signal_i;
   counts_t counts_i;
-  logic presented_i = 0, finish_o, stop_o, deciding_i;
+  logic presented_i = 0, follows_i, finish_o, stop_o, deciding_i;
   frame_t frame_i;
   logic [7:0] placed_i;
   coalesce_t admission_o, finished_admission;
-  iova_t place_end_o, finished_end;
+  iova_t left_off_i, place_end_o, finished_end;
   logic write_valid_o, write_taken_i, fetch_valid_o, fetch_taken_i, run_valid_o, run_taken_i;
   logic message_valid_o, message_taken_i, engines_accept;
   write_op_t write_o, writes[$];
@@ -115,7 +116,9 @@ module hart_registers_tb;
     frame_i = noise();
     frame_i.headers.kind = frame_kind_e'(below(3));
     {presented_i, placed_i} = {1'b1, 8'(below(256))};
+    {follows_i, left_off_i} = {chance(50), random_address(0)};
     expect_load(REG_PENDING, 1);
+    expect_load(REG_FRAME_FOLLOWS, follows_i);
     expect_load(REG_FRAME_KIND, frame_i.headers.kind);
     expect_load(REG_FRAME_OPCODE, frame_i.headers.opcode);
     expect_load(REG_FRAME_FLAGS, frame_i.headers.flags);
@@ -133,7 +136,8 @@ module hart_registers_tb;
       place.finish = finish;
       store(REG_PLACE, place);
       take_write(op);
-      `EXPECT(op.address == address && op.bytes == place.bytes && !op.from_data && !op.coalesced)
+      `EXPECT_EQ(op.address, place.follow ? left_off_i : address)
+      `EXPECT(op.bytes == place.bytes && !op.from_data && !op.coalesced)
       `EXPECT_EQ(op.source, buffer_byte_t'(64 * frame_i.first_beat + place.offset))
       `EXPECT_EQ(op.landing.number,
                  frame_i.headers.kind == FrameRoce ? frame_i.headers.qpn % MAX_QPS : 0)
@@ -141,7 +145,7 @@ module hart_registers_tb;
       `EXPECT(!op.landing.polled && !op.landing.fence && op.landing.interrupts == 0)
       `EXPECT_EQ(presented_i, !finish)
     end
-    `EXPECT(admits ? finished_admission == admission : finished_admission.packets == 0)
+    `EXPECT_EQ(finished_admission, admits ? admission : 0)
     `EXPECT_EQ(finished_end, address + place.bytes)
     perform(1, REG_PLACE, place);
     `EXPECT(failed && writes.size() == 0)
@@ -241,6 +245,29 @@ module hart_registers_tb;
     `EXPECT(u_messages.drained())
   endtask
 
+  task automatic check_push();
+    push_t push = noise();
+    {push.offer, push.spoil, push.number[1:0]} = 4'b0011;
+    store(REG_WAKE, 7);
+    access_i = {1'b0, 4'hF, 19'(CARD_REGISTERS + REG_EVENT), 32'b0};
+    valid_i  = 1;
+    `CYCLES(between(1, 9));
+    `EXPECT(waiting_o && !done_o)
+    push_i = push;
+    push_i.offer = 1;
+    `CYCLES(1);
+    push_i.offer = 0;
+    expect_load(REG_EVENT, EventPush);
+    expect_load(REG_EVENT_BLOCK, push.number / 4 * CARD_QP_BLOCK_SIZE);
+    expect_load(REG_PUSH_POSTED, push.posted);
+    for (int i = 0; i < BAR_PUSH_HEAD_WORDS; i++) expect_load(REG_PUSH_HEAD + 4 * i, push.head[i]);
+    expect_load(REG_PUSH_INTACT, 1);
+    push_i.spoil = 1;
+    expect_load(REG_PUSH_INTACT, 0);
+    push_i.spoil = 0;
+    expect_load(REG_PUSH_INTACT, 0);
+  endtask
+
   task automatic check_alarm();
     logic [31:0] ticks = $urandom >> below(32) | 1;
     logic [63:0] due;
@@ -280,6 +307,7 @@ module hart_registers_tb;
       check_fetch();
       check_run();
       check_signals();
+      check_push();
       check_alarm();
       store(REG_STOP_COALESCING, 0);
       `EXPECT(stops == round && state_o == round % 4 && ip_o == CardIp)

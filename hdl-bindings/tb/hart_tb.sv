@@ -15,7 +15,7 @@ module hart_tb;
   localparam logic [11:0] Mie = 'h304, Mepc = 'h341, Mcause = 'h342, Mhartid = 'hF14;
   localparam logic [31:0] Mret = 32'h3020_0073, Wfi = 32'h1050_0073;
 
-  logic running = 0, wake_i = 0, awake_o, load_i = 0, fill_valid_i = 0, answers;
+  logic running = 0, wake_i = 0, waiting_i = 0, awake_o, load_i = 0, fill_valid_i = 0, answers;
   logic [14:0] load_word_i;
   logic [31:0] pc_o, load_data_i, shared_data_i, register_data_i;
   fill_t   fill_i;

@@ -20,6 +20,8 @@ module host_port_tb;
   logic [14:0] load_word_o;
   access_t access_o;
   message_t message_o;
+  push_t push_o;
+  pushed_line_t pushed_line_o;
 
   host_port #(.HARTS(2)) u_block (.*);
   source #(logic [17:0]) u_write_addresses (
@@ -70,7 +72,7 @@ module host_port_tb;
   access_t stores[$];
   logic [46:0] loads[$];
   int rings_after[$];
-  int stores_sent = 0, stores_done = 0, resets = 0, boots = 0, serves = 0;
+  int stores_sent = 0, stores_done = 0, offers = 0, resets = 0, boots = 0, serves = 0;
   bit running = 0;
 
   function automatic void write(logic [17:0] offset, logic [31:0] value);
@@ -82,6 +84,10 @@ module host_port_tb;
     if (offset == BAR_BOOT) {boots, serves} = {boots + 32'(value == 1), serves + 32'(value == 2)};
     if (offset == BAR_RESET) resets += value[0];
     if (offset - BAR_CODE < BAR_CODE_SIZE && !running) loads.push_back({offset[16:2], value});
+    if (offset / 4096 == BAR_PUSH_DOORBELLS / 4096) begin
+      offset = BAR_SEND_DOORBELLS + offset % 4096;
+      offers++;
+    end
     if (offset inside {[BAR_SEND_DOORBELLS : BAR_STATUS - 1]}) begin
       stores.push_back({5'b11111, 19'(offset), value});
       stores_sent++;
@@ -106,7 +112,7 @@ module host_port_tb;
     `UNTIL(u_write_responses.drained() && u_read_data.drained() && !busy_o);
     `CYCLES(2);
     `EXPECT(stores.size() == 0 && loads.size() == 0 && u_messages.drained() && resets == 0)
-    `EXPECT(boots == 0 && serves == 0 && (stage_i != StageHalted) == running)
+    `EXPECT(offers == 0 && boots == 0 && serves == 0 && (stage_i != StageHalted) == running)
   endtask
 
   always @(posedge clk_i) begin
@@ -114,6 +120,7 @@ module host_port_tb;
     counters_i <= counters;
     if (rst_ni && message_valid_o) `EXPECT(stores_done >= rings_after[0])
     if (rst_ni && message_taken_i) rings_after.delete(0);
+    if (rst_ni) offers -= push_o.offer;
     if (shared_done_i && access_o.write) begin
       `EXPECT(stores.size() != 0 && access_o == stores[0])
       stores.delete(0);
@@ -155,7 +162,9 @@ module host_port_tb;
       read(BAR_COUNTERS + 8 * COUNTERS, 0);
       settle();
 
+      resetting_i = 0;
       write(BAR_RUN, !running);
+      write(BAR_PUSH_DOORBELLS + 4 * below(MAX_QPS), $urandom);
       write(BAR_CODE, $urandom);
       write(BAR_RESET, below(2));
       repeat (4) write(BAR_BOOT, below(6));

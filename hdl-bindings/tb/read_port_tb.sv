@@ -1,6 +1,7 @@
 `include "bench.svh"
 
 // Requests from both sides reach AXI in the order taken, and each reply goes to the side that asked.
+// A read of the pushed line is answered in their place, unless a reply is arriving.
 module read_port_tb;
   `BENCH("read_port")
 
@@ -15,7 +16,9 @@ module read_port_tb;
   logic [ 7:0] m_axi_arlen_o;
   logic [6:0] m_axi_arid_o, m_axi_rid_i;
   beat_t m_axi_rdata_i;
-  int issued = 0, uncounted = 0;
+  pushed_line_t pushed_i = {1'b1, 42'h123_4567_89AB, {16{32'hFE44_0001}}};
+  logic pushed_used_o;
+  int issued = 0, uncounted = 0, answered = 0, counted = 0;
 
   read_port u_block (.*);
   sink #(logic [78:0]) u_addresses (
@@ -38,7 +41,14 @@ module read_port_tb;
         .taken_i(request_taken_o[side]),
         .*
     );
-    initial repeat (Requests) gen_sides[side].u_requests.add({$urandom, $urandom});
+    initial begin
+      read_request_t request;
+      repeat (Requests) begin
+        request = {$urandom, $urandom};
+        if (chance(30)) {request.line, request.extra_lines} = {42'h123_4567_89AB, 3'(below(2))};
+        gen_sides[side].u_requests.add(request);
+      end
+    end
   end
 
   always @(posedge clk_i) begin
@@ -46,8 +56,17 @@ module read_port_tb;
     automatic read_beat_t reply;
     if (rst_ni) begin
       `EXPECT(request_taken_o != 2'b11)
-      if (request_taken_o != 0)
+      if (chance(2)) pushed_i.valid <= !pushed_i.valid;
+      if (m_axi_rvalid_i) begin
+        awaited.push_back({m_axi_rdata_i, m_axi_rid_i, m_axi_rresp_i != 0, m_axi_rlast_i});
+      end
+      if (request_taken_o[ForPayload] && pushed_i.valid && !m_axi_rvalid_i
+          && request.line == pushed_i.line && request.extra_lines == 0) begin
+        awaited.push_back({pushed_i.data, request.id, 2'b01});
+        answered++;
+      end else if (request_taken_o != 0) begin
         u_addresses.await({64'(request.line) << 6, 8'(request.extra_lines), request.id});
+      end
       if (m_axi_arready_i) begin
         reply.fault = chance(10);
         reply.id = m_axi_arid_o;
@@ -55,7 +74,6 @@ module read_port_tb;
           reply.data = noise();
           reply.last = beat == m_axi_arlen_o;
           u_replies.add({reply.data, reply.id, reply.fault, reply.fault && chance(50), reply.last});
-          awaited.push_back(reply);
         end
         uncounted += reply.fault;
         issued++;
@@ -67,13 +85,14 @@ module read_port_tb;
         `EXPECT(fetch_valid_o == reply.id.fetch && payload_valid_o != reply.id.fetch)
       end
       uncounted -= faulted_o;
+      counted += pushed_used_o;
     end
   end
 
   initial begin
-    `UNTIL(issued == 2 * Requests && awaited.size() == 0);
+    `UNTIL(issued + answered == 2 * Requests && u_replies.drained() && awaited.size() == 0);
     `CYCLES(4);
-    `EXPECT_EQ(uncounted, 0)
+    `EXPECT(uncounted == 0 && answered != 0 && counted == answered)
     $finish;
   end
 endmodule

@@ -14,7 +14,7 @@ module rx_buffer_tb;
     int number;  // Its place among the accepted.
   } held_t;
 
-  logic valid_i = 0, first_i, last_i, read_i = 0, release_i = 0, busy_o, arrives, reads;
+  logic valid_i = 0, first_i, last_i, read_i = 0, release_i = 0, busy_o, congested_o, arrives, reads;
   beat_t data_i, read_data_o;
   counter_e verdict_i;
   headers_t headers_i;
@@ -84,13 +84,19 @@ module rx_buffer_tb;
     releasing = 1;
     `UNTIL(oldest == released.size());
     for (int quiet = 0; quiet < 8; quiet = busy_o ? 0 : quiet + 1) `CYCLES(1);
+    `EXPECT(!congested_o)
   endtask
 
   // Fills the empty buffer until it drops a frame.
   task automatic fill(int most_beats);
+    int start = beats_accepted;
     accepted  = 1;
     releasing = 0;
-    while (accepted) receive(between(1, most_beats), CountRxFrames);
+    while (accepted) begin
+      if (held.size() <= 300 && beats_accepted - start <= 3000) `EXPECT(!congested_o)
+      receive(between(1, most_beats), CountRxFrames);
+    end
+    `EXPECT(congested_o)
     `EXPECT(
         beats_accepted - beats_before[oldest] > Beats - 2 * LongestBeats || held.size() > Frames - 8)
     repeat (20) receive(between(1, LongestBeats), CountRxFrames);

@@ -101,6 +101,31 @@ module rx_parser_tb;
     if (kind == FrameRoce) frame.set(38, 2, ip_length - 20);
   endfunction
 
+  function automatic void queue(Frame frame, bit bad_fcs, counter_e verdict);
+    for (int i = 0; i < frame.beats(); i++) begin
+      input_t beat;
+      beat.data = beat_of(frame, i);
+      beat.keep = frame.keep(i);
+      beat.last = i == frame.beats() - 1;
+      beat.bad  = beat.last && bad_fcs;
+      u_beats.add(beat);
+    end
+    awaited.push_back(frame);
+    verdicts.push_back(verdict);
+  endfunction
+
+  // A control frame is a pause only with the right address, type and opcode.
+  function automatic void send_pause();
+    Frame frame = new;
+    int   flaw = below(8);
+    frame.put_ethernet(48'h0180_C200_0001, noise(), 'h8808);
+    frame.put(2, 'h0101);
+    frame.put_random(44);
+    if (flaw == 1) flip(frame, 0, 6, 48);
+    if (flaw == 2) flip(frame, 12, 4, 32);
+    queue(frame, flaw == 0, flaw == 0 ? CountRxMalformed : flaw < 3 ? CountRxFiltered : CountRxPauses);
+  endfunction
+
   function automatic void send(frame_kind_e kind, int bytes, variant_e variant);
     Frame frame = build(kind, variant == PadWithoutPayload ? 0 : bytes);
     case (variant)
@@ -145,17 +170,7 @@ module rx_parser_tb;
       FlippedBit: flip(frame, between(47, frame.length() - 1), 1, 8);
       default: ;
     endcase
-
-    for (int i = 0; i < frame.beats(); i++) begin
-      input_t beat;
-      beat.data = beat_of(frame, i);
-      beat.keep = frame.keep(i);
-      beat.last = i == frame.beats() - 1;
-      beat.bad  = beat.last && variant == BadFcs;
-      u_beats.add(beat);
-    end
-    awaited.push_back(frame);
-    verdicts.push_back(ip_i == 0 ? CountRxFiltered : verdict_of(variant, kind));
+    queue(frame, variant == BadFcs, ip_i == 0 ? CountRxFiltered : verdict_of(variant, kind));
   endfunction
 
   function automatic void check_headers(Frame frame);
@@ -199,6 +214,9 @@ module rx_parser_tb;
           arriving.expect_same(frame);
           check_headers(frame);
         end
+        if (verdict == CountRxPauses) begin
+          for (int i = 0; i < 5; i++) `EXPECT_EQ(headers_o.words[i], frame.get(14 + 4 * i, 4))
+        end
         arriving = new;
       end
     end
@@ -226,6 +244,7 @@ module rx_parser_tb;
       end
       pace = round / 200 % 2 ? FullSpeed : Erratic;
       send(kind, bytes, variant);
+      if (round % 20 == 7) send_pause();
       if (round % 50 == 49) `UNTIL(awaited.size() == 0);
     end
     $finish;

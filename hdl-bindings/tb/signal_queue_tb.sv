@@ -28,10 +28,11 @@ module signal_queue_tb;
   assign pop_i  = rst_ni && valid_o && listens && !asleep;
 
   // What has been said of each number since its last signal, and those numbers in order.
-  signal_flags_t flags[MAX_QPS], shown_flags;
-  counts_t counts[MAX_QPS], shown_counts;
-  number_t waiting[$], shown;
-  logic showing = 0;
+  signal_flags_t flags[MAX_QPS];
+  counts_t counts[MAX_QPS];
+  number_t waiting[$];
+  logic merging = 0;
+  message_t merged;
 
   function automatic void send(int number, bit may_be_silent);
     message_t message = $urandom & $urandom & $urandom;
@@ -42,31 +43,31 @@ module signal_queue_tb;
     u_messages.add(message);
   endfunction
 
+  // A message takes a cycle to reach the signal on show.
   always @(posedge clk_i) begin
-    automatic number_t number = message_i.number;
-    automatic bit was_waiting = flags[number] != 0;
+    automatic number_t number = merged.number;
     if (rst_ni && valid_o) begin
-      if (!showing) begin
-        `EXPECT(waiting.size() != 0)
-        shown = waiting.pop_front();
-        {shown_flags, shown_counts} = {flags[shown], counts[shown]};
-        flags[shown] = '0;
-        counts[shown] = '0;
-        was_waiting = flags[number] != 0;
-      end
-      `EXPECT_EQ(signal_o.number, shown)
-      `EXPECT_EQ(signal_o.flags, shown_flags)
-      `EXPECT_EQ(counts_o, shown_counts)
+      `EXPECT(waiting.size() != 0)
+      `EXPECT_EQ(signal_o.number, waiting[0])
+      `EXPECT_EQ(signal_o.flags, flags[signal_o.number])
+      `EXPECT_EQ(counts_o, counts[signal_o.number])
     end
-    showing = rst_ni && valid_o && !pop_i;
-    if (rst_ni && push_i) begin
-      flags[number] |= message_i.flags;
-      counts[number].requests += message_i.request_retired;
-      counts[number].responses += message_i.response_retired;
-      counts[number].fences += message_i.fenced;
+    if (pop_i) begin
+      {flags[signal_o.number], counts[signal_o.number]} = '0;
+      waiting.delete(0);
+    end
+    if (merging) begin
+      automatic bit was_waiting = flags[number] != 0;
+      if (merged.flags.write_fault && !flags[number].write_fault && counts[number].fences != 0)
+        flags[number].fenced_first = 1;
+      flags[number] |= merged.flags;
+      counts[number].requests += merged.request_retired;
+      counts[number].responses += merged.response_retired;
+      counts[number].fences += merged.fenced;
       flags[number].counted = counts[number] != 0;
       if (!was_waiting && flags[number] != 0) waiting.push_back(number);
     end
+    {merging, merged} = {rst_ni && push_i, message_i};
   end
 
   initial begin

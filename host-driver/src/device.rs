@@ -39,6 +39,12 @@ pub trait Device: Send + Sync {
         (offset..).step_by(4).zip(words).try_for_each(|(offset, &word)| self.write(offset, word))
     }
 
+    /// Whether a few dozen writes cost less than one read of host memory by the card. If so, the
+    /// driver pushes a lone request through the BAR.
+    fn has_cheap_writes(&self) -> bool {
+        true
+    }
+
     /// The I/O virtual addresses from which the driver may choose. The default lies above x86's
     /// interrupt window and within the narrowest IOMMU's 39 bits.
     fn iova_range(&self) -> Range<u64> {

@@ -70,6 +70,10 @@ impl Device for Owned {
         self.device.write_words(offset, words)
     }
 
+    fn has_cheap_writes(&self) -> bool {
+        self.device.has_cheap_writes()
+    }
+
     fn iova_range(&self) -> Range<u64> {
         self.device.iova_range()
     }

@@ -19,6 +19,8 @@ pub struct Config {
     pub seed: u64,
     /// What the switch does to frames: nothing by default.
     pub faults: Faults,
+    /// Whether the switch sends and heeds priority flow control: not by default.
+    pub pfc: bool,
     /// A pcap file for every frame that any port sends, before faults are applied.
     pub pcap: Option<PathBuf>,
     /// An FST file for the signals of card 0, from when it is ready. Card `n` writes beside it:
@@ -37,6 +39,7 @@ impl Default for Config {
             harts: 1,
             seed: 0,
             faults: Faults::default(),
+            pfc: false,
             pcap: None,
             wave: None,
             flash: None,

@@ -96,6 +96,8 @@ struct Count {
 pub struct Recorder {
     /// By word of code.
     counts: Vec<Count>,
+    /// What the harts showed in the last cycle, and where they were in the one before.
+    seen: [u32; MAX_HARTS as usize],
     pcs: [u32; MAX_HARTS as usize],
     moments: Vec<Moment>,
 }
@@ -103,7 +105,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new() -> Self {
         let counts = vec![Count::default(); bar::CODE_SIZE as usize / 4];
-        Self { counts, pcs: [0; _], moments: Vec::new() }
+        Self { counts, seen: [0; _], pcs: [0; _], moments: Vec::new() }
     }
 
     /// Notes one cycle of the harts.
@@ -111,8 +113,12 @@ impl Recorder {
         if inputs.bar_w_valid {
             self.note(now, Event::BarWrite);
         }
-        let before = std::mem::replace(&mut self.pcs, outputs.pcs);
-        for (hart, (pc, before)) in (0..).zip(outputs.pcs.into_iter().zip(before)) {
+        let seen = std::mem::replace(&mut self.seen, outputs.pcs);
+        for (hart, (pc, next)) in (0..).zip(seen.into_iter().zip(outputs.pcs)) {
+            // After a jump, a hart shows the address behind it for the cycle that it loses.
+            let is_delay = pc != 0 && next != 0 && next != pc && next != pc + 4;
+            let pc = if is_delay { pc - 4 } else { pc };
+            let before = std::mem::replace(&mut self.pcs[hart as usize], pc);
             if let Some(count) = self.counts.get_mut(pc as usize / 4).filter(|_| pc != 0) {
                 count.cycles += 1;
                 count.arrivals += u64::from(pc != before);

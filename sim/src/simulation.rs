@@ -39,6 +39,7 @@ impl Simulation {
         let cards = (0..config.cards)
             .map(|index| Card::new(index, config, switch.add_port(Peer::Card), rng.fork()))
             .collect::<Result<_, _>>()?;
+        switch.pfc = config.pfc;
         switch.capture = Capture::new(config.pcap.as_deref())?;
         let mut simulation = Self { cards, switch, now: POWER_ON };
         match config.flash {

@@ -1,6 +1,7 @@
 //! A learning Ethernet switch with a finite queue for each port.
 
 mod faults;
+mod flow_control;
 mod link;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use fastrand::Rng;
 
 use self::faults::Fate;
 pub use self::faults::Faults;
+use self::flow_control::Hold;
 pub use self::link::{BYTE, Frame, Link};
 use crate::capture::Capture;
 use crate::time::{self, NEVER, Picos};
@@ -64,6 +66,7 @@ pub enum Peer {
 
 pub struct Switch {
     pub faults: Faults,
+    pub pfc: bool,
     pub filter: Option<Filter>,
     pub capture: Capture,
     /// Frames dropped because a queue was full.
@@ -75,12 +78,15 @@ pub struct Switch {
     /// Frames held back to reorder them, by when they go on and then by when they were held.
     late: BTreeMap<(Picos, u64), (Port, Fate)>,
     late_ever: u64,
+    /// The cards that are paused.
+    holds: BTreeMap<Port, Hold>,
 }
 
 impl Switch {
     pub fn new(rng: Rng, faults: Faults, capture: Capture) -> Self {
         Self {
             faults,
+            pfc: false,
             filter: None,
             capture,
             overflows: 0,
@@ -90,6 +96,7 @@ impl Switch {
             addresses: HashMap::new(),
             late: BTreeMap::new(),
             late_ever: 0,
+            holds: BTreeMap::new(),
         }
     }
 
@@ -117,7 +124,7 @@ impl Switch {
 
     /// When the switch next has a frame to forward.
     pub fn due(&self) -> Picos {
-        self.next_departure().0.min(self.next_release())
+        self.next_departure().0.min(self.next_release()).min(self.next_review().0)
     }
 
     /// When the next frame that a program could take arrives, if that is after `now`.
@@ -138,7 +145,10 @@ impl Switch {
     pub fn run(&mut self, now: Picos) {
         loop {
             let (departure, from) = self.next_departure();
-            if self.next_release() <= departure.min(now)
+            let (review, held) = self.next_review();
+            if review <= departure.min(now).min(self.next_release()) {
+                self.review(review, held);
+            } else if self.next_release() <= departure.min(now)
                 && let Some(((time, _), (to, fate))) = self.late.pop_first()
             {
                 self.enqueue(time, to, &fate);
@@ -162,13 +172,20 @@ impl Switch {
     fn forward(&mut self, start: Picos, from: Port) {
         let (peer, link) = &self.ports[&from];
         let (peer, targets) = (*peer, self.route(from, link.departing().expect("it is due")));
-        let room = targets.iter().map(|to| self.ports[to].1.half_empty_at()).max().unwrap_or(0);
+        let room = targets
+            .iter()
+            .map(|to| self.ports[to].1.drained_to(link::QUEUE / 2))
+            .max()
+            .unwrap_or(0);
         let link = self.link_mut(from, peer);
         if peer == Peer::Program && room > start {
             return link.hold_until(room);
         }
         let frame = link.depart().expect("it is due");
         self.capture.record(start, &frame);
+        if flow_control::is_control(&frame) {
+            return self.take_control(start, from, &frame);
+        }
         self.learn(from, &frame);
         for to in targets {
             let transit = Transit { from, to, time: time::to_duration(start), frame: &frame };
@@ -178,6 +195,7 @@ impl Switch {
             let fate = self.faults.apply(&mut self.rng, &frame);
             if fate.delay == 0 {
                 self.enqueue(start, to, &fate);
+                self.hold_if_congested(start, from, to);
             } else {
                 self.late_ever += 1;
                 self.late.insert((start + fate.delay, self.late_ever), (to, fate));

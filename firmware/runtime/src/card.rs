@@ -14,6 +14,15 @@ use volatile_register::{RO, RW, WO};
 #[derive(Clone, Copy)]
 pub struct Card;
 
+impl Card {
+    /// Waits until something in the `wake` register is pending.
+    #[inline(always)]
+    pub fn sleep(self) {
+        // SAFETY: `wfi` only waits.
+        unsafe { asm!("wfi", options(nostack, preserves_flags)) }
+    }
+}
+
 #[inline(always)]
 fn registers() -> &'static Registers {
     // SAFETY: every hart has its register block at this address.
@@ -70,12 +79,6 @@ impl Hardware for Card {
     fn fetched(self, lines: &mut [u8]) {
         // SAFETY: there is no instruction. The compiler must assume that one wrote to `lines`.
         unsafe { asm!("/* {0} */", in(reg) lines.as_mut_ptr(), options(nostack, preserves_flags)) }
-    }
-
-    #[inline(always)]
-    fn sleep(self) {
-        // SAFETY: `wfi` only waits.
-        unsafe { asm!("wfi", options(nostack, preserves_flags)) }
     }
 
     #[inline(always)]

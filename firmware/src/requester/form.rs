@@ -7,6 +7,8 @@ use ferronic_bindings::wire::roce::Opcode;
 
 use crate::hardware::{Datapath, Hardware, wire_words};
 
+pub const ACK_REQUEST: u32 = Shape { ack_request: 1, ..Shape::unpack(0) }.pack();
+
 /// How one kind of message is sent.
 #[derive(Clone, Copy)]
 #[repr(align(16))]
@@ -39,7 +41,8 @@ impl Form {
         };
         let head_words = reth_words + has_word as u32;
         Self {
-            only: Shape { first: only as u32, head_words, tail: 0, ..several }.pack(),
+            only: Shape { first: only as u32, head_words, tail: 0, ack_request: 0, ..several }
+                .pack(),
             several: several.pack(),
             solicited: Shape { solicited: (has_word || !writes) as u32, ..Shape::unpack(0) }.pack(),
             completes_as,
@@ -65,17 +68,44 @@ impl Form {
         })
     }
 
-    /// Stages a run that is the whole message, which has `length` bytes.
+    /// The same, but for the rare SEND with invalidate.
     #[inline(always)]
-    pub fn stage_whole(&self, hw: impl Hardware, wqe: &SendWqe, length: u32, one_packet: bool) {
+    pub fn plain(opcode: u8) -> Option<&'static Self> {
+        Self::PLAIN.get(usize::from(opcode))
+    }
+
+    /// The packed shape of a message of one packet. It asks for no ACK.
+    #[inline(always)]
+    pub fn single_shape(&self, wqe: &SendWqe) -> u32 {
+        self.only | self.solicitation(wqe)
+    }
+
+    #[inline(always)]
+    pub fn stage_head(&self, hw: impl Hardware, wqe: &SendWqe, length: u32) {
         if self.completes_as == WcOpcode::Write {
             let [high, low] = wire_words(wqe.remote_address);
             hw.stage_head(0, [high, low, wqe.remote_key.get(), length, wqe.immediate]);
         } else {
             hw.stage_head(0, [wqe.immediate]);
         }
+    }
+
+    /// The same, when the staged head is that of a message of this form and length.
+    #[inline(always)]
+    pub fn restage_head(hw: impl Hardware, completes_as: WcOpcode, wqe: &SendWqe) {
+        let ([high, low], key, immediate) =
+            (wire_words(wqe.remote_address), wqe.remote_key, wqe.immediate);
+        hw.stage_head(1, [low, key.get()]);
+        hw.stage_head(4, [immediate]);
+        hw.stage_head(0, [if completes_as == WcOpcode::Write { high } else { immediate }]);
+    }
+
+    /// Stages a run that is the whole message, which has `length` bytes.
+    #[inline(always)]
+    pub fn stage_whole(&self, hw: impl Hardware, wqe: &SendWqe, length: u32, one_packet: bool) {
+        self.stage_head(hw, wqe, length);
         hw.write(|r| &r.tail, wqe.immediate);
-        let shape = if one_packet { self.only } else { self.several };
+        let shape = if one_packet { self.only | ACK_REQUEST } else { self.several };
         hw.write(|r| &r.shape, shape | self.solicitation(wqe));
     }
 

@@ -1,140 +1,136 @@
 //! Turns an RC QP's send WQEs into runs.
 
-use ferronic_bindings::card::map::MAX_RUN_BYTES;
-use ferronic_bindings::card::words::Shape;
+use ferronic_bindings::card::words::SignalFlags;
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
-use ferronic_bindings::host::limits::MAX_INLINE;
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{Atomic, FastRegistration, SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::form::{Form, Part};
-use super::{IN_FLIGHT, Kind, Pace};
+use super::whole::stage_question;
+use super::{IN_FLIGHT, Kind, Pace, Requester};
+use crate::everyday::require;
 use crate::flow::{self, RUN_PACKETS};
-use crate::hardware::{Datapath, Hardware, wire_words};
+use crate::hardware::{Datapath, Hardware, loaded, wire_words};
 use crate::hart::Hart;
 use crate::keys::Purpose;
 use crate::pieces::{self, Span};
 use crate::qp::{Blame, Qp};
 use crate::window::{self, LAPSE_TICKS, LONG_RUN_BYTES};
 
-/// No run starts while this many packets of its QP are unacknowledged.
-const WINDOW: u32 = 256;
+/// A peer takes far less time over a run of this size than the wire does, so it has a wider window.
+const LONG_BYTES: u32 = 128 << 10;
 /// More PSNs than this in flight, and the peer would take a duplicate for a gap.
 const HALF_OF_PSNS: u32 = 1 << 23;
 
 /// Whether the WQE moved on, or must wait for something that will bring the QP back here.
 type Step = Result<bool, Fault>;
 
-enum Attempt {
-    Sent,
-    /// It was sent, and these packets need a share of the hart's window.
-    Shared(u32),
-    /// The hart's window is full.
-    Crowded,
-    /// An ACK, a retirement or the timer will bring the QP back.
-    Blocked,
-    Unusual,
-}
-
 impl<H: Hardware> Hart<H> {
     /// Starts as many runs as the window and the transmitter allow, and fetches further WQEs.
     #[inline(always)]
     pub(super) fn issue(&mut self, qp: &mut Qp) {
-        while qp.sends.holds(qp.requester.next) {
-            let form = Form::of(qp.send_wqe(qp.requester.next).opcode);
-            match form.map_or(Attempt::Unusual, |form| self.send_whole(qp, form)) {
-                Attempt::Sent => {}
-                Attempt::Shared(packets) => self.take_share(qp, packets, packets << qp.mtu_log),
-                Attempt::Crowded => {
-                    self.wait_for_window(qp);
-                    break;
-                }
-                Attempt::Unusual if self.step(qp) => {}
-                Attempt::Unusual | Attempt::Blocked => break,
+        let stuck = loop {
+            if !qp.sends.holds(qp.requester.next) {
+                break qp.sends.is_unreadable(qp.requester.next);
             }
+            match self.try_short_ways(qp) {
+                Some(true) => {}
+                Some(false) => break false,
+                None if self.step(qp) => {}
+                None => break true,
+            }
+            if qp.requester.next == qp.sends.posted {
+                break true;
+            }
+        };
+        if stuck && (qp.requester.unasked | qp.sends.is_broken()) {
+            self.come_to_rest(qp);
         }
+        self.fetch_sends_if_due(qp);
+    }
+
+    /// Starts the WQE at `next` if it may, and returns whether to go on, or `None` if only
+    /// [`Self::step`] can tell. If not, an ACK, a retirement or the hart's window will bring the QP back.
+    #[inline(always)]
+    fn try_short_ways(&mut self, qp: &mut Qp) -> Option<bool> {
+        let (requester, index) = (&qp.requester, qp.requester.next);
+        let wqe = qp.send_wqe(index);
+        let (in_flight, window) = (requester.packets_in_flight(), requester.short_window.into());
+        let crowded = in_flight >= window;
+        if crowded && (!is_long(wqe) || in_flight >= requester.long_window()) {
+            return Some(false);
+        }
+        let Requester { issued, completed, pace, rnr_wait, .. } = *requester;
+        let (gate, runs, room) = loaded((qp.gate, self.runs.free(), requester.flow.room()));
+        require(index == issued && gate >= 0 && pace <= Pace::Reduced && !rnr_wait && runs != 0)?;
+        if index.wrapping_sub(completed) == IN_FLIGHT as u32 || room == 0 {
+            return Some(false);
+        }
+        if !self.may_share(qp) {
+            self.wait_for_window(qp);
+            return Some(false);
+        }
+
+        let packets = if wqe.opcode == SendOpcode::Read as u8 {
+            if requester.reads >= requester.depth {
+                return (requester.depth != 0).then_some(false);
+            }
+            let packets = self.ask_whole(qp)?;
+            if index == qp.requester.oldest {
+                self.restart_ack_timer(qp);
+            }
+            Some(packets)
+        } else if wqe.sges[0].length <= qp.mtu()
+            && wqe.count == 1
+            && !crowded
+            && pace == Pace::Full
+            && (qp.sends.held_from(index) > 1 || requester.unasked)
+            && self.send_batch(qp).is_some()
+        {
+            return Some(true);
+        } else {
+            self.send_whole(qp)
+        }?;
+        if pace != Pace::Full {
+            qp.requester.run_started(qp.mtu_log);
+        }
+        let bytes = packets.get() << qp.mtu_log;
+        self.take_share(qp, packets.get(), bytes);
+        Some(in_flight + packets.get() < window || bytes >= LONG_BYTES)
+    }
+
+    /// Nothing more can be sent. If the last packets left their ACK to a later one, they go again.
+    #[cold]
+    #[inline(never)]
+    fn come_to_rest(&mut self, qp: &mut Qp) {
         if qp.sends.is_unreadable(qp.requester.next) {
             self.stop_at_next(qp, Fault::QueueDmaFault);
         }
-        if qp.requester.next != qp.sends.posted && qp.sends.may_refill(qp.requester.next) {
-            self.fetch_sends(qp);
-        }
-    }
-
-    /// The short way through [`Self::step`], for a new SEND or WRITE that fits one run and whose
-    /// keys are cached. It calls nothing, and changes nothing unless it succeeds.
-    #[inline(never)]
-    fn send_whole(&mut self, qp: &mut Qp, form: &Form) -> Attempt {
-        let (hw, requester) = (self.hw, &qp.requester);
-        let (index, psn) = (requester.next, requester.next_psn);
-        let wqe = qp.send_wqe(index);
-        if index != requester.issued
-            || !qp.connected
-            || requester.pace != Pace::Full
-            || wqe.flags.contains(SendFlags::FENCE)
-            || !self.runs.has_free()
+        if core::mem::take(&mut qp.requester.unasked)
+            && qp.may_send()
+            && qp.requester.packets_in_flight() != 0
         {
-            return Attempt::Unusual;
+            self.go_back(qp);
+            self.hw.raise(qp.slot, SignalFlags::RESUME);
         }
-        if index.wrapping_sub(requester.completed) == IN_FLIGHT as u32
-            || !requester.flow.has_room()
-            || requester.rnr_wait
-        {
-            return Attempt::Blocked;
-        }
-
-        let mut length = 0;
-        if wqe.flags.contains(SendFlags::INLINE) {
-            length = wqe.count.into();
-            if length > MAX_INLINE {
-                return Attempt::Unusual;
-            }
-            hw.stage_gather(0, pieces::inline_data(qp.sends.address::<SendWqe>(index)), length);
-        } else {
-            let Some(sges) = wqe.sges.get(..wqe.count.into()) else { return Attempt::Unusual };
-            for (piece, sge) in sges.iter().enumerate() {
-                match self.keys.lookup(qp.domain, Purpose::SEND, sge.key, sge.address, sge.length) {
-                    Some(iova) if sge.length < MAX_RUN_BYTES => {
-                        hw.stage_gather(piece, iova, sge.length)
-                    }
-                    _ => return Attempt::Unusual,
-                }
-                length += sge.length;
-            }
-        }
-        let packets = flow::packets(length, qp.mtu_log);
-        if packets >= RUN_PACKETS {
-            return Attempt::Unusual;
-        }
-        if psn.since(requester.unacknowledged) >= requester.short_window.into() {
-            return Attempt::Blocked;
-        }
-        let shared = !self.window.is_alone(qp.slot);
-        if shared && !self.window.admits(qp.slot) {
-            return Attempt::Crowded;
-        }
-
-        let kind = Kind::new(form.completes_as, wqe.flags);
-        hw.write(|r| &r.bytes, length);
-        form.stage_whole(hw, wqe, length, packets == 1);
-        qp.stage_peer(hw, psn);
-        let requester = &mut qp.requester;
-        requester.flow.start(hw, index as u8);
-        requester.record(kind, length);
-        requester.next = requester.issued;
-        (requester.next_psn, requester.frontier) = (psn.plus(packets), psn.plus(packets));
-        self.runs.spend();
-        if shared { Attempt::Shared(packets) } else { Attempt::Sent }
     }
 
     /// Counts a run of a message whose runs have up to `run_bytes`.
     #[inline(always)]
-    fn take_share(&mut self, qp: &mut Qp, packets: u32, run_bytes: u32) {
-        let long = run_bytes >= LONG_RUN_BYTES;
-        self.window.take(qp.slot, &mut qp.requester.share, packets, qp.mtu_log, long);
+    pub(super) fn take_share(&mut self, qp: &mut Qp, packets: u32, run_bytes: u32) {
+        if !self.window.is_alone(qp.slot) {
+            let long = run_bytes >= LONG_RUN_BYTES;
+            self.window.take(qp.slot, &mut qp.requester.share, packets, qp.mtu_log, long);
+        }
+    }
+
+    /// Whether the hart's window has room for a run of this QP.
+    #[inline(always)]
+    pub(super) fn may_share(&self, qp: &Qp) -> bool {
+        self.window.is_alone(qp.slot) || self.window.admits(qp.slot)
     }
 
     #[inline(never)]
@@ -224,15 +220,16 @@ impl<H: Hardware> Hart<H> {
                 requester.pace = Pace::Reduced;
             }
         }
-        let window = match requester.step() {
-            0 if bytes >= MAX_RUN_BYTES => WINDOW,
-            step => u32::from(requester.short_window) >> step.saturating_sub(1),
+        let window = if bytes >= LONG_BYTES {
+            requester.long_window()
+        } else {
+            requester.short_window.into()
         };
 
         if requester.rnr_wait || !requester.flow.has_room() || unacknowledged >= window {
             return false;
         }
-        if !self.window.is_alone(qp.slot) && !self.window.admits(qp.slot) {
+        if !self.may_share(qp) {
             self.wait_for_window(qp);
             return false;
         }
@@ -252,17 +249,12 @@ impl<H: Hardware> Hart<H> {
     #[inline(never)]
     fn start_run(&mut self, qp: &mut Qp, packets: u32, run_bytes: u32) {
         let hw = self.hw;
-        if !self.window.is_alone(qp.slot) {
-            self.take_share(qp, packets, run_bytes);
-        }
+        self.take_share(qp, packets, run_bytes);
         qp.stage_peer(hw, qp.requester.next_psn);
         let requester = &mut qp.requester;
         requester.flow.start(hw, requester.next as u8);
-        self.runs.spend();
-        requester.penalty = requester.penalty.saturating_sub(1);
-        if (requester.pace, requester.penalty) == (Pace::Reduced, 0) {
-            requester.pace = Pace::Full;
-        }
+        self.runs.spend(1);
+        requester.run_started(qp.mtu_log);
         let sent_before = requester.frontier.since(requester.next_psn);
         requester.next_psn = requester.next_psn.plus(packets);
         if sent_before < packets {
@@ -278,7 +270,7 @@ impl<H: Hardware> Hart<H> {
         let (kind, length) =
             (Kind::new(form.completes_as, wqe.flags), pieces::message_length(wqe)?);
         let new = Self::is_new(qp, kind, length)?;
-        let bytes = (length - offset).min(RUN_PACKETS >> qp.requester.step().min(2) << qp.mtu_log);
+        let bytes = (length - offset).min(qp.requester.run_packets() << qp.mtu_log);
         let (starts, ends) = (offset == 0, bytes == length - offset);
         // The end of a long message is no burden on the peer, however short it is.
         let run_bytes = length.min(RUN_PACKETS << qp.mtu_log);
@@ -334,17 +326,18 @@ impl<H: Hardware> Hart<H> {
         if new {
             self.check(qp.domain, Purpose::RESULT, pieces::list(wqe))?;
         }
-        hw.write(|r| &r.bytes, 0);
-        let [high, low] = wire_words(wqe.remote_address.wrapping_add(offset.into()));
-        hw.stage_head(0, [high, low, wqe.remote_key.get(), length - offset]);
+        stage_question(
+            hw,
+            opcode,
+            wqe,
+            wqe.remote_address.wrapping_add(offset.into()),
+            length - offset,
+        );
         if atomic {
             let operands: Atomic = zerocopy::transmute!([wqe.detail[0], wqe.detail[1]]);
             hw.stage_head(3, wire_words(operands.swap_or_add));
             hw.stage_head(5, wire_words(operands.compare));
         }
-        let head_words = if atomic { 7 } else { 4 };
-        let shape = Shape { first: opcode as u32, head_words, ack_request: 1, ..Shape::default() };
-        hw.write(|r| &r.shape, shape.pack());
         self.start_run(qp, packets, length);
 
         let requester = &mut qp.requester;
@@ -389,4 +382,10 @@ impl<H: Hardware> Hart<H> {
         }
         Ok(true)
     }
+}
+
+/// It sums unused entries too. A host that leaves anything there only changes its own window.
+#[inline(always)]
+fn is_long(wqe: &SendWqe) -> bool {
+    wqe.sges.iter().fold(0u32, |sum, sge| sum.wrapping_add(sge.length)) >= LONG_BYTES
 }

@@ -17,27 +17,36 @@ use crate::pieces::{self, Sequel, Span};
 use crate::qp::{Blame, Qp, Writers};
 use crate::{fault, timers};
 
-const AETH_BYTES: u32 = size_of::<roce::Aeth>() as u32;
+pub(super) const AETH_BYTES: u32 = size_of::<roce::Aeth>() as u32;
 const ORIGINAL_BYTES: u32 = size_of::<roce::AtomicAckEth>() as u32;
 
 impl Requester {
     /// Takes everything before `psn` as acknowledged, but stops at a READ or an atomic that lacks
     /// its response. Returns whether it got there. `psn` must not be beyond the frontier.
     #[inline(always)]
-    fn acknowledge(&mut self, psn: Psn, mtu_log: u8) -> bool {
+    pub(super) fn acknowledge(&mut self, psn: Psn, mtu_log: u8) -> bool {
         let (mut oldest, mut first) = (self.oldest, self.oldest_psn);
+        if self.issued.wrapping_sub(oldest) <= self.singles.into() {
+            (self.oldest, self.oldest_psn) = (oldest.wrapping_add(psn.since(first)), psn);
+            self.unacknowledged = psn;
+            return true;
+        }
         let mut reached = psn;
         while oldest != self.issued {
             let kind = self.kind(oldest);
-            if kind.carries_data() {
+            if kind.is_local() {
+                cold_path();
+            } else if !kind.carries_data() {
+                reached = if oldest == self.oldest { self.unacknowledged } else { first };
+                break;
+            } else if first == psn {
+                break;
+            } else {
                 let packets = flow::packets(self.length(oldest), mtu_log);
                 if psn.since(first) < packets {
                     break;
                 }
                 first = first.plus(packets);
-            } else if !kind.is_local() {
-                reached = if oldest == self.oldest { self.unacknowledged } else { first };
-                break;
             }
             oldest = oldest.wrapping_add(1);
         }
@@ -60,6 +69,13 @@ impl Requester {
         {
             self.seek(mtu_log);
         }
+    }
+
+    /// When its timer should fire, if that is for an ACK which is not yet overdue.
+    #[inline(always)]
+    pub fn later_deadline(&self, hw: impl Hardware) -> Option<u32> {
+        let waits = self.timer_set && !self.rnr_wait && self.packets_in_flight() != 0;
+        (waits && timers::is_before(hw.ticks(), self.deadline)).then_some(self.deadline)
     }
 
     /// The started send that a PSN belongs to.
@@ -150,7 +166,7 @@ impl<H: Hardware> Hart<H> {
     }
 
     #[inline(always)]
-    fn release_share(&mut self, qp: &mut Qp) {
+    pub fn release_share(&mut self, qp: &mut Qp) {
         let requester = &mut qp.requester;
         if !requester.share.is_empty() {
             let unacknowledged = requester.next_psn.since(requester.unacknowledged);
@@ -306,7 +322,7 @@ impl<H: Hardware> Hart<H> {
     /// The peer has answered something beyond a READ or an atomic that still lacks its response.
     #[cold]
     #[inline(never)]
-    fn response_was_lost(&mut self, qp: &mut Qp) {
+    pub(super) fn response_was_lost(&mut self, qp: &mut Qp) {
         if !qp.requester.setbacks.recovering {
             self.retry(qp, Fault::SequenceRetries);
         }
@@ -318,15 +334,15 @@ impl<H: Hardware> Hart<H> {
             return self.fail(qp, if_exhausted, Blame::Send(qp.requester.oldest));
         }
         qp.requester.setbacks.retries += 1;
-        qp.requester.slow_down();
+        qp.requester.slow_down(qp.mtu_log);
         self.go_back(qp);
     }
 
     #[inline(never)]
-    fn go_back(&mut self, qp: &mut Qp) {
+    pub(super) fn go_back(&mut self, qp: &mut Qp) {
         qp.requester.flow.abort(self.hw);
         qp.requester.seek(qp.mtu_log);
-        qp.requester.setbacks.recovering = true;
+        (qp.requester.setbacks.recovering, qp.requester.unasked) = (true, false);
         self.release_share(qp);
         self.count(Tally::Retransmissions);
     }
@@ -350,18 +366,21 @@ impl<H: Hardware> Hart<H> {
     }
 
     /// The wait for an ACK starts when the packets have left, and not when they were queued.
+    /// Returns whether the requester may have waited for these runs.
     #[inline(always)]
-    pub fn requests_retired(&mut self, qp: &mut Qp, runs: u32) {
+    pub fn requests_retired(&mut self, qp: &mut Qp, runs: u32) -> bool {
         let requester = &mut qp.requester;
         let of_oldest = requester.is_being_read(requester.oldest);
+        let waited = !requester.flow.has_room() | (requester.completed != requester.oldest);
         requester.flow.retire(runs);
         if of_oldest {
             self.restart_ack_timer(qp);
         }
+        waited
     }
 
     #[inline(always)]
-    fn restart_ack_timer(&mut self, qp: &mut Qp) {
+    pub(super) fn restart_ack_timer(&mut self, qp: &mut Qp) {
         let requester = &mut qp.requester;
         requester.deadline = self.hw.ticks().wrapping_add(requester.timeout);
         if !requester.timer_set {
@@ -372,8 +391,8 @@ impl<H: Hardware> Hart<H> {
     #[cold]
     #[inline(never)]
     fn set_ack_timer(&mut self, qp: &mut Qp) {
+        qp.requester.timer_set = true;
         if qp.requester.timeout != 0 {
-            qp.requester.timer_set = true;
             self.set_timer(qp.slot, qp.requester.deadline);
         }
     }

@@ -215,7 +215,7 @@ impl<H: Hardware> Hart<H> {
                     qp.stage_peer(self.hw, psn);
                     let responder = &mut qp.responder;
                     responder.flow.start(self.hw, number);
-                    self.runs.spend();
+                    self.runs.spend(1);
                     responder.started |= bit(number);
                     if finished {
                         responder.landed.debts.remove(Debts::answers(bit(number)));

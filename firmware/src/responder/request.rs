@@ -153,19 +153,26 @@ impl<H: Hardware> Hart<H> {
         self.respond(qp);
     }
 
-    /// Handles a packet behind a gap, which must be quick since a window of them follows each loss.
+    /// Drops the presented RC packet if it is behind a gap that has had its NAK. That must be quick,
+    /// since a window of them follows each loss.
+    #[inline(always)]
+    pub fn drop_behind_gap(&self, qp: &Qp) -> bool {
+        let (psn, expected) = (Psn::new(self.hw.read(|r| &r.frame_psn)), qp.responder.accepted.psn);
+        let behind =
+            qp.responder.stance == Stance::Silent && psn != expected && !psn.is_before(expected);
+        if behind {
+            self.hw.finish_frame();
+            self.count(Tally::OutOfOrderRequests);
+        }
+        behind
+    }
+
+    #[cold]
     #[inline(never)]
     fn take_unexpected(&mut self, qp: &mut Qp, psn: Psn, opcode: u32) {
-        let responder = &qp.responder;
-        if responder.stance != Stance::Silent
-            || psn == responder.accepted.psn
-            || psn.is_before(responder.accepted.psn)
-            || opcode as usize >= RC_OPCODES
-        {
-            return self.take_irregular(qp, psn, opcode);
+        if opcode as usize >= RC_OPCODES || !self.drop_behind_gap(qp) {
+            self.take_irregular(qp, psn, opcode);
         }
-        self.hw.finish_frame();
-        self.count(Tally::OutOfOrderRequests);
     }
 
     /// Handles the packet that shows or ends a gap, a duplicate, or any packet after a refusal.

@@ -1,7 +1,7 @@
 //! Places the packets of a WRITE.
 //!
-//! This is the busiest path of a responder, so it is compiled once for each place in a message, and
-//! leaves by a tail call whenever anything is unusual. That spares it a stack frame.
+//! It is compiled once for each place in a message, and leaves by a tail call whenever anything is
+//! unusual. That spares it a stack frame.
 
 use ferronic_bindings::card::words::FrameFlags;
 use ferronic_bindings::host::command::Access;

@@ -58,6 +58,7 @@ fn main() {
     enumeration("counter", "Count", 4, bar::Counter::NAMED);
     enumeration("opcode", "Opcode", 8, roce::Opcode::NAMED);
     enumeration("frame_kind", "Frame", 2, words::FrameKind::NAMED);
+    enumeration("event", "Event", 5, words::Event::NAMED);
     enumeration("probe", "Probe", 2, words::Probe::NAMED);
     enumeration("fetch_for", "FetchFor", 2, words::FetchFor::NAMED);
     enumeration("action", "Action", 2, words::Action::NAMED);

@@ -28,6 +28,8 @@ constants! {
     TICK_LOG = 7;
     /// Bytes in the longest frame that the card receives.
     MAX_FRAME = 4352;
+    /// Frames that go ahead of a waiting signal. Under load they then share a fence and an ACK.
+    FRAME_BURST = 8;
     /// Words of a received frame's headers that firmware can read.
     FRAME_WORDS = 11;
     /// Words that a run can put between its first BTH and its payload.
@@ -45,5 +47,5 @@ constants! {
     /// Bytes in a line, the unit of a fetch.
     LINE_SIZE = 64;
     /// Lines in one fetch.
-    MAX_FETCH_LINES = 8;
+    MAX_FETCH_LINES = 16;
 }

@@ -22,6 +22,7 @@
 use volatile_register::{RO, WO};
 
 use super::map::{FRAME_WORDS, GATHERS, HEAD_WORDS, INLINE_WORDS};
+use crate::host::bar::PUSH_HEAD_WORDS;
 
 registers! {
     /// The register block. The types that it names are in [`words`](super::words).
@@ -48,8 +49,12 @@ registers! {
         alarm: WO<u32>,
         /// `Pending` flags.
         pending: RO<u32>,
-        /// The `Pending` flags that drive the external interrupt line, and so end a `wfi`.
+        /// The `Pending` flags that count as events. They also end a `wfi`.
         wake: WO<u32>,
+        /// Waits for an `Event`. The alarm comes first, and then frames, for `FRAME_BURST` at a time.
+        event: RO<u32>,
+        /// If the last event is about a QP: where its block starts, in bytes from the hart's first.
+        event_block: RO<u32>,
         /// The `Probe` state of the last fetch or fence that asked to be polled.
         probe: RO<u32>,
 
@@ -60,6 +65,13 @@ registers! {
         counts: RO<u32>,
         /// Sends a `Signal` to the hart that owns its number, which may be this one.
         raise: WO<u32>,
+
+        /// The value of the pushed doorbell.
+        push_posted: RO<u32>,
+        /// The words of the BAR's `PUSH_HEAD`.
+        push_head: [RO<u32>; PUSH_HEAD_WORDS as usize],
+        /// 1 until the host changes either, after an `Event::Push`.
+        push_intact: RO<u32>,
 
         /// The presented frame's `FrameKind`. Every `frame_` register needs `Pending::FRAME`.
         frame_kind: RO<u32>,
@@ -79,6 +91,8 @@ registers! {
         /// before this frame. Presenting any frame ends that `Coalesce`, whoever sent it, so each
         /// count is reported once. Opcodes 0x0D to 0x12 are one direction, and the rest the other.
         frame_coalesced: RO<u32>,
+        /// RoCE: 1 if that `Coalesce` had not been stopped, and this frame is the next in sequence.
+        frame_follows: RO<u32>,
         /// As big-endian numbers: what follows the BTH, or for ARP and ICMP the seven words that
         /// follow the Ethernet header. Words beyond the frame's end hold anything.
         frame_words: [RO<u32>; FRAME_WORDS as usize],

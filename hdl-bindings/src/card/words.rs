@@ -54,6 +54,8 @@ flags! {
         MAIL = 0x1000;
         /// Raised by firmware alone, to come back to a QP after the others.
         RESUME = 0x2000;
+        /// With `WRITE_FAULT`: a counted fence passed before the first write failed.
+        FENCED_FIRST = 0x4000;
     }
 }
 
@@ -64,6 +66,22 @@ flags! {
         ACK_REQUEST = 1;
         /// Solicited event.
         SOLICITED = 2;
+    }
+}
+
+codes! {
+    /// What a hart is to attend to. A lower value is the opcode of the presented RoCE frame.
+    Event {
+        /// Any other frame is presented.
+        OtherFrame = 0x18,
+        /// A signal can be taken.
+        Signal = 0x19,
+        /// The host has pushed a WQE. Its doorbell's signal follows.
+        Push = 0x1A,
+        /// The alarm is due.
+        Alarm = 0x1B,
+        /// Nothing. The card never says so, since it waits instead.
+        Nothing = 0x1C,
     }
 }
 
@@ -124,7 +142,7 @@ packed! {
         /// The slot or CQ.
         number: 10,
         /// [`SignalFlags`].
-        flags: 14,
+        flags: 15,
     }
 
     /// What has finished for a number since its last signal. Firmware keeps each below 256.
@@ -146,13 +164,16 @@ packed! {
         offset: 13,
         /// 1 lets go of the frame, and the lane moves on.
         finish: 1,
+        /// 1, if the frame follows a [`Coalesce`], puts them where that left off instead. No other
+        /// may be staged with it.
+        follow: 1,
     }
 
     /// Lets hardware place the packets that follow the presented one, from where its last [`Place`]
     /// ends. Each must have its source address and QPN, the next PSN, this opcode, no AckReq, no
     /// header after the BTH and exactly this payload. Any other is presented.
     Coalesce {
-        /// The most packets to place.
+        /// The most packets to place, perhaps none.
         packets: 8,
         /// Their opcode.
         opcode: 8,
@@ -183,8 +204,8 @@ packed! {
     Fetch {
         /// The number to signal, one of this hart's.
         number: 10,
-        /// Lines, from 1 to 8.
-        lines: 4,
+        /// Lines, from 1 to 16.
+        lines: 5,
         /// A [`FetchFor`].
         purpose: 2,
     }

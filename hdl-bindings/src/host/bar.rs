@@ -36,6 +36,16 @@ constants! {
     TIME = 0x20;
     /// 64 bits, low word first: the MAC address as a number, first octet most significant.
     MAC = 0x28;
+    /// A copy of the first five words of a send WQE, and then of its first SGE, for
+    /// [`PUSH_DOORBELLS`]. It spares the card a read of the ring, which must still hold the WQE.
+    PUSH_HEAD = 0x100;
+    /// Words of it.
+    PUSH_HEAD_WORDS = 9;
+    /// A copy of 64 bytes of host memory, which spares the card one read of a payload.
+    PUSH_LINE = 0x200;
+    /// 64 bits, low word first: where they are from. Writing the high word offers the line, until
+    /// the next send doorbell or command.
+    PUSH_ADDRESS = 0x240;
     /// 64 bits for each [`Counter`], low word first.
     COUNTERS = 0x1000;
     /// The MSI-X table, which belongs to the shell around the core.
@@ -59,6 +69,8 @@ constants! {
     LOG = 0xC000;
     /// Bytes in the log ring.
     LOG_SIZE = 0x4000;
+    /// Like [`SEND_DOORBELLS`], and says that [`PUSH_HEAD`] is of the one new WQE.
+    PUSH_DOORBELLS = 0x1_4000;
     /// The code RAM of every hart. Write-only, and only while [`RUN`] is 0.
     CODE = 0x2_0000;
     /// Bytes of code RAM.
@@ -88,5 +100,11 @@ codes! {
         DmaReadFaults = 8,
         /// Writes to host memory that failed.
         DmaWriteFaults = 9,
+        /// Priority flow control frames received.
+        RxPauses = 10,
+        /// Those sent, because the receive buffer was filling or had drained again.
+        TxPauses = 11,
+        /// Payloads that were taken from [`PUSH_LINE`], and not from host memory.
+        PushedPayloads = 12,
     }
 }

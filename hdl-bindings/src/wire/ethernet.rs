@@ -1,4 +1,4 @@
-//! Ethernet and ARP.
+//! Ethernet, priority flow control and ARP.
 
 use zerocopy::big_endian::{U16, U32};
 
@@ -7,6 +7,14 @@ constants! {
     TYPE_IPV4 = 0x0800;
     /// The EtherType of ARP.
     TYPE_ARP = 0x0806;
+    /// The EtherType of MAC control frames, which no switch forwards.
+    TYPE_CONTROL = 0x8808;
+    /// The MAC control opcode of priority flow control.
+    PRIORITY_PAUSE = 0x0101;
+    /// The first two octets of the address to which control frames go.
+    CONTROL_MAC_HIGH = 0x0180;
+    /// The other four.
+    CONTROL_MAC_LOW = 0xC200_0001;
 }
 
 /// A MAC address, in wire order.
@@ -26,6 +34,18 @@ formats! {
         ether_type: U16,
     }
 
+    /// A priority flow control frame (IEEE 802.1Qbb), without its padding.
+    Pause[34] {
+        /// To the control address, with [`TYPE_CONTROL`].
+        header: Header,
+        /// [`PRIORITY_PAUSE`].
+        opcode: U16,
+        /// A bit for each priority that it speaks of.
+        priorities: U16,
+        /// For each priority, how long to start no frame, in 512 bit times. Zero ends a pause.
+        quanta: [U16; 8],
+    }
+
     /// An ARP message for IPv4 over Ethernet.
     Arp[28] {
         /// [`Arp::IPV4_OVER_ETHERNET`]: both kinds of address, and their lengths.
@@ -40,6 +60,21 @@ formats! {
         target_mac: Mac,
         /// The address asked for, or that of the asker.
         target_ip: U32,
+    }
+}
+
+impl Pause {
+    /// Pauses every priority for the same time.
+    pub const fn of_all(source: Mac, quanta: u16) -> Self {
+        let ([_, _, a, b], [c, d, e, f]) =
+            (CONTROL_MAC_HIGH.to_be_bytes(), CONTROL_MAC_LOW.to_be_bytes());
+        let (destination, ether_type) = ([a, b, c, d, e, f], U16::new(TYPE_CONTROL as u16));
+        Self {
+            header: Header { destination, source, ether_type },
+            opcode: U16::new(PRIORITY_PAUSE as u16),
+            priorities: U16::new(0xFF),
+            quanta: [U16::new(quanta); 8],
+        }
     }
 }
 

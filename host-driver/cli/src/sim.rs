@@ -31,6 +31,9 @@ pub struct Arguments {
     /// The probability that it damages a frame
     #[arg(long, value_name = "P", default_value = "0", value_parser = probability)]
     corrupt: f64,
+    /// Give the switch priority flow control, so that it pauses senders and does not overflow
+    #[arg(long)]
+    pfc: bool,
     /// Decides the simulator's random choices
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -68,6 +71,7 @@ impl Arguments {
         let mut config = Config::default();
         config.cards = self.cards;
         config.harts = self.harts;
+        config.pfc = self.pfc;
         config.seed = self.seed;
         config.faults.loss = self.loss;
         config.faults.duplicate = self.duplicate;

@@ -9,6 +9,7 @@ use ferronic_bindings::host::bar;
 use ferronic_bindings::host::command::{Command, Opcode, Refusal, Reply};
 use ferronic_bindings::host::limits::MAX_HARTS;
 use ferronic_bindings::host::status::{Crash, Status};
+use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::events::Events;
@@ -28,6 +29,7 @@ pub(crate) struct Control {
     sequence: Mutex<u32>,
     /// Held by the one thread that waits on the device, so that no other takes its interrupt.
     waiter: Mutex<()>,
+    push_window: Mutex<()>,
     /// Once set, the card's state is unknown, and every call fails with this.
     failure: OnceLock<Error>,
     interrupts: AtomicU64,
@@ -45,6 +47,7 @@ impl Control {
             device,
             sequence: Mutex::new(0),
             waiter: Mutex::new(()),
+            push_window: Mutex::new(()),
             failure: OnceLock::new(),
             interrupts: AtomicU64::new(0),
             announcements: AtomicU64::new(0),
@@ -71,6 +74,32 @@ impl Control {
     pub fn ring(&self, doorbells: u32, number: u32, value: u32) -> Result<()> {
         self.alive()?;
         self.device.write(doorbells + 4 * number, value).map_err(|error| self.fail(error))
+    }
+
+    /// Rings a send doorbell for one new WQE, and pushes the words that it uses unless another thread is
+    /// pushing. `entry` is its address in the ring.
+    pub fn push(&self, slot: u32, posted: u32, wqe: &SendWqe, entry: u64) -> Result<()> {
+        let window = self.push_window.try_lock().ok().filter(|_| self.device.has_cheap_writes());
+        let Some(_window) = window else { return self.ring(bar::SEND_DOORBELLS, slot, posted) };
+        self.alive()?;
+        let [head, line]: [[u32; 16]; 2] = zerocopy::transmute!(*wqe);
+        let write = |offset, words: &[u32]| {
+            self.device.write_words(offset, words).map_err(|error| self.fail(error))
+        };
+        let plain = [SendOpcode::Write as u8, SendOpcode::Send as u8].contains(&wqe.opcode);
+        write(bar::PUSH_HEAD, &head[..if plain { 1 } else { 2 }])?;
+        if wqe.opcode <= SendOpcode::WriteImmediate as u8 {
+            write(bar::PUSH_HEAD + 4 * 2, &head[2..5])?;
+        }
+        if !wqe.flags.contains(SendFlags::INLINE) {
+            write(bar::PUSH_HEAD + 4 * 5, &line[..4])?;
+            return self.ring(bar::PUSH_DOORBELLS, slot, posted);
+        }
+        // The data travels while firmware works on the head.
+        self.ring(bar::PUSH_DOORBELLS, slot, posted)?;
+        write(bar::PUSH_LINE, &line[..usize::from(wqe.count).div_ceil(4)])?;
+        let address = entry + offset_of!(SendWqe, sges) as u64;
+        write(bar::PUSH_ADDRESS, &[address as u32, (address >> 32) as u32])
     }
 
     /// Reads a structure of whole words from the BAR.

@@ -1,9 +1,11 @@
 //! Queue pairs: posting work, and moving between states.
 
+use std::cell::Cell;
 use std::sync::{Arc, RwLock};
 
 use ferronic_bindings::host::command::{ModifyQp, Opcode, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::ids::{Psn, Qpn};
 
 use super::completion_queue::SharedOutstanding;
@@ -121,11 +123,17 @@ impl QueuePair {
         if asked.state < QpState::ReadyToSend as u8 {
             return Err(self.not_yet("sends", "connect it first"));
         }
+        let pushable = Cell::new(None);
         let write = |index, request: &SendRequest| {
-            rings.write_send(index, &request.encode(self.card(), options.qkey.is_some())?);
+            let wqe = request.encode(self.card(), options.qkey.is_some())?;
+            rings.write_send(index, &wqe);
+            pushable.set((options.qkey.is_none() && is_pushable(&wqe)).then_some(wqe));
             Ok(())
         };
-        sends.post(requests, write, SendRequest::hold, |posted| rings.announce_sends(posted))
+        sends.post(requests, write, SendRequest::hold, |posted, queued| match pushable.get() {
+            Some(wqe) if queued == 1 => rings.push_send(posted, &wqe),
+            _ => rings.announce_sends(posted),
+        })
     }
 
     /// Posts one request to the receive queue.
@@ -144,7 +152,9 @@ impl QueuePair {
             rings.write_receive(index, &request.encode(self.card())?);
             Ok(())
         };
-        receives.post(requests, write, ReceiveRequest::hold, |count| rings.announce_receives(count))
+        receives.post(requests, write, ReceiveRequest::hold, |posted, _| {
+            rings.announce_receives(posted)
+        })
     }
 
     /// Goes from reset to [`QpState::Init`].
@@ -253,6 +263,13 @@ impl QueuePair {
     }
 }
 
+/// Whether it may be a SEND or a WRITE of one packet. The card takes no other from a push.
+fn is_pushable(wqe: &SendWqe) -> bool {
+    let short = wqe.count == 1 && wqe.sges[0].length <= 4096;
+    wqe.opcode <= SendOpcode::SendImmediate as u8
+        && (short || wqe.flags.contains(SendFlags::INLINE))
+}
+
 impl WorkQueue {
     fn room(&self) -> usize {
         self.depth - lock(&self.outstanding).requests.len()
@@ -263,7 +280,7 @@ impl WorkQueue {
         requests: &[R],
         write: impl Fn(u32, &R) -> Result<()>,
         hold: impl Fn(&R) -> Posted,
-        announce: impl FnOnce(u32) -> Result<()>,
+        announce: impl FnOnce(u32, usize) -> Result<()>,
     ) -> Result<()> {
         if requests.is_empty() {
             return Ok(());
@@ -277,7 +294,7 @@ impl WorkQueue {
             write(outstanding.posted().wrapping_add(place as u32), request)?;
         }
         outstanding.requests.extend(requests.iter().map(hold));
-        announce(outstanding.posted())
+        announce(outstanding.posted(), outstanding.requests.len())
     }
 }
 

@@ -96,6 +96,17 @@ impl WorkRings {
         self.pd.card().control().ring(bar::SEND_DOORBELLS, self.qpn.slot(), posted)
     }
 
+    /// The same for one new WQE, which the card may then send without reading the ring.
+    pub fn push_send(&self, posted: u32, wqe: &SendWqe) -> Result<()> {
+        let place = (posted.wrapping_sub(1) % self.send_entries) as usize * size_of::<SendWqe>();
+        self.pd.card().control().push(
+            self.qpn.slot(),
+            posted,
+            wqe,
+            self.memory.iova() + place as u64,
+        )
+    }
+
     pub fn announce_receives(&self, posted: u32) -> Result<()> {
         self.pd.card().control().ring(bar::RECEIVE_DOORBELLS, self.qpn.slot(), posted)
     }

@@ -169,6 +169,10 @@ impl Device for UserDevice {
         self.interrupts.fds().collect()
     }
 
+    fn has_cheap_writes(&self) -> bool {
+        false
+    }
+
     fn now(&self) -> Duration {
         self.opened.elapsed()
     }

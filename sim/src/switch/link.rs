@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::flow_control::is_control;
 use crate::time::{NEVER, NS, Picos};
 
 /// One byte at 100 Gb/s.
@@ -20,6 +21,15 @@ pub const QUEUE: usize = 512 << 10;
 /// An Ethernet frame without its FCS.
 pub type Frame = Arc<[u8]>;
 
+/// A frame as a MAC sends it.
+pub fn padded(bytes: &[u8]) -> Frame {
+    if bytes.len() < MIN_FRAME {
+        bytes.iter().copied().chain([0; MIN_FRAME]).take(MIN_FRAME).collect()
+    } else {
+        bytes.into()
+    }
+}
+
 /// How long a frame holds the wire.
 fn duration(frame: &[u8]) -> Picos {
     (PREAMBLE + frame.len() + FCS + GAP) as Picos * BYTE
@@ -29,6 +39,8 @@ fn duration(frame: &[u8]) -> Picos {
 pub struct Arrival {
     /// When its preamble starts to arrive.
     start: Picos,
+    /// The earliest that it could.
+    ready: Picos,
     pub frame: Frame,
     pub bad_fcs: bool,
 }
@@ -56,16 +68,14 @@ pub struct Link {
     incoming_bytes: usize,
     /// When the wire to the device is free.
     incoming_free_at: Picos,
+    /// Until when the device has asked that no frame start to arrive.
+    paused_until: Picos,
 }
 
 impl Link {
     /// Queues a frame from the device.
     pub fn send(&mut self, now: Picos, bytes: &[u8]) {
-        let frame: Frame = if bytes.len() < MIN_FRAME {
-            bytes.iter().copied().chain([0; MIN_FRAME]).take(MIN_FRAME).collect()
-        } else {
-            bytes.into()
-        };
+        let frame = padded(bytes);
         self.free_at = self.free_at.max(now) + duration(&frame);
         self.outgoing_bytes += frame.len();
         self.outgoing.push_back((now, frame));
@@ -105,23 +115,61 @@ impl Link {
         Some(frame)
     }
 
-    /// The earliest time from which the queue to the device is at most half full.
-    pub fn half_empty_at(&self) -> Picos {
-        self.incoming_free_at.saturating_sub(LATENCY + QUEUE as Picos / 2 * BYTE)
+    /// The earliest time from which the queue to the device holds at most this many bytes.
+    pub fn drained_to(&self, bytes: usize) -> Picos {
+        let time = self.incoming_free_at.saturating_sub(bytes as Picos * BYTE);
+        if time > self.paused_until { time.saturating_sub(LATENCY) } else { 0 }
     }
 
-    /// Queues a frame for the device, which another started to send at `start`. The switch cuts
-    /// through. Returns false if the queue has no room.
+    /// Bytes in that queue, ahead of a frame that another device starts at `start`.
+    pub fn queued(&self, start: Picos) -> usize {
+        (self.incoming_free_at.saturating_sub(self.paused_until.max(start + LATENCY)) / BYTE)
+            as usize
+    }
+
+    /// Queues such a frame. The switch cuts through. Returns false if the queue has no room.
     pub fn deliver(&mut self, start: Picos, frame: Frame, bad_fcs: bool) -> bool {
-        let wait = self.incoming_free_at.saturating_sub(start + LATENCY);
-        if (wait / BYTE) as usize + frame.len() > QUEUE {
+        if self.queued(start) + frame.len() > QUEUE {
             return false;
         }
-        let start = start + LATENCY + wait;
+        self.incoming_bytes += frame.len();
+        self.schedule(Arrival { start: 0, ready: start + LATENCY, frame, bad_fcs });
+        true
+    }
+
+    /// Sends the switch's own control frame, ahead of all that have not started by `now`.
+    pub fn deliver_first(&mut self, now: Picos, frame: Frame) {
+        let (ready, waiting) = (now + LATENCY, self.take_waiting(now + LATENCY));
+        let start = self.incoming_free_at.max(ready);
         self.incoming_free_at = start + duration(&frame);
         self.incoming_bytes += frame.len();
-        self.incoming.push_back(Arrival { start, frame, bad_fcs });
-        true
+        self.incoming.push_back(Arrival { start, ready, frame, bad_fcs: false });
+        waiting.into_iter().for_each(|arrival| self.schedule(arrival));
+    }
+
+    /// Obeys a pause frame that the device started at `start`. It replaces any earlier one.
+    pub fn pause(&mut self, start: Picos, frame: &[u8], length: Picos) {
+        // The frame's way to the switch and a held frame's way back add up to one crossing.
+        let from = start + duration(frame) + LATENCY;
+        let waiting = self.take_waiting(from);
+        self.paused_until = from + length;
+        waiting.into_iter().for_each(|arrival| self.schedule(arrival));
+    }
+
+    /// Takes back the frames that would start to arrive after `time`, control frames aside.
+    fn take_waiting(&mut self, time: Picos) -> VecDeque<Arrival> {
+        let stays = |arrival: &Arrival| arrival.start <= time || is_control(&arrival.frame);
+        let kept = self.incoming.iter().rposition(stays).map_or(0, |last| last + 1);
+        let waiting = self.incoming.split_off(kept);
+        let end = self.incoming.back().map_or(0, |last| last.start + duration(&last.frame));
+        self.incoming_free_at = end.max(time);
+        waiting
+    }
+
+    fn schedule(&mut self, arrival: Arrival) {
+        let start = arrival.ready.max(self.incoming_free_at).max(self.paused_until);
+        self.incoming_free_at = start + duration(&arrival.frame);
+        self.incoming.push_back(Arrival { start, ..arrival });
     }
 
     /// Bytes that the device has yet to take.

@@ -193,3 +193,46 @@ fn the_mac_keeps_the_wire_full() {
     let arrived = through_macs(&Vec::from_iter((0..101).map(|n| (frame(4, 2, 4176, n), false))));
     assert_eq!(arrived[100].0 - arrived[0].0, (4176 + 24) * 8 * NS);
 }
+
+fn pause(quanta: u16) -> Vec<u8> {
+    zerocopy::IntoBytes::as_bytes(&ferronic_bindings::wire::ethernet::Pause::of_all([4; 6], quanta))
+        .to_vec()
+}
+
+#[test]
+fn a_pause_holds_frames_for_its_quanta_or_until_it_is_ended_and_goes_no_further() {
+    let start_of_second = |pfc, ended_at: Option<Picos>| {
+        let (mut switch, [a, b]) = switch(Peer::Card, Faults::default());
+        switch.pfc = pfc;
+        (0..2).for_each(|n| link(&mut switch, a).send(0, &frame(4, 2, 4072, n)));
+        link(&mut switch, b).send(0, &pause(1000));
+        ended_at.inspect(|&time| link(&mut switch, b).send(time, &pause(0)));
+        assert!(drain(&mut switch, a).is_empty());
+        drain(&mut switch, b)[1].1.time_of(0) - 8 * BYTE
+    };
+    let heard = 84 * BYTE + 250 * NS;
+    assert_eq!(start_of_second(false, None), 250 * NS + 4096 * BYTE);
+    assert_eq!(start_of_second(true, None), heard + 5120 * NS);
+    assert_eq!(start_of_second(true, Some(2000 * NS)), heard + 2000 * NS);
+}
+
+#[test]
+fn a_long_queue_pauses_its_senders_until_it_has_drained() {
+    let (mut switch, [a, b, c]) = switch(Peer::Card, Faults::default());
+    switch.pfc = true;
+    link(&mut switch, c).send(0, &frame(BROADCAST, 6, 60, 0));
+    link(&mut switch, c).send(0, &pause(u16::MAX));
+    for n in 0..40 {
+        link(&mut switch, a).send(1000 * NS, &frame(6, 2, 4072, n));
+        link(&mut switch, b).send(1000 * NS, &frame(6, 4, 4072, n));
+    }
+    for port in [a, b] {
+        let pauses = drain(&mut switch, port).split_off(1);
+        let quanta = |frame: &Frame| u16::from_be_bytes([frame[18], frame[19]]);
+        let quanta = Vec::from_iter(pauses.iter().map(|(_, arrival)| quanta(&arrival.frame)));
+        assert_eq!(quanta, [u16::MAX, u16::MAX, u16::MAX, 0]);
+        // 256 KiB arrive from two senders; then the receiver's pause ends, and 192 KiB leave.
+        assert_eq!([0, 3].map(|n| pauses[n].0 / NS / 1000), [11, 351]);
+    }
+    assert_eq!((drain(&mut switch, c).len(), switch.overflows), (80, 0));
+}

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ferronic_bindings::card::map::{LINE_SIZE, TICK_LOG};
+use ferronic_bindings::card::map::{LINE_SIZE, QP_BLOCK_SIZE, TICK_LOG};
 use ferronic_bindings::card::registers::Registers;
 use ferronic_bindings::card::words::{
-    Counts, Fence, Fetch, FetchFor, Pending, Place, Probe, Signal, SignalFlags, Write,
+    Counts, Event, Fence, Fetch, FetchFor, Pending, Place, Probe, Signal, SignalFlags, Write,
 };
 use ferronic_bindings::host::bar;
+use ferronic_bindings::host::limits::MAX_QPS;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_firmware::shared::{Lock, Shared, Word};
 use ferronic_firmware::{Hardware, Note};
@@ -112,7 +113,12 @@ impl Datapath {
         let flags = flags | SignalFlags::COUNTED.when(counts != Counts::default());
         let mut signals = self.signals.borrow_mut();
         match signals.iter_mut().find(|signal| signal.0 == number) {
-            Some(signal) => *signal = (number, signal.1 | flags, signal.2 + counts.pack()),
+            Some(signal) => {
+                let fails = |flags: SignalFlags| flags.contains(SignalFlags::WRITE_FAULT);
+                let late = fails(flags) && !fails(signal.1) && Counts::unpack(signal.2).fences != 0;
+                let flags = flags | SignalFlags::FENCED_FIRST.when(late);
+                *signal = (number, signal.1 | flags, signal.2 + counts.pack());
+            }
             None => signals.push_back((number, flags, counts.pack())),
         }
     }
@@ -185,6 +191,29 @@ impl Datapath {
         true
     }
 
+    fn pending(&self) -> Pending {
+        let due = self.alarm.get().is_some_and(|due| due <= self.now.get());
+        let signal = Pending::SIGNAL.when(!self.signals.borrow().is_empty());
+        Pending::FRAME.when(self.lane.borrow().is_presenting()) | signal | Pending::ALARM.when(due)
+    }
+
+    /// Frames and signals take turns at random.
+    fn next_event(&self) -> u32 {
+        let pending = Pending(self.pending().0 & self.staged(at!(wake)));
+        let signalled = self.signals.borrow().front().map(|signal| signal.0);
+        if pending.contains(Pending::ALARM) {
+            Event::Alarm as u32
+        } else if pending.contains(Pending::FRAME)
+            && (signalled.is_none() || self.rng.borrow_mut().u8(..4) != 0)
+        {
+            self.show(at!(event_block), self.staged(at!(frame_qpn)) % MAX_QPS * QP_BLOCK_SIZE);
+            self.staged(at!(frame_opcode)).min(Event::OtherFrame as u32)
+        } else {
+            self.show(at!(event_block), signalled.unwrap_or(0) * QP_BLOCK_SIZE);
+            signalled.map_or(Event::Nothing, |_| Event::Signal) as u32
+        }
+    }
+
     fn show_probe(&self, failed: bool) {
         self.show(at!(probe), if failed { Probe::Failed } else { Probe::Done } as u32);
     }
@@ -211,10 +240,9 @@ impl Hardware for Hart<'static> {
         if register == at!(ticks) {
             card.ticks() as u32
         } else if register == at!(pending) {
-            let due = card.alarm.get().is_some_and(|due| due <= card.now.get());
-            let signal = Pending::SIGNAL.when(!card.signals.borrow().is_empty());
-            let frame = Pending::FRAME.when(card.lane.borrow().is_presenting());
-            (frame | signal | Pending::ALARM.when(due)).0
+            card.pending().0
+        } else if register == at!(event) {
+            card.next_event()
         } else if register == at!(signal) {
             let (number, flags, counts) = card.signals.borrow_mut().pop_front().unwrap_or_default();
             card.show(at!(counts), counts);
@@ -237,6 +265,7 @@ impl Hardware for Hart<'static> {
             card.signal(number, SignalFlags(flags), Counts::default());
         } else if register == at!(stop_coalescing) {
             card.lane.borrow_mut().stop_coalescing();
+            card.show(at!(frame_follows), 0);
         } else if register == at!(place) {
             card.lane.borrow_mut().place(card, card.staged_address(), Place::unpack(value));
         } else if register == at!(write) {
@@ -295,10 +324,6 @@ impl Hardware for Hart<'static> {
     }
 
     fn fetched(self, _lines: &mut [u8]) {}
-
-    fn sleep(self) {
-        unreachable!("the stand-in polls the firmware");
-    }
 
     fn log(self, _note: Note) {}
 

@@ -75,11 +75,18 @@ struct Admission {
 }
 
 impl Admission {
-    fn admits(&self, frame: &Frame) -> bool {
-        let (Coalesce { packets, opcode, bytes }, (source, bth)) = (self.order, self.after);
-        self.placed < packets
-            && (frame.source, frame.bth.qpn, frame.length) == (source, bth.qpn, bytes)
+    fn is_followed_by(&self, frame: &Frame) -> bool {
+        let (source, bth) = self.after;
+        self.order.bytes != 0
+            && (frame.source, frame.bth.qpn) == (source, bth.qpn)
             && frame.bth.psn.psn() == bth.psn.psn().plus(self.placed + 1)
+    }
+
+    fn admits(&self, frame: &Frame) -> bool {
+        let Coalesce { packets, opcode, bytes } = self.order;
+        self.is_followed_by(frame)
+            && self.placed < packets
+            && frame.length == bytes
             && (u32::from(frame.bth.opcode), frame.bth.ack_request()) == (opcode, 0)
     }
 }
@@ -88,6 +95,7 @@ impl Admission {
 pub struct Lane {
     waiting: VecDeque<Frame>,
     presented: Option<Frame>,
+    left_off: u64,
     admissions: BTreeMap<(u32, bool), Admission>,
 }
 
@@ -105,7 +113,7 @@ impl Lane {
     }
 
     pub fn stop_coalescing(&mut self) {
-        self.admissions.values_mut().for_each(|admission| admission.order.packets = 0);
+        self.admissions.values_mut().for_each(|admission| admission.order.bytes = 0);
     }
 
     /// Places or presents the next frame.
@@ -128,6 +136,9 @@ impl Lane {
         card.show(at!(frame_psn), frame.bth.psn.get());
         card.show(at!(frame_source), frame.source);
         card.show(at!(frame_length), frame.length);
+        let followed = ended.as_ref().filter(|admission| admission.is_followed_by(&frame));
+        self.left_off = followed.map_or(0, |admission| admission.iova);
+        card.show(at!(frame_follows), followed.is_some().into());
         card.show(at!(frame_coalesced), ended.map_or(0, |admission| admission.placed));
         card.show(at!(coalesce), 0);
         let start = if frame.kind == FrameKind::Roce { AFTER_BTH } else { IP_AT };
@@ -138,12 +149,14 @@ impl Lane {
         self.presented = Some(frame);
     }
 
-    pub fn place(&mut self, card: &Datapath, iova: u64, Place { bytes, offset, finish }: Place) {
+    pub fn place(&mut self, card: &Datapath, iova: u64, place: Place) {
+        let Place { bytes, offset, finish, follow } = place;
+        let iova = if follow == 1 { self.left_off } else { iova };
         let frame = self.presented.as_ref().expect("a frame is presented");
         frame.copy(card, iova, offset as usize, bytes);
         let order = Coalesce::unpack(card.staged(at!(coalesce)));
         if let Some(frame) = self.presented.take_if(|_| finish == 1)
-            && let Some(stream) = frame.stream().filter(|_| order.packets != 0)
+            && let Some(stream) = frame.stream()
         {
             let (after, iova) = ((frame.source, frame.bth), iova + u64::from(bytes));
             self.admissions.insert(stream, Admission { order, after, iova, placed: 0 });

@@ -18,9 +18,6 @@ use crate::flags;
 #[derive(clap::Args, Clone, Copy, Default, PartialEq)]
 #[command(next_help_heading = "For connect")]
 pub struct Flags {
-    /// Start --count connects on each card, and not just on the first
-    #[arg(long)]
-    pub both_ways: bool,
     /// Send the first card this many unsolicited MADs a second
     #[arg(long, value_name = "N", conflicts_with = "device")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
@@ -76,7 +73,12 @@ struct Direction<'a> {
     open: Vec<usize>,
 }
 
-pub fn run(rig: &Rig, workload: Workload, flags: Flags) -> Result<(Measurement, Storm)> {
+pub fn run(
+    rig: &Rig,
+    workload: Workload,
+    flags: Flags,
+    both_ways: bool,
+) -> Result<(Measurement, Storm)> {
     let flow_control = match flags.flow_control {
         Protection::Reserve => FlowControl::Reserve,
         Protection::Count => FlowControl::Count,
@@ -88,7 +90,7 @@ pub fn run(rig: &Rig, workload: Workload, flags: Flags) -> Result<(Measurement, 
     }
     let count = workload.count as usize;
     let mut directions = vec![Direction::new(&rig.client, &rig.server, count)?];
-    if flags.both_ways {
+    if both_ways {
         directions.push(Direction::new(&rig.server, &rig.client, count)?);
     }
 

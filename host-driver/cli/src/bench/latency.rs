@@ -7,13 +7,24 @@ use ferronic_bindings::host::limits::MAX_INLINE;
 use super::Workload;
 use super::pattern::Pattern;
 use super::rig::{Measurement, Rig};
+use super::stream::{Operation, Stream};
 
-pub fn run(rig: &Rig, Workload { size, count, qps }: Workload) -> Result<Measurement> {
+/// What streams beside it, for as long as it takes.
+const BULK: Workload = Workload { size: 64 << 10, count: u32::MAX as u64, qps: 1 };
+
+/// Also returns the bytes that the bulk stream has moved, if there is one.
+pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurement, Option<u64>)> {
+    let Workload { size, count, qps } = workload;
+    let hosts = [&rig.client, &rig.server];
     let pattern = Pattern::new(&rig.client, size)?;
     let target = rig.server.region(size)?;
-    let connected = rig.connect(qps, 1)?;
+    let connected = rig.connect(hosts, qps, 1)?;
+    let mut bulk =
+        beside_bulk.then(|| Stream::new(rig, hosts, BULK, Operation::Write)).transpose()?;
+    let mut bulk_bytes = 0;
 
     let mut stopwatch = rig.start();
+    bulk.iter_mut().try_for_each(|bulk| bulk.start(rig.now()))?;
     for (number, qp) in (0..count).zip(connected.client_qps.iter().cycle()) {
         let message = pattern.bytes(number);
         let data = if size <= MAX_INLINE as usize {
@@ -27,6 +38,9 @@ pub fn run(rig: &Rig, Workload { size, count, qps }: Workload) -> Result<Measure
         let mut posted = Some(rig.now());
         qp.post_send(SendRequest::write(data, target.remote(0)))?;
         rig.run_until("a WRITE to complete", || {
+            if let Some(bulk) = &mut bulk {
+                bulk.poll(rig, |_| bulk_bytes += BULK.size as u64)?;
+            }
             let completion = connected.client_cq.poll()?.map(|done| done.ok()).transpose()?;
             let mut arrived = [0];
             target.read(last, &mut arrived);
@@ -37,5 +51,5 @@ pub fn run(rig: &Rig, Workload { size, count, qps }: Workload) -> Result<Measure
         })?;
         pattern.check(number, &target, 0)?;
     }
-    Ok(stopwatch.stop())
+    Ok((stopwatch.stop(), bulk.map(|_| bulk_bytes)))
 }

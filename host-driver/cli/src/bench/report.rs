@@ -23,8 +23,17 @@ pub struct Report {
     /// The mean.
     latency_us: f64,
     latency_p99_us: f64,
+    latency_max_us: f64,
+    /// The rate of the stream beside a latency benchmark.
+    bulk_gbit_per_s: Option<f64>,
     /// How often either card went back to resend packets, or resent a MAD, since power-on.
     retransmissions: u64,
+    /// Frames that a card or the simulated switch had no room for.
+    overflows: u64,
+    /// Pause frames that the cards have received or sent.
+    pauses: u64,
+    /// Processor time of the driver, for a stream.
+    host_ns_per_message: Option<f64>,
     /// Null unless the cards were simulated in this process, as is the next.
     simulated_ns: Option<u64>,
     cycles_per_wall_s: Option<u64>,
@@ -42,11 +51,18 @@ impl Report {
         arguments: &Arguments,
         Workload { size, count, qps }: Workload,
         rig: &Rig,
-        Measurement { elapsed, wall, cycles, latencies, second_began, recordings }: Measurement,
+        measured: Measurement,
         storm: Option<Storm>,
+        bulk_bytes: Option<u64>,
     ) -> Result<Self> {
-        let counters = [rig.client.card.counters()?, rig.server.card.counters()?].concat();
-        let resent = counters.iter().filter(|count| RESENDS.contains(&count.name.as_str()));
+        let Measurement { elapsed, wall, cycles, latencies, recordings, .. } = measured;
+        let counters =
+            rig.hosts().map(|host| host.card.counters()).collect::<Result<Vec<_>, _>>()?;
+        let total = |names: &[&str]| -> u64 {
+            let named = counters.iter().flatten().filter(|count| names.contains(&&*count.name));
+            named.map(|count| count.value).sum()
+        };
+        let switch = rig.testbed.as_ref().map(|testbed| testbed.simulation().switch_overflows());
         let messages_per_s = count as f64 / elapsed.as_secs_f64();
         let micros = |time: Duration| time.as_nanos() as f64 / 1e3;
         Ok(Self {
@@ -60,13 +76,23 @@ impl Report {
             messages_per_s,
             latency_us: micros(latencies.iter().sum()) / latencies.len() as f64,
             latency_p99_us: micros(latencies[(latencies.len() * 99).div_ceil(100) - 1]),
-            retransmissions: storm.map_or(resent.map(|count| count.value).sum(), |s| s.retries),
+            latency_max_us: micros(latencies[latencies.len() - 1]),
+            bulk_gbit_per_s: bulk_bytes.map(|bytes| 8.0 * bytes as f64 / elapsed.as_nanos() as f64),
+            retransmissions: storm
+                .map_or(total(&["retransmissions", "mad_retries"]), |s| s.retries),
+            overflows: total(&["rx_overflow"]) + switch.unwrap_or(0),
+            pauses: total(&["rx_pauses", "tx_pauses"]),
+            host_ns_per_message: measured
+                .host_time
+                .map(|time| time.as_nanos() as f64 / count as f64),
             simulated_ns: cycles.map(|_| elapsed.as_nanos() as u64),
             cycles_per_wall_s: cycles.map(|cycles| (cycles as f64 / wall.as_secs_f64()) as u64),
             wall_s: wall.as_secs_f64(),
             storm,
             profile: arguments.profile.then(|| profile::profiles(&recordings, count, elapsed)),
-            timeline: arguments.timeline.then(|| profile::timeline(&recordings, second_began)),
+            timeline: arguments
+                .timeline
+                .then(|| profile::timeline(&recordings, measured.second_began)),
         })
     }
 
@@ -90,7 +116,16 @@ impl Report {
             "latency     {latency_us:.2} µs mean, {latency_p99_us:.2} µs at the 99th percentile, {span}"
         );
         self.storm.iter().for_each(Storm::print);
-        say!("resent      {} times", self.retransmissions);
+        if let Some(rate) = self.bulk_gbit_per_s {
+            say!("beside      {rate:.2} Gb/s on another QP");
+        }
+        let Self { retransmissions, overflows, pauses, .. } = self;
+        say!(
+            "trouble     {retransmissions} retransmissions, {overflows} overflows, {pauses} pauses"
+        );
+        if let Some(nanos) = self.host_ns_per_message {
+            say!("host        {nanos:.0} ns of this machine's CPU a message, to post and to poll");
+        }
         match self.simulated_ns.zip(self.cycles_per_wall_s) {
             Some((nanos, cycles)) => {
                 let (time, cycles) = (Duration::from_nanos(nanos), HumanCount(cycles));
@@ -108,5 +143,3 @@ impl Report {
         }
     }
 }
-
-const RESENDS: [&str; 2] = ["retransmissions", "mad_retries"];

@@ -26,6 +26,8 @@ pub struct Rig {
     /// It starts the work.
     pub client: Host,
     pub server: Host,
+    /// Further clients.
+    pub others: Vec<Host>,
     pub options: ConnectOptions,
     pub testbed: Option<Testbed>,
     records: bool,
@@ -54,6 +56,8 @@ pub struct Stopwatch<'a> {
     cycles: Option<u64>,
     latencies: Vec<Duration>,
     samples: usize,
+    /// What the driver has spent on posting, and on polls that found something.
+    pub host_time: Option<Duration>,
     second_began: Duration,
     random: fastrand::Rng,
 }
@@ -62,6 +66,7 @@ pub struct Measurement {
     /// By the cards' clock.
     pub elapsed: Duration,
     pub wall: Duration,
+    pub host_time: Option<Duration>,
     /// The datapath cycles that were simulated, in process.
     pub cycles: Option<u64>,
     /// At least one, shortest first.
@@ -78,10 +83,12 @@ impl Rig {
         let (testbed, cards) = match network.card.device.len() {
             0 if network.ip.is_empty() => {
                 let mut config = Config::default();
-                (config.harts, config.seed) = (arguments.harts, arguments.seed);
+                (config.harts, config.seed) = (arguments.harts(), arguments.seed);
                 (config.faults.loss, config.pcap) = (arguments.loss, arguments.pcap.clone());
+                (config.cards, config.pfc) = (1 + usize::from(arguments.senders), arguments.pfc);
                 let testbed = Testbed::with_config(&config)?;
-                let cards = vec![testbed.open(0)?, testbed.open(1)?];
+                let cards = (0..config.cards).map(|card| testbed.open(card));
+                let cards = cards.collect::<Result<Vec<_>, _>>()?;
                 (Some(testbed), cards)
             }
             2 => (None, network.open_all()?),
@@ -100,7 +107,13 @@ impl Rig {
             options = options.ack_timeout(SHORT_ACK_TIMEOUT * arguments.qps.div_ceil(8) as u32);
         }
         let records = arguments.profile || arguments.timeline;
-        Ok(Self { client: host(&cards[0])?, server: host(&cards[1])?, options, testbed, records })
+        let (client, server) = (host(&cards[0])?, host(&cards[1])?);
+        let others = cards[2..].iter().map(host).collect::<Result<_>>()?;
+        Ok(Self { client, server, others, options, testbed, records })
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
+        [&self.client, &self.server].into_iter().chain(&self.others)
     }
 
     pub fn now(&self) -> Duration {
@@ -111,12 +124,12 @@ impl Rig {
         Ok(SocketAddrV4::new(self.server.card.address()?, PORT))
     }
 
-    /// Polls both connection managers and calls `done`, with a wait in between, until it says so.
+    /// Polls the connection managers and calls `done`, with a wait in between, until it says so.
     pub fn run_until(&self, what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
         let deadline = self.now() + PATIENCE;
         loop {
             let mut next = deadline;
-            for host in [&self.client, &self.server] {
+            for host in self.hosts() {
                 // Two cards outside this process have a clock each.
                 let now = host.card.now();
                 next = next.min(self.now().saturating_add(host.cm.poll(now)?.saturating_sub(now)));
@@ -132,14 +145,20 @@ impl Rig {
     }
 
     /// Connects `count` pairs of queue pairs, whose queues hold `depth` requests.
-    pub fn connect(&self, count: usize, depth: usize) -> Result<Connected> {
-        let (client_cq, client_qps) = self.client.queue_pairs(count, depth)?;
-        let (server_cq, server_qps) = self.server.queue_pairs(count, depth)?;
-        let listener = self.server.cm.listen(PORT)?;
+    pub fn connect(
+        &self,
+        [client, server]: [&Host; 2],
+        count: usize,
+        depth: usize,
+    ) -> Result<Connected> {
+        let (client_cq, client_qps) = client.queue_pairs(count, depth)?;
+        let (server_cq, server_qps) = server.queue_pairs(count, depth)?;
+        let listener = server.cm.listen(PORT)?;
+        let address = SocketAddrV4::new(server.card.address()?, PORT);
         let mut connections = Vec::new();
         for (index, qp) in client_qps.iter().enumerate() {
-            let (server, index) = (self.server_address()?, (index as u16).to_le_bytes());
-            connections.push(self.client.cm.connect(qp, server, &self.options, &index)?);
+            let index = (index as u16).to_le_bytes();
+            connections.push(client.cm.connect(qp, address, &self.options, &index)?);
         }
         self.run_until("the queue pairs to connect", || {
             while let Some(request) = listener.next_request() {
@@ -173,6 +192,7 @@ impl Rig {
             cycles: self.cycles(),
             latencies: Vec::new(),
             samples: 0,
+            host_time: None,
             second_began: self.now(),
             random: fastrand::Rng::with_seed(0),
         }
@@ -188,7 +208,7 @@ impl Rig {
 
     /// Closes the cards, and writes out the capture.
     pub fn finish(self) -> Result<()> {
-        drop((self.client, self.server));
+        drop((self.client, self.server, self.others));
         Ok(self.testbed.map_or(Ok(()), |testbed| testbed.simulation().flush())?)
     }
 
@@ -246,6 +266,7 @@ impl Stopwatch<'_> {
         self.latencies.sort_unstable();
         let finish = |card| self.rig.testbed.as_ref()?.simulation().finish_recording(card);
         let (recordings, second_began) = ((0..2).filter_map(finish).collect(), self.second_began);
-        Measurement { elapsed, wall, cycles, latencies: self.latencies, second_began, recordings }
+        let Self { host_time, latencies, .. } = self;
+        Measurement { elapsed, wall, host_time, cycles, latencies, second_began, recordings }
     }
 }

@@ -1,14 +1,14 @@
 //! Throughput: each queue pair keeps its send queue full until the messages run out.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use ferronic::{Completion, MemoryRegion, ReceiveRequest, SendRequest};
+use ferronic::{Completion, CompletionQueue, MemoryRegion, ReceiveRequest, SendRequest};
 
 use super::Workload;
 use super::pattern::Pattern;
-use super::rig::{Connected, Measurement, Rig, Stopwatch};
+use super::rig::{Connected, Host, Measurement, Rig};
 use crate::flags::Usage;
 
 /// Bytes in flight over all queue pairs, unless that is under two messages for each.
@@ -27,7 +27,8 @@ pub enum Operation {
     Send,
 }
 
-struct Stream {
+/// The messages that one host asks of another.
+pub struct Stream {
     operation: Operation,
     size: usize,
     depth: usize,
@@ -37,6 +38,9 @@ struct Stream {
     pattern: Pattern,
     target: MemoryRegion,
     flows: Vec<Flow>,
+    /// Messages whose sender has yet to hear of their end, and SENDs whose receiver has.
+    unfinished: u64,
+    host_time: Duration,
 }
 
 /// The messages of one queue pair.
@@ -47,37 +51,53 @@ struct Flow {
     in_flight: VecDeque<Duration>,
 }
 
-pub fn run(rig: &Rig, workload: Workload, operation: Operation) -> Result<Measurement> {
-    let mut stream = Stream::new(rig, workload, operation)?;
-    let progress =
-        crate::output::progress("bench", workload.count.saturating_mul(stream.size as u64));
-    let mut receives = if operation == Operation::Send { workload.count } else { 0 };
-    let mut sends = workload.count;
+pub fn run(
+    rig: &Rig,
+    workload: Workload,
+    operation: Operation,
+    both_ways: bool,
+) -> Result<Measurement> {
+    let clients = [&rig.client].into_iter().chain(&rig.others);
+    let mut pairs: Vec<_> = clients.map(|client| [client, &rig.server]).collect();
+    pairs.extend(both_ways.then_some([&rig.server, &rig.client]));
+    let stream = |(index, &hosts)| {
+        let count = share(workload.count, pairs.len(), index);
+        Stream::new(rig, hosts, Workload { count, ..workload }, operation)
+    };
+    let mut streams = pairs.iter().enumerate().map(stream).collect::<Result<Vec<_>>>()?;
+    let size = workload.size as u64;
+    let progress = crate::output::progress("bench", workload.count.saturating_mul(size));
+    let unfinished = |streams: &[Stream]| streams.iter().map(|s| s.unfinished).sum::<u64>();
 
     let mut stopwatch = rig.start();
-    for flow in 0..workload.qps {
-        stream.post(flow, rig.now())?;
-    }
-    while sends + receives > 0 {
+    streams.iter_mut().try_for_each(|stream| stream.start(rig.now()))?;
+    while let before @ 1.. = unfinished(&streams) {
         rig.run_until("a completion", || {
-            let before = sends + receives;
-            while let Some(completion) = stream.connected.server_cq.poll()? {
-                stream.on_receive(completion.ok()?)?;
-                receives -= 1;
+            for stream in &mut streams {
+                stream.poll(rig, |posted| {
+                    stopwatch.lap(posted);
+                    progress.inc(size);
+                })?;
             }
-            while let Some(completion) = stream.connected.client_cq.poll()? {
-                let finished = stream.on_completion(completion.ok()?, &mut stopwatch, rig.now())?;
-                progress.inc(finished * workload.size as u64);
-                sends -= finished;
-            }
-            Ok(sends + receives < before)
+            Ok(unfinished(&streams) < before)
         })?;
     }
+    stopwatch.host_time = Some(streams.iter().map(|stream| stream.host_time).sum());
     Ok(stopwatch.stop())
 }
 
+/// One of several nearly equal parts.
+fn share(total: u64, parts: usize, index: usize) -> u64 {
+    total / parts as u64 + u64::from((index as u64) < total % parts as u64)
+}
+
 impl Stream {
-    fn new(rig: &Rig, workload: Workload, operation: Operation) -> Result<Self> {
+    pub fn new(
+        rig: &Rig,
+        [client, server]: [&Host; 2],
+        workload: Workload,
+        operation: Operation,
+    ) -> Result<Self> {
         let Workload { size, count, qps } = workload;
         let depth = (WINDOW / size.max(1)).min(MAX_IN_FLIGHT) / qps;
         let depth = depth.clamp(2, MAX_DEPTH).next_power_of_two();
@@ -88,11 +108,11 @@ impl Stream {
             bail!(Usage("that needs over 8 GiB of buffers; lower --size or --qps".into()));
         }
         let (from, to) = match operation {
-            Operation::Write | Operation::Send => (&rig.client, &rig.server),
-            Operation::Read => (&rig.server, &rig.client),
+            Operation::Write | Operation::Send => (client, server),
+            Operation::Read => (server, client),
         };
         let flow = |index| Flow {
-            count: count / qps as u64 + u64::from(index < count % qps as u64),
+            count: share(count, qps, index),
             finished: 0,
             in_flight: VecDeque::new(),
         };
@@ -103,8 +123,10 @@ impl Stream {
             slots,
             pattern: Pattern::new(from, size)?,
             target: to.region(memory)?,
-            connected: rig.connect(qps, slots)?,
-            flows: (0..qps as u64).map(flow).collect(),
+            connected: rig.connect([client, server], qps, slots)?,
+            flows: (0..qps).map(flow).collect(),
+            unfinished: if operation == Operation::Send { 2 * count } else { count },
+            host_time: Duration::ZERO,
         };
         if operation == Operation::Send {
             for (flow, qp) in stream.connected.server_qps.iter().enumerate() {
@@ -113,6 +135,22 @@ impl Stream {
             }
         }
         Ok(stream)
+    }
+
+    pub fn start(&mut self, now: Duration) -> Result<()> {
+        (0..self.flows.len()).try_for_each(|flow| self.post(flow, now))
+    }
+
+    /// Takes what has completed, posts more, and reports when each finished message was posted.
+    pub fn poll(&mut self, rig: &Rig, mut finished: impl FnMut(Duration)) -> Result<()> {
+        while let Some(completion) = take(&self.connected.server_cq, &mut self.host_time)? {
+            self.on_receive(completion)?;
+            self.unfinished -= 1;
+        }
+        while let Some(completion) = take(&self.connected.client_cq, &mut self.host_time)? {
+            self.on_completion(completion, &mut finished, rig.now())?;
+        }
+        Ok(())
     }
 
     /// Fills a send queue, with one doorbell.
@@ -133,29 +171,31 @@ impl Stream {
             let signaled = (sequence + 1).is_multiple_of(interval) || sequence + 1 == count;
             request.id(id(flow, sequence)).signaled(signaled)
         };
+        let began = Instant::now();
         let requests: Vec<_> = (finished + in_flight.len() as u64..end).map(request).collect();
         self.connected.client_qps[flow].post_sends(&requests)?;
+        self.host_time += began.elapsed();
         self.flows[flow].in_flight.resize((end - finished) as usize, now);
         Ok(())
     }
 
-    /// Checks the messages that a completion stands for, posts more, and returns how many they were.
+    /// Checks the messages that a completion stands for, and posts more.
     fn on_completion(
         &mut self,
         completion: Completion,
-        stopwatch: &mut Stopwatch,
+        report: impl FnMut(Duration),
         now: Duration,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let (flow, last) = split(completion.id);
         let first = self.flows[flow].finished;
         if self.operation != Operation::Send {
             (first..=last).try_for_each(|sequence| self.check(flow, sequence))?;
         }
         let Flow { finished, in_flight, .. } = &mut self.flows[flow];
-        in_flight.drain(..=(last - first) as usize).for_each(|posted| stopwatch.lap(posted));
+        in_flight.drain(..=(last - first) as usize).for_each(report);
         *finished = last + 1;
-        self.post(flow, now)?;
-        Ok(last + 1 - first)
+        self.unfinished -= last + 1 - first;
+        self.post(flow, now)
     }
 
     fn on_receive(&self, completion: Completion) -> Result<()> {
@@ -178,6 +218,14 @@ impl Stream {
     fn offset(&self, flow: usize, sequence: u64) -> usize {
         (flow * self.slots + (sequence % self.slots as u64) as usize) * stride(self.size)
     }
+}
+
+/// Polls once. The time counts only if there was something, since a real host would sleep or spin.
+fn take(cq: &CompletionQueue, spent: &mut Duration) -> Result<Option<Completion>> {
+    let began = Instant::now();
+    let Some(completion) = cq.poll()? else { return Ok(None) };
+    *spent += began.elapsed();
+    Ok(Some(completion.ok()?))
 }
 
 /// Buffers start on cache lines.
