@@ -1,4 +1,4 @@
-// Checks what Debian's programs leave out. It is built against rdma-core, and run by `ferronic exec`.
+// Checks what Debian's programs leave out. It is built against rdma-core, for `ferronic exec`.
 //
 // Usage: calls CHECK...
 
@@ -47,8 +47,10 @@ static void transfers(void) {
 
   uint64_t words[2];
   memcpy(b.buffer, &(uint64_t){40}, 8);
-  struct ibv_send_wr add = {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .wr.atomic = {far, 2, 0, b.mr->rkey}};
-  struct ibv_send_wr swap = {.opcode = IBV_WR_ATOMIC_CMP_AND_SWP, .wr.atomic = {far, 42, 7, b.mr->rkey}};
+  struct ibv_send_wr add = {
+      .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .wr.atomic = {far, 2, 0, b.mr->rkey}};
+  struct ibv_send_wr swap = {
+      .opcode = IBV_WR_ATOMIC_CMP_AND_SWP, .wr.atomic = {far, 42, 7, b.mr->rkey}};
   CHECK(!perform(&a, add, part(&a, 0, 8)) && !perform(&a, swap, part(&a, 8, 8)));
   memcpy(words, a.buffer, sizeof words);
   CHECK(words[0] == 40 && words[1] == 42 && !memcmp(b.buffer, &(uint64_t){7}, 8));

@@ -117,7 +117,8 @@ static struct ibv_wc next_completion(struct end *end) {
 }
 
 // Posts a request with one entry, and returns how it ended.
-static enum ibv_wc_status perform(struct end *end, struct ibv_send_wr request, struct ibv_sge data) {
+static enum ibv_wc_status perform(struct end *end, struct ibv_send_wr request,
+                                  struct ibv_sge data) {
   struct ibv_send_wr *failed;
   request.sg_list = &data;
   request.num_sge = 1;
@@ -135,7 +136,8 @@ static struct sockaddr_in socket_address(const char *ip, uint16_t port) {
 }
 
 // The next event, which must be of this type, and which `poll` must announce.
-static struct rdma_cm_event *expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type) {
+static struct rdma_cm_event *expect(struct rdma_event_channel *channel,
+                                    enum rdma_cm_event_type type) {
   struct rdma_cm_event *event;
   CHECK(is_readable(channel->fd, PATIENCE_MS) && !rdma_get_cm_event(channel, &event));
   if (event->event != type) fprintf(stderr, "got %s\n", rdma_event_str(event->event));
@@ -158,8 +160,8 @@ static struct rdma_cm_id *call(struct rdma_event_channel *channel, uint16_t port
   CHECK(!rdma_resolve_route(id, 2000));
   rdma_ack_cm_event(expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED));
   give_qp(id);
-  struct rdma_conn_param terms = {
-      .private_data = "hello", .private_data_len = 6, .initiator_depth = 3, .responder_resources = 5};
+  struct rdma_conn_param terms = {.private_data = "hello", .private_data_len = 6,
+                                  .initiator_depth = 3, .responder_resources = 5};
   CHECK(!rdma_connect(id, &terms));
   return id;
 }
