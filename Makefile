@@ -30,10 +30,11 @@ soak:
 	FERRONIC_FRAMES=100000 FERRONIC_WQES=10000 \
 	  $(CARGO) test --release --locked --workspace --test system faults::floods -- --show-output
 
+# Left to itself, libFuzzer would spend minutes on inputs of a single step.
 fuzz:
 	@scripts/setup fuzz
 	for target in wire frames wqes commands; do \
-	  scripts/fuzz $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
+	  scripts/fuzz $$target -- -max_total_time=$(FUZZ_SECONDS) -len_control=0 -max_len=600 || exit; \
 	done
 
 # Tests a simulated card against real Linux, in a QEMU guest.
