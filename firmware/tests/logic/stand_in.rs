@@ -48,8 +48,9 @@ impl Card {
     fn new(datapath: Datapath) -> Self {
         let datapath = Rc::new(datapath);
         let mut blocks: Vec<_> = (0..QP_SLOTS).map(|_| QpBlock::EMPTY).collect();
+        let ram = &raw mut blocks[..];
         // SAFETY: both are on the heap, and outlive the firmware. Only it touches the blocks.
-        let (hart, ram) = unsafe { (Hart(&*Rc::as_ptr(&datapath)), &mut *(&raw mut blocks[..])) };
+        let (hart, ram) = unsafe { (Hart(&*Rc::as_ptr(&datapath)), &mut *ram) };
         ferronic_firmware::shared::prepare(hart, 0);
         let firmware = RefCell::new(Box::new(Firmware::new(hart, ram)));
         Self { firmware, _blocks: blocks, datapath }

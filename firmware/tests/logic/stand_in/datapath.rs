@@ -151,7 +151,8 @@ impl Datapath {
     }
 
     pub fn is_busy(&self) -> bool {
-        !(self.writes.borrow().is_empty() && self.fetches.borrow().is_empty())
+        !self.writes.borrow().is_empty()
+            || !self.fetches.borrow().is_empty()
             || !self.signals.borrow().is_empty()
             || self.lane.borrow().is_busy()
             || self.transmitter.borrow().is_busy()

@@ -75,7 +75,7 @@ fn a_reset_forgets_an_open_message_a_gap_and_the_answers_kept() {
     let (script, buffer) = (Script::new(&host), host.region(LENGTH));
     let (read, write) =
         (Packet::read(0, buffer.part(0..1)), Packet::write(1, buffer.all(), &[1; LENGTH]));
-    script.exchange(&[&[read.clone()], &write[..4], &write[5..]].concat());
+    script.exchange(&[std::slice::from_ref(&read), &write[..4], &write[5..]].concat());
     script.qp.enter(QpState::Reset, &script.attributes);
     let mut attributes = script.attributes;
     attributes.receive_psn = FIRST_PSN.plus(4).get();
