@@ -62,7 +62,7 @@ impl Board {
         let board = Self::holding(&[]);
         let (_power, flash) = board.power_on(1);
         flash.set_mac(MAC).unwrap();
-        images.iter().for_each(|image| drop(flash.write(image, drop).unwrap()));
+        images.iter().for_each(|image| _ = flash.write(image, drop).unwrap());
         board
     }
 
