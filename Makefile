@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
 .PHONY: all demo test soak fuzz interop verbs-test vfio-test dist dist-test install-test test-rtl lint synth clean
-.PHONY: board-test bitstream program
+.PHONY: bench bench-headlines board-test bitstream program
 
 all:
 	@scripts/setup
@@ -29,6 +29,14 @@ soak:
 	FERRONIC_SEEDS=$(SEEDS) $(CARGO) test --release --locked --workspace --test system faults::storm
 	FERRONIC_FRAMES=100000 FERRONIC_WQES=10000 \
 	  $(CARGO) test --release --locked --workspace --test system faults::floods -- --show-output
+
+# See docs/performance.md.
+bench: all
+	@scripts/setup bench
+	scripts/bench
+
+bench-headlines: all
+	scripts/bench --headlines
 
 # Left to itself, libFuzzer would spend minutes on inputs of a single step.
 fuzz:
