@@ -15,7 +15,7 @@ rtl_sources=(
   "$primitives/prim_cipher_pkg.sv" "$primitives/prim_secded_pkg.sv" "$ibex/rtl/ibex_pkg.sv"
   "$rtl/ferronic_regs_pkg.sv" "$rtl/ferronic_pkg.sv"
 )
-verilator_sources=(-DFERRONIC_ASSERT --assert "$rtl/waivers.vlt" "${rtl_sources[@]}")
+verilator_sources=(-DFERRONIC_ASSERT -DFERRONIC_GATE_CLOCKS --assert "$rtl/waivers.vlt" "${rtl_sources[@]}")
 verilator_core=("${verilator_sources[@]}" "$rtl/ferronic_core.sv" --top-module ferronic_core)
 board_sources=(-y "$board/rtl" "$board/rtl/pcie_pkg.sv")
 verilator_board=("$board/waivers.vlt" "${verilator_sources[@]}" "${board_sources[@]}")

@@ -216,7 +216,7 @@ module ferronic_core
       .*
   );
 
-  logic [HARTS-1:0] lane_room, lane_push, fill_valid;
+  logic [HARTS-1:0] lane_room, lane_push, fill_next;
   frame_t frame;
   fill_t  fill;
   logic write_room, write_push, fetch_room, fetch_push, run_room, run_push;
@@ -254,7 +254,7 @@ module ferronic_core
       .lane_room_o(lane_room),
       .lane_push_i(lane_push),
       .frame_i(frame),
-      .fill_valid_i(fill_valid),
+      .fill_next_i(fill_next),
       .fill_i(fill),
       .write_room_i(write_room),
       .write_push_o(write_push),
@@ -367,7 +367,7 @@ module ferronic_core
       .room_o(fetch_room),
       .push_i(fetch_push),
       .op_i(fetch_op),
-      .fill_valid_o(fill_valid),
+      .fill_next_o(fill_next),
       .fill_o(fill),
       .message_valid_o(message_valid[FromFetches]),
       .message_o(messages[FromFetches]),

@@ -13,7 +13,7 @@ module fetch_engine
     output logic                  room_o,
     input  logic                  push_i,
     input  fetch_op_t             op_i,
-    output logic      [HARTS-1:0] fill_valid_o,
+    output logic      [HARTS-1:0] fill_next_o,  // For whom `fill_o` is in the next cycle.
     output fill_t                 fill_o,
     output logic                  message_valid_o,
     output message_t              message_o,
@@ -117,6 +117,7 @@ module fetch_engine
   assign errand = errands[tag];
   assign step = reply_valid && !(&quarter_q && message_valid_o);
   assign line_done = step && &quarter_q;
+  assign fill_next_o = step ? HARTS'(1) << (32'(errand.number) % HARTS) : '0;
   assign fault = reply.fault || faulted_q[tag];
 
   always_ff @(posedge hart_clk_i) begin
@@ -131,7 +132,6 @@ module fetch_engine
       next_q <= next_q + 1'b1;
     end
 
-    fill_valid_o <= step ? HARTS'(1) << (32'(errand.number) % HARTS) : '0;
     if (step) begin
       fill_o.row  <= {errand.target_line + (DataAddressBits - 6)'(line), quarter_q};
       fill_o.data <= reply.data[128*quarter_q+:128];

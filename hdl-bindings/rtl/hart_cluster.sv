@@ -43,7 +43,7 @@ module hart_cluster
     input  logic   [HARTS-1:0] lane_push_i,
     input  frame_t             frame_i,
 
-    input logic  [HARTS-1:0] fill_valid_i,
+    input logic  [HARTS-1:0] fill_next_i,
     input fill_t             fill_i,
 
     input  logic      write_room_i,
@@ -73,14 +73,14 @@ module hart_cluster
   message_t delivered;
 
   // The tiles come first in these, and then what is outside.
-  logic [HARTS:0] shared_valid, shared_done;
+  logic [HARTS:0] shared_valid, shared_taken;
   access_t accesses[HARTS+1];
   logic [HARTS+Sources-1:0] message_valid, message_taken;
   message_t messages[HARTS+Sources];
 
   assign shared_valid[HARTS] = host_valid_i;
   assign accesses[HARTS] = host_access_i;
-  assign host_done_o = shared_done[HARTS];
+  always_ff @(posedge hart_clk_i) host_done_o <= shared_taken[HARTS];
   assign message_valid[HARTS+:Sources] = message_valid_i;
   assign message_taken_o = message_taken[HARTS+:Sources];
   assign ip_o = ips[0];
@@ -103,15 +103,16 @@ module hart_cluster
         .booting_i(i == 0 && booting_i),
         .boot_fetch_word_o(boot_fetch_words[i]),
         .boot_valid_o(boot_valid[i]),
+        .boot_done_i(i == 0 && boot_done_i),
         .lane_room_o(lane_room_o[i]),
         .lane_push_i(lane_push_i[i]),
         .delivery_room_o(delivery_room[i]),
         .delivery_i(delivery[i]),
         .delivered_i(delivered),
-        .fill_valid_i(fill_valid_i[i]),
+        .fill_next_i(fill_next_i[i]),
         .shared_valid_o(shared_valid[i]),
         .access_o(accesses[i]),
-        .shared_done_i(shared_done[i]),
+        .shared_taken_i(shared_taken[i]),
         .shared_data_i(shared_data_o),
         .write_valid_o(write_valid[i]),
         .write_o(writes[i]),
@@ -184,7 +185,7 @@ module hart_cluster
       .unlock_all_i(sweep_i.active),
       .valid_i(shared_valid),
       .access_i(accesses),
-      .done_o(shared_done),
+      .taken_o(shared_taken),
       .data_o(shared_data_o)
   );
 

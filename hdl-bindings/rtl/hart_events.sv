@@ -34,7 +34,7 @@ module hart_events
   assign frame = pending_i.frame && heeded_i.frame;
   assign signal = pending_i.signal && heeded_i.signal;
   // Pushes take turns with signals, so that a host starves nothing.
-  assign push = offered_q && !spoil_i && heeded_i.signal && !(pushed_last_q && (signal || frame));
+  assign push = offered_q && heeded_i.signal && !(pushed_last_q && (signal || frame));
   assign frame_wins = frame && (32'(burst_q) != CARD_FRAME_BURST || !(signal || push));
   assign push_wins = push && !frame_wins;
   assign is_rc = roce_i && opcode_i < 8'(EventOtherFrame);

@@ -11,13 +11,13 @@ module shared_memory
 
     input  logic    [Ports-1:0] valid_i,
     input  access_t             access_i[Ports],
-    output logic    [Ports-1:0] done_o,
+    output logic    [Ports-1:0] taken_o,  // The access is done in the next cycle.
     output logic    [     31:0] data_o
 );
   localparam int RamBits = $clog2(CARD_SHARED_SIZE);
 
   access_t access;
-  logic [Ports-1:0] taken;
+  logic [Ports-1:0] done_q;
   logic chosen, is_lock, was_lock_q, won_q;
   logic [CARD_LOCK_COUNT-1:0] held_q;
   logic [$clog2(CARD_LOCK_COUNT)-1:0] lock;
@@ -29,9 +29,9 @@ module shared_memory
   ) u_merge (
       .clk_i,
       .rst_ni,
-      .valid_i(valid_i & ~done_o),
+      .valid_i(valid_i & ~done_q),
       .data_i (access_i),
-      .taken_o(taken),
+      .taken_o,
       .room_i (1'b1),
       .push_o (chosen),
       .data_o (access)
@@ -42,7 +42,7 @@ module shared_memory
   assign data_o = was_lock_q ? 32'(won_q) : word;
 
   always_ff @(posedge clk_i) begin
-    done_o <= taken;
+    done_q <= taken_o;
     was_lock_q <= is_lock;
     won_q <= !held_q[lock];
     if (chosen && is_lock) held_q[lock] <= !access.write;

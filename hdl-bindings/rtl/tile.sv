@@ -36,12 +36,12 @@ module tile
     input  logic     delivery_i,
     input  message_t delivered_i,
 
-    input logic  fill_valid_i,
+    input logic  fill_next_i,  // `fill_i` is for this hart in the next cycle.
     input fill_t fill_i,
 
     output logic           shared_valid_o,
     output access_t        access_o,
-    input  logic           shared_done_i,
+    input  logic           shared_taken_i,
     input  logic    [31:0] shared_data_i,
 
     output logic      write_valid_o,
@@ -67,14 +67,33 @@ module tile
   logic [31:0] register_data;
   logic [63:0] alarm;
 
-  always_ff @(posedge hart_clk_i) running_q <= rst_ni && run_i;
+  // All that reaches the core's control within a cycle must come from registers on this clock.
+  // Otherwise a simulator evaluates the sleeping core after all.
+  logic tile_clk, lane_busy, signals_busy, shared_done_q, filling_q;
+  logic [2:0] dozing_q;  // The core's prefetching takes a moment to settle.
+
+  clock_gate u_gate (
+      .clk_i(hart_clk_i),
+      .enable_i(!(&dozing_q) || !waiting || !rst_ni || !run_i || sweep_i.active || lane_busy
+                || signals_busy || delivery_i || fill_next_i || push_i.spoil || time_i >= alarm),
+      .clk_o(tile_clk)
+  );
+
+  always_ff @(posedge tile_clk) begin
+    running_q <= rst_ni && run_i;
+    shared_done_q <= shared_taken_i;
+    filling_q <= fill_next_i;
+    dozing_q <= {dozing_q[1:0], waiting && !fill_next_i && !delivery_i && !lane_busy};
+  end
 
   hart #(
       .HARTS(HARTS),
       .Index(Index)
   ) u_hart (
-      .clk_i(hart_clk_i),
+      .clk_i(tile_clk),
       .rst_ni(running_q),
+      .fill_valid_i(filling_q),
+      .shared_done_i(shared_done_q),
       .wake_i(wake),
       .waiting_i(waiting),
       .awake_o(awake),
@@ -85,14 +104,14 @@ module tile
       .*
   );
 
-  logic signal_valid, signal_pop, signals_busy;
+  logic signal_valid, signal_pop;
   signal_t signal;
   counts_t counts;
 
   signal_queue #(
       .HARTS(HARTS)
   ) u_signals (
-      .clk_i(hart_clk_i),
+      .clk_i(tile_clk),
       .room_o(delivery_room_o),
       .push_i(delivery_i),
       .message_i(delivered_i),
@@ -117,11 +136,11 @@ module tile
       .push_i(lane_push_i),
       .data_i(frame_i),
       .room_o(lane_room_o),
-      .pop_clk_i(hart_clk_i),
+      .pop_clk_i(tile_clk),
       .pop_i(frame_pop),
       .valid_o(frame_valid),
       .data_o(frame),
-      .busy_o()
+      .busy_o(lane_busy)
   );
 
   logic place_valid, own_valid, presented, follows, finish, stop, deciding;
@@ -133,7 +152,7 @@ module tile
   coalescer #(
       .HARTS(HARTS)
   ) u_coalescer (
-      .clk_i(hart_clk_i),
+      .clk_i(tile_clk),
       .frame_valid_i(frame_valid),
       .frame_i(frame),
       .frame_pop_o(frame_pop),
@@ -164,7 +183,7 @@ module tile
       .HARTS(HARTS),
       .Index(Index)
   ) u_registers (
-      .clk_i(hart_clk_i),
+      .clk_i(tile_clk),
       .valid_i(register_valid),
       .access_i(access_o),
       .done_o(register_done),
@@ -197,5 +216,5 @@ module tile
 
   assign alarm_o = running_q ? alarm : '1;
 
-  always_ff @(posedge hart_clk_i) busy_o <= awake || running_q && wake || signals_busy || deciding;
+  always_ff @(posedge tile_clk) busy_o <= awake || running_q && wake || signals_busy || deciding;
 endmodule

@@ -7,7 +7,7 @@ module fetch_engine_tb;
 
   logic offered, room_o, push_i, message_valid_o, message_taken_i, busy_o, listens;
   fetch_op_t op_i;
-  logic [1:0] fill_valid_o;
+  logic [1:0] fill_next_o, filled;
   fill_t fill_o;
   message_t message_o;
   logic request_valid_o, request_taken_i, reply_valid_i;
@@ -59,12 +59,13 @@ module fetch_engine_tb;
   endfunction
 
   always @(posedge hart_clk_i) begin
-    if (rst_ni && fill_valid_o != 0) begin
+    filled <= fill_next_o;
+    if (rst_ni && filled != 0) begin
       automatic int number = fill_o.row / 128;
       automatic int row = fill_o.row - 4 * ops[number].target_line;
       automatic beat_t line = memory_line(64 * (ops[number].line + row / 4));
       `EXPECT(row inside {[0 : 63]} && rows_due[number][row])
-      `EXPECT_EQ(fill_valid_o, 1 << number % 2)
+      `EXPECT_EQ(filled, 1 << number % 2)
       `EXPECT_EQ(fill_o.data, line[128*(row%4)+:128])
       rows_due[number][row] = 0;
     end

@@ -7,7 +7,9 @@ module shared_memory_tb;
   localparam int Ports = 3, Accesses = 2000, Words = 17;
 
   logic unlock_all_i = 1;
-  logic [Ports-1:0] valid_i, done_o;
+  logic [Ports-1:0] valid_i, taken_o, done;
+
+  always @(posedge clk_i) done <= rst_ni ? taken_o : 0;
   access_t access_i[Ports];
   logic [31:0] data_o;
 
@@ -41,7 +43,7 @@ module shared_memory_tb;
     source #(access_t) u_accesses (
         .valid_o(valid_i[n]),
         .data_o (access_i[n]),
-        .taken_i(done_o[n]),
+        .taken_i(done[n]),
         .*
     );
 
@@ -56,15 +58,15 @@ module shared_memory_tb;
     end
 
     always @(posedge clk_i) begin
-      waited = rst_ni && valid_i[n] && !done_o[n] ? waited + 1 : 0;
+      waited = rst_ni && valid_i[n] && !done[n] ? waited + 1 : 0;
       `EXPECT(waited <= Ports)
     end
   end
 
   always @(posedge clk_i) begin
     if (rst_ni) begin
-      `EXPECT($onehot0(done_o) && (done_o & ~valid_i) == 0)
-      for (int n = 0; n < Ports; n++) if (done_o[n]) check(access_i[n]);
+      `EXPECT($onehot0(done) && (done & ~valid_i) == 0)
+      for (int n = 0; n < Ports; n++) if (done[n]) check(access_i[n]);
     end
     if (unlocked) held = '0;
     unlocked = unlock_all_i;
