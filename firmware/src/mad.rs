@@ -1,11 +1,12 @@
 //! QP1's agent: it sends MADs, retries them, and keeps a receive slot for each reply.
 
+mod allowance;
 mod state;
 mod table;
 
 use core::mem::offset_of;
 
-use ferronic_bindings::card::words::SignalFlags;
+use ferronic_bindings::card::words::{Pending, SignalFlags};
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::status::{MadSlots, Status, Tally};
@@ -14,6 +15,7 @@ use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::cm::{Answers, Attribute};
 use ferronic_bindings::wire::mad;
 
+use self::allowance::Allowance;
 use self::state::{Event, State};
 use self::table::{End, Receives, Request, Table};
 use crate::cq::{Completion, Outcome, Queue};
@@ -47,13 +49,19 @@ pub struct Agent {
     transmitting: Option<u8>,
     /// Its buffer could not be read.
     pub unreadable: bool,
+    allowance: Allowance,
     table: Table,
 }
 
 impl Agent {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { transmitting: None, unreadable: false, table: Table::new() }
+        Self {
+            transmitting: None,
+            unreadable: false,
+            allowance: Allowance::new(),
+            table: Table::new(),
+        }
     }
 
     /// Forgets everything, when QP1 is reset or destroyed.
@@ -192,6 +200,14 @@ impl Agent {
     /// Handles the presented frame, for QP1 in a state to receive.
     #[inline(never)]
     pub fn take_frame<H: Hardware>(&mut self, hart: &mut Hart<H>, qp: &mut Qp, opcode: u32) {
+        self.deliver_or_drop(hart, qp, opcode);
+        if !Pending(hart.hw.read(|r| &r.pending)).contains(Pending::FRAME) {
+            self.allowance.renew();
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_or_drop<H: Hardware>(&mut self, hart: &mut Hart<H>, qp: &mut Qp, opcode: u32) {
         let Some(arrival) = hart.admit_datagram(qp, opcode) else { return };
         let [version, class, ..] = hart.hw.frame_word(HEADER_WORD).to_be_bytes();
         if arrival.bytes != BYTES
@@ -201,9 +217,12 @@ impl Agent {
         {
             return hart.drop_frame(Tally::MadMalformed);
         }
+        let is_free = self.table.has_free_slot(receives(qp));
+        let is_allowed = self.allowance.permits(self.table.slots(), hart.hw.ticks());
         let answers = match self.sort(hart.hw) {
             Sort::Reply(id) => Some(id),
-            Sort::Unsolicited | Sort::Unawaited if self.table.has_free_slot(receives(qp)) => None,
+            Sort::Unsolicited | Sort::Unawaited if is_free && is_allowed => None,
+            Sort::Unsolicited if is_free => return hart.drop_frame(Tally::MadOverload),
             Sort::Unsolicited => return hart.drop_frame(Tally::MadNoSlot),
             Sort::Unawaited => return hart.drop_frame(Tally::MadReplyNoSlot),
             Sort::Unmatched => return hart.drop_frame(Tally::MadUnmatched),
@@ -230,7 +249,10 @@ impl Agent {
                 }
                 self.advance(hart, qp);
             }
-            None => self.publish(hart.hw, receives(qp).available()),
+            None => {
+                self.allowance.spend(hart.hw.ticks());
+                self.publish(hart.hw, receives(qp).available());
+            }
         }
     }
 

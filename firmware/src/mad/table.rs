@@ -138,6 +138,10 @@ impl Table {
         self.quotas.iter().map(|quota| quota.reserved).sum()
     }
 
+    pub fn slots(&self) -> u32 {
+        self.slots
+    }
+
     pub fn backlog(&self) -> u32 {
         self.quotas.iter().map(|quota| quota.backlog.len() as u32).sum()
     }

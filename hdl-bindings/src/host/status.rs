@@ -159,7 +159,7 @@ codes! {
         MadUnmatched = 21,
         /// MADs dropped for their length, version or class.
         MadMalformed = 22,
-        /// CM replies dropped because no slot was held for them, as for a duplicate, and none was free.
+        /// CM replies, such as duplicates, dropped because no slot was held or could be spared.
         MadReplyNoSlot = 23,
         /// MADs given up because no try was answered.
         MadTimeouts = 24,
@@ -171,5 +171,7 @@ codes! {
         WrongQkey = 27,
         /// Packets dropped because they are shorter than their opcode's headers.
         Truncated = 28,
+        /// Unsolicited MADs dropped because they came faster than their hart could deliver them.
+        MadOverload = 29,
     }
 }

@@ -159,8 +159,8 @@ impl Storm {
         let last = Duration::from_secs_f64(self.last_connection_us / 1e6);
         say!("connected   {connected}, the last after {last:.2?}; {failed} failed");
         say!(
-            "dropped     {replies_dropped} replies and {unsolicited_dropped} unsolicited MADs \
-             for want of a slot, and {} frames by a full card",
+            "dropped     {replies_dropped} replies and {unsolicited_dropped} unsolicited MADs, \
+             and {} frames that found the card's buffer full",
             self.frames_dropped
         );
         if self.flood_sent != 0 {
@@ -229,8 +229,9 @@ impl<'a> Direction<'a> {
 /// Both cards' counts of the replies, other MADs and frames that were dropped, and of retries.
 fn drops(rig: &Rig) -> Result<[u64; 4]> {
     let counts = [rig.client.card.counters()?, rig.server.card.counters()?].concat();
-    let sum = |name| counts.iter().filter(|count| count.name == name).map(|c| c.value).sum();
-    Ok(["mad_reply_no_slot", "mad_no_slot", "rx_overflow", "mad_retries"].map(sum))
+    let of = |name| counts.iter().filter(|count| count.name == name).map(|c| c.value).sum::<u64>();
+    let unsolicited = of("mad_no_slot") + of("mad_overload");
+    Ok([of("mad_reply_no_slot"), unsolicited, of("rx_overflow"), of("mad_retries")])
 }
 
 /// A whole field of private data, which starts with the connection's index.

@@ -18,8 +18,9 @@ use zerocopy::{FromZeros, IntoBytes};
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The tallies that count a MAD as lost, each with its name among the drops.
-const MAD_DROPS: [(&str, Tally); 6] = [
+const MAD_DROPS: [(&str, Tally); 7] = [
     ("no_slot", Tally::MadNoSlot),
+    ("overload", Tally::MadOverload),
     ("reply_no_slot", Tally::MadReplyNoSlot),
     ("unmatched", Tally::MadUnmatched),
     ("malformed", Tally::MadMalformed),
