@@ -89,7 +89,7 @@ impl Server {
     pub fn run(&mut self, stop: impl AsFd) -> Result<(), ServerError> {
         self.caught_up = Instant::now();
         loop {
-            let rest = self.rest();
+            let rest = self.rest().into_iter().chain(self.wire.rest()).min();
             if rest != Some(Duration::ZERO) {
                 self.simulation.flush()?;
             }

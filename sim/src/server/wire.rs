@@ -4,9 +4,11 @@
 
 use std::io::{ErrorKind, Read};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use ferronic_bindings::wire::ethernet::{self, BROADCAST, TYPE_ARP};
 use rustix::event::{PollFd, PollFlags};
+use zerocopy::FromBytes;
 
 use super::folder::Listener;
 use super::outbox::Outbox;
@@ -19,7 +21,11 @@ const MAX_PEERS: usize = 64;
 const PACE: Duration = Duration::from_micros(2);
 /// The longest frame that QEMU sends. A greater length means that the stream is not frames at all.
 const MAX_LENGTH: usize = 68 * 1024;
-const ETHERNET_HEADER: usize = 14;
+const ETHERNET_HEADER: usize = size_of::<ethernet::Header>();
+/// How long a peer hears nothing after its ARP broadcast, by the wall clock. Linux's RDMA stack asks
+/// first and then starts to listen. It misses a reply that comes in between, and then waits out its
+/// whole timeout. On a busy host, an emulated processor can take many milliseconds over that.
+const ARP_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Wire {
     listener: Listener,
@@ -34,6 +40,9 @@ struct Peer {
     inbox: Vec<u8>,
     outbox: Outbox,
     state: State,
+    /// When its last [`ARP_PAUSE`] began.
+    paused_at: Option<Instant>,
+    is_paused: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +67,12 @@ impl Wire {
             PollFd::new(&peer.socket, wanted)
         });
         peers.chain([self.listener.interest()])
+    }
+
+    /// How long until a peer's pause is over, if any has one.
+    pub fn rest(&self) -> Option<Duration> {
+        let paused = self.peers.iter().filter(|peer| peer.is_paused);
+        paused.filter_map(|peer| Some(ARP_PAUSE.saturating_sub(peer.paused_at?.elapsed()))).min()
     }
 
     pub fn serve(
@@ -86,8 +101,9 @@ impl Wire {
             Some(socket) => {
                 let port = simulation.add_port();
                 simulation.set_pace(port, PACE);
-                let (inbox, outbox) = Default::default();
-                self.peers.push(Peer { socket, port, inbox, outbox, state: State::Open });
+                let (inbox, outbox, paused_at, is_paused) = Default::default();
+                let state = State::Open;
+                self.peers.push(Peer { socket, port, inbox, outbox, state, paused_at, is_paused });
             }
             None => {}
         }
@@ -105,6 +121,7 @@ impl Peer {
             self.read();
         }
         self.take_frames(simulation, pacer);
+        self.is_paused = self.paused_at.is_some_and(|at| at.elapsed() < ARP_PAUSE);
         if self.state == State::Listening && event.contains(PollFlags::HUP) {
             self.state = State::Left;
         }
@@ -130,6 +147,12 @@ impl Peer {
                     if frame.len() >= ETHERNET_HEADER {
                         simulation.send(self.port, frame);
                     }
+                    // As long a time without a pause follows each, so that none lasts for ever.
+                    if is_arp_broadcast(frame)
+                        && self.paused_at.is_none_or(|at| at.elapsed() >= 2 * ARP_PAUSE)
+                    {
+                        self.paused_at = Some(Instant::now());
+                    }
                     self.inbox.drain(..size_of::<u32>() + frame.len());
                 }
                 Ok(_) => return,
@@ -149,8 +172,8 @@ impl Peer {
     fn give_frames(&mut self, simulation: &mut Simulation) {
         loop {
             match self.outbox.flush(&self.socket) {
-                Ok(true) => {}
-                Ok(false) => return,
+                Ok(true) if !self.is_paused => {}
+                Ok(_) => return,
                 // It no longer listens, but what it has sent must still be read.
                 Err(_) => self.outbox = Outbox::default(),
             }
@@ -159,6 +182,12 @@ impl Peer {
             self.outbox.push(&frame);
         }
     }
+}
+
+fn is_arp_broadcast(frame: &[u8]) -> bool {
+    ethernet::Header::ref_from_prefix(frame).is_ok_and(|(header, _)| {
+        header.destination == BROADCAST && header.ether_type == TYPE_ARP as u16
+    })
 }
 
 /// The frame that `bytes` start with, if it has arrived whole, or its impossible length.

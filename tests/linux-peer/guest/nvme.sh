@@ -25,6 +25,7 @@ nvmet_stop_serving() {
 # nvme_fails COUNT [PORT]: the host tries that often to connect, and must fail each time.
 nvme_fails() {
     modprobe nvme_rdma
+    meet "$SERVER"
     for _ in $(seq "$1"); do
         if echo "transport=rdma,traddr=$SERVER,trsvcid=${2:-4420},nqn=linux-peer" \
             2>/dev/null >/dev/nvme-fabrics; then return 1; fi

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
 use ferronic_bindings::wire::frame::{Body, Frame};
@@ -66,6 +67,16 @@ fn a_burst_is_paced_in_and_every_frame_of_it_is_answered() {
     for sender in senders {
         assert_eq!(next_arp_reply(&peer), sender);
     }
+}
+
+#[test]
+fn an_arp_reply_does_not_come_before_an_emulated_linux_listens_for_it() {
+    let sim = Sim::with_one_card();
+    let _card = sim.open(0);
+    let (mut peer, asked) = (connect(&sim), Instant::now());
+    peer.write_all(&arp_request(1)).unwrap();
+    assert_eq!(next_arp_reply(&peer), 1);
+    assert!(asked.elapsed() >= Duration::from_millis(50));
 }
 
 #[test]
