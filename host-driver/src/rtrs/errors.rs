@@ -91,7 +91,8 @@ impl PathError {
             Error::Rejected { reject, .. } if let Some(errno) = reject_errno(reject) => {
                 format!("{cause}; rtrs errno {errno} ({})", explain_reject(errno))
             }
-            _ => cause.to_string(),
+            // More may follow it.
+            _ => cause.to_string().trim_end_matches('.').into(),
         }
     }
 }

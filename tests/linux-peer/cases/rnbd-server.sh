@@ -24,9 +24,71 @@ case_copy_with_new_keys() {
   check_kernel_log "failed to open the block device"
 }
 
+case_copy_with_fixed_keys() {
+  network
+  in_linux rnbd_serve always_invalidate=N
+  copy 16M
+  in_linux rnbd_stop_serving
+}
+
 case_copy_at_mtu_1024() {
   network
   in_linux 'ip link set eth0 mtu 1500; rnbd_serve always_invalidate=N'
   copy 1000003 --mtu 1024
   in_linux 'rnbd_stop_serving; ip link set eth0 mtu 4200'
+}
+
+# Starts `ferronic nbd` on two paths to Linux's disk, which clients then reach at $nbd.
+offer_nbd() {
+  nbd="nbd+unix:///?socket=$work/nbd.sock"
+  start nbd "$program" nbd --socket "$work/nbd.sock" "${linux_export[@]}" "${card[@]}" \
+    "${second_card[@]}" --policy round-robin
+  await_paths 2
+}
+
+# await_paths COUNT: Linux's server has so many paths.
+await_paths() { in_linux "await rtrs_server_has_paths $1"; }
+
+# expect_image FILE: the export and the far side's disk both start with it.
+expect_image() {
+  local size
+  size=$(stat -c %s "$1")
+  cmp -n "$size" "$1" "$linux_disk"
+  timeout 600 qemu-img compare --image-opts "driver=file,filename=$1" \
+    "driver=raw,size=$size,file.driver=nbd,file.server.type=unix,file.server.path=$work/nbd.sock"
+}
+
+case_nbd_outlasts_a_cut_path_and_a_restart() {
+  network
+  in_linux rnbd_serve
+  offer_nbd
+
+  # The second card's writes still reach Linux, but it hears nothing of them.
+  head -c 1M /dev/urandom >"$work/image"
+  truncate -s 2M "$work/image"
+  in_linux 'cut_off 192.0.2.3'
+  timeout 600 qemu-img convert -n -W -f raw -O raw "$work/image" "$nbd"
+  grep -F "path=ip:192.0.2.3@ip:$linux_ip" "$work/nbd.log" | grep -m1 "it will be sent again" ||
+    fail "no write failed over"
+  in_linux 'reach 192.0.2.3'
+  await_paths 2
+  expect_image "$work/image"
+  # Linux drops what the lost path still had, and refuses the probes that ask whether it has.
+  check_kernel_log "WR flushed|RTRS_SRV_CLOSING|same addr exists|allocation failed: -17|wrong state"
+
+  in_linux 'rnbd_stop_serving; rnbd_serve'
+  timeout 600 qemu-io -f raw -d unmap -c 'write -f -P 65 1000 3' -c 'discard 2M 1M' -c flush "$nbd"
+  printf AAA | dd of="$work/image" bs=1 seek=1000 conv=notrunc status=none
+  cmp -n 2M "$work/image" "$linux_disk"
+  stop_servers
+  in_linux rnbd_stop_serving
+}
+
+# Last, since it needs a network of its own.
+case_copy_at_1_percent_loss() {
+  # Linux repairs some losses only when its timer runs out.
+  slowdown=2 network --loss 1%
+  in_linux rnbd_serve always_invalidate=N
+  copy 16M
+  in_linux rnbd_stop_serving
 }
