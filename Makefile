@@ -6,7 +6,7 @@ SEEDS ?= 0..100
 FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
-.PHONY: all demo test soak fuzz interop verbs-test vfio-test dist dist-test install-test test-rtl lint synth clean
+.PHONY: all demo test soak storms fuzz interop verbs-test vfio-test dist dist-test install-test test-rtl lint synth clean
 .PHONY: bench bench-headlines board-test bitstream program
 
 all:
@@ -49,6 +49,11 @@ fuzz:
 interop: all
 	@scripts/setup verbs
 	tests/linux-peer/interop $(FERRONIC)
+
+# The storms of connects at full size, which take too long for CI.
+storms: all
+	tests/storms $(FERRONIC)
+	FERRONIC_ROUNDS=2000 $(CARGO) test --release --locked --workspace --test system rounds_of_connect
 
 test-rtl:
 	@scripts/setup
