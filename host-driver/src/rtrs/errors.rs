@@ -91,8 +91,7 @@ impl PathError {
             Error::Rejected { reject, .. } if let Some(errno) = reject_errno(reject) => {
                 format!("{cause}; rtrs errno {errno} ({})", explain_reject(errno))
             }
-            // More may follow it.
-            _ => cause.to_string().trim_end_matches('.').into(),
+            _ => cause.to_string(),
         }
     }
 }

@@ -103,7 +103,8 @@ impl Client {
             return;
         }
         if is_news || matches!(self.paths[index].state, State::Closed) {
-            self.path_log.log(now, format_args!("{error}; {plan}"));
+            let line = format!("{}; {plan}", error.to_string().trim_end_matches('.'));
+            self.path_log.log(now, line);
         }
         self.ledger.lose(id, &error, self.heard, |request| {
             let context = "it will be sent again";
