@@ -50,10 +50,11 @@ interop: all
 	@scripts/setup verbs
 	tests/linux-peer/interop $(FERRONIC)
 
-# The storms of connects at full size, which take too long for CI.
+# The storms of connects and of cut paths at full size, which take too long for CI.
 storms: all
 	tests/storms $(FERRONIC)
-	FERRONIC_ROUNDS=2000 $(CARGO) test --release --locked --workspace --test system rounds_of_connect
+	FERRONIC_ROUNDS=2000 FERRONIC_CUTS=50 $(CARGO) test --release --locked --workspace --test system \
+		-- rounds_of_connect either_path_is_cut
 
 test-rtl:
 	@scripts/setup

@@ -114,14 +114,19 @@ fn cut_at_seeded_moments(seeds: std::ops::Range<u64>, always_invalidate: bool, p
     assert_eq!(site.server.paths(), 2);
 }
 
-#[test]
-fn either_path_is_cut_at_40_moments() {
-    cut_at_seeded_moments(0..40, false, Policy::MinInflight);
+/// How many cuts the next two tests share. `make storms` asks for 50.
+fn cuts() -> u64 {
+    std::env::var("FERRONIC_CUTS").map_or(10, |cuts| cuts.parse().unwrap())
 }
 
 #[test]
-fn either_path_is_cut_at_10_moments_with_new_keys() {
-    cut_at_seeded_moments(40..50, true, Policy::RoundRobin);
+fn either_path_is_cut_at_seeded_moments() {
+    cut_at_seeded_moments(0..cuts() * 4 / 5, false, Policy::MinInflight);
+}
+
+#[test]
+fn either_path_is_cut_at_seeded_moments_with_new_keys() {
+    cut_at_seeded_moments(cuts() * 4 / 5..cuts(), true, Policy::RoundRobin);
 }
 
 /// The server sees nothing of the first copy, and so has no cause of its own to close that path.

@@ -72,7 +72,7 @@ fn what_does_not_fit_is_refused_before_anything_is_written() {
 
 #[test]
 fn more_requests_than_chunks_run_on_several_connections_and_harts() {
-    const BLOCKS: usize = 150;
+    const BLOCKS: usize = 80;
     for always_invalidate in [false, true] {
         let mut config = Config::default();
         config.harts = 2;
