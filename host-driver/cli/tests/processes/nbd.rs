@@ -1,4 +1,4 @@
-//! `ferronic nbd`, with QEMU's tools and with a client that says what they never would.
+//! `ferronic nbd`, with the usual tools and with a client that says what they never would.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -23,9 +23,9 @@ impl Sim {
         )
     }
 
-    /// Runs a tool of QEMU, with the export as its last argument.
+    /// Runs an NBD client, with the export as its last argument.
     #[track_caller]
-    fn qemu(&self, program: &str, arguments: &[&str]) {
+    fn tool(&self, program: &str, arguments: &[&str]) {
         let uri = format!("nbd+unix:///?socket={}", self.path("nbd.sock"));
         let limit = PATIENCE.as_secs().to_string();
         let output =
@@ -74,8 +74,8 @@ fn qemu_converts_compares_and_edits_an_image_over_two_paths() {
     let (disk, source) = (sim.file("disk", &vec![7; 1 << 20]), sim.file("source", &image));
     let _server = sim.server(&["serve", &disk]);
     let mut nbd = sim.nbd(&["--device", &sim.card(2), "--ip", "192.0.2.3", "--json"]);
-    sim.qemu("qemu-img", &["convert", "-n", "-f", "raw", "-O", "raw", &source]);
-    sim.qemu("qemu-img", &["compare", "-f", "raw", "-F", "raw", &source]);
+    sim.tool("qemu-img", &["convert", "-n", "-f", "raw", "-O", "raw", &source]);
+    sim.tool("qemu-img", &["compare", "-f", "raw", "-F", "raw", &source]);
     assert!(fs::read(&disk).unwrap() == image);
 
     let edits = [
@@ -87,7 +87,7 @@ fn qemu_converts_compares_and_edits_an_image_over_two_paths() {
         "read -P 1 1000 3000",
     ];
     let commands = edits.iter().flat_map(|edit| ["-c", edit]);
-    sim.qemu(
+    sim.tool(
         "qemu-io",
         &["-f", "raw", "-d", "unmap"].into_iter().chain(commands).collect::<Vec<_>>(),
     );
@@ -103,6 +103,23 @@ fn qemu_converts_compares_and_edits_an_image_over_two_paths() {
         assert!(statistics["paths"][path]["written_bytes"].as_u64() > Some(0), "{statistics}");
     }
     assert!(!fs::exists(sim.path("nbd.sock")).unwrap());
+}
+
+#[test]
+fn nbdcopy_and_fio_keep_many_commands_in_flight() {
+    let sim = Sim::start(&[]);
+    let image = random_bytes(3, 1 << 18);
+    let (disk, source) = (sim.file("disk", &vec![7; 1 << 18]), sim.file("source", &image));
+    let _server = sim.server(&["serve", &disk]);
+    let _nbd = sim.nbd(&[]);
+    sim.tool("nbdcopy", &["--flush", "--request-size=32768", &source]);
+    assert!(fs::read(&disk).unwrap() == image);
+
+    let job = "--name=check --ioengine=nbd --rw=randwrite --iodepth=16 --size=128k \
+               --verify=crc32c --verify_state_save=0 --uri";
+    sim.tool("fio", &job.split(' ').collect::<Vec<_>>());
+    let after = fs::read(&disk).unwrap();
+    assert!(after[..4096] != image[..4096] && after[1 << 17..] == image[1 << 17..]);
 }
 
 #[test]
