@@ -147,8 +147,8 @@ pub struct Requester {
     setbacks: Setbacks,
     /// The packets in flight at which all but long runs wait.
     short_window: u8,
-    /// The last packet that it sent asked for no ACK.
-    unasked: bool,
+    /// How many packets it has sent since the last that asked for an ACK.
+    unasked: u8,
     pub share: Share,
     /// In ticks, or zero for none.
     timeout: u32,
@@ -197,7 +197,7 @@ impl Requester {
             rnr_limit: 0,
             setbacks: Setbacks::default(),
             short_window: 0,
-            unasked: false,
+            unasked: 0,
             share: Share::default(),
             timeout: 0,
             deadline: 0,
@@ -294,7 +294,7 @@ impl Requester {
     /// Notes that a run has started, which asks for an answer.
     #[inline(always)]
     fn run_started(&mut self, mtu_log: u8) {
-        self.unasked = false;
+        self.unasked = 0;
         if self.pace != Pace::Full {
             self.set_penalty(self.penalty.saturating_sub(1), mtu_log);
         }

@@ -42,7 +42,9 @@ impl<H: Hardware> Hart<H> {
             .min(qp.sends.held_from(start));
         let (end, shape) = (start.wrapping_add(room), form.single_shape(first));
         let streams = requester.streams() && self.window.is_alone(qp.slot);
-        let is_due = (start ^ end) >= ACK_INTERVAL || end == qp.sends.posted;
+        // A batch can end before the packet that was to ask, so that falls to the next.
+        let is_overdue = u32::from(requester.unasked) >= ACK_INTERVAL;
+        let is_due = (start ^ end) >= ACK_INTERVAL || end == qp.sends.posted || is_overdue;
         // The packet before this index is the first that asks for an ACK.
         let asking =
             if !streams { start.wrapping_add(1) } else { end.wrapping_add(u32::from(!is_due)) };
@@ -69,8 +71,10 @@ impl<H: Hardware> Hart<H> {
         }
         require(index != start)?;
         qp.requester.flow.end(burst);
-        qp.requester.unasked = streams && index != asking;
-        self.count_singles(qp, index.wrapping_sub(start));
+        let sent = index.wrapping_sub(start);
+        let unasked = qp.requester.unasked.wrapping_add(sent as u8);
+        qp.requester.unasked = if streams && index != asking { unasked } else { 0 };
+        self.count_singles(qp, sent);
         Some(())
     }
 
@@ -106,7 +110,7 @@ impl<H: Hardware> Hart<H> {
         require(intact != 0)?;
         qp.requester.flow.start(hw, index as u8);
         qp.requester.remember(index, Kind::new(form.completes_as, wqe.flags), length);
-        (qp.sends.posted, qp.requester.unasked) = (posted, false);
+        (qp.sends.posted, qp.requester.unasked) = (posted, 0);
         self.count_singles(qp, 1);
         Some(())
     }

@@ -46,7 +46,7 @@ impl<H: Hardware> Hart<H> {
                 break true;
             }
         };
-        if stuck && (qp.requester.unasked | qp.sends.is_broken()) {
+        if stuck && ((qp.requester.unasked != 0) | qp.sends.is_broken()) {
             self.come_to_rest(qp);
         }
         self.fetch_sends_if_due(qp);
@@ -87,7 +87,7 @@ impl<H: Hardware> Hart<H> {
             && wqe.count == 1
             && !crowded
             && pace == Pace::Full
-            && (qp.sends.held_from(index) > 1 || requester.unasked)
+            && (qp.sends.held_from(index) > 1 || requester.unasked != 0)
             && self.send_batch(qp).is_some()
         {
             return Some(true);
@@ -109,7 +109,7 @@ impl<H: Hardware> Hart<H> {
         if qp.sends.is_unreadable(qp.requester.next) {
             self.stop_at_next(qp, Fault::QueueDmaFault);
         }
-        if core::mem::take(&mut qp.requester.unasked)
+        if core::mem::take(&mut qp.requester.unasked) != 0
             && qp.may_send()
             && qp.requester.packets_in_flight() != 0
         {

@@ -342,7 +342,7 @@ impl<H: Hardware> Hart<H> {
     pub(super) fn go_back(&mut self, qp: &mut Qp) {
         qp.requester.flow.abort(self.hw);
         qp.requester.seek(qp.mtu_log);
-        (qp.requester.setbacks.recovering, qp.requester.unasked) = (true, false);
+        (qp.requester.setbacks.recovering, qp.requester.unasked) = (true, 0);
         self.release_share(qp);
         self.count(Tally::Retransmissions);
     }

@@ -94,7 +94,7 @@ impl Requester {
         let (index, after) = (self.next, self.next_psn.plus(packets));
         self.remember(index, kind, length);
         (self.next, self.issued) = (index.wrapping_add(1), index.wrapping_add(1));
-        (self.next_psn, self.frontier, self.singles, self.unasked) = (after, after, 0, false);
+        (self.next_psn, self.frontier, self.singles, self.unasked) = (after, after, 0, 0);
         NonZeroU32::new(packets)
     }
 }

@@ -4,11 +4,12 @@ mod delivery;
 mod stand_in;
 
 use fastrand::Rng;
-use ferronic_bindings::ids::Psn;
+use ferronic_bindings::host::command::Transport;
+use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::roce::Opcode;
 use ferronic_rig::Brief::Ack;
 use ferronic_rig::mutation::{flood_with_frames, flood_with_wqes};
-use ferronic_rig::{FIRST_PSN, Packet, Script, Target, for_seeds};
+use ferronic_rig::{FIRST_PSN, Packet, Qp, Script, Target, for_seeds, work};
 
 use self::stand_in::{Options, hosts};
 
@@ -20,6 +21,37 @@ fn no_frame_or_wqe_makes_it_panic_hang_or_stray() {
         flood_with_wqes(&mut target, &mut rng, 3000);
         flood_with_frames(&mut target, &mut rng, 20_000, 1 + seed as usize);
         target.assert_serves();
+    });
+}
+
+#[test]
+fn a_stream_never_waits_for_an_ack_that_it_has_not_asked_for() {
+    for_seeds("logic", 0..40, |seed| {
+        let ([host], mut rng) =
+            (hosts(Options { seed, ..Options::default() }), Rng::with_seed(seed));
+        let script = Script::on(Qp::with(&host, Transport::Rc, Qpn::new(9), [7, 4, 8]), |_| {});
+        let source = host.region(8);
+        // Each change of length ends a batch.
+        let post = |count: i32, rng: &mut Rng| {
+            let send = |_| work::send(&[source.part(0..rng.usize(7..=8))]);
+            script.qp.post(&(0..count).map(send).collect::<Vec<_>>());
+        };
+        // A few more than the 32 that can be in flight.
+        post(rng.i32(33..38), &mut rng);
+        let (mut acknowledged, mut last_asking) = (0, 0);
+        for _ in 0..300 {
+            let asking = script.take().into_iter().filter(Packet::asks);
+            last_asking = asking.last().map_or(last_asking, |packet| packet.psn());
+            assert!(last_asking >= acknowledged, "none in flight asks, from {acknowledged} on");
+            // The peer acknowledges a few at a time, and nothing beyond the last that asked.
+            let count = rng.i32(1..=4).min(last_asking + 1 - acknowledged);
+            acknowledged += count;
+            post(count, &mut rng);
+            host.machine.settle();
+            script.send(&[Packet::ack(acknowledged - 1)]);
+            host.machine.settle();
+            assert_eq!(script.qp.sent().len(), count as usize);
+        }
     });
 }
 

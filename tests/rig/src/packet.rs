@@ -204,6 +204,11 @@ impl Packet {
         (psn.since(FIRST_PSN) as i32) << 8 >> 8
     }
 
+    /// Whether it asks for an ACK.
+    pub fn asks(&self) -> bool {
+        self.headers.bth.ack_request() == 1
+    }
+
     /// The MSN in its AETH.
     pub fn msn(&self) -> u32 {
         self.headers.aeth.expect("the packet has an AETH").msn.get()

@@ -114,6 +114,22 @@ impl Script {
         taken
     }
 
+    /// Acknowledges only the packets that ask, as Linux does, until the card sends no more. Returns
+    /// all that it sent.
+    pub fn acknowledge_when_asked(&self) -> Vec<Packet> {
+        let mut sent = Vec::new();
+        loop {
+            let packets = self.take();
+            let asking = packets.iter().filter(|packet| packet.asks());
+            let acks: Vec<_> = asking.map(|packet| Packet::ack(packet.psn())).collect();
+            sent.extend(packets);
+            if acks.is_empty() {
+                return sent;
+            }
+            self.send(&acks);
+        }
+    }
+
     /// Lets timers run until the card sends something, or has none left. Returns how long that
     /// took, and what it sent.
     pub fn wait(&self) -> (Duration, Vec<Packet>) {
