@@ -5,11 +5,14 @@ mod bad_frames;
 mod dma;
 mod floods;
 mod flushing;
+mod pauses;
+mod pushes;
 mod requester;
 mod responder;
 mod reuse;
 mod status_rows;
 mod storm;
+mod streams;
 mod timers;
 mod window;
 
@@ -92,7 +95,12 @@ impl Machine for Rtl {
 /// The raw hosts of new cards.
 fn hosts<const CARDS: usize>(harts: u32) -> [Rc<Host>; CARDS] {
     let mut config = Config::default();
-    (config.cards, config.harts) = (CARDS, harts);
+    config.harts = harts;
+    hosts_with(config)
+}
+
+fn hosts_with<const CARDS: usize>(mut config: Config) -> [Rc<Host>; CARDS] {
+    config.cards = CARDS;
     let testbed = Testbed::with_config(&config).unwrap();
     let memories: Vec<Arc<Memory>> = (0..CARDS).map(|_| Arc::default()).collect();
     for (card, memory) in memories.iter().enumerate() {
