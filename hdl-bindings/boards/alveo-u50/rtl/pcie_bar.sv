@@ -1,4 +1,4 @@
-// Performs the host's accesses one at a time, in order, on the harts' clock. Those to the MSI-X
+// Performs the host's accesses in order, on the harts' clock. Those to the MSI-X
 // pages go to the shell's table, and the rest to the core.
 module pcie_bar
   import ferronic_regs_pkg::*;
@@ -29,19 +29,28 @@ module pcie_bar
     input  logic        m_axil_rvalid_i,
     input  logic [31:0] m_axil_rdata_i
 );
-  logic valid, for_table, start, started_q, done;
+  logic valid, for_table, writes, written, settled, address_taken_q, data_taken_q, asked_q, done;
+  logic [2:0] open_writes_q;
 
   assign for_table = 32'({access_o.word, 2'b0}) inside {[BAR_MSIX_TABLE : BAR_MSIX_PENDING + 4095]};
-  assign start = valid && !for_table && !started_q;
-  assign done = valid && for_table || started_q && (m_axil_bvalid_i || m_axil_rvalid_i);
-  assign table_store_o = valid && for_table && access_o.write;
+  // Writes to the core follow each other closely, since a pushed WQE is dozens of them. AXI orders
+  // nothing else behind a write, so all else waits for their responses.
+  assign writes = valid && access_o.write && !for_table;
+  assign settled = valid && open_writes_q == 0;
+  assign m_axil_awvalid_o = writes && !address_taken_q;
+  assign m_axil_wvalid_o = writes && !data_taken_q;
+  assign m_axil_arvalid_o = settled && !access_o.write && !for_table && !asked_q;
+  assign written = writes && (address_taken_q || m_axil_awready_i) && (data_taken_q || m_axil_wready_i);
+  assign table_store_o = settled && for_table && access_o.write;
+  assign done = written || settled && for_table || asked_q && m_axil_rvalid_i;
 
   always_ff @(posedge hart_clk_i) begin
-    started_q <= start || started_q && !done;
-    m_axil_awvalid_o <= start && access_o.write || m_axil_awvalid_o && !m_axil_awready_i;
-    m_axil_wvalid_o <= start && access_o.write || m_axil_wvalid_o && !m_axil_wready_i;
-    m_axil_arvalid_o <= start && !access_o.write || m_axil_arvalid_o && !m_axil_arready_i;
-    if (!rst_ni) {started_q, m_axil_awvalid_o, m_axil_wvalid_o, m_axil_arvalid_o} <= '0;
+    open_writes_q <= open_writes_q + 3'(written) - 3'(m_axil_bvalid_i);
+    if (m_axil_awvalid_o && m_axil_awready_i) address_taken_q <= 1'b1;
+    if (m_axil_wvalid_o && m_axil_wready_i) data_taken_q <= 1'b1;
+    if (m_axil_arvalid_o && m_axil_arready_i) asked_q <= 1'b1;
+    if (done || !rst_ni) {address_taken_q, data_taken_q, asked_q} <= '0;
+    if (!rst_ni) open_writes_q <= '0;
   end
 
   fifo #(
