@@ -40,8 +40,8 @@ fn a_stream_never_waits_for_an_ack_that_it_has_not_asked_for() {
         post(rng.i32(33..38), &mut rng);
         let (mut acknowledged, mut last_asking) = (0, 0);
         for _ in 0..300 {
-            let asking = script.take().into_iter().filter(Packet::asks);
-            last_asking = asking.last().map_or(last_asking, |packet| packet.psn());
+            let mut asking = script.take().into_iter().filter(Packet::asks);
+            last_asking = asking.next_back().map_or(last_asking, |packet| packet.psn());
             assert!(last_asking >= acknowledged, "none in flight asks, from {acknowledged} on");
             // The peer acknowledges a few at a time, and nothing beyond the last that asked.
             let count = rng.i32(1..=4).min(last_asking + 1 - acknowledged);
