@@ -49,6 +49,7 @@ module payload_reader
   piece_t piece, piece_q;
   logic piece_valid, final_q, slot_free_q;
   logic [9:0] bytes_q, to_boundary;
+  logic [2:0] extra_lines_q;
   logic [6:0] issued_q, freed_q;
 
   fifo #(
@@ -72,7 +73,7 @@ module payload_reader
   assign request_valid_o = state_q == Request && slot_free_q;
   assign request_o = '{
           line: piece_q.address[$bits(iova_t)-1:6],
-          extra_lines: 3'((bytes_q + 10'(piece_q.address[5:0]) - 1'b1) >> 6),
+          extra_lines: extra_lines_q,
           id: '{fetch: 1'b0, tag: issued_q[5:0]}
       };
 
@@ -86,6 +87,8 @@ module payload_reader
       Measure: begin
         final_q <= piece_q.bytes <= length_t'(to_boundary);
         bytes_q <= piece_q.bytes <= length_t'(to_boundary) ? piece_q.bytes[9:0] : to_boundary;
+        extra_lines_q <= piece_q.bytes <= length_t'(to_boundary)
+            ? 3'((piece_q.bytes[8:0] + 9'(piece_q.address[5:0]) - 1'b1) >> 6) : ~piece_q.address[8:6];
         state_q <= Request;
       end
       Request: begin
