@@ -139,6 +139,7 @@ module host_port_tb;
   initial begin
     logic [17:0] offset;
     `UNTIL(rst_ni);
+    `EXPECT(!pushed_line_o.valid)
     repeat (12) begin
       time_i = {$urandom, $urandom};
       {states[0], states[1], resetting_i} = 5'(below(32));

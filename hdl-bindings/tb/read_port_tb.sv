@@ -55,7 +55,7 @@ module read_port_tb;
     automatic read_request_t request = request_i[request_taken_o[1]];
     automatic read_beat_t reply;
     if (rst_ni) begin
-      `EXPECT(request_taken_o != 2'b11)
+      `EXPECT(!(request_taken_o[ForFetches] && request_taken_o[ForPayload]))
       if (chance(2)) pushed_i.valid <= !pushed_i.valid;
       if (m_axi_rvalid_i) begin
         awaited.push_back({m_axi_rdata_i, m_axi_rid_i, m_axi_rresp_i != 0, m_axi_rlast_i});

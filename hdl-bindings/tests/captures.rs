@@ -36,7 +36,7 @@ impl Capture {
         let mut reader = PcapReader::new(file).unwrap();
         let mut frames = Vec::new();
         while let Some(packet) = reader.next_packet() {
-            frames.push(packet.unwrap().data.into_owned());
+            frames.push(packet.unwrap().data().to_vec());
         }
         Self { name: name.into(), frames }
     }

@@ -52,6 +52,6 @@ impl Request {
 pub struct Finished {
     /// The number that it was submitted under.
     pub id: u64,
-    /// A failure is an [`Error::Request`].
+    /// A failure is an [`Error::Request`](crate::Error::Request).
     pub result: Result<()>,
 }
