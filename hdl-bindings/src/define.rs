@@ -24,6 +24,7 @@ macro_rules! codes {
             /// Every variant.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
             /// Every variant's name and number.
+            #[doc(hidden)]
             pub const NAMED: &[$crate::define::Named] = &[$((stringify!($variant), $value)),*];
 
             /// The variant with this number, if there is one.
@@ -52,13 +53,14 @@ macro_rules! flags {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable, zerocopy::KnownLayout)]
         #[repr(transparent)]
-        pub struct $name(pub $raw);
+        pub struct $name(#[doc(hidden)] pub $raw);
 
         impl $name {
             /// No flag.
             pub const NONE: Self = Self(0);
             $($(#[$doc])* pub const $flag: Self = Self($value);)*
             /// Every flag's name and mask.
+            #[doc(hidden)]
             pub const NAMED: &[$crate::define::Named] = &[$((stringify!($flag), $value)),*];
 
             /// Whether every flag of `other` is set.

@@ -87,6 +87,7 @@ impl Qpn {
 
     /// The QP's place in the card's tables and doorbell pages.
     #[inline]
+    #[doc(hidden)]
     pub const fn slot(self) -> u32 {
         self.0 % MAX_QPS
     }
@@ -121,12 +122,14 @@ impl Key {
 
     /// The part that a fast registration may not change.
     #[inline]
+    #[doc(hidden)]
     pub const fn index(self) -> u32 {
         self.0 >> 8
     }
 
     /// The region's place in the card's table.
     #[inline]
+    #[doc(hidden)]
     pub const fn slot(self) -> u32 {
         self.index() % MAX_MRS
     }

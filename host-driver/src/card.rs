@@ -147,6 +147,7 @@ impl Card {
     }
 
     /// A random number for IDs, and not for secrets. A repeated simulation gives the same ones.
+    #[doc(hidden)]
     pub fn random(&self) -> u64 {
         lock(&self.0.numbers).random.u64(..)
     }

@@ -315,9 +315,14 @@ impl Connection {
         self.0.get(|link| link.options.mtu)
     }
 
-    /// The READs and atomics that we may have in flight, and those that the peer may.
-    pub fn read_depths(&self) -> (u8, u8) {
-        self.0.get(|link| (link.options.initiator_depth, link.options.responder_resources))
+    /// The READs and atomics that we may have in flight.
+    pub fn initiator_depth(&self) -> u8 {
+        self.0.get(|link| link.options.initiator_depth)
+    }
+
+    /// Those that the peer may.
+    pub fn responder_resources(&self) -> u8 {
+        self.0.get(|link| link.options.responder_resources)
     }
 
     /// The peer's private data: the 56 bytes of its request or, once it has come, the 196 of its

@@ -12,7 +12,8 @@ pub const PAGE_SIZE: usize = 4096;
 
 /// One PCI function, and the clock that it lives by.
 ///
-/// Applications hand a device to `Card::open`, and call nothing here themselves. A card that has
+/// Applications hand a device to `Card::open`, and neither call nor implement anything here,
+/// since its methods may change in any release. A card that has
 /// vanished, or a simulator that has died, makes every method fail with
 /// [`Error::Gone`](crate::Error::Gone).
 pub trait Device: Send + Sync {

@@ -16,6 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The operating system refused something.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Os {
         /// What was tried, as in "open /dev/vfio/vfio".
         action: String,
@@ -25,6 +26,7 @@ pub enum Error {
 
     /// The device cannot be used as it is.
     #[error("{device}: {problem}")]
+    #[non_exhaustive]
     Unusable {
         /// The device's name.
         device: String,
@@ -34,6 +36,7 @@ pub enum Error {
 
     /// The card has vanished, or its simulator has died.
     #[error("{device} is gone: {reason}")]
+    #[non_exhaustive]
     Gone {
         /// The device's name.
         device: String,
@@ -43,6 +46,7 @@ pub enum Error {
 
     /// Something did not happen in time, by the device's clock.
     #[error("timed out after {after:?} waiting for {what}")]
+    #[non_exhaustive]
     Timeout {
         /// What was awaited.
         what: String,
@@ -56,6 +60,7 @@ pub enum Error {
 
     /// The firmware has stopped. Opening the card again restarts it.
     #[error("the firmware of {device} crashed on hart {hart}: {cause}; its log may say more")]
+    #[non_exhaustive]
     Crashed {
         /// The device's name.
         device: String,
@@ -67,6 +72,7 @@ pub enum Error {
 
     /// The firmware refused a command.
     #[error("the card refused {command}: {}", refusal.description())]
+    #[non_exhaustive]
     Refused {
         /// The command's name.
         command: &'static str,
@@ -76,6 +82,7 @@ pub enum Error {
 
     /// A fixed limit of the card or of a protocol would be passed. Nothing was done.
     #[error("too many {what}: the limit is {limit}")]
+    #[non_exhaustive]
     Limit {
         /// What is limited.
         what: &'static str,
@@ -85,6 +92,7 @@ pub enum Error {
 
     /// A work queue has no room. Nothing was posted.
     #[error("the {queue} queue of QP {qpn} holds only {depth} requests; poll completions first")]
+    #[non_exhaustive]
     QueueFull {
         /// "send" or "receive".
         queue: &'static str,
@@ -96,6 +104,7 @@ pub enum Error {
 
     /// A completion queue overflowed, and completions were lost.
     #[error("a completion queue of {entries} entries overflowed; make it as large as its queues")]
+    #[non_exhaustive]
     CqOverflow {
         /// How many completions it holds.
         entries: usize,
@@ -111,6 +120,7 @@ pub enum Error {
 
     /// The peer refused a connection.
     #[error("{peer} rejected the connection with {reject}")]
+    #[non_exhaustive]
     Rejected {
         /// The peer.
         peer: SocketAddrV4,
@@ -120,6 +130,7 @@ pub enum Error {
 
     /// A connection's handshake failed without a reject.
     #[error("cannot connect with {peer}: {problem}")]
+    #[non_exhaustive]
     Handshake {
         /// The peer.
         peer: SocketAddrV4,
@@ -133,6 +144,7 @@ pub enum Error {
 
     /// The peer broke the protocol above the transport.
     #[error("{peer} {problem}")]
+    #[non_exhaustive]
     Protocol {
         /// The peer.
         peer: SocketAddrV4,

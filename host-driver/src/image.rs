@@ -38,10 +38,13 @@ pub enum ImageError {
     #[error("this is not a ferronic firmware image; `make` builds target/firmware/ferronic.img")]
     Foreign,
     #[error("the image is in format {format}, and this release reads {FORMAT}; update ferronic")]
+    #[non_exhaustive]
     NewerFormat { format: u32 },
     #[error("the image is cut short, at {length} of {expected} bytes; copy it again")]
+    #[non_exhaustive]
     Truncated { length: usize, expected: usize },
     #[error("the {part} is too large: it has {length} bytes, and the card has room for {limit}")]
+    #[non_exhaustive]
     Oversized { part: &'static str, length: u64, limit: u64 },
     #[error("the image is corrupt: {0}; copy or build it again")]
     Corrupt(&'static str),
@@ -181,6 +184,7 @@ impl fmt::Debug for Image {
 
 impl FirmwareVersion {
     /// From the form in an image's header and in the card's status page.
+    #[doc(hidden)]
     pub fn from_raw(raw: u32) -> Self {
         Self(raw)
     }

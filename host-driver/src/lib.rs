@@ -1,5 +1,7 @@
 //! Userspace driver for the ferronic RDMA NIC.
 
+// For the back ends and the simulator, and not part of the stable interface.
+#[doc(hidden)]
 pub mod device;
 mod error;
 pub mod flash;

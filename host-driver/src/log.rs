@@ -32,6 +32,7 @@ pub enum LogEntry {
         text: String,
     },
     /// Newer messages replaced these before they were read.
+    #[non_exhaustive]
     Lost {
         /// How much of the encoded log is missing.
         bytes: u32,
@@ -39,6 +40,7 @@ pub enum LogEntry {
     /// A message that the image's table does not explain.
     Undecodable,
     /// The card runs another build than the reader's image, so nothing can be decoded.
+    #[non_exhaustive]
     OtherBuild {
         /// The build ID that the card reports.
         running: u32,

@@ -43,6 +43,7 @@ pub struct MadId(u64);
 #[non_exhaustive]
 pub enum MadEvent {
     /// A MAD has arrived.
+    #[non_exhaustive]
     Received {
         /// Who sent it.
         source: Ipv4Addr,
@@ -52,6 +53,7 @@ pub enum MadEvent {
         answers: Option<MadId>,
     },
     /// A send is over: it has left or, if it is a request, been answered. Each ends exactly once.
+    #[non_exhaustive]
     Finished {
         /// The send.
         id: MadId,

@@ -22,6 +22,7 @@ pub enum Error {
     Harts(u32),
     /// A fault's probability is not one.
     #[error("{name} is {value}, but must be a probability from 0 to 1, such as 0.01 for 1%")]
+    #[non_exhaustive]
     Probability {
         /// The field of [`Faults`](crate::Faults).
         name: &'static str,
@@ -30,6 +31,7 @@ pub enum Error {
     },
     /// A capture, waveform or log could not be written.
     #[error("cannot write {}: {cause}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,

@@ -30,6 +30,7 @@ pub use endpoint::Endpoint;
 pub use error::Error;
 pub use flash::FlashFailure;
 pub use iommu::{Dma, DmaFault, Iommu, Overlap, Unmapped};
+#[doc(hidden)]
 pub use recorder::{Event, Function, Moment, Recording};
 pub use server::{Server, ServerError};
 pub use simulation::Simulation;

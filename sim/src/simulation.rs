@@ -70,11 +70,13 @@ impl Simulation {
     }
 
     /// Starts to record a card afresh. It takes no simulated time, and changes no result.
+    #[doc(hidden)]
     pub fn start_recording(&mut self, card: usize) {
         self.cards[card].recorder = Some(Recorder::new());
     }
 
     /// Ends a card's recording, if one was started.
+    #[doc(hidden)]
     pub fn finish_recording(&mut self, card: usize) -> Option<Recording> {
         self.cards[card].recorder.take().map(Recorder::finish)
     }

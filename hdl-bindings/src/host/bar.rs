@@ -104,7 +104,7 @@ codes! {
         RxPauses = 10,
         /// Those sent, because the receive buffer was filling or had drained again.
         TxPauses = 11,
-        /// Payloads that were taken from [`PUSH_LINE`], and not from host memory.
+        /// Payloads that the host pushed through the BAR, which spared a read.
         PushedPayloads = 12,
     }
 }

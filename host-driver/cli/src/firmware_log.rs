@@ -53,7 +53,7 @@ fn print_news(reader: &mut LogReader, card: Monitor, as_json: bool) -> anyhow::R
             LogEntry::Message { time_us, level, text, .. } => {
                 output::json(&json!({ "time_us": time_us, "level": level, "message": text }));
             }
-            LogEntry::Lost { bytes } => output::json(&json!({ "lost_bytes": bytes })),
+            LogEntry::Lost { bytes, .. } => output::json(&json!({ "lost_bytes": bytes })),
             _ => output::json(&json!({ "undecodable": true })),
         }
     }

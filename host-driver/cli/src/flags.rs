@@ -38,6 +38,9 @@ impl CardFlags {
             let remedy = "a PCI address, or a socket that `ferronic sim --dir DIR` serves";
             return Err(Usage(format!("name a card with --device: {remedy}")));
         }
+        if (1..self.device.len()).any(|end| self.device[..end].contains(&self.device[end])) {
+            return Err(Usage("one card is named twice with --device".into()));
+        }
         Ok(&self.device)
     }
 

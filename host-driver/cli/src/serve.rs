@@ -1,9 +1,10 @@
 //! `ferronic serve`: exports a file as an RNBD block device.
 
+use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use ferronic::Error;
 use ferronic::rnbd::{self, Export, OpenMode, Server};
 use ferronic::rtrs::ServerOptions;
@@ -39,6 +40,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mode = if read_only { OpenMode::ReadOnly } else { OpenMode::ReadWrite };
     let export = Export::open(&name, &file, mode).map_err(|error| advise(error, &file, mode))?;
     let size = export.size();
+    let _claim = (!read_only).then(|| claim(&file)).transpose()?;
 
     let stop = Stop::on_signals()?;
     let managers = event_loop::managers(&network)?;
@@ -55,6 +57,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let served = event_loop::run_all(&cards, &[], &stop, |now| Ok(Some(server.poll(now)?)));
     server.flush()?;
     served.map(drop)
+}
+
+/// A server admits one writer, which a second server of the same file would not know of.
+fn claim(path: &Path) -> Result<File> {
+    let file = File::open(path)?;
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        bail!(
+            "another process has locked {} for writing; stop it, or add --read-only",
+            path.display()
+        );
+    }
+    Ok(file)
 }
 
 fn advise(error: Error, file: &Path, mode: OpenMode) -> anyhow::Error {

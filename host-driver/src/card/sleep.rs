@@ -18,6 +18,7 @@ impl Card {
     /// `timeout` has passed. It may return early.
     ///
     /// A card that fails is no error here, so that the others can go on. Its own calls report it.
+    #[doc(hidden)]
     pub fn sleep_on_all(cards: &[Self], files: &[BorrowedFd], timeout: Duration) -> Result<()> {
         let cards = || cards.iter().filter(|card| card.control().alive().is_ok());
         let timeout = if cards().any(Self::has_news) { Duration::ZERO } else { timeout };

@@ -78,7 +78,7 @@ impl FlashStatus {
             (Stage::from_raw(stage[0] as u8), report.layout == u32::from(LAYOUT))
         else {
             let problem = match report.layout {
-                0 => "its boot ROM has not read the flash since power-on".into(),
+                0 => "its boot ROM has not read the flash since power-on; `ferronic sim --no-flash` has none".into(),
                 layout => format!("its flash has layout {layout}, and this release knows {LAYOUT}"),
             };
             return Err(Error::unusable(name, problem));

@@ -33,6 +33,7 @@ impl Monitor {
     }
 
     /// Like [`open`](Self::open), but `None` where the monitor would have to own the card.
+    #[doc(hidden)]
     pub fn open_in_passing(address: &Address) -> Result<Option<Self>> {
         let source = match (control::connect(address), address) {
             (Some(control), _) => Source::Owner { control, pid: control::owner(address) },

@@ -38,8 +38,8 @@ fn news(pair: &Pair, agent: &mut MadAgent) -> News {
     while let Some(event) = agent.poll().unwrap() {
         match event {
             MadEvent::Received { mad, answers, .. } => news.received.push((*mad, answers)),
-            MadEvent::Finished { id, result: Ok(()) } => news.finished.push((id, None)),
-            MadEvent::Finished { id, result: Err(Error::Completion(failed)) } => {
+            MadEvent::Finished { id, result: Ok(()), .. } => news.finished.push((id, None)),
+            MadEvent::Finished { id, result: Err(Error::Completion(failed)), .. } => {
                 news.finished.push((id, failed.fault));
             }
             other => panic!("{other:?}"),

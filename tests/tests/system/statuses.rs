@@ -107,5 +107,5 @@ fn an_overflow_is_an_error_after_the_completions_that_fitted() {
     let overflow = || Ok(card.next_event()?.filter(|event| event.kind == EventKind::CqError));
     assert_eq!(card.wait_until("an event", PATIENCE, overflow).unwrap().number, cq.number());
     assert!((0..2).all(|_| cq.poll().unwrap().unwrap().is_success()));
-    assert!(matches!(cq.poll(), Err(Error::CqOverflow { entries: 2 })));
+    assert!(matches!(cq.poll(), Err(Error::CqOverflow { entries: 2, .. })));
 }

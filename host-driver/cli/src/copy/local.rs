@@ -49,6 +49,9 @@ impl Destination {
     }
 
     fn try_create(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            bail!("standard output is not supported; name a file, or ./- for one of that name");
+        }
         let existing = match path.metadata() {
             Ok(existing) => existing,
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),

@@ -14,7 +14,10 @@ fn every_benchmark_reports_figures_that_agree() {
         ("write --size 10K --count 9 --qps 2 --harts 2", 10_240, 9),
         ("READ --size 1001 --count 70 --mtu 256", 1001, 70),
         ("send --size 0 --count 140", 0, 140),
-        ("latency --count 3", 64, 3),
+        ("send --size 5K --count 24 --qps 8", 5120, 24),
+        ("write --size 8K --count 10 --both-ways", 8192, 10),
+        ("write --count 12 --senders 3 --pfc", 65_536, 12),
+        ("latency --count 3 --beside-bulk", 64, 3),
         ("connect --count 5 --slots 8", 0, 5),
     ] {
         let report = bench(flags);
@@ -31,6 +34,18 @@ fn every_benchmark_reports_figures_that_agree() {
         assert!(0.0 < figure("latency_us") && figure("latency_us") <= nanos / 1e3, "{report}");
         assert!(figure("wall_s") > 0.0 && figure("retransmissions") == 0.0, "{report}");
     }
+}
+
+#[test]
+fn the_instruments_name_the_firmwares_functions_and_change_nothing() {
+    let (plain, watched) =
+        (bench("latency --count 4"), bench("latency --count 4 --profile --timeline"));
+    assert_eq!(plain["simulated_ns"], watched["simulated_ns"]);
+    let functions = watched["profile"][0]["functions"].as_array().unwrap();
+    let push = functions.iter().find(|f| f["name"].as_str().unwrap().ends_with("take_push"));
+    assert_eq!(push.unwrap()["calls_per_message"], 1.0);
+    let steps = watched["timeline"].as_array().unwrap();
+    assert_eq!(steps.last().unwrap()["event"], "a write has landed");
 }
 
 #[test]

@@ -127,6 +127,17 @@ fn failures_say_what_to_do_and_leave_the_local_file_alone() {
 }
 
 #[test]
+fn a_second_writable_server_a_repeated_card_and_a_dash_are_refused() {
+    let sim = Sim::start(&[]);
+    let disk = sim.file("disk", &[0; 512]);
+    let _server = sim.server(&["serve", &disk]);
+    sim.start_client(&["serve", &disk]).wait().assert_failure(1, "has locked");
+    sim.copy(&["get", "-"]).assert_failure(1, "standard output");
+    let again = ["get", &sim.path("copy"), "--device", &sim.card(0), "--ip", "192.0.2.3"];
+    sim.copy(&again).assert_failure(2, "named twice");
+}
+
+#[test]
 fn a_server_outlives_clients_that_are_interrupted_or_killed() {
     let sim = Sim::start(&[]);
     let (disk, big) = (sim.file("disk", &[]), sim.file("big", &[1; 4096]));

@@ -80,8 +80,10 @@ impl Id {
                     Ok(false) if is_active => State::Connecting(connection),
                     Ok(false) => State::Accepting(connection),
                     Ok(true) => {
-                        let event =
-                            self.event(abi::RDMA_CM_EVENT_ESTABLISHED, connection.read_depths());
+                        let event = self.event(
+                            abi::RDMA_CM_EVENT_ESTABLISHED,
+                            (connection.initiator_depth(), connection.responder_resources()),
+                        );
                         self.report_with(
                             event,
                             if is_active { connection.private_data() } else { Vec::new() },

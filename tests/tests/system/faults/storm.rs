@@ -29,7 +29,7 @@ struct Storm {
 impl Storm {
     fn new(seed: u64, traffic: &Traffic) -> Self {
         let mut config = Config::default();
-        (config.seed, config.harts) = (seed, 1 + seed as u32 % 2);
+        (config.seed, config.harts) = (seed, if seed % 10 == 9 { 8 } else { 1 + seed as u32 % 2 });
         let faults = &mut config.faults;
         (faults.loss, faults.duplicate, faults.reorder, faults.corrupt) = (0.05, 0.02, 0.02, 0.01);
         let testbed = Testbed::with_config(&config).unwrap();
@@ -134,7 +134,7 @@ impl Hosts for Storm {
     }
 }
 
-/// Even seeds have cards of one hart, and odd seeds of two.
+/// The seed also decides the number of harts.
 #[test]
 fn every_byte_arrives_once_and_in_order() {
     for_seeds("system", 0..3, |seed| {

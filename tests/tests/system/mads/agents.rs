@@ -130,7 +130,7 @@ impl Ledger {
                 assert_eq!(reply.header.transaction_id.get(), *transaction);
                 assert!(!std::mem::replace(answered, true), "{id:?} was answered twice");
             }
-            MadEvent::Finished { id, result } => {
+            MadEvent::Finished { id, result, .. } => {
                 let (transaction, answered) = self.open.remove(&id).expect("it ends only once");
                 assert!(transaction == 0 || answered == result.is_ok(), "{id:?}: {result:?}");
                 self.ends.push(match result {
