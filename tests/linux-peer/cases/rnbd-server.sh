@@ -73,15 +73,18 @@ case_nbd_outlasts_a_cut_path_and_a_restart() {
   in_linux 'reach 192.0.2.3'
   await_paths 2
   expect_image "$work/image"
-  # Linux drops what the lost path still had, and refuses the probes that ask whether it has.
-  check_kernel_log "WR flushed|RTRS_SRV_CLOSING|same addr exists|allocation failed: -17|wrong state"
 
   in_linux 'rnbd_stop_serving; rnbd_serve'
   timeout 600 qemu-io -f raw -d unmap -c 'write -f -P 65 1000 3' -c 'discard 2M 1M' -c flush "$nbd"
   printf AAA | dd of="$work/image" bs=1 seek=1000 conv=notrunc status=none
   cmp -n 2M "$work/image" "$linux_disk"
+  await_paths 2
   stop_servers
   in_linux rnbd_stop_serving
+  # Linux drops what the lost path still had, and refuses the probes that ask whether it has. If it
+  # is slow to accept the first path, the second calls too, and then withdraws.
+  check_kernel_log \
+    "WR flushed|RTRS_SRV_CLOSING|same addr exists|failed: -17|wrong state|rejected, err: 4\)"
 }
 
 # Last, since it needs a network of its own.
