@@ -7,6 +7,7 @@ mod binding;
 mod connection;
 mod control;
 mod interrupts;
+mod listen;
 mod monitor;
 mod obstacles;
 mod pci;
@@ -21,6 +22,8 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use binding::{PciCard, bind, list, unbind};
+#[doc(hidden)]
+pub use listen::listen_privately;
 pub use monitor::Monitor;
 
 use crate::device::{HostMemory, Vectors, Wake};

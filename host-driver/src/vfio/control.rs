@@ -2,25 +2,24 @@
 //!
 //! It speaks the two vfio-user requests that a reader needs, and refuses every other.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::geteuid;
 use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX;
 use zerocopy::IntoBytes;
 
-use super::Address;
 use super::connection::Connection;
 use super::protocol::{self, MAX_DATA, Message, Receiver, RegionAccess};
+use super::{Address, listen_privately};
 use crate::Device;
 
 const MAX_READERS: usize = 16;
@@ -40,6 +39,7 @@ impl ControlSocket {
             fs::remove_file(&path)?;
         }
         let listener = listen_privately(&path)?;
+        listener.set_nonblocking(true)?;
         let (stopped, stop) = io::pipe()?;
         let thread = thread::Builder::new().name("control socket".into()).spawn(move || {
             if let Err(error) = answer_readers(&listener, &stopped, &*device) {
@@ -91,16 +91,6 @@ fn socket_path(address: &Address) -> io::Result<PathBuf> {
             Ok(folder.join(format!("{name}.ctl")))
         }
     }
-}
-
-/// Nobody can connect between `bind` and `listen`, so the permissions are in place in time.
-fn listen_privately(path: &Path) -> io::Result<UnixListener> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    net::bind(&socket, &SocketAddrUnix::new(path)?)?;
-    fs::set_permissions(path, Permissions::from_mode(0o600))?;
-    net::listen(&socket, 128)?;
-    Ok(socket.into())
 }
 
 fn answer_readers(

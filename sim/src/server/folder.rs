@@ -1,11 +1,12 @@
 //! The folder that holds the server's sockets.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use ferronic::vfio::listen_privately;
 use rustix::event::{PollFd, PollFlags};
 
 use super::{Events, ServerError, next_event};
@@ -20,7 +21,8 @@ pub struct Folder {
 impl Folder {
     pub fn claim(path: &Path) -> Result<Self, ServerError> {
         let failed = |cause| ServerError::os(format!("use the folder {}", path.display()), cause);
-        fs::create_dir_all(path).map_err(failed)?;
+        // Whoever may write the folder can put sockets of their own in place of ours.
+        DirBuilder::new().mode(0o755).recursive(true).create(path).map_err(failed)?;
         let lock = File::open(path).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => ServerError::FolderInUse(path.into()),
@@ -33,7 +35,7 @@ impl Folder {
 
     pub fn listen(&self, name: &str) -> Result<Listener, ServerError> {
         let path = self.path.join(name);
-        let listener = UnixListener::bind(&path)
+        let listener = listen_privately(&path)
             .and_then(|listener| listener.set_nonblocking(true).map(|()| Listener(listener)));
         listener.map_err(|cause| {
             let cause = match cause.kind() {
