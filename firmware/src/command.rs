@@ -166,6 +166,14 @@ impl<H: Hardware> Firmware<'_, H> {
         match opcode.ok_or(Refusal::UnknownCommand)? {
             Opcode::SetAddress => self.set_address(&arguments(command)?),
             Opcode::Resolve => self.neighbours.resolve(self.hart.hw, number).map(Progress::Done),
+            Opcode::Probe => {
+                let rival = self.neighbours.probe(self.hart.hw, number);
+                Ok(Progress::Done(zerocopy::transmute!(rival)))
+            }
+            Opcode::Forget => {
+                self.neighbours.forget(number);
+                DONE
+            }
             Opcode::AllocPd => self.alloc_pd(number),
             Opcode::FreePd => self.free_pd(number),
             Opcode::RegisterMr => self.register_mr(&arguments(command)?),
@@ -185,9 +193,7 @@ impl<H: Hardware> Firmware<'_, H> {
     ) -> Result<Progress, Refusal> {
         check_ring(echo_iova, 0, ECHO_BUFFER_SIZE as usize)?;
         self.echo.iova = echo_iova;
-        self.neighbours.set_address(self.hart.hw, ip);
-        self.hart.hw.log(Note::AddressSet { ip });
-        DONE
+        Ok(Progress::Done(zerocopy::transmute!(self.neighbours.set_address(self.hart.hw, ip))))
     }
 
     /// The count of a PD's users.

@@ -140,8 +140,11 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     fn take_control_frame(&mut self) {
         if self.hart.hw.read(|r| &r.frame_kind) == FrameKind::Arp as u32 {
             self.neighbours.take_frame(&self.hart);
-        } else {
+        } else if self.neighbours.has_address() {
             self.echo.take_frame(&self.hart);
+        } else {
+            // The receiver also passes pings for an address that is only being probed.
+            self.hart.drop_frame(Tally::ControlDropped);
         }
     }
 

@@ -57,6 +57,8 @@ pub enum Note {
     Started { harts: u32 },
     /// The host gave the card an address.
     AddressSet { ip: u32 },
+    /// The station with this MAC address uses the card's address too.
+    AddressConflict { mac: [u8; 6] },
     /// A command was refused.
     Refused { opcode: u32, refusal: Refusal },
     /// The host moved a QP.

@@ -76,10 +76,16 @@ impl<H: Hardware> Hart<H> {
     #[cold]
     #[inline(never)]
     pub fn report(&self, kind: EventKind, number: u32, fault: Option<Fault>) {
-        let shared = self.hw.shared();
         let fault = fault.map_or(0, |fault| fault as u8);
-        let [first, second]: [u32; 2] =
-            zerocopy::transmute!(AsyncEvent { number, kind: kind as u8, fault, reserved: 0 });
+        self.write_event(AsyncEvent { number, kind: kind as u8, fault, reserved: 0 });
+    }
+
+    /// Adds an entry to the ring of asynchronous events, and interrupts the host.
+    #[cold]
+    #[inline(never)]
+    pub fn write_event(&self, event: AsyncEvent) {
+        let shared = self.hw.shared();
+        let [first, second]: [u32; 2] = zerocopy::transmute!(event);
         self.hw.locked(Lock::EVENTS, || {
             let written = shared.status(offset_of!(Status, events_written));
             let count = written.get();

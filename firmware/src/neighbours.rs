@@ -1,13 +1,14 @@
 //! ARP, in both directions. It is hart 0's job.
 
 use ferronic_bindings::card::words::{Action, FrameKind, Shape, Transmit};
-use ferronic_bindings::host::command::{Refusal, Route};
-use ferronic_bindings::host::status::Tally;
+use ferronic_bindings::host::command::{Refusal, Rival, Route};
+use ferronic_bindings::host::status::{AsyncEvent, Tally};
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
 use heapless::Vec;
 use zerocopy::FromZeros;
 
-use crate::hardware::{Datapath, Hardware};
+use crate::address::Address;
+use crate::hardware::{Datapath, Hardware, Note};
 use crate::hart::Hart;
 
 const NEIGHBOURS: usize = 64;
@@ -26,26 +27,51 @@ struct Neighbour {
 
 #[repr(C)]
 pub struct Neighbours {
-    /// The card's address, or zero.
-    pub own_ip: u32,
+    address: Address,
     table: Vec<Neighbour, NEIGHBOURS>,
 }
 
 impl Neighbours {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { own_ip: 0, table: Vec::new() }
+        Self { address: Address::NONE, table: Vec::new() }
     }
 
-    pub fn set_address(&mut self, hw: impl Hardware, ip: u32) {
-        self.own_ip = ip;
-        self.table.clear();
-        hw.write(|r| &r.ip, ip);
+    pub fn has_address(&self) -> bool {
+        self.address.own != 0
+    }
+
+    /// Takes `ip`, unless somebody has objected to the probes for it.
+    pub fn set_address(&mut self, hw: impl Hardware, ip: u32) -> Rival {
+        let rival = self.address.take(ip);
+        if rival == Rival::NONE {
+            self.table.clear();
+            hw.log(Note::AddressSet { ip });
+        }
+        hw.write(|r| &r.ip, self.address.own);
+        rival
+    }
+
+    /// Asks whether `ip` is free, unless somebody has objected already.
+    pub fn probe(&mut self, hw: impl Hardware, ip: u32) -> Rival {
+        if !self.has_address() {
+            // The receiver drops every frame, ARP included, while this register is zero.
+            hw.write(|r| &r.ip, ip);
+        }
+        let rival = self.address.probe(ip);
+        if rival == Rival::NONE {
+            send(hw, BROADCAST, &Arp::request(own_mac(hw), 0, ip));
+        }
+        rival
+    }
+
+    pub fn forget(&mut self, ip: u32) {
+        self.table.retain(|known| known.ip != ip);
     }
 
     /// The low and the high word of a neighbour's MAC address. If it is not known, asks for it.
     pub fn resolve(&mut self, hw: impl Hardware, ip: u32) -> Result<[u32; 2], Refusal> {
-        if self.own_ip == 0 {
+        if !self.has_address() {
             return Err(Refusal::NoAddress);
         }
         let now = age(hw);
@@ -53,7 +79,7 @@ impl Neighbours {
             |known: &&Neighbour| known.ip == ip && now.wrapping_sub(known.heard) < FRESH_AGES;
         let known = self.table.iter().find(fresh);
         if known.is_none() {
-            send(hw, BROADCAST, &Arp::request(own_mac(hw), self.own_ip, ip));
+            send(hw, BROADCAST, &Arp::request(own_mac(hw), self.address.own, ip));
         }
         known.map(|known| known.mac).ok_or(Refusal::Unresolved)
     }
@@ -71,7 +97,15 @@ impl Neighbours {
             return hart.drop_frame(Tally::ControlDropped);
         }
         hw.finish_frame();
-        let for_us = arp.target_ip.get() == self.own_ip;
+        // A network may reflect our own broadcasts, which are no objection and no conflict.
+        if arp.sender_mac == own_mac(hw) {
+            return;
+        }
+        self.address.watch(&arp);
+        if self.address.is(sender) {
+            return self.take_conflict(hart, arp.sender_mac);
+        }
+        let for_us = self.address.is(arp.target_ip.get());
         if for_us && operation == Arp::REQUEST {
             send(hw, arp.sender_mac, &arp.reply(own_mac(hw)));
             hart.count(Tally::ArpReplies);
@@ -80,6 +114,18 @@ impl Neighbours {
         // A station that only probes for a free address has none.
         if sender != 0 && self.learn(heard, for_us) {
             hw.interrupt(0);
+        }
+    }
+
+    /// Another station uses our address. The card keeps it, as RFC 5227 allows in 2.4 (c). Reports
+    /// are as rare as defences, so that a flood fills neither the event ring nor the log.
+    fn take_conflict<H: Hardware>(&mut self, hart: &Hart<H>, mac: Mac) {
+        let (hw, ip) = (hart.hw, self.address.own);
+        hart.count(Tally::AddressConflicts);
+        if self.address.defends(age(hw)) {
+            send(hw, BROADCAST, &Arp::request(own_mac(hw), ip, ip));
+            hart.write_event(AsyncEvent::address_conflict(mac));
+            hw.log(Note::AddressConflict { mac });
         }
     }
 

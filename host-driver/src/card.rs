@@ -1,5 +1,6 @@
 //! An open card: the root from which every other object is made.
 
+mod address;
 pub(crate) mod boot;
 pub(crate) mod control;
 mod events;
@@ -7,14 +8,11 @@ mod info;
 pub(crate) mod numbers;
 mod sleep;
 
-use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use ferronic_bindings::host::command::{Opcode, SetAddress};
 use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
-use zerocopy::FromZeros;
 
 pub use self::events::AsyncEvent;
 pub use self::info::{CardInfo, Count, MadSlots, Resources};
@@ -38,6 +36,9 @@ pub(crate) struct Shared {
     /// Every completion ring, for [`Card::sleep`] to arm.
     pub rings: Mutex<Vec<Weak<CompletionRing>>>,
     info: Mutex<CardInfo>,
+    /// Held while the address changes, since firmware probes for one at a time.
+    setting_address: Mutex<()>,
+    address_commands: Mutex<address::Commands>,
     /// The count of interrupts when [`Card::wait`] last returned.
     interrupts_seen: AtomicU64,
 }
@@ -56,6 +57,8 @@ impl Card {
             dma,
             rings: Mutex::default(),
             info: Mutex::new(info),
+            setting_address: Mutex::default(),
+            address_commands: Mutex::default(),
             interrupts_seen: AtomicU64::new(0),
             control,
         })))
@@ -74,27 +77,6 @@ impl Card {
     /// The device's clock, in which every deadline is given. It is simulated time in process.
     pub fn now(&self) -> Duration {
         self.device().now()
-    }
-
-    /// Gives the card its IPv4 address. From then on it answers ARP and ping.
-    pub fn set_address(&self, ip: Ipv4Addr) -> Result<()> {
-        if ip.is_unspecified() || ip.is_broadcast() || ip.is_multicast() {
-            return Err(Error::Invalid(format!("{ip} cannot be the address of a card")));
-        }
-        let arguments = SetAddress {
-            ip: ip.to_bits(),
-            echo_iova: self.0.echo.iova(),
-            ..SetAddress::new_zeroed()
-        };
-        self.control().command(Opcode::SetAddress, &arguments)?;
-        lock(&self.0.info).ip = Some(ip);
-        Ok(())
-    }
-
-    /// The card's IPv4 address, or an error that asks for one.
-    pub fn address(&self) -> Result<Ipv4Addr> {
-        let problem = "the card has no IP address; set one first";
-        lock(&self.0.info).ip.ok_or_else(|| Error::unusable(self.name(), problem))
     }
 
     /// The pause of a polling loop: returns when there may be something new to poll, and at

@@ -5,6 +5,7 @@
 
 mod detour;
 mod engine;
+mod follow;
 mod link;
 mod messages;
 mod receive;
@@ -141,7 +142,7 @@ impl ConnectionManager {
     }
 
     /// Starts to connect `qp`, which must be new, to the listener at `peer`. The request carries up
-    /// to 56 bytes of `private_data`.
+    /// to 56 bytes of `private_data`. An address that cannot be one host's is [`Error::Invalid`].
     pub fn connect(
         &self,
         qp: &QueuePair,

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::route::MacAddress;
 use crate::{Completion, Qpn, Refusal, Reject};
 
 /// The result of a driver call.
@@ -113,6 +114,16 @@ pub enum Error {
     /// A work request failed.
     #[error("{0}")]
     Completion(Completion),
+
+    /// Another station has the address that the card was to take, or is just taking it.
+    #[error("{ip} is already in use by {}; stop that host, or choose another address", MacAddress(*mac))]
+    #[non_exhaustive]
+    AddressInUse {
+        /// The address.
+        ip: Ipv4Addr,
+        /// That station's MAC address.
+        mac: [u8; 6],
+    },
 
     /// Nobody answered ARP for this address.
     #[error("{0} does not answer ARP; check the address, and that it is up and on this network")]

@@ -45,6 +45,16 @@ mod log;
 pub use crate::image::{FirmwareVersion, Image, ImageError};
 pub use crate::log::{LogEntry, LogReader};
 
+/// A path as one argument of a shell's command line, for a message that offers it for pasting.
+#[doc(hidden)]
+pub fn shell_path(path: impl AsRef<std::path::Path>) -> String {
+    let path = path.as_ref().to_string_lossy();
+    // A program would take a leading dash for an option.
+    let path = if path.starts_with('-') { format!("./{path}") } else { path.into_owned() };
+    // Only a NUL cannot be quoted, and no path has one.
+    shlex::try_quote(&path).map_or_else(|_| path.clone(), Into::into)
+}
+
 /// Locks a mutex, even after a panic in another holder: destructors must still stop the card.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -1,6 +1,7 @@
 //! Finding the way to a peer. Firmware speaks ARP, and the driver decides when to ask again.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use ferronic_bindings::host::command::{self, Opcode, Refusal};
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce;
 
+use crate::device::Wake;
 use crate::{Card, Error, Result};
 
 /// The wait after the first ARP request. Each later one is four times as long, up to the last.
@@ -15,7 +17,7 @@ const FIRST_WAIT: Duration = Duration::from_micros(200);
 const LAST_WAIT: Duration = Duration::from_millis(500);
 /// When a neighbour is given up, as in Linux.
 const ARP_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long an answer is used before the card is asked again.
+/// How long an answer is used before the card is asked again, unless it has news.
 const FRESH: Duration = Duration::from_secs(1);
 const HOP_LIMIT: u8 = 64;
 
@@ -62,9 +64,44 @@ impl Route {
     }
 }
 
+/// Shows a MAC address as `02:fe:00:00:00:01`.
+pub(crate) struct MacAddress(pub [u8; 6]);
+
+impl fmt::Display for MacAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|octet| format!("{octet:02x}")).join(":"))
+    }
+}
+
+/// Refuses an address that no single host on the network can have, and ARP would wait for in vain.
+pub(crate) fn check_peer(ip: Ipv4Addr) -> Result<()> {
+    let kind = match ip {
+        Ipv4Addr::UNSPECIFIED => "the unspecified address",
+        Ipv4Addr::BROADCAST => "the broadcast address",
+        _ if ip.is_multicast() => "a multicast address",
+        _ if ip.is_loopback() => "a loopback address",
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid(format!("{ip} is {kind}, which no peer can have; give the peer's own")))
+}
+
 impl Card {
-    /// Finds a neighbour by ARP, blocking for up to three seconds.
+    /// The card's neighbour at `ip`. If it has none, it sends one ARP request.
+    pub(crate) fn ask_for(&self, ip: Ipv4Addr) -> Result<Option<[u8; 6]>> {
+        match self.control().command(Opcode::Resolve, &ip.to_bits()) {
+            Ok([low, high]) => {
+                let [_, _, mac @ ..] = (u64::from(high) << 32 | u64::from(low)).to_be_bytes();
+                Ok(Some(mac))
+            }
+            Err(Error::Refused { refusal: Refusal::Unresolved, .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Finds a neighbour by ARP, blocking for up to three seconds. An address that cannot be one
+    /// host's, such as a broadcast address, is [`Error::Invalid`].
     pub fn resolve(&self, ip: Ipv4Addr) -> Result<Route> {
+        check_peer(ip)?;
         let mut neighbours = Neighbours::new(self);
         loop {
             match neighbours.lookup(ip, self.now())? {
@@ -113,6 +150,15 @@ impl Neighbours {
         if self.searches.get(&ip).is_none_or(|search| search.expires < now) {
             self.searches.retain(|_, search| search.expires >= now);
         }
+        if let Some(&Search { result: Lookup::Found(_), announcements, .. }) =
+            self.searches.get(&ip)
+        {
+            // The interrupt for a neighbour's new MAC address may not have been taken yet.
+            control.listen(Duration::ZERO, Wake::Interrupt, None)?;
+            if announcements != control.announcements() {
+                self.searches.remove(&ip);
+            }
+        }
         let search = self.searches.entry(ip).or_insert(Search {
             result: Lookup::Pending { retry: now },
             started: now,
@@ -129,22 +175,14 @@ impl Neighbours {
             search.wait = LAST_WAIT.min(4 * search.wait);
         }
         search.expires = now + FRESH;
-        search.result = match control.command(Opcode::Resolve, &ip.to_bits()) {
-            Ok([low, high]) => {
-                let [_, _, mac @ ..] = (u64::from(high) << 32 | u64::from(low)).to_be_bytes();
-                Lookup::Found(Route::new(ip, mac))
-            }
-            Err(Error::Refused { refusal: Refusal::Unresolved, .. })
-                if now < search.started + ARP_TIMEOUT =>
-            {
-                Lookup::Pending { retry }
-            }
-            Err(Error::Refused { refusal, .. }) if refusal != Refusal::NoAddress => {
+        search.result = match self.card.ask_for(ip)? {
+            Some(mac) => Lookup::Found(Route::new(ip, mac)),
+            None if now < search.started + ARP_TIMEOUT => Lookup::Pending { retry },
+            None => {
                 // Everyone who is waiting now hears of it, and the next caller starts afresh.
                 search.expires = now;
                 Lookup::Unreachable
             }
-            Err(error) => return Err(error),
         };
         search.announcements = control.announcements();
         Ok(search.result)

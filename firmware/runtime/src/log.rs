@@ -17,6 +17,15 @@ pub fn write(note: Note) {
             let [a, b, c, d] = ip.to_be_bytes();
             defmt::info!("address {=u8}.{=u8}.{=u8}.{=u8}", a, b, c, d);
         }
+        Note::AddressConflict { mac: [a, b, c, d, e, f] } => defmt::warn!(
+            "address also used by {=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}",
+            a,
+            b,
+            c,
+            d,
+            e,
+            f
+        ),
         Note::Refused { opcode, refusal } => {
             defmt::warn!("command {=u32} refused: {=str}", opcode, refusal.name());
         }

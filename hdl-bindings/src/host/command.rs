@@ -39,6 +39,14 @@ descriptor! {
         echo_iova: u64,
     }
 
+    /// A station that objects to an address. [`Opcode::Probe`] and [`Opcode::SetAddress`] return it.
+    Rival {
+        /// Its MAC address, in wire order.
+        mac: [u8; 6],
+        /// [`Rival::OWNER`] or [`Rival::PROBER`], or zero if there is no such station.
+        role: u16,
+    }
+
     /// Arguments of [`Opcode::RegisterMr`].
     RegisterMr {
         /// Where the region starts in the card's address space.
@@ -147,14 +155,29 @@ descriptor! {
     }
 }
 
+impl Rival {
+    /// Nobody has objected.
+    pub const NONE: Self = Self::new([0; 6], 0);
+    /// It uses the address.
+    pub const OWNER: u16 = 1;
+    /// It is probing for the address too.
+    pub const PROBER: u16 = 2;
+
+    /// The station at `mac`.
+    pub const fn new(mac: [u8; 6], role: u16) -> Self {
+        Self { mac, role }
+    }
+}
+
 codes! {
     /// What a command does, and what it takes.
     Opcode {
-        /// Takes `SetAddress`.
+        /// Takes `SetAddress`, and ends any probing. If somebody has objected to probes for that
+        /// address, it returns the `Rival` and the card keeps the address that it had.
         SetAddress = 1,
         /// Takes an IPv4 address, and returns the low and high words of its MAC address. If that is
         /// unknown, sends one ARP request and refuses with `Unresolved`; vector 0 is raised when
-        /// a neighbour is learnt.
+        /// a neighbour is learnt. For the card's own address, that request is an announcement.
         Resolve = 2,
         /// Takes a PD's number.
         AllocPd = 3,
@@ -178,6 +201,11 @@ codes! {
         /// Takes a QPN. Finishes when the card no longer touches its rings or buffers, and its last
         /// CQE is in memory. Work still queued gets no completion.
         DestroyQp = 12,
+        /// Takes an IPv4 address, and returns the `Rival` that has objected since the first of these
+        /// commands for it. While there is none, sends one ARP probe. Older firmware lacks it.
+        Probe = 13,
+        /// Takes an IPv4 address, and drops that neighbour. Firmware has it if it has `Probe`.
+        Forget = 14,
     }
 }
 

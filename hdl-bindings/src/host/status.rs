@@ -82,6 +82,24 @@ descriptor! {
     }
 }
 
+impl AsyncEvent {
+    /// The `kind` of an entry which says that another station uses the card's address. It is no
+    /// [`EventKind`], since it is about no QP or CQ, and an older driver passes over it.
+    const ADDRESS_CONFLICT: u8 = 0x80;
+
+    /// The entry for such a station. Its MAC address takes the place of the other fields.
+    pub const fn address_conflict([a, b, low @ ..]: [u8; 6]) -> Self {
+        let (number, reserved) = (u32::from_be_bytes(low), u16::from_be_bytes([a, b]));
+        Self { number, kind: Self::ADDRESS_CONFLICT, fault: 0, reserved }
+    }
+
+    /// The other station's MAC address, if this is such an entry.
+    pub fn conflicting_mac(&self) -> Option<[u8; 6]> {
+        let ([a, b], [c, d, e, f]) = (self.reserved.to_be_bytes(), self.number.to_be_bytes());
+        (self.kind == Self::ADDRESS_CONFLICT).then_some([a, b, c, d, e, f])
+    }
+}
+
 /// Where the BAR holds [`DriverMads`]. Firmware only clears it, at a reset.
 pub const DRIVER_MADS: u32 = super::bar::STATUS - size_of::<DriverMads>() as u32;
 
@@ -173,5 +191,7 @@ codes! {
         Truncated = 28,
         /// Unsolicited MADs dropped because they came faster than their hart could deliver them.
         MadOverload = 29,
+        /// ARP packets in which another station used the card's address.
+        AddressConflicts = 30,
     }
 }

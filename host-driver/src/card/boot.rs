@@ -23,23 +23,30 @@ const BOOT_POLL_INTERVAL: Duration = Duration::from_millis(1);
 pub(crate) const ROM_TIMEOUT: Duration = Duration::from_secs(60);
 
 const NO_IMAGE: &str = "its flash holds no image that it can boot";
-const UPDATE: &str = "to install this release's firmware, run `ferronic image FILE` and then \
-                      `ferronic flash write FILE`";
+
+/// How to install this release's firmware, in commands that can be pasted.
+pub(super) fn update_advice(control: &Control) -> String {
+    let device = crate::shell_path(control.device().name());
+    format!(
+        "`ferronic flash write FILE` installs firmware, so for this release's run \
+         `ferronic image ferronic.img && ferronic flash write ferronic.img --device {device}`"
+    )
+}
 
 pub(super) fn start(control: &Control, code: Option<&[u8]>) -> Result<CardInfo> {
-    let harts = identify(control)?;
+    let (harts, update) = (identify(control)?, update_advice(control));
     reset(control)?;
     match (settled_stage(control)?, code) {
         (Stage::Halted, None) => {
             return Err(control.unusable("the card is halted, and no image was given to load"));
         }
         (Stage::Service, None) => {
-            return Err(control.unusable(format!("{NO_IMAGE}; {UPDATE}")));
+            return Err(control.unusable(format!("{NO_IMAGE}; {update}")));
         }
         (Stage::Halted, Some(code)) => load(control, code)?,
         (Stage::Service, Some(code)) => {
             let name = control.device().name();
-            log::warn!("{name}: {NO_IMAGE}, so it is given one until power-off; {UPDATE}");
+            log::warn!("{name}: {NO_IMAGE}, so it is given one until power-off; {update}");
             load(control, code)?;
         }
         _ => {}
@@ -53,7 +60,7 @@ pub(super) fn start(control: &Control, code: Option<&[u8]>) -> Result<CardInfo> 
     if abi != ABI_VERSION {
         return Err(control.unusable(format!(
             "its firmware has ABI version {abi}, and this driver needs {ABI_VERSION}; \
-             {UPDATE}"
+             {update}"
         )));
     }
     let [_, _, mac @ ..] = control.read::<u64>(bar::MAC)?.to_be_bytes();

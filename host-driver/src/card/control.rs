@@ -65,9 +65,14 @@ impl Control {
         self.interrupts.load(Ordering::Acquire)
     }
 
-    /// How many times the control vector was raised by something other than a command.
+    /// How many times the control vector was raised by something other than a command, or a
+    /// neighbour was forgotten. While this stays the same, so do the card's neighbours.
     pub fn announcements(&self) -> u64 {
         self.announcements.load(Ordering::Relaxed)
+    }
+
+    pub fn count_announcement(&self) {
+        self.announcements.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Writes the doorbell of a QP slot or a CQ.
@@ -177,7 +182,7 @@ impl Control {
                 return Ok(reply);
             }
             if vectors.contains(CONTROL_VECTOR) {
-                self.announcements.fetch_add(1, Ordering::Relaxed);
+                self.count_announcement();
             }
             self.check_harts()?;
             if expired {
@@ -200,7 +205,7 @@ impl Control {
     /// Takes vectors outside a command.
     pub fn listen(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<()> {
         if self.take_vectors(deadline, wake, seen)?.contains(CONTROL_VECTOR) {
-            self.announcements.fetch_add(1, Ordering::Relaxed);
+            self.count_announcement();
         }
         Ok(())
     }

@@ -3,11 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::mem::offset_of;
+use std::net::Ipv4Addr;
 
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::{self, EVENT_RING, EventKind, Status};
 
 use super::{Card, control::Control};
+use crate::route::MacAddress;
 use crate::{Result, lock};
 
 /// Something that happened to a queue pair or a completion queue.
@@ -38,6 +40,8 @@ pub(crate) struct Events {
     unread: VecDeque<AsyncEvent>,
     /// The numbers of the CQs that have overflowed.
     pub overflowed: BTreeSet<u32>,
+    /// The card's address, which the event of a conflict has no room for.
+    pub address: Option<Ipv4Addr>,
 }
 
 impl Events {
@@ -52,6 +56,16 @@ impl Events {
             let place = self.fetched as usize % EVENT_RING * size_of::<status::AsyncEvent>();
             let raw: status::AsyncEvent = control.status(offset_of!(Status, events) + place)?;
             self.fetched = self.fetched.wrapping_add(1);
+            // Firmware reports at most one in ten seconds.
+            if let Some(mac) = raw.conflicting_mac() {
+                let address =
+                    self.address.map_or("this card's address".into(), |ip| ip.to_string());
+                log::warn!(
+                    "{}: address conflict: {} uses {address} too; give one of them another address",
+                    control.device().name(),
+                    MacAddress(mac)
+                );
+            }
             let Some(kind) = EventKind::from_raw(raw.kind) else { continue };
             let event = AsyncEvent { kind, number: raw.number, fault: Fault::from_raw(raw.fault) };
             log::debug!("{}: {event}", control.device().name());

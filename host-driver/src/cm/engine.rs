@@ -11,9 +11,10 @@ use ferronic_bindings::wire::cm::{self, Answers, Message};
 use ferronic_bindings::wire::mad::Mad;
 use zerocopy::transmute;
 
+use super::follow::Review;
 use super::link::{Link, LinkId, State};
 use super::{Reject, messages};
-use crate::route::Neighbours;
+use crate::route::{self, Neighbours};
 use crate::{
     Card, ConnectOptions, Error, MadAgent, MadEvent, MadId, QueuePair, Result, Route, lock,
 };
@@ -51,6 +52,7 @@ pub(super) struct Engine {
     pub finding: BTreeSet<LinkId>,
     /// Answers that belong to no link, and wait for ARP.
     pub answers: Vec<(Ipv4Addr, Mad)>,
+    pub review: Review,
     next_id: LinkId,
     pub now: Duration,
 }
@@ -71,6 +73,7 @@ impl Engine {
             sends: BTreeMap::new(),
             finding: BTreeSet::new(),
             answers: Vec::new(),
+            review: Review::default(),
             next_id,
             now: card.now(),
         }
@@ -87,10 +90,13 @@ impl Engine {
                     self.receive(source, &transmute!(*mad), answers)?;
                 }
                 Some(MadEvent::Finished { id, result }) => self.unanswered(id, result)?,
-                None => return Ok(self.find_routes()?.min(self.agent.deadline())),
+                None => {
+                    let next = self.find_routes()?.min(self.follow_peers()?);
+                    return Ok(next.min(self.agent.deadline()));
+                }
             }
         }
-        self.find_routes().map(|_| now)
+        self.find_routes().and_then(|_| self.follow_peers()).map(|_| now)
     }
 
     pub fn link(&mut self, id: LinkId) -> &mut Link {
@@ -130,6 +136,7 @@ impl Engine {
         private_data: &[u8],
         now: Duration,
     ) -> Result<LinkId> {
+        route::check_peer(*peer.ip())?;
         self.check_usable(qp, options)?;
         let private_data = messages::private_field(private_data)?;
         let ours = self.card.address()?;
@@ -265,6 +272,7 @@ impl Engine {
             route: Route::new(*peer.ip(), [0; 6]),
             transaction: id.into(),
             psn: Psn::new(lock(&self.card.0.numbers).random.u32(..)),
+            unanswered: None,
             remote: None,
             qp: None,
             options,
@@ -288,6 +296,9 @@ impl Engine {
     pub fn enter(&mut self, id: LinkId, state: State) -> Result<()> {
         let link = self.link(id);
         link.was_established |= matches!(state, State::Established);
+        if state.send().is_none() {
+            link.unanswered = None;
+        }
         let old = std::mem::replace(&mut link.state, state);
         self.finding.remove(&id);
         match old.send() {

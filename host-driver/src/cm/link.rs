@@ -7,6 +7,7 @@ use ferronic_bindings::wire::cm::Ids;
 use ferronic_bindings::wire::mad::Mad;
 
 use super::ConnectionState;
+use super::follow::Unanswered;
 use crate::{ConnectOptions, Error, MadId, QueuePair, Result, Route};
 
 /// Our communication ID.
@@ -23,6 +24,8 @@ pub(super) struct Link {
     pub transaction: u64,
     /// The first PSN that we accept.
     pub psn: Psn,
+    /// The message of the send that its state holds.
+    pub unanswered: Option<Box<Unanswered>>,
     /// Known once the peer's REQ or REP has come.
     pub remote: Option<Remote>,
     /// Held from `connect` or `accept` until the link closes.

@@ -57,9 +57,15 @@ impl Engine {
 
     /// Sends a message that firmware repeats until its answer comes.
     pub fn solicit(&mut self, id: LinkId, mad: Mad, awaits: Awaits) -> Result<MadId> {
-        let link = self.link(id);
-        let (route, expect) = (link.route, expectation(link, awaits));
+        let expect = expectation(self.link(id), awaits);
+        self.submit(id, mad, expect)
+    }
+
+    /// The same, with any number of tries.
+    pub fn submit(&mut self, id: LinkId, mad: Mad, expect: Expect) -> Result<MadId> {
+        let route = self.link(id).route;
         let send = self.agent.submit(&route, mad, expect)?;
+        self.follow(id, mad, expect);
         self.sends.insert(send, id);
         Ok(send)
     }

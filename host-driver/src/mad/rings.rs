@@ -1,11 +1,12 @@
 //! QP1 as the card sees it: the receive slots, and the sends that firmware holds.
 
 use std::collections::VecDeque;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferronic_bindings::host::command::{Access, QpState, Refusal, Transport};
-use ferronic_bindings::host::completion::{Cqe, WcFlags};
+use ferronic_bindings::host::completion::{Cqe, Fault, WcFlags};
 use ferronic_bindings::host::limits::MAX_MAD_SENDS;
 use ferronic_bindings::host::work::{MadSend, ReceiveWqe, SendFlags, SendOpcode, SendWqe, Sge};
 use ferronic_bindings::ids::Qpn;
@@ -55,6 +56,7 @@ pub(super) struct Rings {
 struct InCard {
     id: MadId,
     lane: Lane,
+    peer: Ipv4Addr,
     cancelled: bool,
 }
 
@@ -111,7 +113,7 @@ impl Rings {
         let lane = Lane::of(expect);
         let name = self.in_card.iter().position(Option::is_none).expect("the lane has room");
         self.in_lane[lane as usize] += 1;
-        self.in_card[name] = Some(InCard { id, lane, cancelled: false });
+        self.in_card[name] = Some(InCard { id, lane, peer: route.ip, cancelled: false });
         self.buffers.write(name * MAD_BYTES, mad.as_bytes());
         let micros = |time: Duration| time.as_nanos().div_ceil(1000).try_into().unwrap_or(u32::MAX);
         let detail = MadSend {
@@ -161,6 +163,9 @@ impl Rings {
             return Err(control.unusable(format!("it ended no MAD of ours: {cqe:?}")));
         };
         self.in_lane[send.lane as usize] -= 1;
+        if completion.fault == Some(Fault::MadTimeout) {
+            self.completions.card().forget_neighbour(send.peer);
+        }
         let result = Completion { id: send.id.0, ..completion }.ok().map(drop);
         Ok(Some(MadEvent::Finished { id: send.id, result }))
     }

@@ -123,6 +123,7 @@ impl Client {
         server: SocketAddrV4,
     ) -> Result<PathId> {
         self.check_running()?;
+        crate::route::check_peer(*server.ip())?;
         let card = manager.card();
         let location = Location::new(&self.identity.name, card, *server.ip())?;
         let ends = |location: &Location| (location.source, location.destination);

@@ -1,10 +1,11 @@
 //! Completion queues, which match each CQE with its request and let go of that request's memory.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ferronic_bindings::host::completion::Cqe;
+use ferronic_bindings::host::completion::{Cqe, Fault};
 use ferronic_bindings::ids::Qpn;
 
 use super::completion::is_receive;
@@ -33,6 +34,8 @@ pub(super) struct Outstanding {
     /// The index in its ring of the first of `requests`.
     pub retired: u32,
     pub requests: VecDeque<Posted>,
+    /// For the send queue of a connected QP, whom the requests go to.
+    pub peer: Option<Ipv4Addr>,
 }
 
 impl Outstanding {
@@ -88,9 +91,17 @@ impl CompletionQueue {
         let queues = lock(&self.0.queues);
         let Some(cqe) = self.0.ring.pop()? else { return Ok(None) };
         let queue = queues.get(&(cqe.qpn, is_receive(cqe.opcode)));
-        queue.and_then(|queue| lock(queue).retire(&cqe)).map(Some).ok_or_else(|| {
-            self.card().control().unusable(format!("it completed work never posted: {cqe:?}"))
-        })
+        let Some(completion) = queue.and_then(|queue| lock(queue).retire(&cqe)) else {
+            let problem = format!("it completed work never posted: {cqe:?}");
+            return Err(self.card().control().unusable(problem));
+        };
+        if completion.fault == Some(Fault::AckTimeout)
+            && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
+        {
+            drop(queues);
+            self.card().forget_neighbour(peer);
+        }
+        Ok(Some(completion))
     }
 
     /// Takes the next completion, polling for at most `timeout`.

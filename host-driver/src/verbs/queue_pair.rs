@@ -251,6 +251,9 @@ impl QueuePair {
         set(&mut next);
         self.0.rings.modify(state, |change| *change = next)?;
         *asked = next;
+        if state == QpState::ReadyToReceive && self.0.options.qkey.is_none() {
+            lock(&self.0.sends.outstanding).peer = Some(next.peer.ip.into());
+        }
         if state == QpState::Reset {
             self.0.sends.cq.forget(self.qpn(), false);
             self.0.receives.cq.forget(self.qpn(), false);

@@ -54,6 +54,7 @@ impl From<Error> for Failure {
             Error::Limit { .. } => libc::ENOMEM,
             Error::Unusable { .. } | Error::Gone { .. } => libc::ENODEV,
             Error::Timeout { .. } | Error::Handshake { .. } => libc::ETIMEDOUT,
+            Error::AddressInUse { .. } => libc::EADDRINUSE,
             Error::NoNeighbour(_) => libc::EHOSTUNREACH,
             Error::Rejected { .. } => libc::ECONNREFUSED,
             _ => libc::EIO,

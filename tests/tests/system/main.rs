@@ -1,5 +1,6 @@
 //! Whole-system tests. They share one binary, because linking the simulator is slow.
 
+mod addresses;
 mod connections;
 mod faults;
 mod firmware;

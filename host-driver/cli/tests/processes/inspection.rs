@@ -42,7 +42,8 @@ fn info_shows_the_card_and_the_image_that_it_runs() {
     asker.resolve([192, 0, 2, 2].into()).unwrap();
     let info = sim.info(1);
     assert!(info["tallies"]["arp_replies"].as_u64() >= Some(1), "{info}");
-    assert_eq!(info["counters"]["tx_frames"], info["tallies"]["arp_replies"]);
+    // Taking its address took six probes and two announcements.
+    assert_eq!(info["counters"]["tx_frames"], info["tallies"]["arp_replies"].as_u64().unwrap() + 8);
 
     let text = run(&["info", "--device", &sim.card(0), "--device", &sim.card(1)]).success();
     for heading in ["limits", "hardware counters", "firmware tallies", "MAD slots"] {

@@ -1,0 +1,195 @@
+//! Taking an IPv4 address: ask whether it is free, take it, and announce it (RFC 5227).
+//!
+//! The RFC spreads three probes over several seconds, which every command would have to wait for.
+//! Here there are more probes, and far closer together. Firmware notes who objects, and defends the
+//! address afterwards.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use ferronic_bindings::host::bar;
+use ferronic_bindings::host::command::{Opcode, Refusal, Rival, SetAddress};
+use zerocopy::{FromZeros, transmute};
+
+use super::{Card, boot};
+use crate::device::Wake;
+use crate::{Error, Result, lock};
+
+/// Enough that a link which loses one frame in ten hides an owner once in 20,000 times.
+const PROBES: u32 = 6;
+const ANNOUNCEMENTS: u32 = 2;
+/// The wait after a probe by the host's clock, for an owner that answers in software.
+const HOST_GAP: Duration = Duration::from_millis(30);
+/// The wait after a probe by the card's own clock. A busy or starved simulator's cards fall far
+/// behind the host's clock, and an owner among them answers in their time.
+const CARD_GAP: Duration = Duration::from_micros(125);
+/// The wait after an announcement, by the card's clock: a round trip to an idle card.
+const ANNOUNCEMENT_GAP: Duration = Duration::from_micros(20);
+/// What the BAR's `TIME` counts.
+const CARD_TICK: Duration = Duration::from_nanos(8);
+/// How often a card starts again when it meets another's probes, before it gives way too.
+const ROUNDS: u32 = 3;
+
+/// What the running firmware can do about addresses.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Commands {
+    #[default]
+    All,
+    /// It lacks `Probe` and `Forget`, as the first release's does, which a card's flash may hold.
+    Basic,
+}
+
+impl Card {
+    /// Gives the card its IPv4 address, and announces that. From then on it answers ARP and ping.
+    ///
+    /// It first asks the network whether the address is free, which takes about 0.2 s, or 4 ms of
+    /// simulated time in process. If not, the error is [`Error::AddressInUse`], and the card keeps
+    /// the address that it had. A station that uses the address later is logged as a warning.
+    pub fn set_address(&self, ip: Ipv4Addr) -> Result<()> {
+        if ip.is_unspecified() || ip.is_broadcast() || ip.is_multicast() {
+            return Err(Error::Invalid(format!("{ip} cannot be the address of a card")));
+        }
+        let _one_at_a_time = lock(&self.0.setting_address);
+        let before = self.info().ip;
+        let rival = match self.claim(ip, before == Some(ip)) {
+            Err(Error::Refused { refusal: Refusal::UnknownCommand, .. }) => {
+                self.claim_without_probes(ip, before)?
+            }
+            claimed => claimed?,
+        };
+        if let Some(mac) = rival {
+            return Err(Error::AddressInUse { ip, mac });
+        }
+        lock(&self.0.info).ip = Some(ip);
+        Ok(())
+    }
+
+    /// The card's IPv4 address, or an error that asks for one.
+    pub fn address(&self) -> Result<Ipv4Addr> {
+        let problem = "the card has no IP address; set one first";
+        lock(&self.0.info).ip.ok_or_else(|| Error::unusable(self.name(), problem))
+    }
+
+    /// Drops a neighbour that has stopped answering, so that the next search asks the network: its
+    /// address may have moved to another MAC (RFC 1122, 2.3.2.1).
+    pub(crate) fn forget_neighbour(&self, ip: Ipv4Addr) {
+        let commands = *lock(&self.0.address_commands);
+        let forgotten = match commands {
+            Commands::All => self.control().command(Opcode::Forget, &ip.to_bits()).map(drop),
+            Commands::Basic => {
+                // Setting the address again empties the whole table.
+                let _one_at_a_time = lock(&self.0.setting_address);
+                self.address().and_then(|own| self.take(own)).map(drop)
+            }
+        };
+        // A card that has failed says so at the next call.
+        if let Err(error) = forgotten {
+            log::debug!("{}: forgetting {ip}: {error}", self.name());
+        }
+        self.control().count_announcement();
+    }
+
+    /// Takes `ip`, or returns the MAC address of the station that stands in the way.
+    fn claim(&self, ip: Ipv4Addr, is_ours: bool) -> Result<Option<[u8; 6]>> {
+        let mut round = 1;
+        loop {
+            if !is_ours {
+                self.probe(ip)?;
+            }
+            let rival = self.take(ip)?;
+            if rival == Rival::NONE {
+                lock(&self.control().events).address = Some(ip);
+                return self.announce(ip).map(|_| None);
+            }
+            // Of cards that probe at once, the one with the lowest MAC address tries again.
+            if rival.role == Rival::OWNER || rival.mac < self.info().mac || round == ROUNDS {
+                return Ok(Some(rival.mac));
+            }
+            round += 1;
+        }
+    }
+
+    /// Probes until somebody objects, or often enough.
+    fn probe(&self, ip: Ipv4Addr) -> Result<()> {
+        for _ in 0..PROBES {
+            let rival: Rival = transmute!(self.control().command(Opcode::Probe, &ip.to_bits())?);
+            if rival != Rival::NONE {
+                break;
+            }
+            self.pause(HOST_GAP, CARD_GAP)?;
+        }
+        Ok(())
+    }
+
+    /// Like [`claim`](Self::claim), with [`Commands::Basic`]. Such firmware asks only in the name of
+    /// an address, so it borrows a link-local one: asking in the name of `ip` would draw the owner's
+    /// traffic to this card.
+    fn claim_without_probes(
+        &self,
+        ip: Ipv4Addr,
+        before: Option<Ipv4Addr>,
+    ) -> Result<Option<[u8; 6]>> {
+        if std::mem::replace(&mut *lock(&self.0.address_commands), Commands::Basic) == Commands::All
+        {
+            let problem = "its firmware is too old to report a later conflict over its address";
+            log::warn!("{}: {problem}; {}", self.name(), boot::update_advice(self.control()));
+        }
+        let [.., high, low] = self.info().mac;
+        self.take(Ipv4Addr::new(169, 254, 1 + high % 254, low))?;
+        let mut rival = self.ask_for(ip)?;
+        for _ in 0..PROBES {
+            if rival.is_none() {
+                self.pause(HOST_GAP, CARD_GAP)?;
+                rival = self.ask_for(ip)?;
+            }
+        }
+        if rival.is_none() {
+            self.take(ip)?;
+            // A card that has taken it at the same moment answers the announcement.
+            rival = self.announce(ip)?;
+        }
+        if rival.is_some() {
+            self.take(before.unwrap_or(Ipv4Addr::UNSPECIFIED))?;
+        }
+        Ok(rival)
+    }
+
+    fn take(&self, ip: Ipv4Addr) -> Result<Rival> {
+        let echo_iova = self.0.echo.iova();
+        let arguments = SetAddress { ip: ip.to_bits(), echo_iova, ..SetAddress::new_zeroed() };
+        Ok(transmute!(self.control().command(Opcode::SetAddress, &arguments)?))
+    }
+
+    /// An announcement is a request for one's own address. Only [`Commands::Basic`] firmware learns
+    /// an answer to it, which is returned.
+    fn announce(&self, ip: Ipv4Addr) -> Result<Option<[u8; 6]>> {
+        for _ in 0..ANNOUNCEMENTS {
+            if let Some(mac) = self.ask_for(ip)? {
+                return Ok(Some(mac));
+            }
+            self.pause(Duration::ZERO, ANNOUNCEMENT_GAP)?;
+        }
+        Ok(None)
+    }
+
+    /// Lets `host_gap` pass by the host's clock, and `card_gap` by the card's.
+    fn pause(&self, host_gap: Duration, card_gap: Duration) -> Result<()> {
+        let (control, patience) = (self.control(), self.device().response_timeout());
+        let pause_until = |time: Duration| {
+            while self.now() < time {
+                control.wait(time, Wake::Interrupt, control.interrupts())?;
+            }
+            Ok(())
+        };
+        let (started, first_tick) = (self.now(), control.read::<u32>(bar::TIME)?);
+        // In process no station is slower than a card, whose patience is far shorter there.
+        pause_until(started + host_gap.min(patience / 8).max(card_gap))?;
+        loop {
+            let ticks = control.read::<u32>(bar::TIME)?.wrapping_sub(first_tick);
+            if CARD_TICK * ticks >= card_gap || self.now() >= started + patience {
+                return Ok(());
+            }
+            pause_until(self.now() + (self.now() - started) / 8)?;
+        }
+    }
+}
