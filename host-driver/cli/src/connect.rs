@@ -9,7 +9,7 @@ use ferronic::{Card, ConnectionManager, Error, QpOptions};
 
 use crate::flags::{self, NetworkFlags, Usage};
 use crate::stop::Stop;
-use crate::{event_loop, output};
+use crate::{event_loop, output, peer};
 
 /// What a REQ has room for.
 const MOST_PRIVATE_DATA: usize = 56;
@@ -17,8 +17,8 @@ const MOST_PRIVATE_DATA: usize = 56;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The listener. With --ulp, the port may be left out
-    #[arg(value_name = "IP:PORT", value_parser = peer)]
-    peer: Peer,
+    #[arg(value_name = "IP:PORT", value_parser = peer::host_and_port)]
+    peer: (Ipv4Addr, Option<u16>),
     /// Send the connect data of nvme, rtrs, rds or iser, and decode its reject
     #[arg(long, value_name = "PROTOCOL")]
     ulp: Option<Ulp>,
@@ -31,9 +31,6 @@ pub struct Arguments {
     #[command(flatten)]
     network: NetworkFlags,
 }
-
-#[derive(Clone, Copy)]
-struct Peer(Ipv4Addr, Option<u16>);
 
 /// The fields are the keys of the JSON.
 #[derive(Default, serde::Serialize)]
@@ -49,13 +46,14 @@ struct Report {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { peer: Peer(ip, port), ulp, ref network, .. } = arguments;
+    let Arguments { peer: (ip, port), ulp, ref network, .. } = arguments;
     let Some(port) = port.or(ulp.map(Ulp::port)) else {
         bail!(Usage(format!("give a port, as in {ip}:4420, or a protocol with --ulp")));
     };
     if network.ip.iter().any(|ours| ours.addr() == ip) {
         bail!(Usage(format!("{ip} is this card's own --ip; connect to another host")));
     }
+    network.ip.iter().try_for_each(|ours| peer::check_on_network(ip, ours))?;
     let (peer, stop) = (SocketAddrV4::new(ip, port), Stop::on_signals()?);
     let outcome = connect(&network.open_one()?, peer, &arguments, &stop)?;
     if network.card.json {
@@ -142,15 +140,6 @@ pub fn mention(data: &[u8]) -> String {
     let last = data.iter().rposition(|&byte| byte != 0);
     last.map(|last| format!(", with private data {}", hex::encode(&data[..=last])))
         .unwrap_or_default()
-}
-
-fn peer(text: &str) -> Result<Peer, String> {
-    let with_port = text.parse().map(|peer: SocketAddrV4| Peer(*peer.ip(), Some(peer.port())));
-    let is_host = |ip: Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
-    let peer = with_port.or_else(|_| text.parse().map(|ip| Peer(ip, None))).ok();
-    peer.filter(|&Peer(ip, port)| is_host(ip) && port != Some(0)).ok_or_else(|| {
-        "give a host's IPv4 address and a port from 1 to 65535, such as 192.0.2.2:4420".into()
-    })
 }
 
 fn private_data(text: &str) -> Result<Box<[u8]>, String> {

@@ -98,7 +98,10 @@ pub fn run(Arguments { file, pcap, json }: Arguments) -> Result<()> {
 
     testbed.simulation().flush()?;
     if let Some(pcap) = pcap {
-        tell("capture", format!("tshark --disable-protocol rpcordma -r {}", pcap.display()));
+        tell(
+            "capture",
+            format!("tshark --disable-protocol rpcordma -r {}", ferronic::shell_path(pcap)),
+        );
     }
     let wall_s = started.elapsed().as_secs_f64();
     tell("time", format!("{wall_s:.1} s by the clock; the hosts' CPUs take no simulated time"));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::ops::Deref;
 use std::time::Duration;
 
 use ferronic::Card;
@@ -60,10 +61,32 @@ pub struct NetworkFlags {
     pub card: CardFlags,
     /// The card's address, such as 192.0.2.1/24; one for each --device
     #[arg(long, value_name = "CIDR", value_parser = cidr)]
-    pub ip: Vec<Ipv4Net>,
+    pub ip: Vec<CardAddress>,
     /// The path MTU: 256, 512, 1024, 2048 or 4096. A 1500-byte network needs 1024
     #[arg(long, default_value = "4096", value_parser = mtu)]
     pub mtu: u32,
+}
+
+/// A value of `--ip`.
+#[derive(Clone, Copy, Debug)]
+pub struct CardAddress {
+    network: Ipv4Net,
+    /// Whether the prefix was typed. The default one says nothing about the real network.
+    pub has_prefix: bool,
+}
+
+impl Deref for CardAddress {
+    type Target = Ipv4Net;
+
+    fn deref(&self) -> &Ipv4Net {
+        &self.network
+    }
+}
+
+impl fmt::Display for CardAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.network.fmt(f)
+    }
 }
 
 impl NetworkFlags {
@@ -80,7 +103,7 @@ impl NetworkFlags {
             let remedy = "give one --ip for each --device, as in --ip 192.0.2.1/24";
             return Err(Usage(remedy.into()));
         }
-        Ok(devices.iter().zip(&self.ip))
+        Ok(devices.iter().zip(self.ip.iter().map(Deref::deref)))
     }
 
     /// Opens each card, starts its firmware if need be, and gives it its address.
@@ -125,11 +148,13 @@ fn mtu(text: &str) -> Result<u32, String> {
     }
 }
 
-fn cidr(text: &str) -> Result<Ipv4Net, String> {
-    let whole = if text.contains('/') { text.to_owned() } else { format!("{text}/24") };
+fn cidr(text: &str) -> Result<CardAddress, String> {
+    let has_prefix = text.contains('/');
+    let whole = if has_prefix { text.to_owned() } else { format!("{text}/24") };
     let is_host = |ip: Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
     let network = whole.parse::<Ipv4Net>().ok().filter(|network| is_host(network.addr()));
-    network.ok_or_else(|| "give the IPv4 address of one host, such as 192.0.2.1/24".into())
+    let address = network.map(|network| CardAddress { network, has_prefix });
+    address.ok_or_else(|| "give the IPv4 address of one host, such as 192.0.2.1/24".into())
 }
 
 #[cfg(test)]
@@ -146,7 +171,7 @@ mod tests {
         }
         assert_eq!(size("1.5M"), Ok(3 << 19));
         assert_eq!((probability("0.25"), probability("25%")), (Ok(0.25), Ok(0.25)));
-        assert_eq!(cidr("192.0.2.1"), cidr("192.0.2.1/24"));
+        assert_eq!(*cidr("192.0.2.1").unwrap(), *cidr("192.0.2.1/24").unwrap());
         assert_eq!(cidr("10.1.2.3/8").unwrap().to_string(), "10.1.2.3/8");
     }
 

@@ -17,6 +17,7 @@ mod info;
 mod listen;
 mod nbd;
 mod pci;
+mod peer;
 mod ping;
 mod remote;
 mod serve;
@@ -79,7 +80,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, verbose } = Arguments::parse();
+    let Arguments { command, verbose } =
+        Arguments::parse_from(peer::rejoin_servers(std::env::args_os()));
     output::start_logging(verbose);
     let outcome = match command {
         Command::Demo(arguments) => demo::run(arguments),

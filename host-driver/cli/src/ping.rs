@@ -9,13 +9,14 @@ use ferronic::{Card, ConnectOptions, ConnectionManager};
 
 use crate::flags::{self, NetworkFlags, Usage};
 use crate::stop::Stop;
-use crate::{event_loop, output};
+use crate::{event_loop, output, peer};
 
 #[derive(clap::Args)]
 #[command(after_help = "The other end may be Linux's `rping -s -P` or `rping -c`.")]
 pub struct Arguments {
     /// The host to ping
     #[arg(value_name = "IP", required_unless_present = "listen", conflicts_with = "listen")]
+    #[arg(value_parser = peer::host)]
     server: Option<Ipv4Addr>,
     /// Answer pings of any size and number, from many clients at once, until stopped
     #[arg(long)]
@@ -43,13 +44,16 @@ struct Summary {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
+    if let (Some(ip), Some(ours)) = (arguments.server, arguments.network.ip.first()) {
+        if ip == ours.addr() {
+            bail!(Usage(format!("{ip} is this card's own --ip; ping another host")));
+        }
+        peer::check_on_network(ip, ours)?;
+    }
     let stop = Stop::on_signals()?;
     let card = arguments.network.open_one()?;
     let options = event_loop::connect_options(&arguments.network)?;
     match arguments.server {
-        Some(ip) if ip == card.address()? => {
-            bail!(Usage(format!("{ip} is this card's own --ip; ping another host")))
-        }
         Some(ip) => ping(&card, SocketAddrV4::new(ip, arguments.port), &arguments, &options, &stop),
         None => listen(&card, arguments.port, &options, &stop),
     }

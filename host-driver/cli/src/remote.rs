@@ -19,6 +19,7 @@ pub struct RemoteFlags {
     /// The server's addresses. Each --device has a path to its own, or to the only one; a single
     /// --device has a path to each
     #[arg(long, value_name = "IP[,IP]", required = true, value_delimiter = ',')]
+    #[arg(value_parser = crate::peer::host)]
     pub server: Vec<Ipv4Addr>,
     /// The export's name. On Linux it is the device's path, below the server's dev_search_path
     #[arg(long)]
@@ -74,6 +75,9 @@ impl<'a> Paths<'a> {
         let ends: Vec<_> = (0..cards.max(servers.len())).map(end).collect();
         if (1..ends.len()).any(|path| ends[..path].contains(&ends[path])) {
             bail!(Usage("--server has an address twice, but each path needs its own".into()));
+        }
+        for ((_, server), card) in ends.iter().zip(flags.network.ip.iter().cycle()) {
+            crate::peer::check_on_network(*server.ip(), card)?;
         }
         Ok(Self { flags, managers: event_loop::managers(&flags.network)?, ends })
     }

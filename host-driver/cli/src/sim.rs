@@ -57,10 +57,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         bound => bound?,
     };
     for card in 0..arguments.cards {
-        log::info!(
-            "card {card}: --device {}",
-            arguments.dir.join(format!("card{card}.sock")).display()
-        );
+        let socket = arguments.dir.join(format!("card{card}.sock"));
+        log::info!("card {card}: --device {}", ferronic::shell_path(socket));
     }
     output::ready();
     Ok(server.run(stop.socket())?)

@@ -37,16 +37,23 @@ pub(super) fn check_bindable(card: &Function) -> Result<PathBuf, String> {
     if !card.machine.has_vfio_pci() {
         return Err("the vfio-pci driver is not loaded; run `sudo modprobe vfio-pci`".into());
     }
-    let describe =
-        |other: &Function| Some(format!("{} ({})", other.name, other.blocking_driver()?));
-    let others: Vec<_> = card.neighbours().iter().filter_map(describe).collect();
+    let (mut others, mut remedies) = (Vec::new(), Vec::new());
+    for other in card.neighbours() {
+        if let Some(driver) = other.blocking_driver() {
+            let name = &other.name;
+            others.push(format!("{name} ({driver})"));
+            remedies
+                .push(format!("echo {name} | sudo tee /sys/bus/pci/devices/{name}/driver/unbind"));
+        }
+    }
     if others.is_empty() {
         return Ok(group);
     }
     Err(format!(
         "its IOMMU group also holds {}; move the card to a slot of its own, or take each from its \
-         driver with `echo ADDRESS | sudo tee /sys/bus/pci/devices/ADDRESS/driver/unbind`",
-        others.join(", ")
+         driver with `{}`",
+        others.join(", "),
+        remedies.join("; ")
     ))
 }
 

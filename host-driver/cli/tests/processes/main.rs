@@ -1,5 +1,6 @@
 //! The `ferronic` program and its simulator, run as separate processes on the real card.
 
+mod addresses;
 mod bench;
 mod connections;
 mod flash;
