@@ -23,10 +23,11 @@ test: test-rtl
 	@scripts/setup test
 	$(CARGO) test --release --locked --workspace
 
-# The storm with many seeds, and the floods at their full size.
+# The storm and the storage crashes with many seeds, and the floods at their full size.
 soak:
 	@scripts/setup
-	FERRONIC_SEEDS=$(SEEDS) $(CARGO) test --release --locked --workspace --test system faults::storm
+	FERRONIC_SEEDS=$(SEEDS) $(CARGO) test --release --locked --workspace --test system \
+	  -- faults::storm storage::crashes
 	FERRONIC_FRAMES=100000 FERRONIC_WQES=10000 \
 	  $(CARGO) test --release --locked --workspace --test system faults::floods -- --show-output
 

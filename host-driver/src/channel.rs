@@ -217,14 +217,16 @@ impl Channel {
     /// [`Error::Disconnected`] if one side chose that.
     pub fn next(&mut self) -> Result<Option<Completion>> {
         while let Some(completion) = self.queues.cq.poll()? {
-            match completion.status {
+            let failed = match completion.status {
                 WcStatus::Success if completion.id >> 32 == UNTRACKED >> 32 => {
                     self.unacknowledged -= (completion.id - UNTRACKED) as usize;
+                    continue;
                 }
                 WcStatus::Success => return Ok(Some(completion)),
-                WcStatus::WrFlushErr => return Err(Error::Completion(self.culprit(completion)?)),
-                _ => return Err(Error::Completion(completion)),
-            }
+                WcStatus::WrFlushErr => self.culprit(completion)?,
+                _ => completion,
+            };
+            return Err(Error::Completion(Completion { guesses_cause: false, ..failed }));
         }
         self.check_open().map(|()| None)
     }

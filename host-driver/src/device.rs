@@ -10,6 +10,10 @@ use crate::Result;
 /// Bytes in a page. Every mapping starts at a multiple of this, and covers whole pages.
 pub const PAGE_SIZE: usize = 4096;
 
+/// What [`Device::wake`] raises: a vector of completion queues, where a needless interrupt costs
+/// only a poll.
+pub const WAKE_VECTOR: u32 = 1;
+
 /// One PCI function, and the clock that it lives by.
 ///
 /// Applications hand a device to `Card::open`, and neither call nor implement anything here,
@@ -73,6 +77,14 @@ pub trait Device: Send + Sync {
     /// has passed, so a deadline of zero only collects vectors. In process, this is what steps the
     /// simulation.
     fn wait(&self, deadline: Duration, wake: Wake) -> Result<Vectors>;
+
+    /// Raises [`WAKE_VECTOR`] from the host, which ends the present or the next [`wait`](Self::wait).
+    fn wake(&self);
+
+    /// Whether [`now`](Self::now) is simulated time, which does not wait for other threads.
+    fn is_in_process(&self) -> bool {
+        false
+    }
 
     /// Files that are readable while a vector is pending, for a sleep on several devices. In process
     /// there are none.

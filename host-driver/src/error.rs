@@ -163,6 +163,17 @@ pub enum Error {
         problem: String,
     },
 
+    /// A session cannot go on with its export, or not safely: another writer has had it, or it is
+    /// no longer the same disk. Writes that had not been flushed may be lost.
+    #[error("{name:?} {problem}")]
+    #[non_exhaustive]
+    Stale {
+        /// The export's name.
+        name: String,
+        /// What has happened to it.
+        problem: String,
+    },
+
     /// An RTRS request failed.
     #[error("{0}")]
     Request(Arc<crate::rtrs::RequestError>),

@@ -8,6 +8,8 @@ pub mod flash;
 pub mod rnbd;
 pub mod rping;
 pub mod rtrs;
+#[doc(hidden)]
+pub mod sparse;
 pub mod ulp;
 pub mod vfio;
 
@@ -19,6 +21,8 @@ mod mad;
 mod route;
 mod throttle;
 mod verbs;
+mod waker;
+mod workers;
 
 pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots, Resources};
 pub use cm::{

@@ -28,13 +28,15 @@
 mod device_id;
 mod disk;
 mod export;
-mod opener;
 mod server;
+#[doc(hidden)]
+pub mod storage;
 mod transfer;
 
-pub use self::disk::{Disk, OpenMode};
+use std::ops::Range;
+
+pub use self::disk::{Disk, DiskInfo, OpenMode};
 pub use self::export::Export;
-pub use self::opener::DiskInfo;
 pub use self::server::Server;
 pub use self::transfer::Transfer;
 use crate::{Error, Result};
@@ -43,6 +45,16 @@ use crate::{Error, Result};
 pub const PORT: u16 = ferronic_bindings::wire::rnbd::PORT;
 
 const SECTOR: u64 = ferronic_bindings::wire::rnbd::SECTOR_BYTES as u64;
+
+/// Our server's errno for a writer that another has ousted. It is the one that Linux's block layer
+/// has for a reservation conflict.
+const TURN_PASSED: i32 = libc::EBADE;
+/// Our server's errno for a session that had another disk open under the name.
+const ANOTHER_DISK: i32 = libc::ESTALE;
+
+fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start.max(other.start) < one.end.min(other.end)
+}
 
 /// An export's name as it is on the wire.
 fn name_field(name: &str) -> Result<[u8; 255]> {

@@ -16,12 +16,13 @@ mod server;
 use std::time::Duration;
 
 pub use self::buffer::Buffer;
+pub(crate) use self::client::Foundings;
 pub use self::client::{
     Client, ClientOptions, Finished, PathId, PathState, PathStatistics, Policy, Request,
 };
 pub(crate) use self::errors::explain_reject;
 pub use self::errors::{Location, PathError, RequestError, reject_errno};
-pub use self::server::{Incoming, Server, ServerOptions, Service, Session};
+pub use self::server::{Incoming, Reply, Server, ServerOptions, Service, Session};
 use crate::{ConnectOptions, ConnectionManager, Result};
 
 /// The chunks that our server lends.

@@ -17,6 +17,7 @@ mod sysfs;
 mod user;
 
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,6 +97,14 @@ impl Device for Owned {
 
     fn wait(&self, deadline: Duration, wake: Wake) -> Result<Vectors> {
         self.device.wait(deadline, wake)
+    }
+
+    fn wake(&self) {
+        self.device.wake();
+    }
+
+    fn interrupt_files(&self) -> Vec<BorrowedFd<'_>> {
+        self.device.interrupt_files()
     }
 
     fn response_timeout(&self) -> Duration {

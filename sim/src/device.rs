@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ferronic::device::{HostMemory, Vectors, Wake};
+use ferronic::device::{HostMemory, Vectors, WAKE_VECTOR, Wake};
 use ferronic::{Device, Error, Result};
 use ferronic_bindings::host::bar;
 
@@ -102,6 +102,16 @@ impl Device for SimDevice {
             }
         }
         Ok(Vectors(simulation.take_interrupts(self.card)))
+    }
+
+    fn wake(&self) {
+        let host = &mut self.simulation.lock().cards[self.card].pcie.host;
+        host.interrupts |= 1 << WAKE_VECTOR;
+        host.progress = true;
+    }
+
+    fn is_in_process(&self) -> bool {
+        true
     }
 
     fn response_timeout(&self) -> Duration {

@@ -186,8 +186,7 @@ codes! {
         PeerAccessDenied = 0x31,
         /// The peer's own queue pair failed while it served the request.
         PeerFailed = 0x32,
-        /// The peer never acknowledged the request. It may be down, or the path MTU too large: a
-        /// 1500-byte network needs 1024.
+        /// The peer never acknowledged the request.
         AckTimeout = 0x33,
         /// The peer kept reporting lost packets.
         SequenceRetries = 0x34,

@@ -2,6 +2,9 @@
 //!
 //! Each request is the user message of an RTRS request, and a reply is the data of an RTRS read.
 //! Linux leaves padding and reserved bytes uninitialised.
+//!
+//! [`Claim`] and [`Grant`] are ferronic's own. They follow an open and its response, where Linux's
+//! `process_msg_open` looks at neither the length nor the bytes.
 
 use zerocopy::little_endian::{U16, U32, U64};
 
@@ -15,6 +18,12 @@ pub const SECTOR_BYTES: u32 = 512;
 pub const SYNC: u32 = 0x100;
 /// In [`Io::operation`]: the data must be on stable storage before the answer.
 pub const FUA: u32 = 0x200;
+/// In [`Io::operation`]: the cache must be flushed before the request starts.
+pub const PREFLUSH: u32 = 0x400;
+/// In [`Io::operation`]: a range that is zeroed must keep its space.
+pub const NOUNMAP: u32 = 0x800;
+/// Starts a [`Claim`] and a [`Grant`].
+pub const EXTENSION_MAGIC: [u8; 8] = *b"ferronic";
 /// In [`OpenResponse::cache_policy`]: the device honours [`FUA`].
 pub const CACHE_FUA: u8 = 1;
 /// In [`OpenResponse::cache_policy`]: the device has a volatile cache, and needs flushes.
@@ -147,6 +156,30 @@ formats! {
         reserved: [u8; 10],
     }
 
+    /// Follows an [`Open`]. Its sender repeats its unflushed writes after a reconnect.
+    Claim[32] {
+        /// [`EXTENSION_MAGIC`].
+        magic: [u8; 8],
+        /// The [`Grant::disk`] that this session has had open, or zeros on its first open.
+        disk: [u8; 16],
+        /// Zero.
+        reserved: [u8; 8],
+    }
+
+    /// Follows the [`OpenResponse`] to a [`Claim`].
+    Grant[32] {
+        /// [`EXTENSION_MAGIC`].
+        magic: [u8; 8],
+        /// Tells the disk from every other, also after a restart.
+        disk: [u8; 16],
+        /// 1 if the server knows that no other session could write since this one's first open.
+        alone: u8,
+        /// Zero while some session may write. Otherwise it stays the same until one may again.
+        quiet_period: U32,
+        /// Zero.
+        reserved: [u8; 3],
+    }
+
     /// A block request.
     Io[32] {
         /// [`Kind::Io`].
@@ -155,7 +188,7 @@ formats! {
         device: U32,
         /// Where it starts.
         sector: U64,
-        /// An [`Operation`], with [`SYNC`] and [`FUA`].
+        /// An [`Operation`], with [`SYNC`], [`FUA`], [`PREFLUSH`] and [`NOUNMAP`].
         operation: U32,
         /// Bytes that it covers.
         length: U32,

@@ -1,15 +1,17 @@
 //! `ferronic put` and `ferronic get`: copy a file to or from an export.
 
-pub mod local;
+mod destination;
+pub mod source;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use ferronic::rnbd::{OpenMode, Transfer};
 
-use self::local::{Destination, Source};
-use crate::remote::{Paths, Remote, RemoteFlags};
+use self::destination::Destination;
+use self::source::Source;
+use crate::remote::{self, Paths, Remote, RemoteFlags};
 use crate::stop::Stop;
 use crate::{event_loop, flags, output};
 
@@ -23,7 +25,7 @@ pub struct PutArguments {
 
 #[derive(clap::Args)]
 pub struct GetArguments {
-    /// The file to make. One that exists is replaced only once every byte has arrived
+    /// The file, device or pipe to write. A file is not touched until every byte has arrived
     local: PathBuf,
     /// Bytes to read [default: up to the export's end]
     #[arg(long, value_name = "N", value_parser = flags::size)]
@@ -43,7 +45,8 @@ struct CopyFlags {
 
 pub fn put(PutArguments { local, flags }: PutArguments) -> Result<()> {
     let (started, stop) = (Instant::now(), Stop::on_signals()?);
-    let Source { file, length } = Source::open(&local)?;
+    let source = Source::open(&local)?;
+    let length = source.length;
     let (mut remote, info) = Paths::new(&flags.remote)?.open(OpenMode::ReadWrite, &stop)?;
     let (name, offset, size) = (&flags.remote.name, flags.offset, info.size);
     if offset.checked_add(length).is_none_or(|end| end > size) {
@@ -54,26 +57,35 @@ pub fn put(PutArguments { local, flags }: PutArguments) -> Result<()> {
             size.saturating_sub(offset)
         );
     }
-    let transfer = Transfer::put(&remote.disk, &file, offset, length)?;
-    copy(&mut remote, transfer, "put", length, &flags, &stop)
-        .with_context(|| format!("{name:?} may hold only part of {}", local.display()))?;
-    report("wrote", "to", &flags, length, &remote.statistics(), started);
+    let transfer = Transfer::put(&remote.disk, &source.file, offset, length)?;
+    let partial = || format!("{name:?} may hold only part of {}", local.display());
+    copy(&mut remote, transfer, "put", length, &stop).with_context(partial)?;
+    if source.has_changed()? {
+        bail!("{}: it changed while it was read", partial());
+    }
+    say!("{}", report("wrote", "to", &flags, length, &remote.statistics(), started));
     Ok(())
 }
 
 pub fn get(GetArguments { local, length, flags }: GetArguments) -> Result<()> {
+    // First, so that a signal still ends the wait for a pipe's reader.
+    let destination = Destination::open(&local)?;
     let (started, stop) = (Instant::now(), Stop::on_signals()?);
-    let destination = Destination::create(&local)?;
     let (mut remote, info) = Paths::new(&flags.remote)?.open(OpenMode::ReadOnly, &stop)?;
     let length = readable(&flags, length, info.size)?;
     let transfer = Transfer::get(&remote.disk, destination.file(), flags.offset, length)?;
-    copy(&mut remote, transfer, "get", length, &flags, &stop)
-        .with_context(|| unfinished(&local, &destination))?;
+    copy(&mut remote, transfer, "get", length, &stop).with_context(|| destination.unfinished())?;
     let paths = remote.statistics();
     // The server need not wait for our disk.
     drop(remote);
+    let is_stdout = destination.is_stdout;
     destination.keep()?;
-    report("read", "from", &flags, length, &paths, started);
+    let report = report("read", "from", &flags, length, &paths, started);
+    if is_stdout {
+        log::info!("{report}")
+    } else {
+        say!("{report}")
+    }
     Ok(())
 }
 
@@ -82,14 +94,11 @@ fn copy(
     mut transfer: Transfer,
     label: &str,
     bytes: u64,
-    flags: &CopyFlags,
     stop: &Stop,
 ) -> Result<()> {
     let progress = output::progress(label, bytes);
     let finished = event_loop::run_all(cards, &[], stop, |now| {
-        let polled = transfer.poll(disk, now);
-        let deadline =
-            polled.map_err(|error| event_loop::suspect_mtu(error, flags.remote.network.mtu))?;
+        let deadline = transfer.poll(disk, now).map_err(remote::advise_on_mtu)?;
         progress.set_position(transfer.copied());
         Ok((!transfer.is_finished()).then_some(deadline))
     })?;
@@ -116,14 +125,7 @@ fn readable(
     }
 }
 
-fn unfinished(local: &Path, destination: &Destination) -> String {
-    let state = match destination {
-        Destination::Device(_) => "may hold only part of the export",
-        Destination::File { .. } => "was left as it was",
-    };
-    format!("{} {state}", local.display())
-}
-
+/// The line of results.
 fn report(
     verb: &str,
     preposition: &str,
@@ -131,15 +133,17 @@ fn report(
     bytes: u64,
     paths: &[serde_json::Value],
     started: Instant,
-) {
+) -> String {
     let CopyFlags { offset, remote: RemoteFlags { name, server, network, .. } } = flags;
     let (server, wall_s) = (server[0], started.elapsed().as_secs_f64());
-    if network.card.json {
-        output::json(&serde_json::json!({
-            "bytes": bytes, "offset": offset, "name": name, "server": server, "wall_s": wall_s,
-            "paths": paths,
-        }));
-    } else {
-        say!("{verb} {bytes} bytes {preposition} {name:?} on {server}, at offset {offset}");
+    if !network.card.json {
+        return format!(
+            "{verb} {bytes} bytes {preposition} {name:?} on {server}, at offset {offset}"
+        );
     }
+    let fields = serde_json::json!({
+        "bytes": bytes, "offset": offset, "name": name, "server": server, "wall_s": wall_s,
+        "paths": paths,
+    });
+    fields.to_string()
 }

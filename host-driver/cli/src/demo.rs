@@ -14,7 +14,7 @@ use ferronic_sim::{Config, Testbed};
 use indicatif::HumanBytes;
 use tempfile::NamedTempFile;
 
-use crate::copy::local::Source;
+use crate::copy::source::Source;
 use crate::event_loop::Next;
 use crate::output;
 use crate::stop::Stop;
@@ -50,7 +50,7 @@ struct Stage {
 pub fn run(Arguments { file, pcap, json }: Arguments) -> Result<()> {
     let started = Instant::now();
     let path = file.map_or_else(std::env::current_exe, Ok).context("cannot find this program")?;
-    let Source { file, length } = Source::open(&path)?;
+    let Source { file, length, .. } = Source::open(&path)?;
     if let Some(pcap) = &pcap {
         let same = pcap.canonicalize().ok() == Some(path.canonicalize()?);
         ensure!(!same, "the capture would overwrite {}; give --pcap another file", path.display());

@@ -4,8 +4,8 @@ use std::os::fd::BorrowedFd;
 use std::slice;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use ferronic::{Card, ConnectOptions, ConnectionManager, Error, Mtu, WcStatus};
+use anyhow::{Result, bail};
+use ferronic::{Card, ConnectOptions, ConnectionManager, Mtu};
 
 use crate::flags::{NetworkFlags, Usage};
 use crate::stop::Stop;
@@ -31,6 +31,16 @@ pub fn run_all(
     step: impl FnMut(Duration) -> Result<Next>,
 ) -> Result<bool> {
     run_unless(cards, files, || stop.is_requested(), step)
+}
+
+/// Runs what must be done before a command stops, however long it takes. Another signal still ends
+/// the process.
+pub fn finish(
+    cards: &[Card],
+    files: &[BorrowedFd],
+    step: impl FnMut(Duration) -> Result<Next>,
+) -> Result<()> {
+    run_unless(cards, files, || false, step).map(drop)
 }
 
 /// Runs the steps of a disconnect, for a few seconds at most. The command's outcome is settled by
@@ -61,24 +71,6 @@ pub fn managers(network: &NetworkFlags) -> Result<Vec<ConnectionManager>> {
 /// Linux's timeouts, with the MTU of the flags.
 pub fn connect_options(network: &NetworkFlags) -> Result<ConnectOptions> {
     Ok(ConnectOptions::default().mtu(Mtu::new(network.mtu as usize)?))
-}
-
-/// Names the usual reason why a peer that has connected then falls silent or leaves: the handshake
-/// is small, but later packets are too long for the network.
-pub fn suspect_mtu(error: Error, mtu: u32) -> anyhow::Error {
-    let cause = match &error {
-        Error::Path(path) => &path.cause,
-        Error::Request(request) => request.cause.as_ref().unwrap_or(&error),
-        _ => &error,
-    };
-    let is_lost = matches!(cause, Error::Completion(sent) if sent.status == WcStatus::RetryExcErr);
-    if mtu > 1024 && (is_lost || matches!(cause, Error::Timeout { .. } | Error::Disconnected(_))) {
-        anyhow!(
-            "{error}; if the peer is still running, note that a 1500-byte network needs --mtu 1024"
-        )
-    } else {
-        error.into()
-    }
 }
 
 fn run_unless(

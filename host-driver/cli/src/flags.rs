@@ -9,6 +9,8 @@ use ferronic::Card;
 use ferronic::vfio::{self, Address};
 use ipnet::Ipv4Net;
 
+pub const MTU_ADVICE: &str = "a 1500-byte network needs --mtu 1024";
+
 /// Wrong usage that shows only after parsing. The exit status is 2, as for any other.
 #[derive(Debug)]
 pub struct Usage(pub String);

@@ -4,6 +4,7 @@
 mod output;
 
 mod bench;
+mod claim;
 mod connect;
 mod copy;
 mod demo;
@@ -59,7 +60,7 @@ enum Command {
     Flash(flash::Arguments),
     /// Write the firmware's image to a file
     Image(image::Arguments),
-    /// Export a file as an RNBD block device, over RTRS
+    /// Export files as RNBD block devices, over RTRS
     Serve(serve::Arguments),
     /// Write a local file to an export
     Put(copy::PutArguments),

@@ -1,30 +1,17 @@
 //! `ferronic nbd`: offers a remote export to NBD clients, on a Unix socket.
-//!
-//! Each client has a thread that reads its commands and one that writes its replies. The main thread
-//! owns the cards and the disk.
 
-mod client;
-mod handshake;
-mod pipeline;
-mod socket;
-
-use std::io::Read;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ferronic::rnbd::OpenMode;
 use ferronic::rtrs::PathStatistics;
+use ferronic_nbd::{Server, Socket};
 use signal_hook::consts::SIGUSR1;
 
-use self::client::Office;
-use self::handshake::Offer;
-use self::pipeline::Pipeline;
-use self::socket::Socket;
-use crate::remote::{Paths, ReadOnly, Remote, RemoteFlags};
+use crate::remote::{self, Paths, ReadOnly, Remote, RemoteFlags};
 use crate::stop::Stop;
 use crate::{event_loop, output};
 
@@ -55,29 +42,30 @@ pub fn run(Arguments { socket, mut read_only, remote: flags }: Arguments) -> Res
         }
         opened => opened?,
     };
-    let mut pipeline = Pipeline::new(&remote.disk, info)?;
-
-    let ((commands, inbox), (bell, ringing)) = (mpsc::channel(), UnixStream::pair()?);
-    bell.set_nonblocking(true)?;
-    ringing.set_nonblocking(true)?;
-    let offer = Offer { name: flags.name.clone(), info, read_only };
-    socket.serve(Office { offer, commands, bell })?;
-    log::info!("offering {} bytes at nbd+unix:///?socket={}", info.size, socket.path().display());
+    let uri = socket.uri();
+    let mut server = Server::new(socket, &remote.disk, info, &flags.name, read_only)?;
+    log::info!("offering {} bytes at {uri}", info.size);
     output::ready();
 
     let (cards, json) = (remote.cards.clone(), flags.network.card.json);
-    let served = event_loop::run_all(&cards, &[ringing.as_fd()], &stop, |now| {
+    let clients = server.as_fd().try_clone_to_owned()?;
+    let served = event_loop::finish(&cards, &[clients.as_fd()], |now| {
         if asked.swap(false, Ordering::Relaxed) {
             show_statistics(&remote, json);
         }
-        while (&ringing).read(&mut [0; 256]).is_ok_and(|rings| rings > 0) {}
-        inbox.try_iter().for_each(|command| pipeline.push(command));
-        let polled = pipeline.poll(&mut remote.disk, now);
-        Ok(Some(polled.map_err(|error| event_loop::suspect_mtu(error, flags.network.mtu))?))
+        if stop.is_requested() {
+            server.close();
+        }
+        let deadline = server.poll(&mut remote.disk, now).map_err(remote::advise_on_mtu)?;
+        Ok((!server.is_closed()).then_some(deadline))
     });
-    drop(socket);
+    drop(server);
+    let served = served.and_then(|()| remote.flush_and_close());
     show_statistics(&remote, json);
-    served.map(drop)
+    match remote.disk.is_flushed() {
+        true => served,
+        false => served.context("the writes since the last flush may be lost"),
+    }
 }
 
 fn show_statistics(remote: &Remote, json: bool) {

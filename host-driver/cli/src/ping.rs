@@ -78,8 +78,12 @@ fn ping(
     let mut client = Client::connect(&ConnectionManager::new(card)?, server, size, options)?;
     let (mut summary, mut connected) = (Summary::default(), false);
     let outcome = event_loop::run(card, stop, |now| {
-        let deadline =
-            client.poll(now).map_err(|error| event_loop::suspect_mtu(error, network.mtu))?;
+        // A server that has only just answered the handshake is hardly dead.
+        let suspects_mtu = connected && summary.count == 0 && size.min(network.mtu as usize) > 1024;
+        let deadline = client.poll(now).map_err(|error| match suspects_mtu {
+            true => anyhow::anyhow!("{error}; {}", crate::flags::MTU_ADVICE),
+            false => error.into(),
+        })?;
         if let Some(time) = client.take_round_trip() {
             summary.add(time);
             if !network.card.json {

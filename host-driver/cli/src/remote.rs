@@ -11,7 +11,7 @@ use heck::AsSnakeCase;
 use serde_json::{Value, json};
 
 use crate::event_loop;
-use crate::flags::{self, NetworkFlags, Usage};
+use crate::flags::{self, MTU_ADVICE, NetworkFlags, Usage};
 use crate::stop::Stop;
 
 #[derive(clap::Args)]
@@ -108,6 +108,15 @@ impl<'a> Paths<'a> {
 }
 
 impl Remote {
+    /// Waits for the unfinished requests, and flushes what has been written.
+    pub fn flush_and_close(&mut self) -> Result<()> {
+        self.disk.close();
+        event_loop::finish(&self.cards, &[], |now| {
+            let polled = self.disk.poll(now).map_err(advise_on_mtu);
+            if self.disk.is_flushed() { Ok(None) } else { polled.map(Some) }
+        })
+    }
+
     /// Each path's statistics, as `--json` shows them.
     pub fn statistics(&self) -> Vec<Value> {
         let describe = |path: PathStatistics| {
@@ -149,13 +158,13 @@ impl std::fmt::Display for ReadOnly {
 }
 
 /// Says what to do about an export that could not be opened. A failed request is already logged.
-fn advise(error: Error, RemoteFlags { name, network, .. }: &RemoteFlags) -> anyhow::Error {
+fn advise(error: Error, RemoteFlags { name, .. }: &RemoteFlags) -> anyhow::Error {
     let advice = match &error {
         Error::Request(request) if request.operation == "open" && request.cause.is_none() => {
             match -request.error {
                 libc::ENOENT => format!(
                     "the server has no export named {name:?}; \
-                     `ferronic serve` prints its export's name when it starts"
+                     `ferronic serve` prints its exports' names when it starts"
                 ),
                 libc::EROFS | libc::EACCES => return anyhow::Error::msg(ReadOnly(name.clone())),
                 libc::EPERM => format!(
@@ -171,9 +180,17 @@ fn advise(error: Error, RemoteFlags { name, network, .. }: &RemoteFlags) -> anyh
         {
             format!("{error}; start `ferronic serve` there, or check --port")
         }
-        _ => return event_loop::suspect_mtu(error, network.mtu),
+        _ => return advise_on_mtu(error),
     };
     anyhow!(advice)
+}
+
+/// Names the flag for a failure that the session has traced to the path MTU.
+pub fn advise_on_mtu(error: Error) -> anyhow::Error {
+    match &error {
+        Error::Request(request) if request.suggests_mtu => anyhow!("{error}; {MTU_ADVICE}"),
+        _ => error.into(),
+    }
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

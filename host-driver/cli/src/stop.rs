@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::{flag, low_level::pipe};
 
 /// Signals this close together are one request. `timeout`, for one, sends each of its signals twice.
@@ -30,6 +30,8 @@ impl Stop {
         let (readable, writer) = UnixStream::pair()?;
         let overdue = Arc::new(AtomicBool::new(false));
         let (mut first_signal, timer) = UnixStream::pair()?;
+        // So a write past `ulimit -f` fails like any other, and does not end the process.
+        flag::register(SIGXFSZ, Arc::default())?;
         for signal in [SIGINT, SIGTERM] {
             flag::register_conditional_default(signal, overdue.clone())?;
             flag::register(signal, requested.clone())?;

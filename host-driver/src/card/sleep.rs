@@ -22,7 +22,7 @@ impl Card {
     pub fn sleep_on_all(cards: &[Self], files: &[BorrowedFd], timeout: Duration) -> Result<()> {
         let cards = || cards.iter().filter(|card| card.control().alive().is_ok());
         let timeout = if cards().any(Self::has_news) { Duration::ZERO } else { timeout };
-        if let Some(card) = cards().find(|card| card.device().interrupt_files().is_empty()) {
+        if let Some(card) = cards().find(|card| card.device().is_in_process()) {
             // In process, only a wait on a card lets time pass, and it returns for news on any.
             card.wait(card.now().saturating_add(timeout)).ok();
         } else {

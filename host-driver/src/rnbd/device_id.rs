@@ -22,9 +22,14 @@ pub fn index(id: u32) -> usize {
     (id % MAX_EXPORTS) as usize
 }
 
+/// Whether a number came from [`new`].
+pub fn is_ours(id: u32) -> bool {
+    id >> MARK_SHIFT == MARK
+}
+
 /// Bytes of the last sector that are not part of the device.
 pub fn padding(id: u32) -> u64 {
-    if id >> MARK_SHIFT == MARK { u64::from(id >> INDEX_BITS) % super::SECTOR } else { 0 }
+    if is_ours(id) { u64::from(id >> INDEX_BITS) % super::SECTOR } else { 0 }
 }
 
 #[cfg(test)]

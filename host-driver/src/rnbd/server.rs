@@ -1,55 +1,51 @@
-//! The server: who has which export open, and the messages that change it.
+//! The server: hands each of RNBD's messages to its export, and stops cleanly.
+
+mod device;
+mod queue;
+mod task;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use ferronic_bindings::wire::rnbd::{
-    AccessMode, CACHE_FUA, CACHE_WRITE_BACK, Close, Io, Kind, Open, OpenResponse, SessionInfo,
-    VERSION,
+    AccessMode, Claim, Close, EXTENSION_MAGIC, Io, Kind, Open, SessionInfo, VERSION,
 };
 use ferronic_bindings::wire::terminated;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::export::{MAX_RANGE_SECTORS, refuse};
-use super::{Export, OpenMode, SECTOR, device_id};
+use self::device::Device;
+use super::{ANOTHER_DISK, Export, TURN_PASSED, device_id};
 use crate::rtrs::{self, Direction, Incoming, ServerOptions, Service, Session};
 use crate::throttle::Throttle;
 use crate::{ConnectionManager, Error, Result};
 
-/// What Linux's client can put in one request. We take any number, since the data is contiguous.
-const MAX_SEGMENTS: u16 = 128;
-/// File systems free whole blocks, usually of this size.
-const DISCARD_GRANULARITY: u32 = 4096;
-
 /// An RNBD server. A client's name for a device is only ever compared with those of the exports.
 ///
-/// Any number of clients may read an export. As in Linux, writers exclude each other, so that two
-/// hosts cannot mount one file system; but one host may have several, so that a program which was
-/// killed does not lock out its successor.
+/// Any number of clients may read an export, and one session at a time may write it. A writer of
+/// another host is refused. One of the same host ends the first, so that a program which was killed
+/// does not lock out its successor.
 pub struct Server {
     transport: rtrs::Server,
     devices: Devices,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Serving,
+    Finishing,
+    Syncing,
+    Disconnecting,
 }
 
 struct Devices {
     all: Vec<Device>,
+    /// Each export's place among them.
+    names: BTreeMap<Vec<u8>, usize>,
     now: Duration,
     log: Throttle,
-}
-
-struct Device {
-    id: u32,
-    export: Export,
-    /// The sessions that have it open.
-    users: BTreeMap<[u8; 16], User>,
-}
-
-struct User {
-    mode: OpenMode,
-    /// Two sessions with an address in common are of one host.
-    addresses: Vec<Ipv4Addr>,
 }
 
 impl Server {
@@ -60,19 +56,28 @@ impl Server {
         exports: impl IntoIterator<Item = Export>,
         options: &ServerOptions,
     ) -> Result<Self> {
-        let mut all: Vec<Device> = Vec::new();
+        let transport = rtrs::Server::listen(manager, port, options)?;
+        let (mut all, mut names) = (Vec::<Device>::new(), BTreeMap::new());
         for export in exports {
             if all.len() == device_id::MAX_EXPORTS as usize {
                 return Err(Error::limit("exports of one server", device_id::MAX_EXPORTS));
             }
-            if all.iter().any(|device| device.export.name == export.name) {
+            // Two writable names of one disk are one device, or it would have two writers.
+            let is_alias = |device: &Device| {
+                let is_same_disk = device.geometry.identity == export.storage.geometry().identity;
+                is_same_disk && device.is_writable && export.mode.is_writable()
+            };
+            let index = all.iter().position(is_alias).unwrap_or(all.len());
+            if names.insert(export.name.clone().into_bytes(), index).is_some() {
                 return Err(Error::Invalid(format!("two exports are named {:?}", export.name)));
             }
-            let id = device_id::new(all.len(), export.size());
-            all.push(Device { id, export, users: BTreeMap::new() });
+            if index == all.len() {
+                all.push(Device::new(index, export, transport.waker()));
+            }
         }
-        let devices = Devices { all, now: Duration::ZERO, log: Throttle::new(log::Level::Warn) };
-        Ok(Self { transport: rtrs::Server::listen(manager, port, options)?, devices })
+        let log = Throttle::new(log::Level::Warn);
+        let devices = Devices { all, names, now: Duration::ZERO, log };
+        Ok(Self { transport, devices, phase: Phase::Serving })
     }
 
     /// Serves on another card too. A client's paths may arrive on any of them.
@@ -80,11 +85,28 @@ impl Server {
         self.transport.add_card(manager)
     }
 
-    /// Serves what has arrived, waiting for the files but not for the network. It returns when to
-    /// call it again at the latest. An error means that every card has failed.
+    /// Serves what has arrived, and waits for neither the network nor the files: when one of those
+    /// finishes, a wait on the server's cards ends. It returns when to call it again at the latest.
+    /// An error means that every card has failed.
     pub fn poll(&mut self, now: Duration) -> Result<Duration> {
         self.devices.now = now;
-        Ok(self.transport.poll(now, &mut self.devices)?.min(self.devices.log.poll(now)))
+        self.devices.poll();
+        let deadline = self.transport.poll(now, &mut self.devices)?.min(self.devices.poll());
+        if self.phase == Phase::Serving || self.devices.all.iter().any(|one| !one.queue.is_idle()) {
+            return Ok(deadline);
+        }
+        self.phase = match self.phase {
+            Phase::Finishing => {
+                self.devices.all.iter_mut().for_each(|device| device.queue.start_sync());
+                Phase::Syncing
+            }
+            Phase::Syncing => {
+                self.transport.close();
+                Phase::Disconnecting
+            }
+            Phase::Serving | Phase::Disconnecting => return Ok(deadline),
+        };
+        Ok(now)
     }
 
     /// Paths of clients that are connected or connecting.
@@ -92,11 +114,27 @@ impl Server {
         self.transport.paths()
     }
 
-    /// Puts everything that clients have written on stable storage.
+    /// Starts to stop: it finishes and answers the requests that it has, syncs, and disconnects.
+    /// Afterwards, [`flush`](Self::flush) tells at once whether all is safe.
+    pub fn close(&mut self) {
+        if self.phase == Phase::Serving {
+            self.transport.pause();
+            self.phase = Phase::Finishing;
+        }
+    }
+
+    /// Whether [`close`](Self::close) has run its course.
+    pub fn is_closed(&self) -> bool {
+        self.phase == Phase::Disconnecting && self.transport.is_closed()
+    }
+
+    /// Puts every write that has been answered on stable storage, and blocks meanwhile. An export
+    /// that fails does not keep it from the others.
     pub fn flush(&self) -> Result<()> {
-        self.devices.all.iter().try_for_each(|Device { export, .. }| {
-            export.flush().map_err(|cause| Error::os(format!("flush {:?}", export.name), cause))
-        })
+        let sync = |Device { queue, name, .. }: &Device| {
+            queue.sync().map_err(|cause| Error::os(format!("flush {name:?}"), cause))
+        };
+        self.devices.all.iter().map(sync).fold(Ok(()), Result::and)
     }
 }
 
@@ -104,16 +142,15 @@ impl Service for Devices {
     fn serve(&mut self, request: &Incoming<'_>) -> io::Result<()> {
         match Kind::of(request.message) {
             Some(Kind::SessionInfo) => {
-                let version = parse::<SessionInfo>(request)?.version.min(VERSION);
+                let version = parse::<SessionInfo>(request.message)?.version.min(VERSION);
                 let header = Kind::SessionInfoResponse.header();
                 reply(request, SessionInfo { header, version, reserved: [0; 31] }.as_bytes())
             }
             Some(Kind::Open) => self.open(request),
-            Some(Kind::Io) => self.perform(request),
+            Some(Kind::Io) => self.submit(request),
             Some(Kind::Close) => {
-                if let Some(device) = self.find(parse::<Close>(request)?.device.get()) {
-                    device.users.remove(&request.session.uuid);
-                }
+                let id = parse::<Close>(request.message)?.device.get();
+                find(&mut self.all, id).into_iter().for_each(|device| device.close(request));
                 Ok(())
             }
             Some(Kind::SessionInfoResponse | Kind::OpenResponse) | None => refuse(libc::EINVAL),
@@ -121,29 +158,35 @@ impl Service for Devices {
     }
 
     fn end_session(&mut self, session: &Session) {
-        for device in &mut self.all {
-            device.users.remove(&session.uuid);
-        }
+        self.all.iter_mut().for_each(|device| device.forget(session));
+    }
+
+    fn keeps_order(&self) -> bool {
+        true
     }
 }
 
 impl Devices {
-    fn find(&mut self, id: u32) -> Option<&mut Device> {
-        self.all.get_mut(device_id::index(id)).filter(|device| device.id == id)
+    fn poll(&mut self) -> Duration {
+        let Self { all, now, log, .. } = self;
+        let deadlines = all.iter_mut().map(|device| device.poll(*now, log));
+        deadlines.fold(Duration::MAX, Duration::min).min(log.poll(*now))
     }
 
     fn open(&mut self, request: &Incoming<'_>) -> io::Result<()> {
-        let open: Open = parse(request)?;
+        let open: Open = parse(request.message)?;
         let (Some(name), Some(access)) =
             (terminated(&open.name), AccessMode::from_raw(open.access_mode))
         else {
             return refuse(libc::EINVAL);
         };
-        let device = self.all.iter_mut().find(|device| device.export.name.as_bytes() == name);
-        let opened = device.map_or(refuse(libc::ENOENT), |device| device.open(request, access));
+        let claim = parse::<Claim>(&request.message[size_of::<Open>()..]).ok();
+        let claim = claim.filter(|claim| claim.magic == EXTENSION_MAGIC);
+        let device = self.names.get(name).map(|&index| &mut self.all[index]);
+        let opened = device.map_or(refuse(libc::ENOENT), |one| one.open(request, access, claim));
         let (host, name, access) =
             (request.session.client, name.escape_ascii(), access.description());
-        match &opened {
+        match opened.as_ref().map_err(in_words) {
             Ok(()) => log::debug!("{host} opened \"{name}\" {access}"),
             Err(error) => {
                 self.log
@@ -153,69 +196,45 @@ impl Devices {
         opened
     }
 
-    fn perform(&mut self, request: &Incoming<'_>) -> io::Result<()> {
-        let io: Io = parse(request)?;
-        let Some(device) = self.find(io.device.get()) else { return refuse(libc::ENOTCONN) };
-        let Some(user) = device.users.get(&request.session.uuid) else {
+    fn submit(&mut self, request: &Incoming<'_>) -> io::Result<()> {
+        let io: Io = parse(request.message)?;
+        let Some(device) = find(&mut self.all, io.device.get()) else {
             return refuse(libc::ENOTCONN);
         };
-        let Err(error) = device.export.perform(&io, user.mode, request.direction, request.data)
-        else {
-            return Ok(());
-        };
-        let (name, host, Io { length, sector, .. }) =
-            (&device.export.name, request.session.client, io);
-        let line = format!("{host}: {length} bytes at sector {sector} of {name:?} failed: {error}");
-        self.log.log(self.now, line);
-        Err(error)
+        device.submit(io, request).inspect_err(|error| {
+            self.log.log(self.now, device.explain(request.session.client, Some(io), error));
+        })
     }
 }
 
-impl Device {
-    fn open(&mut self, request: &Incoming<'_>, access: AccessMode) -> io::Result<()> {
-        let Session { uuid, addresses, .. } = request.session;
-        let is_rival = |(other, user): &(&[u8; 16], &User)| {
-            let same_host = user.addresses.iter().any(|address| addresses.contains(address));
-            user.mode.is_writable() && !same_host && *other != uuid
-        };
-        let mode = match (access, self.users.iter().filter(is_rival).count()) {
-            (AccessMode::ReadOnly, _) => OpenMode::ReadOnly,
-            _ if !self.export.mode.is_writable() => return refuse(libc::EROFS),
-            // A session that only repeats its open, as after a reconnect, keeps what it has.
-            _ if self.users.get(uuid).is_some_and(|user| user.mode.is_writable()) => {
-                OpenMode::ReadWrite
-            }
-            (AccessMode::ReadWrite, 0) | (AccessMode::Migration, 0 | 1) => OpenMode::ReadWrite,
-            (AccessMode::ReadWrite | AccessMode::Migration, _) => return refuse(libc::EPERM),
-        };
-        let response = OpenResponse {
-            header: Kind::OpenResponse.header(),
-            device: self.id.into(),
-            sectors: self.export.size().div_ceil(SECTOR).into(),
-            max_sectors: ((rtrs::Server::MAX_IO_SIZE as u64 / SECTOR) as u32).into(),
-            max_write_zeroes_sectors: MAX_RANGE_SECTORS.into(),
-            max_discard_sectors: MAX_RANGE_SECTORS.into(),
-            discard_granularity: DISCARD_GRANULARITY.into(),
-            physical_block_size: (SECTOR as u16).into(),
-            logical_block_size: (SECTOR as u16).into(),
-            max_segments: MAX_SEGMENTS.into(),
-            cache_policy: CACHE_FUA | CACHE_WRITE_BACK,
-            ..OpenResponse::default()
-        };
-        reply(request, response.as_bytes())?;
-        self.users.insert(*uuid, User { mode, addresses: addresses.clone() });
-        Ok(())
+fn find(devices: &mut [Device], id: u32) -> Option<&mut Device> {
+    devices.get_mut(device_id::index(id)).filter(|device| device.id == id)
+}
+
+/// What an error means here. The system's words for two of our errnos would mislead.
+fn in_words(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(TURN_PASSED) => "its turn to write has passed to another session".into(),
+        Some(ANOTHER_DISK) => "it had another disk open under that name".into(),
+        _ => error.to_string(),
     }
 }
 
-fn parse<M: FromBytes>(request: &Incoming<'_>) -> io::Result<M> {
-    M::read_from_prefix(request.message).map_or(refuse(libc::EINVAL), |(message, _)| Ok(message))
+fn refuse<T>(errno: i32) -> io::Result<T> {
+    Err(io::Error::from_raw_os_error(errno))
+}
+
+fn parse<M: FromBytes>(message: &[u8]) -> io::Result<M> {
+    M::read_from_prefix(message).map_or(refuse(libc::EINVAL), |(message, _)| Ok(message))
+}
+
+fn check_room(request: &Incoming<'_>, bytes: usize) -> io::Result<()> {
+    let has_room = request.direction == Direction::Read && request.data.len() >= bytes;
+    if has_room { Ok(()) } else { refuse(libc::EINVAL) }
 }
 
 fn reply(request: &Incoming<'_>, bytes: &[u8]) -> io::Result<()> {
-    if request.direction != Direction::Read || request.data.len() < bytes.len() {
-        return refuse(libc::EINVAL);
-    }
+    check_room(request, bytes.len())?;
     request.data.fill(0);
     request.data.write(0, bytes);
     Ok(())

@@ -1,5 +1,6 @@
 //! The client's session: what its user asks of it, and how each request ends.
 
+mod continuity;
 mod fence;
 mod ledger;
 mod link;
@@ -20,7 +21,9 @@ use std::time::Duration;
 use ferronic_bindings::wire::rtrs::{InfoRequest, Kind};
 use ferronic_bindings::wire::terminate;
 
-use self::ledger::{Ledger, Owner, Pending};
+use self::continuity::Continuity;
+pub(crate) use self::continuity::Foundings;
+use self::ledger::{Attempts, Ledger, Owner, Pending};
 pub use self::options::{ClientOptions, Policy};
 use self::path::{Path, State};
 pub use self::path::{PathId, PathState, PathStatistics};
@@ -30,10 +33,15 @@ use self::terms::Terms;
 use self::upper::Gate;
 use super::{Buffer, Location, PathError, RequestError};
 use crate::throttle::Throttle;
+use crate::waker::Waker;
 use crate::{Card, Connection, ConnectionManager, Error, Result};
 
 /// What Linux's server takes.
 const MAX_PATHS: u32 = 127;
+/// The largest path MTU that a network of 1500-byte frames carries.
+const ETHERNET_PATH_MTU: usize = 1024;
+/// A server that takes longer over a connect may well be gone.
+const PROMPT_ANSWER: Duration = Duration::from_secs(1);
 
 /// A session with an RTRS server, on one path or several.
 ///
@@ -44,12 +52,14 @@ const MAX_PATHS: u32 = 127;
 pub struct Client {
     identity: Identity,
     ports: Vec<Port>,
+    /// Ends a wait on any of their cards.
+    waker: Waker,
     paths: Vec<Path>,
     paths_added: u64,
     /// The path that got the last request.
     turn: Option<PathId>,
-    /// How often a path has connected.
-    joins: u64,
+    attempts: Attempts,
+    continuity: Continuity,
     /// The first path's, with which all later ones must agree.
     terms: Option<Terms>,
     ledger: Ledger,
@@ -63,7 +73,9 @@ pub struct Client {
     /// The time of the last poll.
     now: Duration,
     finished: VecDeque<Finished>,
-    control_result: Option<Result<()>>,
+    control_finished: VecDeque<Finished>,
+    /// The upper layer's own requests whose end it has not taken.
+    control_outstanding: usize,
     request_log: Throttle,
     failover_log: Throttle,
     path_log: Throttle,
@@ -93,10 +105,12 @@ impl Client {
         let mut client = Self {
             identity: Identity::new(manager.card(), options)?,
             ports: Vec::new(),
+            waker: Waker::default(),
             paths: Vec::new(),
             paths_added: 0,
             turn: None,
-            joins: 0,
+            attempts: Attempts::default(),
+            continuity: Continuity::new(options.timeout),
             terms: None,
             ledger: Ledger::default(),
             gate: None,
@@ -106,7 +120,8 @@ impl Client {
             flowed: Duration::ZERO,
             now: Duration::ZERO,
             finished: VecDeque::new(),
-            control_result: None,
+            control_finished: VecDeque::new(),
+            control_outstanding: 0,
             request_log: Throttle::new(log::Level::Error),
             failover_log: Throttle::new(log::Level::Warn),
             path_log: Throttle::new(log::Level::Warn),
@@ -137,6 +152,7 @@ impl Client {
         let port = known.unwrap_or(self.ports.len());
         if known.is_none() {
             self.ports.push(Port::new(port, manager)?);
+            self.waker.add(card);
         }
         let id = PathId(self.paths_added);
         self.paths_added += 1;
@@ -176,7 +192,7 @@ impl Client {
     /// up at the start, or all have been given up since. Its requests have all finished by then.
     pub fn poll(&mut self, now: Duration) -> Result<Duration> {
         let news = |client: &Self| {
-            (client.finished.len(), client.control_result.is_some(), client.is_closed())
+            (client.finished.len(), client.control_finished.len(), client.is_closed())
         };
         let before = news(self);
         self.now = now;
@@ -257,9 +273,9 @@ impl Client {
         }
     }
 
-    fn check(&self, request: &Request) -> Result<()> {
+    pub(crate) fn check(&self, request: &Request) -> Result<()> {
         self.check_running()?;
-        let Some(terms) = self.terms.filter(|_| self.joins > 0) else {
+        let Some(terms) = self.terms.filter(|_| self.attempts.joins > 0) else {
             return Err(self.not_now("is still connecting; poll it until it is connected"));
         };
         let session = |data: &Buffer| data.pages.as_ref().map(|pages| pages.session);
@@ -305,13 +321,24 @@ impl Client {
         if flows {
             self.flowed = self.heard;
         }
-        let timeout = self.identity.options.timeout;
+        // They wait for the layer above, whose own requests have a working path.
+        if self.control_outstanding > 0 && self.is_connected() && !self.ledger.awaits_fence() {
+            return Duration::MAX;
+        }
+        let ClientOptions { timeout, connect, .. } = self.identity.options;
         let (expired, next) = self.ledger.expire(now, timeout, (!flows).then_some(self.flowed));
-        for (Pending { owner, request, lost, .. }, unfenced) in expired {
+        let mut setups = self.paths.iter().filter_map(Path::setup);
+        let is_unanswered = setups.any(|setup| now > setup.since + PROMPT_ANSWER);
+        for (pending, unfenced) in expired {
+            let breaks_paths = pending.breaks_paths(self.attempts) && !is_unanswered;
+            let Pending { owner, request, lost, .. } = pending;
             let lack = if self.is_connected() { "" } else { " without a working path" };
             let context = format!("gave up after {timeout:?}{lack}");
             let blame = self.explain_wait(lost.map(|lost| *lost), unfenced);
-            let error = RequestError::unanswered(request.operation, &context, blame);
+            let mut error = RequestError::unanswered(request.operation, &context, blame);
+            if breaks_paths && request.data_bytes().min(connect.mtu.bytes()) > ETHERNET_PATH_MTU {
+                error.suspect_mtu();
+            }
             self.finish(owner, Some(Arc::new(error)), now);
         }
         next
@@ -362,7 +389,7 @@ impl Client {
         let result = error.map_or(Ok(()), |error| Err(Error::Request(error)));
         match owner {
             Owner::User(id) => self.finished.push_back(Finished { id, result }),
-            Owner::Control => self.control_result = Some(result),
+            Owner::Control(id) => self.control_finished.push_back(Finished { id, result }),
         }
     }
 }

@@ -57,20 +57,37 @@ pub struct RequestError {
     pub location: Location,
     /// Why no answer came. It is `None` if the server answered.
     pub cause: Option<Error>,
+    /// Whether its path kept connecting, which takes only short frames, and failing under its data.
+    pub suggests_mtu: bool,
     why: String,
 }
 
 impl RequestError {
     /// The server's answer, a positive errno.
     pub(super) fn refused(operation: &'static str, errno: i32, location: Location) -> Self {
-        Self { operation, error: -errno, location, cause: None, why: describe(-errno) }
+        let (error, why) = (-errno, describe(-errno));
+        Self { operation, error, location, cause: None, suggests_mtu: false, why }
     }
 
     /// `context` goes before the cause in the message.
     pub(super) fn unanswered(operation: &'static str, context: &str, blame: PathError) -> Self {
         let why = format!("{context}: {}", blame.why());
         let PathError { location, cause } = blame;
-        Self { operation, error: -libc::ECONNABORTED, location, cause: Some(cause), why }
+        let (error, cause) = (-libc::ECONNABORTED, Some(cause));
+        Self { operation, error, location, cause, suggests_mtu: false, why }
+    }
+
+    pub(super) fn suspect_mtu(&mut self) {
+        self.suggests_mtu = true;
+        self.why.truncate(self.why.trim_end_matches('.').len());
+        self.why +=
+            "; only short frames get through, so the path MTU is too large for this network";
+    }
+
+    /// The errno, as a positive number, if the server answered with one.
+    pub(crate) fn refusal(error: &Error) -> Option<i32> {
+        let Error::Request(request) = error else { return None };
+        request.cause.is_none().then_some(-request.error)
     }
 }
 
@@ -119,6 +136,7 @@ pub(crate) fn explain_reject(errno: i32) -> String {
         }
         libc::ENXIO => "the server does not know this session; all paths must lead to one server",
         libc::EEXIST => "the session already has a path between these addresses",
+        libc::ESHUTDOWN => "the server is stopping",
         libc::EBUSY => "an earlier session still exists; try again later",
         libc::ENOMEM => {
             "the server is out of resources; try again later, or with fewer connections"

@@ -2,11 +2,12 @@
 
 mod chunks;
 mod path;
+mod service;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::net::Ipv4Addr;
 use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ferronic_bindings::host::limits::MAX_QPS;
@@ -14,11 +15,16 @@ use ferronic_bindings::wire::rtrs::{self, ConnectResponse};
 use zerocopy::{FromBytes, IntoBytes};
 
 use self::chunks::MAX_IO_SIZE;
-use self::path::Path;
-use super::{Buffer, Direction, HEADER_BYTES, PathError, QUEUE_DEPTH, poll_manager, without_reads};
+use self::path::{GOODBYE, Path};
+use self::service::Mailbox;
+pub use self::service::{Incoming, Reply, Service, Session};
+use super::{HEADER_BYTES, PathError, QUEUE_DEPTH, poll_manager, without_reads};
 use crate::channel::{Channel, Queues};
 use crate::throttle::Throttle;
-use crate::{Card, ConnectOptions, ConnectRequest, ConnectionManager, Error, Listener, Result};
+use crate::waker::Waker;
+use crate::{
+    Card, ConnectOptions, ConnectRequest, Connection, ConnectionManager, Error, Listener, Result,
+};
 
 /// Paths of all clients together. Each takes 16 MiB, so this bounds what peers can make us hold.
 const MAX_PATHS: usize = 32;
@@ -45,44 +51,6 @@ impl ServerOptions {
     }
 }
 
-/// What a [`Server`] does with requests.
-pub trait Service {
-    /// Performs one request. The client gets an error's errno, or else `EIO`.
-    fn serve(&mut self, request: &Incoming<'_>) -> io::Result<()>;
-
-    /// The session's last path has ended.
-    fn end_session(&mut self, _session: &Session) {}
-}
-
-/// A client's session, as the server knows it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Session {
-    /// Tells it from every other.
-    pub uuid: [u8; 16],
-    /// What the client calls it, escaped so that it is safe to print.
-    pub name: String,
-    /// The client's address on this path.
-    pub client: Ipv4Addr,
-    /// Its addresses on all paths that the session had when the latest one joined.
-    pub addresses: Vec<Ipv4Addr>,
-}
-
-/// A request from a client. Nothing in it can be trusted.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Incoming<'a> {
-    /// Who sent it.
-    pub session: &'a Session,
-    /// Which way its data moves.
-    pub direction: Direction,
-    /// The message of the layer above.
-    pub message: &'a [u8],
-    /// A write's data, or the room for a read's. It holds leftovers of the same client until it is
-    /// filled, and is valid only during the call.
-    pub data: &'a Buffer,
-}
-
 /// An RTRS server for any number of clients, on one card or several. It lends each path 64 chunks of
 /// 256 KiB.
 pub struct Server {
@@ -90,6 +58,12 @@ pub struct Server {
     port: u16,
     options: ServerOptions,
     paths: BTreeMap<[u8; 16], Path>,
+    /// Paths that have ended while the service still has requests of theirs, and so their memory.
+    lingering: Vec<([u8; 16], Weak<Mailbox>)>,
+    is_stopping: bool,
+    /// Connections whose peers have yet to confirm their end, and how long each may take.
+    leaving: Vec<(Connection, Duration)>,
+    waker: Waker,
     log: Throttle,
 }
 
@@ -113,6 +87,10 @@ impl Server {
             port,
             options: options.clone(),
             paths: BTreeMap::new(),
+            lingering: Vec::new(),
+            is_stopping: false,
+            leaving: Vec::new(),
+            waker: Waker::new([manager.card()]),
             log: Throttle::new(log::Level::Warn),
         })
     }
@@ -120,6 +98,7 @@ impl Server {
     /// Takes connections on another card too. A session's paths may arrive on any of them.
     pub fn add_card(&mut self, manager: &ConnectionManager) -> Result<()> {
         self.cards.push((manager.clone(), manager.listen(self.port)?));
+        self.waker.add(manager.card());
         Ok(())
     }
 
@@ -136,12 +115,17 @@ impl Server {
             deadline = deadline.min(self.poll_path(uuid, now, service));
             next = self.paths.range((Excluded(uuid), Unbounded)).next().map(|(uuid, _)| *uuid);
         }
+        self.lingering.retain(|(_, mailbox)| mailbox.strong_count() > 0);
+        self.leaving.retain(|(connection, until)| !connection.is_closed() && now < *until);
+        deadline = self.leaving.iter().map(|(_, until)| *until).fold(deadline, Duration::min);
         for index in 0..self.cards.len() {
             while let Some(request) = self.cards[index].1.next_request() {
                 let (card, peer) = (self.cards[index].0.card().clone(), request.peer());
                 match self.admit(&card, request, now, service) {
-                    // A client that has lost a path asks for this, to learn that the path is gone.
-                    Err(Refusal(libc::EEXIST, why)) => log::debug!("rejected {peer}: {why}"),
+                    // The first is what a client asks for, to learn that a lost path is gone.
+                    Err(Refusal(libc::EEXIST | libc::ESHUTDOWN, why)) => {
+                        log::debug!("rejected {peer}: {why}")
+                    }
                     Err(Refusal(_, why)) => {
                         self.log.log(now, format_args!("rejected the RTRS client {peer}: {why}"));
                     }
@@ -156,6 +140,29 @@ impl Server {
     /// Paths that are connected or connecting.
     pub fn paths(&self) -> usize {
         self.paths.len()
+    }
+
+    /// Starts to stop. It takes no more clients or requests, and disconnects each path once that has
+    /// delivered its last answer. A client sends the other requests again, to the next server.
+    pub fn close(&mut self) {
+        self.is_stopping = true;
+        self.paths.values_mut().for_each(Path::close);
+    }
+
+    /// Takes no more clients or requests, but keeps its paths alive until it is closed.
+    pub(crate) fn pause(&mut self) {
+        self.is_stopping = true;
+        self.paths.values_mut().for_each(Path::pause);
+    }
+
+    /// Whether [`close`](Self::close) has run its course.
+    pub fn is_closed(&self) -> bool {
+        self.is_stopping && self.paths.is_empty() && self.leaving.is_empty()
+    }
+
+    /// Ends a wait on any of its cards.
+    pub(crate) fn waker(&self) -> &Waker {
+        &self.waker
     }
 
     /// Polls each connection manager, and goes on without a card that has failed.
@@ -188,10 +195,15 @@ impl Server {
             let cause = Error::Invalid("its client has moved a request to another path".into());
             self.remove(stale, cause, now, service);
         }
-        polled.unwrap_or_else(|cause| {
-            self.remove(uuid, cause, now, service);
-            now
-        })
+        match polled {
+            Ok(Some(deadline)) => return deadline,
+            Ok(None) => {
+                let connections = self.take(uuid, service).into_iter().flat_map(Path::disconnect);
+                self.leaving.extend(connections.map(|connection| (connection, now + GOODBYE)));
+            }
+            Err(cause) => self.remove(uuid, cause, now, service),
+        }
+        now
     }
 
     fn admit(
@@ -208,7 +220,6 @@ impl Server {
             version: rtrs::VERSION.into(),
             ..ConnectResponse::default()
         };
-        // Requests are served one at a time, so none of that path can run after this.
         if data.magic == rtrs::MAGIC
             && self.paths.get(&data.path).is_some_and(|path| path.is_older_than(&data))
         {
@@ -219,7 +230,11 @@ impl Server {
                 service,
             );
         }
-        let admitted = match self.prepare(card, &data, *request.peer().ip(), now) {
+        let prepared = match self.turns_away(&data, service) {
+            Some(refusal) => Err(refusal),
+            None => self.prepare(card, &data, *request.peer().ip(), now),
+        };
+        let admitted = match prepared {
             Ok(queues) => self.accept(request, queues, greeting).map_err(Refusal::from),
             Err(refusal) => {
                 let errno = (-refusal.0 as i16).into();
@@ -236,6 +251,18 @@ impl Server {
             (admitted, _) => drop(admitted?),
         }
         Ok(())
+    }
+
+    /// Why a connection that may be valid must come back later.
+    fn turns_away(&self, data: &rtrs::ConnectRequest, service: &impl Service) -> Option<Refusal> {
+        if self.is_stopping {
+            return Some(Refusal(libc::ESHUTDOWN, "the server is stopping".into()));
+        }
+        // Any other answer tells the client that it may send the path's writes again.
+        let still_runs = self.lingering.iter().any(|(uuid, _)| *uuid == data.path);
+        (still_runs && !service.keeps_order()).then(|| {
+            Refusal(libc::ECONNRESET, "requests of its lost path are still running".into())
+        })
     }
 
     /// Checks the connect data, founds the path if it is new, and makes the connection's queues.
@@ -273,12 +300,12 @@ impl Server {
         if addresses.is_empty() && data.flags & rtrs::FIRST_CONNECTION == 0 {
             return refuse(libc::ENXIO, "it wants to join a session that does not exist");
         }
-        if self.paths.len() == MAX_PATHS {
+        if self.paths.len() + self.lingering.len() >= MAX_PATHS {
             return Err(Error::limit("RTRS paths to one server", MAX_PATHS as u32).into());
         }
         addresses.push(client);
         let session = Session { uuid: data.session, name: "(unnamed)".into(), client, addresses };
-        let path = Path::new(card, session, data, self.options.always_invalidate, now)?;
+        let path = Path::new(card, session, data, &self.options, &self.waker, now)?;
         let queues = path.queues(data.connection.get())?;
         for sibling in self.paths.values_mut().filter(|one| one.session.uuid == data.session) {
             sibling.session.addresses.clone_from(&path.session.addresses);
@@ -307,14 +334,22 @@ impl Server {
 
     /// Disconnects a path, and frees what it had.
     fn remove(&mut self, uuid: [u8; 16], cause: Error, now: Duration, service: &mut impl Service) {
-        let Some(Path { session, location, .. }) = self.paths.remove(&uuid) else { return };
-        if self.siblings(session.uuid).next().is_none() {
-            service.end_session(&session);
-        }
+        let Some(Path { location, .. }) = self.take(uuid, service) else { return };
         match cause {
             Error::Disconnected(_) => log::debug!("RTRS {location} has disconnected"),
             cause => self.log.log(now, PathError { location, cause }),
         }
+    }
+
+    fn take(&mut self, uuid: [u8; 16], service: &mut impl Service) -> Option<Path> {
+        let path = self.paths.remove(&uuid)?;
+        if Arc::strong_count(&path.mailbox) > 1 {
+            self.lingering.push((uuid, Arc::downgrade(&path.mailbox)));
+        }
+        if self.siblings(path.session.uuid).next().is_none() {
+            service.end_session(&path.session);
+        }
+        Some(path)
     }
 
     /// The paths of one session.

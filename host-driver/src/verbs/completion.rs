@@ -36,6 +36,8 @@ pub struct Completion {
     pub solicited: bool,
     /// The sender of a received datagram.
     pub source: Option<(Ipv4Addr, Qpn)>,
+    /// Whether a timeout prints its two usual causes. A layer that can tell them apart says which.
+    pub(crate) guesses_cause: bool,
 }
 
 impl Completion {
@@ -53,6 +55,7 @@ impl Completion {
             invalidated: has(WcFlags::INVALIDATED).then_some(Key::new(cqe.immediate)),
             solicited: has(WcFlags::SOLICITED),
             source: has(WcFlags::HEADER).then_some((cqe.source_ip.into(), cqe.source_qpn)),
+            guesses_cause: true,
         }
     }
 
@@ -87,6 +90,11 @@ impl fmt::Display for Completion {
         let name = AsShoutySnakeCase(self.status.name());
         write!(f, "{name} on the {queue} queue of QP {}", self.qpn)?;
         match self.fault {
+            Some(fault @ Fault::AckTimeout) if self.guesses_cause => write!(
+                f,
+                ": {} It may be down, or the path MTU too large: a 1500-byte network needs 1024.",
+                fault.description()
+            ),
             Some(fault) => write!(f, ": {}", fault.description()),
             None if self.is_success() => Ok(()),
             None => write!(f, ": {}", self.status.description()),

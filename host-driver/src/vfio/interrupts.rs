@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use crate::device::Vectors;
+use crate::device::{Vectors, WAKE_VECTOR};
 use crate::{Error, Result};
 
 pub(super) struct Interrupts(Vec<EventFd>);
@@ -26,6 +26,11 @@ impl Interrupts {
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         // SAFETY: each eventfd stays open for as long as `self` is borrowed.
         self.0.iter().map(|eventfd| unsafe { BorrowedFd::borrow_raw(eventfd.as_raw_fd()) })
+    }
+
+    pub fn wake(&self) {
+        // It fails only if the counter is full, and then the vector is pending already.
+        self.0[WAKE_VECTOR as usize].write(1).ok();
     }
 
     /// Takes the raised vectors, waiting up to `timeout` for one. `None` if `socket` has hung up.

@@ -153,6 +153,10 @@ impl Device for PciDevice {
         unmapped.map_err(|error| Error::unusable(&self.name, error))
     }
 
+    fn wake(&self) {
+        self.interrupts.wake();
+    }
+
     fn interrupt_files(&self) -> Vec<BorrowedFd<'_>> {
         self.interrupts.fds().collect()
     }

@@ -165,6 +165,10 @@ impl Device for UserDevice {
         self.request("unmap memory", protocol::DMA_UNMAP, unmap.as_bytes(), &[])
     }
 
+    fn wake(&self) {
+        self.interrupts.wake();
+    }
+
     fn interrupt_files(&self) -> Vec<BorrowedFd<'_>> {
         self.interrupts.fds().collect()
     }

@@ -75,11 +75,22 @@ case_nbd_outlasts_a_cut_path_and_a_restart() {
   expect_image "$work/image"
 
   in_linux 'rnbd_stop_serving; rnbd_serve'
-  timeout 600 qemu-io -f raw -d unmap -c 'write -f -P 65 1000 3' -c 'discard 2M 1M' -c flush "$nbd"
+  timeout 600 qemu-io -f raw -d unmap -c 'write -f -P 65 1000 3' -c 'write -z -u 64k 192k' \
+    -c 'discard 512k 1M' -c flush "$nbd"
   printf AAA | dd of="$work/image" bs=1 seek=1000 conv=notrunc status=none
+  dd if=/dev/zero of="$work/image" bs=64k seek=1 count=3 conv=notrunc status=none
+  # The discard is not sent, so its bytes are still there.
   cmp -n 2M "$work/image" "$linux_disk"
   await_paths 2
+
+  # Another disk of the same name and size is left alone.
+  in_linux rnbd_stop_serving
+  head -c 2M /dev/urandom | tee "$work/image" | dd of="$linux_disk" conv=notrunc status=none
+  in_linux rnbd_serve
+  if timeout 600 qemu-io -f raw -c 'write -P 66 0 4k' "$nbd"; then fail "it wrote another disk"; fi
   stop_servers
+  grep -F "no longer holds what it did" "$work/nbd.log" || fail "the other disk was not noticed"
+  cmp -n 2M "$work/image" "$linux_disk"
   in_linux rnbd_stop_serving
   # Linux drops what the lost path still had, and refuses the probes that ask whether it has. If it
   # is slow to accept the first path, the second calls too, and then withdraws.

@@ -214,6 +214,10 @@ impl Starved {
 }
 
 impl Device for Starved {
+    fn wake(&self) {
+        self.0.wake();
+    }
+
     fn name(&self) -> &str {
         self.0.name()
     }

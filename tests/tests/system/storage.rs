@@ -1,14 +1,23 @@
 //! RTRS, RNBD and rping between two cards, with one thread as both hosts.
 
 mod cables;
+mod crashes;
+mod deferral;
+mod durability;
 mod failover;
 mod failures;
 mod files;
+mod foreign;
+mod nbd;
+mod nbd_client;
 mod outages;
 mod paths;
 mod ping;
 mod raw_client;
 mod raw_server;
+mod slow_disk;
+mod turns;
+mod volatile;
 
 use std::fs;
 use std::net::SocketAddrV4;
@@ -58,6 +67,20 @@ fn file_of(bytes: &[u8]) -> NamedTempFile {
     file
 }
 
+fn export(name: &str, file: &NamedTempFile, mode: OpenMode) -> Export {
+    Export::open(name, file.path(), mode).unwrap()
+}
+
+/// What a session that must have ended says about that.
+#[track_caller]
+fn stale<T>(result: Result<T>) -> String {
+    match result {
+        Err(error @ Error::Stale { .. }) => error.to_string(),
+        Err(other) => panic!("{other}"),
+        Ok(_) => panic!("the session has gone on"),
+    }
+}
+
 /// The negative errno of a failed request.
 #[track_caller]
 fn errno<T>(result: Result<T>) -> i32 {
@@ -77,7 +100,7 @@ impl Site {
         let testbed = Testbed::with_config(config).unwrap();
         let (hosts, file) = (hosts(&testbed, config.cards), file_of(contents));
         let exports = [(DISK, OpenMode::ReadWrite), (ROM, OpenMode::ReadOnly)]
-            .map(|(name, mode)| Export::open(name, file.path(), mode).unwrap());
+            .map(|(name, mode)| export(name, &file, mode));
         let server = Server::listen(&hosts[1], rnbd::PORT, exports, options).unwrap();
         let address = SocketAddrV4::new(hosts[1].card().address().unwrap(), rnbd::PORT);
         Self { server, address, file, hosts, testbed }
@@ -85,6 +108,52 @@ impl Site {
 
     fn contents(&self) -> Vec<u8> {
         fs::read(&self.file).unwrap()
+    }
+
+    fn export(&self) -> Export {
+        export(DISK, &self.file, OpenMode::ReadWrite)
+    }
+
+    /// Replaces the server by one that knows nothing of it, without a word to its clients.
+    fn crash(&mut self, exports: impl FnOnce(&Self) -> Vec<Export>) {
+        self.cut_all();
+        let (host, options) = (self.hosts[1].clone(), ServerOptions::default());
+        self.server = Server::listen(&host, 9, [], &options).unwrap();
+        // Until its last DREQ has been given up.
+        self.testbed.simulation().run_for(Duration::from_secs(80));
+        self.server = Server::listen(&host, rnbd::PORT, exports(self), &options).unwrap();
+        self.mend();
+    }
+
+    /// Replaces the server at once, by one that knows nothing of it. Its clients are disconnected.
+    fn restart(&mut self, export: Export) {
+        let (host, options) = (self.hosts[1].clone(), ServerOptions::default());
+        self.server = Server::listen(&host, 9, [], &options).unwrap();
+        self.server = Server::listen(&host, rnbd::PORT, [export], &options).unwrap();
+    }
+
+    /// Runs the only request of `disk` to its end, or the session to its own.
+    fn settle(&mut self, disk: &mut Disk) -> Result<()> {
+        let mut finished = None;
+        let ran = self.run(|now| {
+            let deadline = disk.poll(now)?;
+            finished = disk.next_finished();
+            Ok(finished.is_none().then_some(deadline))
+        });
+        ran.and_then(|()| finished.unwrap().result)
+    }
+
+    /// One write, without a flush.
+    fn write(&mut self, disk: &mut Disk, offset: u64, bytes: &[u8]) -> Result<()> {
+        let buffer = disk.alloc(bytes.len())?;
+        buffer.write(0, bytes);
+        disk.write(0, offset, &buffer)?;
+        self.settle(disk)
+    }
+
+    fn flush(&mut self, disk: &mut Disk) -> Result<()> {
+        disk.flush(0)?;
+        self.settle(disk)
     }
 
     /// Runs the server beside `step`.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
@@ -9,13 +10,14 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::storage::random_bytes;
-use crate::support::{PATIENCE, Process, Sim, eventually};
+use crate::support::{PATIENCE, PROGRAM, Process, Sim, eventually};
 
-const READ: u16 = 0;
-const WRITE: u16 = 1;
+pub const READ: u16 = 0;
+pub const WRITE: u16 = 1;
+pub const FLUSH: u16 = 3;
 
 impl Sim {
-    fn nbd(&self, flags: &[&str]) -> Process {
+    pub fn nbd(&self, flags: &[&str]) -> Process {
         let (socket, card) = (self.path("nbd.sock"), self.card(0));
         let remote = ["--server", "192.0.2.2", "--name", "disk", "--device", &card];
         Process::serving(
@@ -36,10 +38,10 @@ impl Sim {
 }
 
 /// It takes the oldest way through the handshake.
-struct RawClient(UnixStream);
+pub struct RawClient(UnixStream);
 
 impl RawClient {
-    fn connect(sim: &Sim) -> Self {
+    pub fn connect(sim: &Sim) -> Self {
         let mut client = Self(UnixStream::connect(sim.path("nbd.sock")).unwrap());
         client.0.set_read_timeout(Some(PATIENCE)).unwrap();
         assert_eq!(client.take(18)[..16], *b"NBDMAGICIHAVEOPT");
@@ -48,20 +50,20 @@ impl RawClient {
         client
     }
 
-    fn take(&mut self, length: usize) -> Vec<u8> {
+    pub fn take(&mut self, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         self.0.read_exact(&mut bytes).unwrap();
         bytes
     }
 
-    fn send(&mut self, kind: u16, offset: u64, length: u32, data: &[u8]) {
+    pub fn send(&mut self, kind: u16, offset: u64, length: u32, data: &[u8]) {
         let start = [&b"\x25\x60\x95\x13\0\0"[..], &kind.to_be_bytes(), &[0; 8]].concat();
         let command = [&start[..], &offset.to_be_bytes(), &length.to_be_bytes(), data].concat();
         self.0.write_all(&command).unwrap();
     }
 
     /// The errno of the next reply.
-    fn errno(&mut self) -> i32 {
+    pub fn errno(&mut self) -> i32 {
         i32::from_be_bytes(self.take(16)[4..8].try_into().unwrap())
     }
 }
@@ -183,4 +185,25 @@ fn a_killed_server_loses_no_acknowledged_write_and_its_successor_gets_the_rest()
     let mut client = RawClient::connect(&sim);
     client.send(WRITE, 0, 1, &[0]);
     assert!(client.errno() == libc::EPERM && nbd.stderr().contains("is read-only"));
+}
+
+#[test]
+fn its_socket_is_private_and_its_uri_works_when_pasted_in_another_folder() {
+    let sim = Sim::start(&[]);
+    let _server = sim.server(&["serve", &sim.file("disk", &[7; 512])]);
+    let socket = "a b&c%41'#é.sock";
+    let script = format!(
+        "umask 0; exec \"$0\" nbd --socket \"$1\" --server 192.0.2.2 --name disk --device {} --ip 192.0.2.1",
+        sim.card(0)
+    );
+    let mut command = Command::new("sh");
+    let nbd = Process::spawn(
+        command.args(["-c", &script, PROGRAM, socket]).current_dir(&sim.folder),
+        None,
+    )
+    .ready();
+    assert_eq!(fs::metadata(sim.path(socket)).unwrap().permissions().mode() & 0o777, 0o600);
+    let pasted = format!("nbdcopy {} -", nbd.stderr().split(" at ").last().unwrap().trim());
+    let output = Command::new("sh").args(["-c", &pasted]).output().unwrap();
+    assert_eq!(output.stdout, [7; 512], "{pasted}: {output:?}");
 }

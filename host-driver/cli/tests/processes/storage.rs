@@ -1,7 +1,9 @@
 //! `demo`, and `serve`, `put`, `get` and `ping` as separate processes.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -30,17 +32,18 @@ impl Sim {
         Process::start(&[arguments, &["--device", &self.card(0), "--ip", "192.0.2.1/24"]].concat())
     }
 
-    fn start_copy(&self, arguments: &[&str]) -> Process {
+    pub fn start_copy(&self, arguments: &[&str]) -> Process {
         self.start_client(&[arguments, &["--server", SERVER, "--name", "disk"]].concat())
     }
 
-    fn copy(&self, arguments: &[&str]) -> Outcome {
+    pub fn copy(&self, arguments: &[&str]) -> Outcome {
         self.start_copy(arguments).wait()
     }
 
-    fn has_leftovers(&self) -> bool {
-        let mut entries = fs::read_dir(&self.folder).unwrap();
-        entries.any(|entry| entry.unwrap().file_name().to_string_lossy().starts_with(".ferronic"))
+    /// The names in its folder, but for the control sockets that come and go with a card's owner.
+    fn listing(&self) -> BTreeSet<PathBuf> {
+        let paths = fs::read_dir(&self.folder).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension().is_none_or(|ending| ending != "ctl")).collect()
     }
 }
 
@@ -110,6 +113,7 @@ fn failures_say_what_to_do_and_leave_the_local_file_alone() {
     let sim = Sim::start(&[]);
     let (disk, local) = (sim.file("disk", &[7; 8192]), sim.file("local", b"precious"));
     let _server = sim.server(&["serve", &disk, "--read-only"]);
+    let listing = sim.listing();
     sim.copy(&["get", &local, "--port", "9"]).assert_failure(1, "start `ferronic serve`");
     sim.copy(&["get", &local, "--length", "9K"]).assert_failure(1, "has only 8192 bytes");
     sim.copy(&["put", &local]).assert_failure(1, "without --read-only");
@@ -118,7 +122,7 @@ fn failures_say_what_to_do_and_leave_the_local_file_alone() {
     fs::write(&disk, []).unwrap();
     sim.copy(&["get", &local]).assert_failure(1, "error=-5 path=ip:192.0.2.1@ip:192.0.2.2 [");
     assert_eq!(fs::read(&local).unwrap(), b"precious");
-    assert!(!sim.has_leftovers());
+    assert_eq!(sim.listing(), listing);
 
     sim.copy(&["put", &sim.path("")]).assert_failure(1, "is a folder");
     sim.copy(&["put", "/dev/zero"]).assert_failure(1, "not known in advance");
@@ -140,10 +144,8 @@ fn a_second_writable_server_a_repeated_card_and_a_dash_are_refused() {
 #[test]
 fn a_server_outlives_clients_that_are_interrupted_or_killed() {
     let sim = Sim::start(&[]);
-    let (disk, big) = (sim.file("disk", &[]), sim.file("big", &[1; 4096]));
-    for sparse in [&disk, &big] {
-        fs::File::options().write(true).open(sparse).unwrap().set_len(1 << 30).unwrap();
-    }
+    let (disk, big) = (sim.file("disk", &[]), sim.file("big", &vec![1; 64 << 20]));
+    fs::File::options().write(true).open(&disk).unwrap().set_len(1 << 30).unwrap();
     let _server = sim.server(&["serve", &disk]);
 
     let mut put = sim.start_copy(&["put", &big]);
@@ -155,10 +157,24 @@ fn a_server_outlives_clients_that_are_interrupted_or_killed() {
     put.stop(Signal::KILL);
     sim.copy(&["put", &sim.file("small", b"again"), "--offset", "512M"]).success();
 
-    let mut get = sim.start_copy(&["get", &sim.path("copy")]);
-    eventually("the get to start", || sim.has_leftovers().then_some(()));
-    get.stop(Signal::INT).assert_failure(1, "interrupted");
-    assert!(!sim.has_leftovers() && !fs::exists(sim.path("copy")).unwrap());
+    let listing = sim.listing();
+    for (signal, local) in [(Signal::INT, sim.path("copy")), (Signal::KILL, sim.path("small"))] {
+        let mut get = sim.start_copy(&["get", &local]);
+        let has_bytes = |fd| {
+            fs::metadata(format!("/proc/{}/fd/{fd}", get.id())).is_ok_and(|it| {
+                it.nlink() == 0 && it.dev() == fs::metadata(&disk).unwrap().dev() && it.len() > 0
+            })
+        };
+        eventually("the first bytes", || (3..8).any(has_bytes).then_some(()));
+        let stopped = get.stop(signal);
+        if signal == Signal::INT {
+            stopped.assert_failure(1, "interrupted");
+        }
+        assert_eq!(
+            (sim.listing(), fs::read(sim.path("small")).unwrap()),
+            (listing.clone(), b"again".into())
+        );
+    }
     sim.copy(&["get", &sim.path("copy"), "--offset", "512M", "--length", "5"]).success();
     assert_eq!(fs::read(sim.path("copy")).unwrap(), b"again");
 }

@@ -72,22 +72,38 @@ impl Process {
     }
 
     pub fn start_with_stdout(arguments: &[&str], stdout: Option<Stdio>) -> Self {
+        Self::spawn(Command::new(PROGRAM).args(arguments), stdout)
+    }
+
+    pub fn spawn(command: &mut Command, stdout: Option<Stdio>) -> Self {
         let output = tempfile::tempdir().unwrap();
         let file = |name| File::create(output.path().join(name)).unwrap();
-        let mut command = Command::new(PROGRAM);
-        command.args(arguments).stdin(Stdio::null()).stderr(file("stderr"));
+        command.stdin(Stdio::null()).stderr(file("stderr"));
         command.stdout(stdout.unwrap_or(file("stdout").into()));
         Self { child: command.spawn().unwrap(), output }
     }
 
     /// Starts a server, and waits until it says that it is ready.
     pub fn serving(arguments: &[&str]) -> Self {
-        let mut server = Self::start(arguments);
+        Self::start(arguments).ready()
+    }
+
+    pub fn ready(mut self) -> Self {
         eventually("`ready`", || {
-            assert!(server.child.try_wait().unwrap().is_none(), "it ended: {}", server.stderr());
-            server.stdout().lines().any(|line| line == "ready").then_some(())
+            assert!(self.is_running(), "it ended: {}", self.stderr());
+            self.stdout().lines().any(|line| line == "ready").then_some(())
         });
-        server
+        self
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// What its descriptors lead to.
+    pub fn open_files(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap();
+        entries.filter_map(|entry| entry.ok()?.path().read_link().ok()).collect()
     }
 
     pub fn id(&self) -> u32 {

@@ -11,8 +11,14 @@ use crate::rtrs::{Direction, PathError};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     User(u64),
-    /// The layer between the session and its user, which has one request at a time.
-    Control,
+    /// The layer between the session and its user.
+    Control(u64),
+}
+
+impl Owner {
+    fn is_user(self) -> bool {
+        matches!(self, Self::User(_))
+    }
 }
 
 pub struct Pending {
@@ -22,6 +28,26 @@ pub struct Pending {
     since: Duration,
     /// The last path that failed under it.
     pub lost: Option<Box<PathError>>,
+    /// How often in a row the server has taken a path back, only for it to fail under this request.
+    relapses: u32,
+    /// The session's counts when it last lost a path.
+    attempts: Attempts,
+}
+
+/// How a session's attempts to connect have ended.
+#[derive(Clone, Copy, Default)]
+pub struct Attempts {
+    pub joins: u64,
+    /// Those that found no RTRS server.
+    pub absences: u64,
+}
+
+impl Pending {
+    /// Whether the server has been there all along, and the request still breaks each path. One
+    /// relapse may be a server that has come back and gone again.
+    pub fn breaks_paths(&self, attempts: Attempts) -> bool {
+        self.relapses >= 2 && self.attempts.absences == attempts.absences
+    }
 }
 
 enum Chunk {
@@ -39,8 +65,8 @@ enum Chunk {
 pub struct Ledger {
     /// Submitted since the last poll, and so without a time.
     new: Vec<(Owner, Request)>,
-    /// It goes before the others, which may be waiting for it.
-    control: Option<Pending>,
+    /// These go before the user's, which may be waiting for them.
+    control: VecDeque<Pending>,
     waiting: VecDeque<Pending>,
     chunks: Vec<Chunk>,
     /// The free chunks.
@@ -59,19 +85,27 @@ impl Ledger {
     }
 
     pub fn submit(&mut self, owner: Owner, request: Request) {
-        self.unfinished += usize::from(owner != Owner::Control);
+        self.unfinished += usize::from(owner.is_user());
         self.new.push((owner, request));
+    }
+
+    pub fn has_new(&self) -> bool {
+        !self.new.is_empty()
     }
 
     /// Starts the clock of what has been submitted.
     pub fn stamp(&mut self, now: Duration) {
         for (owner, request) in self.new.drain(..) {
-            let pending = Pending { owner, request, since: now, lost: None };
-            match owner {
-                Owner::Control => self.control = Some(pending),
-                Owner::User(_) => self.waiting.push_back(pending),
-            }
+            let (lost, attempts) = (None, Attempts::default());
+            let pending = Pending { owner, request, since: now, lost, relapses: 0, attempts };
+            let queue = if owner.is_user() { &mut self.waiting } else { &mut self.control };
+            queue.push_back(pending);
         }
+    }
+
+    /// Whether the server may still be working for a lost path.
+    pub fn awaits_fence(&self) -> bool {
+        self.unfenced > 0
     }
 
     /// Whether a lost path keeps every new request back.
@@ -87,9 +121,9 @@ impl Ledger {
         choose: impl FnOnce() -> Option<PathId>,
     ) -> Option<(PathId, u16, &Request)> {
         let flows = admitted && self.abandoned == 0 && !self.waiting.is_empty();
-        let &chunk = self.permits.last().filter(|_| flows || self.control.is_some())?;
+        let &chunk = self.permits.last().filter(|_| flows || !self.control.is_empty())?;
         let path = choose()?;
-        let pending = self.control.take().or_else(|| self.waiting.pop_front())?;
+        let pending = self.control.pop_front().or_else(|| self.waiting.pop_front())?;
         self.permits.pop();
         let held = &mut self.chunks[usize::from(chunk)];
         *held = Chunk::Running(path, pending);
@@ -103,7 +137,7 @@ impl Ledger {
         match mem::replace(held, Chunk::Free) {
             Chunk::Running(on, pending) if on == path => {
                 self.permits.push(chunk);
-                self.unfinished -= usize::from(pending.owner != Owner::Control);
+                self.unfinished -= usize::from(pending.owner.is_user());
                 Some(pending)
             }
             other => {
@@ -120,6 +154,7 @@ impl Ledger {
         path: PathId,
         error: &PathError,
         heard: Duration,
+        attempts: Attempts,
         mut cut_off: impl FnMut(&Request),
     ) {
         for index in 0..self.chunks.len() {
@@ -129,7 +164,12 @@ impl Ledger {
                     // Only once, or a request that breaks every path it takes would never end.
                     if pending.lost.replace(Box::new(error.clone())).is_none() {
                         pending.since = pending.since.max(heard);
+                    } else if pending.attempts.absences != attempts.absences {
+                        pending.relapses = 0;
+                    } else if pending.attempts.joins != attempts.joins {
+                        pending.relapses += 1;
                     }
+                    pending.attempts = attempts;
                     self.unfenced += 1;
                     match pending.request.direction {
                         Direction::Write => Chunk::Doubted(path, pending),
@@ -195,14 +235,15 @@ impl Ledger {
                 expired.push((pending, true));
             }
         }
-        expired.extend(self.control.take_if(|pending| is_due(pending)).map(|due| (due, false)));
-        for _ in 0..self.waiting.len() {
-            match self.waiting.pop_front() {
-                Some(pending) if is_due(&pending) => expired.push((pending, false)),
-                pending => self.waiting.extend(pending),
+        for queue in [&mut self.control, &mut self.waiting] {
+            for _ in 0..queue.len() {
+                match queue.pop_front() {
+                    Some(pending) if is_due(&pending) => expired.push((pending, false)),
+                    pending => queue.extend(pending),
+                }
             }
         }
-        self.unfinished -= expired.iter().filter(|(due, _)| due.owner != Owner::Control).count();
+        self.unfinished -= expired.iter().filter(|(due, _)| due.owner.is_user()).count();
         (expired, next)
     }
 
@@ -214,7 +255,7 @@ impl Ledger {
         });
         let stamped = sent.chain(&mut self.waiting).map(|one| (one.owner, &mut one.request));
         let new = self.new.iter_mut().map(|(owner, request)| (*owner, request));
-        for (_, request) in stamped.chain(new).filter(|(owner, _)| *owner != Owner::Control) {
+        for (_, request) in stamped.chain(new).filter(|(owner, _)| owner.is_user()) {
             change(&mut request.message);
         }
     }
@@ -233,9 +274,7 @@ impl Ledger {
     }
 
     fn send_again(&mut self, pending: Pending) {
-        match pending.owner {
-            Owner::Control => self.control = Some(pending),
-            Owner::User(_) => self.waiting.push_front(pending),
-        }
+        let queue = if pending.owner.is_user() { &mut self.waiting } else { &mut self.control };
+        queue.push_front(pending);
     }
 }

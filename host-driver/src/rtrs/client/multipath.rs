@@ -9,7 +9,7 @@ use super::path::{Path, State};
 use super::setup::{Progress, Setup};
 use super::terms::Terms;
 use super::{Client, PathId, Policy};
-use crate::rtrs::{Direction, RequestError};
+use crate::rtrs::{Direction, RequestError, reject_errno};
 use crate::{Error, Result};
 
 /// How long one path has to found the session before the next one tries too. Two that reach Linux's
@@ -29,7 +29,10 @@ impl Client {
                 match setup.poll(&self.identity, port, now)? {
                     Progress::Waiting(deadline) => return Ok(deadline),
                     Progress::Stepped => {}
-                    Progress::Accepted(terms) => self.accepted(index, terms)?,
+                    Progress::Accepted(terms) => {
+                        self.continuity.hear_acceptance(setup.founds(), now);
+                        self.accepted(index, terms)?;
+                    }
                     Progress::Ready(link) => self.join(index, link, now),
                 }
                 return Ok(now);
@@ -89,6 +92,12 @@ impl Client {
     }
 
     pub(super) fn fail_path(&mut self, index: usize, cause: Error, now: Duration) {
+        if matches!(cause, Error::Rejected { .. }) {
+            self.continuity.hear_handshake(now);
+        }
+        let was_there = self.paths[index].link().is_some()
+            || matches!(&cause, Error::Rejected { reject, .. } if reject_errno(reject).is_some());
+        self.attempts.absences += u64::from(!was_there);
         let path = &mut self.paths[index];
         let (id, error) = (path.id(), path.blame(cause.clone()));
         let last = path.counts.last_error.as_ref().map(Error::to_string);
@@ -106,7 +115,7 @@ impl Client {
             let line = format!("{}; {plan}", error.to_string().trim_end_matches('.'));
             self.path_log.log(now, line);
         }
-        self.ledger.lose(id, &error, self.heard, |request| {
+        self.ledger.lose(id, &error, self.heard, self.attempts, |request| {
             let context = "it will be sent again";
             let line = RequestError::unanswered(request.operation, context, error.clone());
             self.failover_log.log(now, line);
@@ -116,7 +125,7 @@ impl Client {
     /// Whether no path is left to hope for. Until one has connected, each gets a single attempt.
     fn is_over(&self) -> bool {
         self.paths.iter().filter(|path| !path.leaving).all(|path| {
-            let has_had_its_try = self.joins == 0 && path.counts.last_error.is_some();
+            let has_had_its_try = self.attempts.joins == 0 && path.counts.last_error.is_some();
             matches!(path.state, State::Closed) || has_had_its_try && !path.is_accepted()
         })
     }
@@ -168,13 +177,14 @@ impl Client {
             log::info!("RTRS {location} session={} has connected", location.session);
         }
         path.join(link);
-        (self.joins, self.heard) = (self.joins + 1, now);
+        (self.attempts.joins, self.heard) = (self.attempts.joins + 1, now);
     }
 
     fn take_answers(&mut self, index: usize, now: Duration) -> Result<()> {
         while let Path { state: State::Connected(link), counts, .. } = &mut self.paths[index] {
             let answer = link.next_answer(now);
             self.heard = self.heard.max(link.heartbeat.last_heard);
+            self.continuity.hear_session(self.heard);
             let Some(Answer { chunk, errno }) = answer? else { break };
             let pending = self.ledger.answer(counts.id, chunk);
             let pending = pending.ok_or_else(|| link.violation("answered no request"))?;

@@ -68,7 +68,12 @@ impl Setup {
 
     /// Whether it would found the session on a server that does not know it.
     pub fn may_found(&self) -> bool {
-        !self.is_accepted() && self.connect_data.flags & FIRST_CONNECTION != 0
+        !self.is_accepted() && self.founds()
+    }
+
+    /// Whether the server takes it even if it does not know the session.
+    pub fn founds(&self) -> bool {
+        self.connect_data.flags & FIRST_CONNECTION != 0
     }
 
     /// Takes the next step, if it can. Nothing is left here once it has given the link.

@@ -5,7 +5,8 @@
 //! the server again.
 
 use super::ledger::Owner;
-use super::{Client, Phase, Request};
+use super::{Client, Finished, Foundings, Phase, Request};
+use crate::waker::Waker;
 use crate::{Error, Result};
 
 pub(super) struct Gate {
@@ -18,7 +19,7 @@ pub(super) struct Gate {
 impl Client {
     /// How often a path has connected.
     pub(crate) fn joins(&self) -> u64 {
-        self.joins
+        self.attempts.joins
     }
 
     /// The user's requests that are unfinished, or whose end has not been taken.
@@ -27,7 +28,7 @@ impl Client {
     }
 
     pub(crate) fn is_admitted(&self) -> bool {
-        self.gate.as_ref().is_none_or(|gate| gate.admitted == self.joins)
+        self.gate.as_ref().is_none_or(|gate| gate.admitted == self.attempts.joins)
     }
 
     /// Lets the user's requests leave until a path connects after the first `joins`. `amend` may edit
@@ -44,13 +45,30 @@ impl Client {
         }
     }
 
-    /// Sends a request of the layer itself, ahead of the user's. It has one at a time.
-    pub(crate) fn control(&mut self, request: Request) -> Result<()> {
-        self.check(&request).map(|()| self.ledger.submit(Owner::Control, request.management()))
+    /// How often the server may have begun the session anew.
+    pub(crate) fn foundings(&self) -> Foundings {
+        self.continuity.foundings
     }
 
-    pub(crate) fn take_control_result(&mut self) -> Option<Result<()>> {
-        self.control_result.take()
+    /// Sends a request of the layer itself, ahead of the user's and whether or not those may leave.
+    pub(crate) fn control(&mut self, id: u64, request: Request) -> Result<()> {
+        self.check(&request)?;
+        self.ledger.submit(Owner::Control(id), request);
+        self.control_outstanding += 1;
+        Ok(())
+    }
+
+    /// Whether requests have been submitted since the last poll.
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.ledger.has_new()
+    }
+
+    pub(crate) fn next_control_finished(&mut self) -> Option<Finished> {
+        self.control_finished.pop_front().inspect(|_| self.control_outstanding -= 1)
+    }
+
+    pub(crate) fn waker(&self) -> &Waker {
+        &self.waker
     }
 
     /// The error for a reply that breaks the layer's protocol.

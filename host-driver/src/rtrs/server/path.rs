@@ -1,6 +1,8 @@
 //! One client's path, from its first connection to its end.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ferronic_bindings::wire::rtrs::{ConnectRequest, Immediate, InfoRequest, KeyResponse, Kind};
@@ -8,14 +10,21 @@ use ferronic_bindings::wire::terminated;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::chunks::{ADDRESSING, Chunks, Parsed};
-use super::{Incoming, Service, Session};
+use super::service::Mailbox;
+use super::{Incoming, ServerOptions, Service, Session};
 use crate::channel::{Channel, Data, EXPECTED, Queues, Span, Work};
 use crate::rtrs::heartbeat::Heartbeat;
 use crate::rtrs::{Buffer, Location, QUEUE_DEPTH, SETUP_TIMEOUT};
-use crate::{Access, Card, Completion, Error, MemoryRegion, ProtectionDomain, Result};
+use crate::waker::Waker;
+use crate::{Access, Card, Completion, Connection, Error, MemoryRegion, ProtectionDomain, Result};
 
 /// An answer's immediate data has nine bits for the errno.
 const ERRNOS: std::ops::Range<i32> = 1..512;
+
+/// How long a server that stops waits for a client to take its last answers, and then its DREQ.
+pub const GOODBYE: Duration = Duration::from_secs(2);
+/// The ID of a closing path's last sends. Other tracked sends have their chunk's number.
+const LAST_SEND: u32 = u32::MAX;
 
 // A set of chunks is a word.
 const _: () = assert!(QUEUE_DEPTH as u32 <= u64::BITS);
@@ -37,6 +46,24 @@ pub struct Path {
     revoking: BTreeMap<u16, usize>,
     /// The chunks that have joined them since the server last asked, a bit each.
     pub claimed: u64,
+    /// The requests that the service will finish later, by chunk, each with its connection.
+    deferred: BTreeMap<u16, (u16, Parsed)>,
+    pub mailbox: Arc<Mailbox>,
+    closing: Closing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Closing {
+    No,
+    /// It takes no more requests.
+    Paused,
+    /// It ends once the service has finished those that it has.
+    Finishing,
+    /// So many connections have answers that the client's card has yet to acknowledge.
+    Delivering {
+        left: usize,
+        until: Duration,
+    },
 }
 
 enum State {
@@ -49,7 +76,8 @@ impl Path {
         card: &Card,
         session: Session,
         data: &ConnectRequest,
-        always_invalidate: bool,
+        options: &ServerOptions,
+        waker: &Waker,
         now: Duration,
     ) -> Result<Self> {
         let pd = card.alloc_pd()?;
@@ -59,11 +87,14 @@ impl Path {
             life: data.reconnects.get(),
             connections: data.connections.get(),
             channels: BTreeMap::new(),
-            chunks: Chunks::new(&pd, always_invalidate)?,
+            chunks: Chunks::new(&pd, options.always_invalidate)?,
             info_request: pd.alloc_region(size_of::<InfoRequest>(), Access::LOCAL_WRITE)?,
             state: State::Connecting { deadline: now + SETUP_TIMEOUT },
             revoking: BTreeMap::new(),
             claimed: 0,
+            deferred: BTreeMap::new(),
+            mailbox: Mailbox::new(waker),
+            closing: Closing::No,
             pd,
         })
     }
@@ -104,28 +135,77 @@ impl Path {
         self.channels.insert(connection, channel);
     }
 
-    /// An error means that the path has ended.
-    pub fn poll(&mut self, now: Duration, service: &mut impl Service) -> Result<Duration> {
+    pub fn pause(&mut self) {
+        if self.closing == Closing::No {
+            self.closing = Closing::Paused;
+        }
+    }
+
+    pub fn close(&mut self) {
+        if matches!(self.closing, Closing::No | Closing::Paused) {
+            self.closing = Closing::Finishing;
+        }
+    }
+
+    /// Returns the connections whose end their peer will confirm.
+    pub fn disconnect(self) -> impl Iterator<Item = Connection> {
+        let connections = self.channels.into_values().map(|channel| channel.connection);
+        connections.filter(|connection| connection.disconnect().is_ok())
+    }
+
+    /// Returns when to call it again at the latest, or `None` once it has closed. An error means
+    /// that it has ended in another way.
+    pub fn poll(&mut self, now: Duration, service: &mut impl Service) -> Result<Option<Duration>> {
         for connection in 0..self.connections {
             while let Some(channel) = self.channels.get_mut(&connection)
                 && let Some(completion) = channel.next()?
             {
                 if completion.id == EXPECTED {
                     self.lend_chunks(&completion, now)?;
+                } else if let Closing::Delivering { left, .. } = &mut self.closing
+                    && !completion.is_receive()
+                    && completion.id == u64::from(LAST_SEND)
+                {
+                    *left -= 1;
                 } else if let Some((chunk, offset)) =
                     self.ready_request(connection, &completion, now)?
+                    && self.closing == Closing::No
                 {
                     self.serve(connection, chunk, offset, service)?;
                 }
             }
         }
+        for (chunk, result) in self.mailbox.take() {
+            if let Some((connection, request)) = self.deferred.remove(&chunk) {
+                self.answer(connection, chunk, request, result);
+            }
+        }
+        let Some(closes) = self.advance_closing(now) else { return Ok(None) };
         let deadline = match (&mut self.state, self.channels.get_mut(&0)) {
             (State::Connected(heartbeat), Some(first)) => heartbeat.poll(now, first)?,
             (State::Connecting { deadline }, _) if now < *deadline => *deadline,
             _ => return Err(Error::timeout("the client to finish connecting", SETUP_TIMEOUT)),
         };
         Channel::flush_all(self.channels.values_mut())?;
-        Ok(deadline)
+        Ok(Some(deadline.min(closes)))
+    }
+
+    /// Returns when the path will close at the latest, or `None` if it has.
+    fn advance_closing(&mut self, now: Duration) -> Option<Duration> {
+        match (self.closing, &self.state) {
+            (Closing::Finishing, State::Connecting { .. }) => None,
+            // A send completes only after all earlier ones of its connection.
+            (Closing::Finishing, State::Connected(_)) if self.deferred.is_empty() => {
+                for channel in self.channels.values_mut() {
+                    channel.push_tracked(Work::signal(None), LAST_SEND);
+                }
+                let (left, until) = (self.channels.len(), now + GOODBYE);
+                self.closing = Closing::Delivering { left, until };
+                Some(until)
+            }
+            (Closing::Delivering { left, until }, _) => (left > 0 && now < until).then_some(until),
+            (Closing::No | Closing::Paused | Closing::Finishing, _) => Some(Duration::MAX),
+        }
     }
 
     fn lend_chunks(&mut self, receive: &Completion, now: Duration) -> Result<()> {
@@ -179,7 +259,8 @@ impl Path {
             Immediate::Request(place) => ADDRESSING.split(place),
         };
         let (chunk, offset) = (chunk as u16, offset as usize);
-        if chunk >= QUEUE_DEPTH || self.revoking.contains_key(&chunk) {
+        let is_taken = self.revoking.contains_key(&chunk) || self.deferred.contains_key(&chunk);
+        if chunk >= QUEUE_DEPTH || is_taken {
             return Err(self.violation("sent a request in a buffer that it does not hold"));
         }
         let Some((fast, _)) = self.chunks.own_key(chunk) else { return Ok(Some((chunk, offset))) };
@@ -197,12 +278,21 @@ impl Path {
         offset: usize,
         service: &mut impl Service,
     ) -> Result<()> {
-        let Parsed { direction, message, data, target, invalidate } =
-            self.chunks.parse(chunk, offset).map_err(|problem| self.violation(problem))?;
-        let data = Buffer { span: data, pages: None };
-        let request =
-            Incoming { session: &self.session, direction, message: &message, data: &data };
-        let errno = service.serve(&request).err().map_or(0, |error| {
+        let parsed = self.chunks.parse(chunk, offset).map_err(|problem| self.violation(problem))?;
+        let data = Buffer { span: parsed.data.clone(), pages: None };
+        let request = Incoming::new(&self.session, &parsed, &data, chunk, &self.mailbox);
+        let result = service.serve(&request);
+        if request.is_deferred() {
+            self.deferred.insert(chunk, (connection, parsed));
+        } else {
+            self.answer(connection, chunk, parsed, result);
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, connection: u16, chunk: u16, request: Parsed, result: io::Result<()>) {
+        let Parsed { data, target, invalidate, .. } = request;
+        let errno = result.err().map_or(0, |error| {
             error.raw_os_error().filter(|errno| ERRNOS.contains(errno)).unwrap_or(libc::EIO) as u16
         });
 
@@ -211,11 +301,10 @@ impl Path {
         let renewal = self.chunks.own_key(chunk).map(|(fast, span)| (fast.clone(), span));
         let channel = self.channel(connection);
         if let Some(to) = target.filter(|_| errno == 0) {
-            let data = Data::One(data.span);
+            let data = Data::One(data);
             if !invalidate && renewal.is_none() {
                 // The client sees the same completion as for two WRITEs, and both cards save one.
-                channel.push(Work::Write { data, to, immediate });
-                return Ok(());
+                return channel.push(Work::Write { data, to, immediate });
             }
             channel.push(Work::Write { data, to, immediate: None });
         }
@@ -230,7 +319,6 @@ impl Path {
         } else {
             channel.push(Work::signal(immediate));
         }
-        Ok(())
     }
 
     fn channel(&mut self, connection: u16) -> &mut Channel {

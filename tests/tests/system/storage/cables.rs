@@ -45,6 +45,12 @@ impl Site {
         self.run_for(disk, Duration::from_millis(1));
     }
 
+    /// Runs until the first path has connected again so often in all, and has fallen quiet.
+    pub fn await_reconnect(&mut self, disk: &mut Disk, count: u64) {
+        self.run_until(disk, |disk| disk.paths()[0].reconnects == count);
+        self.run_for(disk, Duration::from_millis(1));
+    }
+
     pub fn run_until(&mut self, disk: &mut Disk, mut done: impl FnMut(&mut Disk) -> bool) {
         self.run(|now| Ok(Some(disk.poll(now)?).filter(|_| !done(disk)))).unwrap();
     }

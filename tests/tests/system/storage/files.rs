@@ -1,12 +1,12 @@
 //! Bytes arrive where they should, and nowhere else.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
-use ferronic::rnbd::{Disk, OpenMode};
+use ferronic::rnbd::{Disk, OpenMode, Transfer};
 use ferronic::rtrs::{ClientOptions, ServerOptions};
 use ferronic_sim::{Config, Faults};
 
-use super::{DISK, Site};
+use super::{DISK, Site, errno, file_of};
 use crate::pair::random_bytes;
 
 /// Puts `length` new bytes at `offset`, and checks the whole file and a get of those bytes.
@@ -52,6 +52,71 @@ fn ranges_are_zeroed_discarded_and_written_through() {
     }
     assert!(site.contents() == expected);
     assert!(space(&site) <= before - (1 << 17));
+    disk.allocate_zeroes(4, 0, 4 << 16).unwrap();
+    site.settle(&mut disk).unwrap();
+    assert!(site.contents()[..4 << 16] == vec![0; 4 << 16] && space(&site) >= 4 << 16);
+}
+
+#[test]
+fn holes_stay_holes_both_ways_and_are_not_sent() {
+    const SIZE: usize = 1 << 20;
+    let space = |file: &std::fs::File| file.metadata().unwrap().blocks() * 512;
+    for offset in [0, 1001] {
+        let mut expected = random_bytes(4, SIZE + 2000);
+        let mut site = Site::new(&expected);
+        let (mut disk, source) = (site.open_disk(), file_of(&[]));
+        source.as_file().set_len(SIZE as u64).unwrap();
+        for at in [5000, 20_000, 700_001] {
+            source.as_file().write_all_at(&random_bytes(at, 5000), at).unwrap();
+        }
+        let put = Transfer::put(&disk, source.as_file(), offset as u64, SIZE as u64).unwrap();
+        site.finish(&mut disk, put).unwrap();
+        expected[offset..][..SIZE].copy_from_slice(&std::fs::read(&source).unwrap());
+        assert!(site.contents() == expected && space(site.file.as_file()) < 100_000);
+        assert!(disk.paths()[0].written_bytes < 50_000);
+
+        // The old bytes under a hole must go too.
+        let copy = file_of(&[9; 300_000]);
+        let get = Transfer::get(&disk, copy.as_file(), offset as u64, SIZE as u64).unwrap();
+        site.finish(&mut disk, get).unwrap();
+        assert!(std::fs::read(&copy).unwrap() == expected[offset..][..SIZE]);
+        assert!(space(copy.as_file()) < 100_000);
+    }
+}
+
+#[test]
+fn a_put_fails_if_its_file_changes_behind_or_ends_ahead_of_it() {
+    const SIZE: usize = 20 << 17;
+    let mut site = Site::new(&vec![0; SIZE]);
+    let changes: [fn(&std::fs::File); 2] =
+        [|file| file.write_all_at(&[2], 5).unwrap(), |file| file.set_len(SIZE as u64 - 1).unwrap()];
+    for change in changes {
+        let (mut disk, source) = (site.open_disk(), file_of(&vec![1; SIZE]));
+        let mut put = Transfer::put(&disk, source.as_file(), 0, SIZE as u64).unwrap();
+        put.poll(&mut disk, site.testbed.now()).unwrap();
+        change(source.as_file());
+        let error = site.finish(&mut disk, put).unwrap_err().to_string();
+        assert!(error.contains("it changed while it was read"), "{error}");
+    }
+}
+
+#[test]
+fn bytes_cut_off_a_served_file_never_read_as_zeros() {
+    let mut site = Site::new(&[7; 8192]);
+    let mut disk = site.open_disk();
+    site.write(&mut disk, 4096, &[1; 512]).unwrap();
+    site.file.as_file().set_len(1000).unwrap();
+    for offset in [512, 4096, 7680] {
+        assert_eq!(errno(site.write(&mut disk, offset, &[1; 512])), -libc::EIO);
+        disk.allocate_zeroes(0, offset, 512).unwrap();
+        assert_eq!(errno(site.settle(&mut disk)), -libc::EIO);
+    }
+    assert_eq!(site.contents(), [7; 1000]);
+    assert_eq!(errno(site.flush(&mut disk)), -libc::EIO, "an answered write has been cut off");
+    site.file.as_file().set_len(8192).unwrap();
+    let mut disk = site.open_disk();
+    assert_eq!(site.get(&mut disk, 0, 512).unwrap(), [7; 512]);
+    assert_eq!(errno(site.get(&mut disk, 2048, 1)), -libc::EIO);
 }
 
 #[test]
@@ -120,7 +185,7 @@ fn a_file_crosses_a_bad_network_intact() {
 fn clients_are_served_at_once_and_one_after_another() {
     let mut site = Site::new(&[0; 8192]);
     for round in 0..2 {
-        let mut disks = [site.open_disk(), site.open_disk()];
+        let mut disks = [site.open_disk(), site.open(0, DISK, OpenMode::Migration).unwrap()];
         assert_eq!(site.server.paths(), 2);
         for (index, disk) in disks.iter_mut().enumerate() {
             round_trip(&mut site, disk, 4096 * index + round, 4000);

@@ -3,30 +3,15 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use ferronic::rnbd::{self, Export, OpenMode, Server};
-use ferronic::rtrs::{ClientOptions, PathState, ServerOptions};
+use ferronic::rnbd::{Disk, OpenMode, Server};
+use ferronic::rtrs::{Client, ClientOptions, PathState, ServerOptions};
 use ferronic::{Error, WcStatus};
 
-use super::{DISK, Site, errno};
+use super::volatile::Volatile;
+use super::{DISK, ROM, Site, drive, errno, export};
 use crate::pair::random_bytes;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-
-impl Site {
-    /// Replaces the server by one that knows nothing of it, without a word to its clients.
-    fn restart(&mut self, names: &[&str]) {
-        self.cut_all();
-        let (host, options) = (self.hosts[1].clone(), ServerOptions::default());
-        self.server = Server::listen(&host, 9, [], &options).unwrap();
-        // Until its last DREQ has been given up.
-        self.testbed.simulation().run_for(Duration::from_secs(80));
-        let export =
-            |name: &&str| Export::open(name, self.file.path(), OpenMode::ReadWrite).unwrap();
-        self.server =
-            Server::listen(&host, rnbd::PORT, names.iter().map(export), &options).unwrap();
-        self.mend();
-    }
-}
 
 #[test]
 fn with_every_path_down_requests_fail_in_time_and_say_why() {
@@ -88,6 +73,49 @@ fn a_request_that_breaks_every_path_it_takes_fails_in_time() {
     assert_eq!((site.testbed.now().as_secs(), disk.paths()[0].failovers), (TIMEOUT.as_secs(), 2));
 }
 
+/// All with the default timeouts.
+#[test]
+fn the_mtu_is_blamed_where_long_frames_are_lost_and_not_where_the_server_is_dead_or_hangs() {
+    let mut site = Site::new(&[7; 4096]);
+    for (longest, hangs, is_write) in
+        [(1514, false, true), (1514, false, false), (0, false, true), (9000, true, true)]
+    {
+        let session = Client::connect(&site.hosts[0], site.address, &Default::default()).unwrap();
+        let mut disk = site.open_over(session, DISK, OpenMode::ReadWrite).unwrap();
+        site.testbed.simulation().set_filter(move |transit| match transit.frame.len() <= longest {
+            true => ferronic_sim::Verdict::Pass,
+            false => ferronic_sim::Verdict::Drop,
+        });
+        let (buffer, request) =
+            (disk.alloc(4096).unwrap(), if is_write { Disk::write } else { Disk::read });
+        request(&mut disk, 0, 0, &buffer).unwrap();
+        if hangs {
+            let step = |now| Ok(Some(disk.poll(now)?).filter(|_| !disk.is_flushed()));
+            drive(site.hosts[0].card(), step).unwrap();
+        }
+        let Err(Error::Request(error)) = site.next_finished(&mut disk).result else { panic!() };
+        let blames_mtu = (error.suggests_mtu, error.to_string().contains("MTU"));
+        assert_eq!(blames_mtu, (longest == 1514, longest == 1514), "{error}");
+        site.mend();
+    }
+}
+
+#[test]
+fn the_mtu_is_not_blamed_for_a_server_that_keeps_restarting_and_then_stays_away() {
+    let storage = Volatile::new(&[7; 4096]);
+    let mut site = storage.site();
+    let mut disk = site.open_disk();
+    storage.state().sync_time = Duration::from_secs(600);
+    disk.write_through(0, 0, &disk.alloc(4096).unwrap()).unwrap();
+    for _ in 0..3 {
+        site.run_for(&mut disk, Duration::from_secs(2));
+        site.restart(storage.export());
+    }
+    site.cut_all();
+    let Err(Error::Request(error)) = site.next_finished(&mut disk).result else { panic!() };
+    assert!(!error.suggests_mtu && disk.paths()[0].failovers == 3, "{error}");
+}
+
 #[test]
 fn a_restarted_server_loses_no_write_and_gives_the_disk_another_number() {
     let bytes = random_bytes(1, 16 * 512);
@@ -100,7 +128,7 @@ fn a_restarted_server_loses_no_write_and_gives_the_disk_another_number() {
         disk.write(start as u64, start as u64, &buffer.part(start..start + 512)).unwrap();
     }
     let first = site.next_finished(&mut disk).id as usize;
-    site.restart(&["other", DISK]);
+    site.crash(|site| vec![export(ROM, &site.file, OpenMode::ReadOnly), site.export()]);
     assert!(site.contents()[first..][..512] == bytes[first..][..512] && site.contents() != bytes);
     (1..16).for_each(|_| site.next_finished(&mut disk).result.unwrap());
     assert!(site.contents() == bytes);
@@ -113,12 +141,12 @@ fn an_export_that_is_missing_or_has_changed_after_a_restart_is_explained() {
     let mut site = Site::new(&[7; 1024]);
     let options = ClientOptions::default().timeout(TIMEOUT);
     let mut disk = site.open_over(site.session(0, options), DISK, OpenMode::ReadWrite).unwrap();
-    site.restart(&[]);
+    site.crash(|_| Vec::new());
     let error = site.get(&mut disk, 0, 512).unwrap_err().to_string();
     assert!(error.contains("operation=open") && error.contains("No such file"), "{error}");
 
     site.file.as_file().set_len(512).unwrap();
-    site.restart(&[DISK]);
+    site.crash(|site| vec![site.export()]);
     let error = site.run(|now| disk.poll(now).map(Some)).unwrap_err().to_string();
     assert!(error.contains("another disk under this name: it had 1024 bytes"), "{error}");
 }
