@@ -139,3 +139,22 @@ fn a_file_that_is_no_flash_is_left_alone() {
     run(&["sim", "--dir", folder.path().to_str().unwrap()]).assert_failure(1, "not a card's flash");
     assert!(fs::read(path).unwrap() == precious);
 }
+
+/// Release 0.1.0 made both files, which stand for what users have stored. Never remake them.
+#[test]
+fn the_flash_and_the_image_of_the_first_release_still_work() {
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/released");
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(format!("{released}/card0-0.1.0.flash"), folder.path().join("card0.flash")).unwrap();
+    let arguments = ["sim", "--dir", folder.path().to_str().unwrap()];
+    let sim = Sim { process: Process::serving(&arguments), folder };
+    let info = sim.info(0);
+    assert_eq!((&info["mac"], &info["state"]), (&json!("02:46:45:52:52:01"), &json!("running")));
+    assert_ne!(info["firmware"]["build_id"], built());
+
+    let _server = sim.server(&["ping", "--listen"]);
+    sim.start_client(&["ping", "192.0.2.2", "--size", "5000", "--count", "1"]).wait().success();
+    let image = format!("{released}/ferronic-0.1.0.img");
+    let log = run(&["log", "--image", &image, "--device", &sim.card(0)]).success();
+    assert!(log.contains("address 192.0.2.1"), "{log}");
+}
