@@ -85,7 +85,7 @@ struct World {
 
 #[test]
 fn no_flushed_byte_is_lost_to_crashes_restarts_pauses_or_cuts() {
-    for_seeds("system", 0..2, |seed| {
+    for_seeds("system", 2..4, |seed| {
         let mut world = World::new(seed);
         (0..ROUNDS).for_each(|_| world.play_round());
         world.stop_gateway();
