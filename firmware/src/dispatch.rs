@@ -50,6 +50,9 @@ pub struct Firmware<'a, H> {
 impl<'a, H: Hardware> Firmware<'a, H> {
     /// `blocks` has room for the hart's share of the QPs, a power of two. Shared RAM must have been
     /// [prepared](crate::shared::prepare).
+    ///
+    /// # Panics
+    /// If there is no block.
     #[inline(always)]
     pub fn new(hw: H, blocks: &'a mut [QpBlock]) -> Self {
         let hart = Hart::new(hw);
@@ -300,12 +303,10 @@ fn deliver_frame<H: Hardware>(
 fn serve_qp<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp, flags: SignalFlags) {
     let hw = hart.hw;
     // Faults come first, since they are about the runs and the fence that the counts will end.
-    let fenced_first = flags.contains(SignalFlags::FENCED_FIRST);
     if flags.contains(SignalFlags::WRITE_FAULT) {
-        if fenced_first {
-            qp.fence_passed();
-        }
-        hart.write_failed(qp);
+        // The host has turned bus mastering off, and must reset the card before it trusts a CQE
+        // again. Only the peer matters, which must get no ACK for bytes that were dropped.
+        hart.fail(qp, Fault::DmaWriteFault, Blame::Event);
     }
     if flags.contains(SignalFlags::RESPONSE_FAULT) && qp.may_receive() {
         hart.response_unreadable(qp);
@@ -331,7 +332,7 @@ fn serve_qp<H: Hardware>(hart: &mut Hart<H>, agent: &mut Agent, qp: &mut Qp, fla
         }
         qp.responder.flow.retire(counts.responses);
         hart.runs.refund(counts.requests + counts.responses);
-        if counts.fences != 0 && !fenced_first {
+        if counts.fences != 0 {
             qp.fence_passed();
         }
     }

@@ -35,8 +35,6 @@ pub struct Echo {
     /// The host's buffer.
     pub iova: u64,
     landing: Deque<Reply, { BUFFERS as usize }>,
-    /// How many of those are to be dropped, because a write failed.
-    spoilt: usize,
     /// Pings accepted, wrapping, and how many of them still use a buffer.
     accepted: u32,
     busy: u32,
@@ -46,7 +44,7 @@ pub struct Echo {
 impl Echo {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { iova: 0, landing: Deque::new(), spoilt: 0, accepted: 0, busy: 0, flow: None }
+        Self { iova: 0, landing: Deque::new(), accepted: 0, busy: 0, flow: None }
     }
 
     /// Handles the presented ICMP frame.
@@ -84,9 +82,6 @@ impl Echo {
     /// Handles a signal for slot 0.
     pub fn take_signal<H: Hardware>(&mut self, hart: &Hart<H>, flags: SignalFlags) {
         let hw = hart.hw;
-        if flags.contains(SignalFlags::WRITE_FAULT) {
-            self.spoilt = self.landing.len();
-        }
         if !flags.contains(SignalFlags::COUNTED) {
             return;
         }
@@ -96,12 +91,6 @@ impl Echo {
         self.busy -= counts.requests;
         for _ in 0..counts.fences {
             let Some(reply) = self.landing.pop_front() else { return };
-            if self.spoilt != 0 {
-                self.spoilt -= 1;
-                self.busy -= 1;
-                hart.count(Tally::ControlDropped);
-                continue;
-            }
             neighbours::stage_frame(hw, reply.mac, &reply.head, reply.bytes);
             hw.stage_gather(0, reply.iova, reply.bytes);
             flow.start(hw, 0);

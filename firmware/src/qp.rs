@@ -180,37 +180,37 @@ impl Qp {
     /// A send WQE, which the ring must hold.
     #[inline(always)]
     pub fn send_wqe(&self, index: u32) -> &SendWqe {
-        &self.send_cache.get()[index as usize % SEND_CACHE]
+        &self.send_cache.0[index as usize % SEND_CACHE]
     }
 
     /// A receive WQE, which the ring must hold.
     #[inline(always)]
     pub fn receive_wqe(&self, index: u32) -> &ReceiveWqe {
-        &self.receive_cache.get()[index as usize % RECEIVE_CACHE]
+        &self.receive_cache.0[index as usize % RECEIVE_CACHE]
     }
 
     /// Fetches send WQEs from the next on. Those from `keep` on stay cached.
     #[inline(always)]
     pub fn fetch_sends(&mut self, hw: impl Hardware, keep: u32, refill: Refill) {
-        let (cache, next) = (self.send_cache.get_mut(), self.requester.next);
+        let (cache, next) = (&mut self.send_cache.0, self.requester.next);
         self.sends.refill(hw, cache, (self.slot, FetchFor::Send), (next, keep), refill);
     }
 
     #[inline(always)]
     pub fn fetch_receives(&mut self, hw: impl Hardware) {
-        let (cache, next) = (self.receive_cache.get_mut(), self.responder.consumed);
+        let (cache, next) = (&mut self.receive_cache.0, self.responder.consumed);
         self.receives.refill(hw, cache, (self.slot, FetchFor::Receive), (next, next), Refill::Half);
     }
 
     #[inline(always)]
     pub fn sends_fetched(&mut self, hw: impl Hardware, flags: SignalFlags) {
-        hw.fetched(self.send_cache.get_mut().as_mut_bytes());
+        hw.fetched(self.send_cache.0.as_mut_bytes());
         self.sends.fetched(flags.contains(SignalFlags::SEND_FETCH_FAULT));
     }
 
     #[inline(always)]
     pub fn receives_fetched(&mut self, hw: impl Hardware, flags: SignalFlags) {
-        hw.fetched(self.receive_cache.get_mut().as_mut_bytes());
+        hw.fetched(self.receive_cache.0.as_mut_bytes());
         self.receives.fetched(flags.contains(SignalFlags::RECEIVE_FETCH_FAULT));
     }
 
@@ -323,23 +323,6 @@ impl<H: Hardware> Hart<H> {
         self.window.leave(qp.slot, &mut qp.requester.share);
         self.cancel_timer(qp.slot);
         self.hw.raise(qp.slot, SignalFlags::RESUME);
-    }
-
-    /// Handles a failed write to host memory. The card does not learn which write it was, so the
-    /// oldest work whose bytes had not landed takes the blame.
-    #[cold]
-    #[inline(never)]
-    pub fn write_failed(&mut self, qp: &mut Qp) {
-        let responder = qp.is_landing(Writers::RESPONDER) || qp.responder.coalescing;
-        let requester = qp.is_landing(Writers::REQUESTER) || qp.requester.coalescing;
-        if responder {
-            self.refuse_unlanded(qp);
-        }
-        match requester.then(|| qp.requester.disown_unlanded()).flatten() {
-            Some(index) => self.fail(qp, Fault::DmaWriteFault, Blame::Send(index)),
-            None if responder => {}
-            None => self.fail(qp, Fault::DmaWriteFault, Blame::Event),
-        }
     }
 }
 

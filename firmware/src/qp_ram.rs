@@ -9,7 +9,7 @@ use core::mem::MaybeUninit;
 use ferronic_bindings::card::map::{LINE_SIZE, QP_BLOCK_SIZE};
 use ferronic_bindings::host::limits::MAX_QPS;
 use heapless::Vec;
-use zerocopy::FromBytes;
+use zerocopy::FromZeros;
 
 use crate::qp::{CLOSED, Qp};
 
@@ -24,28 +24,17 @@ impl QpBlock {
 
 const _: () = assert!(size_of::<QpBlock>() == QP_BLOCK_SIZE as usize);
 
-/// Lines that only the fetch engine writes. Making them costs nothing on the card.
+/// Lines that the fetch engine writes. They start as zeros, since Rust lets nobody read memory that
+/// has never been written, whatever bits the RAM holds.
 #[repr(C, align(64))]
-pub(crate) struct Lines<T>(MaybeUninit<T>);
+pub(crate) struct Lines<T>(pub T);
 
 const _: () = assert!(align_of::<Lines<u8>>() == LINE_SIZE as usize);
 
-impl<T: FromBytes> Lines<T> {
+impl<T: FromZeros> Lines<T> {
     #[inline(always)]
     pub fn new() -> Self {
-        Self(if cfg!(target_os = "none") { MaybeUninit::uninit() } else { MaybeUninit::zeroed() })
-    }
-
-    #[inline(always)]
-    pub fn get(&self) -> &T {
-        // SAFETY: `T` accepts any bits. A host has zeroed them, and the card's RAM always has some.
-        unsafe { self.0.assume_init_ref() }
-    }
-
-    #[inline(always)]
-    pub fn get_mut(&mut self) -> &mut T {
-        // SAFETY: as for `get`.
-        unsafe { self.0.assume_init_mut() }
+        Self(T::new_zeroed())
     }
 }
 
@@ -63,8 +52,8 @@ pub(crate) struct Qps<'a> {
 impl<'a> Qps<'a> {
     #[inline(always)]
     pub fn new(blocks: &'a mut [QpBlock], harts_log: u32) -> Self {
-        let starts = (1 << blocks.len().checked_ilog2().unwrap_or(0)) * size_of::<QpBlock>()
-            - size_of::<QpBlock>();
+        // The card's firmware passes a length that the compiler can see is not zero.
+        let starts = ((1 << blocks.len().ilog2()) - 1) * size_of::<QpBlock>();
         for block in &mut *blocks {
             // SAFETY: the field is inside the block.
             unsafe { (&raw mut (*block.0.as_mut_ptr()).gate).write(CLOSED) };
@@ -83,13 +72,15 @@ impl<'a> Qps<'a> {
         }
     }
 
-    /// The QP in one of this hart's slots.
+    /// The QP in a slot. Another hart's slot, or a timer's, may share its block, and gives none.
     #[inline(always)]
     pub fn get(&mut self, slot: u32) -> Option<&mut Qp> {
         let index = (slot >> self.harts_log) as usize;
         let present = *self.present.get(index)?;
         // SAFETY: only `insert` sets the flag, after it has filled that block.
-        present.then(|| unsafe { self.blocks.get_unchecked_mut(index).0.assume_init_mut() })
+        let qp =
+            present.then(|| unsafe { self.blocks.get_unchecked_mut(index).0.assume_init_mut() });
+        qp.filter(|qp| qp.slot == slot)
     }
 
     /// Puts a QP in a slot, unless the hart has no RAM for it.
@@ -105,9 +96,8 @@ impl<'a> Qps<'a> {
     }
 
     pub fn remove(&mut self, slot: u32) {
-        if let Some(qp) = self.get(slot) {
-            qp.gate = CLOSED;
-        }
+        let Some(qp) = self.get(slot) else { return };
+        qp.gate = CLOSED;
         if let Some(present) = self.present.get_mut((slot >> self.harts_log) as usize) {
             *present = false;
         }

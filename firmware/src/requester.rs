@@ -333,21 +333,6 @@ impl Requester {
     pub fn fence_passed(&mut self) {
         self.reads_landed += core::mem::take(&mut self.reads_fencing);
     }
-
-    /// Takes back the success of the first READ or atomic whose data has not landed, and of all
-    /// that follows it. Returns its index.
-    pub fn disown_unlanded(&mut self) -> Option<u32> {
-        let started = 0..self.issued.wrapping_sub(self.completed);
-        let mut reads = started
-            .map(|count| self.completed.wrapping_add(count))
-            .filter(|&index| self.kind(index).awaits_data());
-        let index = reads.nth(self.reads_landed.into())?;
-        if timers::is_before(index, self.oldest) {
-            self.oldest = index;
-        }
-        (self.reads_unfenced, self.reads_fencing) = (0, 0);
-        Some(index)
-    }
 }
 
 impl<H: Hardware> Hart<H> {

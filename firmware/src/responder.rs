@@ -9,7 +9,7 @@ mod request;
 mod write;
 
 use ferronic_bindings::card::words::{FrameKind, Shape, SignalFlags};
-use ferronic_bindings::host::command::{ModifyQp, Transport};
+use ferronic_bindings::host::command::ModifyQp;
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
 use ferronic_bindings::host::limits::MAX_READS;
 use ferronic_bindings::host::status::Tally;
@@ -408,26 +408,6 @@ impl<H: Hardware> Hart<H> {
         (qp.responder.refused, qp.responder.refusal) = (psn, (fault, fails_receive));
         if core::mem::take(&mut qp.responder.coalescing) {
             self.hw.stop_coalescing();
-        }
-    }
-
-    /// After a failed write: takes back every request that had not landed, and refuses the first.
-    pub fn refuse_unlanded(&mut self, qp: &mut Qp) {
-        let responder = &mut qp.responder;
-        let unlanded = responder.accepted.debts.0 | responder.fencing.debts.0;
-        let arrivals = (unlanded & Debts::ARRIVALS.0).count_ones();
-        let fails_receive = arrivals != 0 || responder.open == Open::Send;
-        responder.consumed = responder.consumed.wrapping_sub(arrivals);
-        responder.accepted = Mark { debts: Debts::NONE, ..responder.landed };
-        responder.fencing = responder.accepted;
-        let (psn, fault) = (responder.landed.psn, Fault::DmaWriteFault);
-        if qp.transport == Transport::Rc && qp.may_receive() {
-            // A second fault finds nothing left to take back, and must not move the blame.
-            if (qp.responder.stance, qp.responder.refusal.0) != (Stance::Refusing, fault) {
-                self.refuse(qp, psn, fault, fails_receive);
-            }
-        } else {
-            self.fail(qp, fault, if fails_receive { Blame::Receive } else { Blame::Event });
         }
     }
 

@@ -266,7 +266,6 @@ package ferronic_regs_pkg;
   } pending_t;
 
   typedef struct packed {
-    logic fenced_first;
     logic resume;
     logic mail;
     logic counted;
@@ -289,7 +288,7 @@ package ferronic_regs_pkg;
   } frame_flags_t;
 
   typedef struct packed {
-    logic [14:0] flags;
+    logic [13:0] flags;
     logic [9:0] number;
   } signal_t;
 

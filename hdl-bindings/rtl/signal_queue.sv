@@ -55,8 +55,6 @@ module signal_queue
   assign shown = '{flags: signal_o.flags, counts: counts_o};
 
   function automatic news_t with_message(news_t news);
-    news.flags.fenced_first |= message_q.flags.write_fault && !news.flags.write_fault
-        && news.counts.fences != 0;
     news.flags |= message_q.flags;
     news.flags.counted |= message_q.request_retired | message_q.response_retired | message_q.fenced;
     news.counts.requests += 8'(message_q.request_retired);

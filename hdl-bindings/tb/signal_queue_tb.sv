@@ -58,8 +58,6 @@ module signal_queue_tb;
     end
     if (merging) begin
       automatic bit was_waiting = flags[number] != 0;
-      if (merged.flags.write_fault && !flags[number].write_fault && counts[number].fences != 0)
-        flags[number].fenced_first = 1;
       flags[number] |= merged.flags;
       counts[number].requests += merged.request_retired;
       counts[number].responses += merged.response_retired;

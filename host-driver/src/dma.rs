@@ -233,7 +233,7 @@ fn map(device: &dyn Device, file: &File, iova: u64, size: usize) -> Result<MmapR
 /// The card's I/O virtual addresses.
 ///
 /// They are handed out in a circle, with an unmapped page after each range. A DMA that runs over or
-/// comes late then faults, and does not land in another buffer.
+/// comes late is then refused by the IOMMU, which logs it, and does not land in another buffer.
 struct AddressSpace {
     bounds: Range<u64>,
     /// The start and the end of each range in use, with its guard page.

@@ -63,11 +63,6 @@ impl Device for SimDevice {
         Ok(())
     }
 
-    fn read_words(&self, offset: u32, words: &mut [u32]) -> Result<()> {
-        self.lock_for(offset, words.len())?.read_words(self.card, offset, words);
-        Ok(())
-    }
-
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
         // SAFETY: the caller keeps the memory valid and unreferenced until it is unmapped.
         unsafe { self.iommu.map(iova, memory.start, memory.length, memory.writable) }

@@ -17,6 +17,12 @@ pub trait Dma: Send + Sync {
     /// Serves one write, of at most 256 bytes. A host that polls for the last word must find the
     /// rest, and every earlier write, already there.
     fn write(&self, iova: u64, data: &[u8]) -> Result<(), Unmapped>;
+
+    /// Whether the card may make any access. If not, a board's shell knows that it has dropped a
+    /// write, and tells the card. Of any other refused write, the card learns nothing.
+    fn is_bus_master(&self) -> bool {
+        true
+    }
 }
 
 /// The card may not make this access.

@@ -139,8 +139,7 @@ impl Pcie {
     /// Likewise for the AXI4 and interrupt pins, at an edge of the datapath's clock.
     pub fn edge(&mut self, now: Picos, outputs: &Outputs, inputs: &mut Inputs) {
         let room = self.up.free_at() <= now + MAX_BACKLOG;
-        self.writes.edge(now, room, outputs, inputs);
-        while let Some(write) = self.writes.next_tlp() {
+        if let Some(write) = self.writes.edge(now, room, outputs, inputs) {
             self.to_host.push(self.up.send(now, write.payload()), Upstream::Write(write));
         }
         if let Some(request) = self.reads.edge(now, room, outputs, inputs) {

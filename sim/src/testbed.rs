@@ -112,6 +112,13 @@ impl Default for Testbed {
 impl Drop for Testbed {
     fn drop(&mut self) {
         if !thread::panicking() {
+            // The card has acknowledged such bytes, so nothing else would fail the test.
+            for card in 0..self.devices.len() {
+                let faults = self.simulation().take_dma_faults(card);
+                if let Some(fault) = faults.iter().find(|fault| fault.write) {
+                    panic!("card {card}: {fault}; if that is meant, call `take_dma_faults`");
+                }
+            }
             return;
         }
         let (time, seed) = (self.now(), self.seed);

@@ -14,7 +14,7 @@ use hart::Card;
 extern "C" fn main() -> ! {
     hart::prepare();
     let first = ptr::with_exposed_provenance_mut((map::DATA + map::DATA_SIZE) as usize);
-    let count = MAX_QPS >> Card.read(|r| &r.harts_log);
+    let count = (MAX_QPS >> Card.read(|r| &r.harts_log)).max(1);
     // SAFETY: the hart's RAM has this many blocks here, for nothing else, and any bits are a block.
     let blocks = unsafe { slice::from_raw_parts_mut(first, count as usize) };
     Firmware::new(Card, blocks).run()

@@ -141,12 +141,12 @@ impl<H: Hardware> Hart<H> {
             hw.await_writes(slot);
             hw.stage_address(iova & !u64::from(LINE_SIZE - 1));
             let order = Fetch { number: slot, lines: 1, purpose: FetchFor::Probe as u32 };
-            hw.fetch(line.get_mut().as_mut_bytes(), order.pack());
+            hw.fetch(line.0.as_mut_bytes(), order.pack());
             if !hw.await_probe() {
                 return Err(Fault::DmaReadFault);
             }
-            hw.fetched(line.get_mut().as_mut_bytes());
-            let original = line.get()[(iova as u32 % LINE_SIZE / 8) as usize];
+            hw.fetched(line.0.as_mut_bytes());
+            let original = line.0[(iova as u32 % LINE_SIZE / 8) as usize];
             if adds || original == compare {
                 let new = if adds { original.wrapping_add(operand) } else { operand };
                 hw.stage_data([new as u32, (new >> 32) as u32]);

@@ -46,7 +46,8 @@ flags! {
         REQUEST_FAULT = 0x100;
         /// Likewise for a response packet.
         RESPONSE_FAULT = 0x200;
-        /// A write to host memory failed. It comes no later than the next fence for this number.
+        /// A write to host memory was dropped, because bus mastering is off. It comes no later than
+        /// the next fence for this number.
         WRITE_FAULT = 0x400;
         /// Some of the `Counts` are not zero.
         COUNTED = 0x800;
@@ -54,8 +55,6 @@ flags! {
         MAIL = 0x1000;
         /// Raised by firmware alone, to come back to a QP after the others.
         RESUME = 0x2000;
-        /// With `WRITE_FAULT`: a counted fence passed before the first write failed.
-        FENCED_FIRST = 0x4000;
     }
 }
 
@@ -142,7 +141,7 @@ packed! {
         /// The slot or CQ.
         number: 10,
         /// [`SignalFlags`].
-        flags: 15,
+        flags: 14,
     }
 
     /// What has finished for a number since its last signal. Firmware keeps each below 256.

@@ -98,7 +98,7 @@ codes! {
         TxFrames = 7,
         /// Reads of host memory that failed.
         DmaReadFaults = 8,
-        /// Writes to host memory that failed.
+        /// Writes to host memory that were dropped while bus mastering was off.
         DmaWriteFaults = 9,
         /// Priority flow control frames received.
         RxPauses = 10,

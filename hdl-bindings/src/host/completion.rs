@@ -176,7 +176,7 @@ codes! {
         LocalOutOfBounds = 0x23,
         /// The IOMMU refused a read of a registered buffer.
         DmaReadFault = 0x24,
-        /// The IOMMU refused a write to a registered buffer or a completion queue.
+        /// The card could not write to host memory, because its bus mastering is off.
         DmaWriteFault = 0x25,
 
         /// The peer refused the request as invalid: too long for its receive, or not allowed on its

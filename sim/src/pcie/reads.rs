@@ -11,8 +11,8 @@ use crate::time::{NEVER, Picos};
 
 /// Bytes that one request may ask for.
 const MAX_REQUEST: usize = 512;
-/// Requests in flight: one for each AXI ID.
-const MAX_OPEN: usize = 128;
+/// Requests in flight: the tags of the board's shell.
+const MAX_OPEN: usize = 32;
 /// Each completion is for any of this many of the oldest requests that the host holds.
 const REORDER_WINDOW: usize = 4;
 

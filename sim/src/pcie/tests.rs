@@ -149,7 +149,8 @@ fn a_posted_write_takes_300_ns() {
     let mut bench = Bench::new(0);
     bench.write(0, 4);
     bench.until(|bench| bench.pcie.host.progress);
-    assert_time(bench.now - CYCLE, 300.0 + wire_ns(24 + 4), CYCLE);
+    // Its address takes the first cycle.
+    assert_time(bench.now - 2 * CYCLE, 300.0 + wire_ns(24 + 4), CYCLE);
     assert_eq!(bench.responses, [(bench.now - CYCLE, false)]);
 }
 
@@ -175,16 +176,25 @@ fn a_bar_write_takes_300_ns_and_a_bar_read_600() {
     assert_time(bench.now - CYCLE, 600.0 + wire_ns(24 + 24 + 4), TICK + CYCLE);
 }
 
-/// Two sizes give two equations, which fix both the rate and the overhead.
+/// The first is 102.4 Gb/s, which is what the board's shell reaches in `make board-test`.
 #[test]
-fn writes_move_at_126_gbit_less_24_bytes_a_tlp() {
-    for (length, bytes_on_link) in [(4096, 16 * (256 + 24)), (61, 64 + 24)] {
+fn a_write_takes_a_cycle_for_each_beat_and_one_for_each_tlp() {
+    for (length, cycles) in [(4096, 16 * 5), (257, 5 + 2), (61, 2)] {
         let mut bench = Bench::new(0);
         (0..200).for_each(|n| bench.write(n * 4096, length));
         bench.finish();
         let span = bench.responses[199].0 - bench.responses[0].0;
-        assert_time(span + CYCLE, wire_ns(199 * bytes_on_link), 3 * CYCLE);
+        assert_eq!(span, 199 * cycles * CYCLE, "{length} bytes");
     }
+}
+
+#[test]
+fn at_most_32_reads_are_in_flight() {
+    let mut bench = Bench::new(0);
+    (0..32).for_each(|n| bench.read(n, 0, 64));
+    assert!(bench.beats.is_empty());
+    bench.read(32, 0, 64);
+    assert_eq!(bench.beats.len(), 1);
 }
 
 #[test]
@@ -200,9 +210,7 @@ fn completions_move_at_126_gbit_less_24_bytes_for_each_256() {
 #[test]
 fn a_burst_is_cut_at_256_bytes_and_changes_only_its_own() {
     let mut bench = Bench::new(0);
-    bench.write_data(250, 600);
-    bench.write_address(250);
-    bench.cycle();
+    bench.write(250, 600);
     bench.finish();
     assert_eq!(*bench.memory.writes.lock().unwrap(), [(250, 6), (256, 256), (512, 256), (768, 82)]);
     assert_eq!(bench.changed(), Vec::from_iter(250..850));
@@ -251,13 +259,13 @@ fn neither_a_read_nor_an_interrupt_overtakes_a_write() {
 }
 
 #[test]
-fn refused_accesses_are_errors_and_are_reported() {
+fn refused_accesses_are_reported_but_only_a_read_fails_on_the_card() {
     let mut bench = Bench::new(0);
     bench.write(MAPPED, 8);
     bench.write(0, 8);
     bench.read(5, MAPPED, 512);
     bench.finish();
-    assert!(bench.responses.iter().map(|response| response.1).eq([true, false]));
+    assert!(bench.responses.iter().map(|response| response.1).eq([false, false]));
     assert_eq!(bench.beats.iter().filter(|beat| beat.error && beat.id == 5).count(), 8);
     let faults = bench.pcie.host.faults.iter().map(|fault| (fault.iova, fault.length, fault.write));
     assert!(faults.eq([(MAPPED, 8, true), (MAPPED, 512, false)]));

@@ -142,11 +142,15 @@ impl Drop for ClientMemory {
 
 impl Bus {
     fn iommu(&self) -> Result<&Iommu, Unmapped> {
-        self.is_master.load(Ordering::Relaxed).then_some(&self.iommu).ok_or(Unmapped)
+        self.is_bus_master().then_some(&self.iommu).ok_or(Unmapped)
     }
 }
 
 impl Dma for Bus {
+    fn is_bus_master(&self) -> bool {
+        self.is_master.load(Ordering::Relaxed)
+    }
+
     fn read(&self, iova: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
         self.iommu()?.read(iova, buffer)
     }

@@ -15,7 +15,7 @@ use ferronic_bindings::host::command::{
     Access, Command, Opcode, Refusal, RegisterMr, Reply, SetAddress,
 };
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
+use ferronic_bindings::host::limits::{ECHO_BUFFER_SIZE, MAX_QPS};
 use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status, TALLIES, Tally};
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Key;
@@ -50,6 +50,9 @@ pub struct Host {
     pub faults_seen: RefCell<HashSet<Fault>>,
     sequence: Cell<u32>,
     numbers: Cell<u32>,
+    /// The hart of every new RC or UD queue pair, and how many harts there are.
+    pinned: Cell<Option<(u32, u32)>>,
+    pinned_qps: Cell<u32>,
     events_read: Cell<u32>,
     interrupts: Cell<u32>,
 }
@@ -65,6 +68,8 @@ impl Host {
             faults_seen: RefCell::default(),
             sequence: Cell::new(0),
             numbers: Cell::new(1),
+            pinned: Cell::new(None),
+            pinned_qps: Cell::new(0),
             events_read: Cell::new(0),
             interrupts: Cell::new(0),
         };
@@ -81,6 +86,21 @@ impl Host {
     pub fn new_number(&self) -> u32 {
         self.numbers.update(|number| number + 1);
         self.numbers.get()
+    }
+
+    /// Puts all later queue pairs on one of `harts`, from its first slot on. That slot must be 2 or more.
+    pub fn pin(&self, hart: u32, harts: u32) {
+        self.pinned.set(Some((hart, harts)));
+    }
+
+    /// A slot for a new queue pair.
+    pub(crate) fn new_slot(&self) -> u32 {
+        match self.pinned.get() {
+            Some((hart, harts)) => {
+                hart + harts * self.pinned_qps.replace(self.pinned_qps.get() + 1)
+            }
+            None => self.new_number() % (MAX_QPS - 2) + 2,
+        }
     }
 
     /// Pages for the card to use.

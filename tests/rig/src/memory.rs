@@ -31,8 +31,9 @@ struct State {
     bytes: Vec<u8>,
     /// By start: the end, and what is allowed.
     grants: BTreeMap<u64, (u64, Grant)>,
-    /// Where DMA fails, and whether reads do too.
-    holes: Vec<(Range<u64>, bool)>,
+    /// Where DMA fails.
+    holes: Vec<Range<u64>>,
+    is_cut_off: bool,
     strays: Vec<String>,
     writes: u64,
 }
@@ -52,9 +53,8 @@ impl State {
         if !granted && self.strays.len() < 16 {
             self.strays.push(format!("{need:?} of {length} bytes at {iova:#x}"));
         }
-        let fails = self.holes.iter().any(|(hole, reads_too)| {
-            hole.start < end && iova < hole.end && (*reads_too || need == Grant::Write)
-        });
+        let fails =
+            self.is_cut_off || self.holes.iter().any(|hole| hole.start < end && iova < hole.end);
         self.at(iova, length).filter(|_| !fails)
     }
 }
@@ -86,12 +86,17 @@ impl Memory {
 
     /// Makes DMA to a range fail, as an IOMMU would.
     pub fn unmap(&self, iova: u64, length: usize) {
-        self.state().holes.push((iova..iova + length as u64, true));
+        self.state().holes.push(iova..iova + length as u64);
     }
 
-    /// Makes only writes fail.
-    pub fn write_protect(&self, iova: u64, length: usize) {
-        self.state().holes.push((iova..iova + length as u64, false));
+    /// Switches the card's bus mastering, without which all DMA fails.
+    pub fn set_bus_master(&self, is_master: bool) {
+        self.state().is_cut_off = !is_master;
+    }
+
+    /// Whether the card has it.
+    pub fn is_bus_master(&self) -> bool {
+        !self.state().is_cut_off
     }
 
     /// Reads as the host.

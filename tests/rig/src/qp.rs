@@ -80,7 +80,7 @@ pub struct Qp {
 impl Qp {
     /// A queue pair in the reset state, with rings of 16 entries.
     pub fn new(host: &Rc<Host>, transport: Transport) -> Self {
-        let number = 5 * MAX_QPS + host.new_number() % (MAX_QPS - 2) + 2;
+        let number = 5 * MAX_QPS + host.new_slot();
         let management = transport == Transport::Management;
         let qpn = if management { Qpn::MANAGEMENT } else { Qpn::new(number) };
         Self::with(host, transport, qpn, [4, 4, 6])

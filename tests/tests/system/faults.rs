@@ -35,9 +35,24 @@ struct Rtl {
     port: Port,
 }
 
+impl Drop for Rtl {
+    /// [`Memory`] fails a test over a stray write itself, and refuses only what the test told it to.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            for card in 0..self.memories.len() {
+                self.testbed.simulation().take_dma_faults(card);
+            }
+        }
+    }
+}
+
 struct Watched(Arc<Memory>);
 
 impl Dma for Watched {
+    fn is_bus_master(&self) -> bool {
+        self.0.is_bus_master()
+    }
+
     fn read(&self, iova: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
         self.0.dma_read(iova, buffer).then_some(()).ok_or(Unmapped)
     }
@@ -115,6 +130,16 @@ fn hosts_with<const CARDS: usize>(mut config: Config) -> [Rc<Host>; CARDS] {
 fn host() -> Rc<Host> {
     let [host] = hosts(1);
     host
+}
+
+/// Runs a test on a card with one hart, and on the board's eight. There its queue pairs share a hart
+/// that takes no commands, and whose first QP has the block that is slot 0's on hart 0.
+fn on_one_hart_and_eight(test: impl Fn(Rc<Host>)) {
+    test(host());
+    eprintln!("with eight harts");
+    let [host] = hosts(8);
+    host.pin(5, 8);
+    test(host);
 }
 
 /// The counts that `action` changes, and by how much, apart from those of traffic in general.

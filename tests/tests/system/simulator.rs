@@ -86,11 +86,22 @@ fn dma_outside_a_mapping_is_reported_and_touches_no_memory() {
     testbed.simulation().set_dma(1, Arc::new(Iommu::default()));
     client.qp.post_send(SendRequest::write(&source, target.remote(0))).unwrap();
 
-    assert!(!client.cq.wait(TIMEOUT).unwrap().is_success());
+    assert!(client.cq.wait(TIMEOUT).unwrap().is_success(), "PCIe tells the card nothing");
     assert_eq!(target.to_vec(..), [0; 1000]);
     let faults = testbed.simulation().take_dma_faults(1);
     assert_eq!(faults.iter().map(|fault| fault.length).take(4).sum::<usize>(), 1000);
-    assert_ne!(counter(&testbed, 1, Counter::DmaWriteFaults), 0);
+    assert_eq!(counter(&testbed, 1, Counter::DmaWriteFaults), 0);
+}
+
+#[test]
+#[should_panic(expected = "card 1: the IOMMU refused a write of 8 bytes")]
+fn a_lost_write_that_nobody_asks_about_fails_the_test() {
+    let testbed = Testbed::new();
+    let [client, server] = testbed.connect().unwrap();
+    let (source, target) = (region(&client, 8, 1), region(&server, 8, 0));
+    testbed.simulation().set_dma(1, Arc::new(Iommu::default()));
+    client.qp.post_send(SendRequest::write(&source, target.remote(0))).unwrap();
+    client.cq.wait(TIMEOUT).unwrap();
 }
 
 fn capture_on_a_bad_network(seed: u64) -> Vec<u8> {

@@ -114,9 +114,6 @@ impl Datapath {
         let mut signals = self.signals.borrow_mut();
         match signals.iter_mut().find(|signal| signal.0 == number) {
             Some(signal) => {
-                let fails = |flags: SignalFlags| flags.contains(SignalFlags::WRITE_FAULT);
-                let late = fails(flags) && !fails(signal.1) && Counts::unpack(signal.2).fences != 0;
-                let flags = flags | SignalFlags::FENCED_FIRST.when(late);
                 *signal = (number, signal.1 | flags, signal.2 + counts.pack());
             }
             None => signals.push_back((number, flags, counts.pack())),
@@ -179,7 +176,9 @@ impl Datapath {
     fn land_one_write(&self) -> bool {
         let Some(writing) = self.writes.borrow_mut().pop_front() else { return false };
         match writing {
-            Writing::Bytes { iova, bytes, .. } if self.memory.dma_write(iova, &bytes) => {}
+            Writing::Bytes { iova, bytes, .. } if self.memory.is_bus_master() => {
+                self.memory.dma_write(iova, &bytes);
+            }
             Writing::Bytes { polled: true, .. } => self.polled_write_failed.set(true),
             Writing::Bytes { number, .. } => {
                 self.signal(number, SignalFlags::WRITE_FAULT, Counts::default());

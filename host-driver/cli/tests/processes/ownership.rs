@@ -73,4 +73,5 @@ fn a_client_killed_in_mid_transfer_leaves_a_clean_card() {
     assert_eq!(fs::read(back).unwrap(), b"after the kill");
     let counters = &sim.info(0)["counters"];
     assert_eq!([&counters["dma_read_faults"], &counters["dma_write_faults"]], [0, 0]);
+    assert!(!sim.process.stderr().contains("IOMMU"), "{}", sim.process.stderr());
 }

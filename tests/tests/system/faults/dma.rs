@@ -1,10 +1,12 @@
-//! A DMA fault fails only its own queue pair, and costs the card nothing for good.
+//! A read that the IOMMU refuses fails only its own queue pair, and costs the card nothing for good.
 
 use ferronic_bindings::host::command::{Opcode, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::wire::roce::Opcode::FetchAdd;
-use ferronic_rig::{MTU, Packet, Qp, Script, arrivals, payloads, peer_route, random_bytes, work};
+use ferronic_rig::Brief::Ack;
+use ferronic_rig::{
+    GUARD, MTU, Packet, Qp, Script, arrivals, payloads, peer_route, random_bytes, work,
+};
 
 use super::host;
 
@@ -50,45 +52,25 @@ fn more_read_faults_than_there_are_tags_leave_a_neighbour_unharmed() {
     assert_eq!(payloads(&victim.take()), source.bytes());
 }
 
+/// PCIe does not answer a write.
 #[test]
-fn a_write_fault_inside_a_coalesced_message_fails_only_its_queue_pair() {
+fn a_write_that_the_iommu_refuses_loses_only_its_own_bytes_and_the_card_never_knows() {
     let host = host();
-    let (neighbour, good) = (Script::new(&host), host.region(16 * MTU));
-    for (round, bad_packet) in (0..).zip([0, 1, 7, 15]) {
-        let (victim, holed) = (Script::new(&host), host.region(good.length));
-        host.memory.write_protect(holed.iova + (bad_packet * MTU) as u64, 1);
-        let bytes = random_bytes(round as u64, good.length);
-        let writes =
-            (Packet::write(0, holed.all(), &bytes), Packet::write(16 * round, good.all(), &bytes));
-        for (bad, good) in writes.0.into_iter().zip(writes.1) {
-            victim.send(&[bad]);
-            neighbour.send(&[good]);
-        }
-        assert_eq!(victim.qp.state(), (QpState::Error, Some(Fault::DmaWriteFault)));
-        let mut answers: Vec<_> = (arrivals(&*host.machine).iter())
-            .map(|(_, packet)| {
-                (packet.headers.bth.qpn.qpn(), packet.headers.aeth.unwrap().syndrome)
-            })
-            .collect();
-        answers.sort_unstable();
-        assert_eq!(answers, [(neighbour.qp.qpn, 0x1F), (victim.qp.qpn, 0x63)]);
-        assert_eq!(good.bytes(), bytes);
-    }
-}
+    let (script, holed) = (Script::new(&host), host.region(16 * MTU));
+    // One TLP, from the start of a packet to the next multiple of 256.
+    let lost = 7 * MTU..8 * MTU - holed.iova as usize % 256;
+    host.memory.unmap(holed.iova + lost.start as u64, 1);
+    let mut bytes = random_bytes(1, holed.length);
+    script.expect(&Packet::write(0, holed.all(), &bytes), &[Ack(15)]);
+    bytes[lost].fill(GUARD);
+    assert!(holed.bytes() == bytes);
 
-#[test]
-fn a_completion_queue_that_cannot_be_written_is_reported_by_an_event() {
-    let host = host();
-    let (script, neighbour) = (Script::new(&host), Script::new(&host));
     host.memory.unmap(script.qp.cq.iova, 4096);
-    for script in [&script, &neighbour] {
-        script.qp.post(&[work::send(&[])]);
-        script.take();
-        script.send(&[Packet::ack(0)]);
-    }
-    let event = (EventKind::QpFatal, script.qp.qpn.get(), Some(Fault::DmaWriteFault));
-    assert_eq!(host.events(), [event]);
-    assert_eq!(neighbour.qp.sent(), [0]);
+    script.qp.post(&[work::send(&[])]);
+    script.take();
+    script.expect(&[Packet::ack(0)], &[]);
+    assert_eq!((script.qp.state(), host.events()), ((QpState::ReadyToSend, None), vec![]));
+    assert_eq!(host.counts()["DmaWriteFaults"], 0);
     host.command(Opcode::DestroyQp, &script.qp.qpn);
 }
 

@@ -20,7 +20,7 @@ const LATER: i32 = 5000;
 
 #[test]
 fn nothing_of_a_queue_pair_destroyed_under_traffic_reaches_the_next_in_its_slot() {
-    for harts in [1, 2] {
+    for harts in [1, 2, 8] {
         let [host] = hosts(harts);
         let buffers = [(); 3].map(|()| host.region(LENGTH));
         let [source, written, fetched] = [0, 1, 2].map(|index| buffers[index].all());
@@ -87,7 +87,7 @@ fn a_reset_forgets_an_open_message_a_gap_and_the_answers_kept() {
 
 #[test]
 fn a_region_deregistered_under_traffic_is_never_touched_again() {
-    for harts in [1, 2] {
+    for harts in [1, 2, 8] {
         let [host] = hosts(harts);
         for moment in 0..6 {
             let (script, region) = (Script::new(&host), host.region(200 * MTU));
@@ -106,17 +106,20 @@ fn a_region_deregistered_under_traffic_is_never_touched_again() {
 }
 
 #[test]
-fn a_key_invalidated_on_one_hart_stops_a_write_on_the_other() {
-    let [host] = hosts(2);
-    let [writer, owner] = [10, 11]
-        .map(|qpn| Script::on(Qp::with(&host, Transport::Rc, Qpn::new(qpn), [4, 4, 6]), |_| {}));
-    let fast = host.fast_region(LENGTH);
-    owner.qp.post(&[work::register(&fast)]);
-    assert_eq!(owner.qp.sent(), [0]);
-    let write = Packet::write(0, fast.all(), &[1; LENGTH]);
-    writer.expect(&write[..9], &[]);
-    owner.qp.post(&[work::invalidate(fast.key)]);
-    assert_eq!(owner.qp.sent(), [1]);
-    host.memory.revoke(fast.iova);
-    writer.expect(&write[9..], &[Nak(RemoteAccess, 9)]);
+fn a_key_invalidated_on_one_hart_stops_a_write_on_another() {
+    for (harts, slots) in [(2, [10, 11]), (8, [7, 2]), (8, [3, 8])] {
+        let [host] = hosts(harts);
+        let [writer, owner] = slots.map(|qpn| {
+            Script::on(Qp::with(&host, Transport::Rc, Qpn::new(qpn), [4, 4, 6]), |_| {})
+        });
+        let fast = host.fast_region(LENGTH);
+        owner.qp.post(&[work::register(&fast)]);
+        assert_eq!(owner.qp.sent(), [0]);
+        let write = Packet::write(0, fast.all(), &[1; LENGTH]);
+        writer.expect(&write[..9], &[]);
+        owner.qp.post(&[work::invalidate(fast.key)]);
+        assert_eq!(owner.qp.sent(), [1]);
+        host.memory.revoke(fast.iova);
+        writer.expect(&write[9..], &[Nak(RemoteAccess, 9)]);
+    }
 }

@@ -14,7 +14,7 @@ use ferronic_bindings::host::work::{SendOpcode, SendWqe};
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce::Opcode::UdSendOnly;
 use ferronic_rig::Brief::Is;
-use ferronic_rig::{Host, Packet, Qp, Script, arrivals, briefs, peer_route, work};
+use ferronic_rig::{Host, MTU, Packet, Qp, Script, arrivals, briefs, peer_route, work};
 
 use self::scene::{Scene, ended, flushed};
 use super::hosts;
@@ -43,6 +43,7 @@ fn every_fault_has_its_nak_statuses_events_and_states() {
     overflow_a_completion_queue(&hosts[0]);
     overrun_a_ring(&hosts[0]);
     give_up_on_mads(&hosts[0]);
+    turn_bus_mastering_off(&hosts[0]);
 
     let seen = |fault: &Fault| hosts.iter().any(|host| host.faults_seen.borrow().contains(fault));
     let missing: Vec<_> = Fault::ALL.iter().filter(|fault| !seen(fault)).collect();
@@ -69,6 +70,21 @@ fn overrun_a_ring(host: &Rc<Host>) {
     assert_eq!(host.events(), [(EventKind::QpFatal, script.qp.qpn.get(), fault)]);
     assert_eq!(ended(script.qp.receive_cqes()), flushed(0..1));
     assert_eq!(script.qp.state(), (QpState::Error, fault));
+}
+
+/// The peer gets no ACK for a write that was dropped, wherever in its message that began.
+fn turn_bus_mastering_off(host: &Rc<Host>) {
+    for placed in [0, 1, 7, 15] {
+        let (script, buffer) = (Script::new(host), host.region(16 * MTU));
+        let write = Packet::write(0, buffer.all(), &[1; 16 * MTU]);
+        script.expect(&write[..placed], &[]);
+        host.memory.set_bus_master(false);
+        script.expect(&write[placed..], &[]);
+        host.memory.set_bus_master(true);
+        let fault = Some(Fault::DmaWriteFault);
+        assert_eq!(host.events(), [(EventKind::QpFatal, script.qp.qpn.get(), fault)]);
+        assert_eq!(script.qp.state(), (QpState::Error, fault));
+    }
 }
 
 /// None of these stops QP1.

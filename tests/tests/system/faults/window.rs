@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferronic_bindings::host::command::QpState;
 use ferronic_rig::{Host, Packet, Script, arrivals, work};
 
-use super::host;
+use super::on_one_hart_and_eight;
 
 const MTU: usize = 4096;
 const MESSAGE: usize = 4 * MTU;
@@ -16,7 +16,8 @@ const FITTING: usize = 13;
 /// Queue pairs that have each been given one message, in turn.
 fn crowd(host: &Rc<Host>, count: usize) -> Vec<Script> {
     let source = host.region(MESSAGE);
-    let start = |_| Script::with(host, |attributes| attributes.mtu_log = MTU.ilog2() as u8);
+    // Each has an ACK timer, which must not be taken for the window's.
+    let start = |_| Script::with(host, |qp| (qp.mtu_log, qp.ack_timeout) = (MTU.ilog2() as u8, 17));
     let scripts: Vec<_> = (0..count).map(start).collect();
     scripts.iter().for_each(|script| script.qp.post(&[work::write(source.all(), source.all())]));
     scripts
@@ -36,23 +37,26 @@ fn senders(scripts: &[Script]) -> Vec<usize> {
 
 #[test]
 fn queue_pairs_take_turns_at_what_an_ack_or_a_failure_frees() {
-    let scripts = crowd(&host(), FITTING + 3);
-    assert_eq!(senders(&scripts), Vec::from_iter(0..FITTING));
-    scripts[FITTING].qp.destroy();
-    scripts[0].qp.post(&[work::send(&[])]);
-    scripts[0].send(&[Packet::ack(3)]);
-    assert_eq!(senders(&scripts), [FITTING + 1]);
-    scripts[1].qp.enter(QpState::Error, &scripts[1].attributes);
-    assert_eq!(senders(&scripts), [FITTING + 2]);
-    scripts[2].send(&[Packet::ack(3)]);
-    assert_eq!(senders(&scripts), [0]);
+    on_one_hart_and_eight(|host| {
+        let scripts = crowd(&host, FITTING + 3);
+        assert_eq!(senders(&scripts), Vec::from_iter(0..FITTING));
+        scripts[FITTING].qp.destroy();
+        scripts[0].qp.post(&[work::send(&[])]);
+        scripts[0].send(&[Packet::ack(3)]);
+        assert_eq!(senders(&scripts), [FITTING + 1]);
+        scripts[1].qp.enter(QpState::Error, &scripts[1].attributes);
+        assert_eq!(senders(&scripts), [FITTING + 2]);
+        scripts[2].send(&[Packet::ack(3)]);
+        assert_eq!(senders(&scripts), [0]);
+    });
 }
 
 #[test]
 fn peers_that_have_vanished_hold_the_others_up_for_under_a_millisecond() {
-    let host = host();
-    let scripts = crowd(&host, FITTING + 1);
-    assert_eq!(senders(&scripts).len(), FITTING);
-    host.machine.run_for(Duration::from_micros(600));
-    assert_eq!(senders(&scripts), [FITTING]);
+    on_one_hart_and_eight(|host| {
+        let scripts = crowd(&host, FITTING + 1);
+        assert_eq!(senders(&scripts).len(), FITTING);
+        host.machine.run_for(Duration::from_micros(600));
+        assert_eq!(senders(&scripts), [FITTING]);
+    });
 }

@@ -67,12 +67,6 @@ impl End {
         self.host.region(600).unmapped().all()
     }
 
-    fn write_protected(&self) -> Sge {
-        let region = self.host.region(600);
-        self.host.memory.write_protect(region.iova, region.length);
-        region.all()
-    }
-
     fn foreign_fast(&self) -> Region {
         self.host.region_in(FOREIGN_PD, Access::FAST, 8)
     }
@@ -192,16 +186,6 @@ fn bad_local_buffers() -> Vec<Row> {
             protection(LocalKeyInvalid),
         ),
         ("an unmapped source", |s| s.local(End::unmapped), requester(LocProtErr, DmaReadFault)),
-        (
-            "a READ into unmapped memory",
-            |s| s.ask(Read).local(End::unmapped),
-            requester(LocProtErr, DmaWriteFault),
-        ),
-        (
-            "an atomic into unmapped memory",
-            |s| s.ask(CompareSwap).local(End::unmapped),
-            requester(LocProtErr, DmaWriteFault),
-        ),
     ]
 }
 
@@ -455,7 +439,6 @@ fn responder_faults() -> Vec<Row> {
             |s| s.receive(|b| b.buffer.part(1..601)),
             receive(LocalOutOfBounds),
         ),
-        ("an unmapped receive buffer", |s| s.receive(End::unmapped), receive(DmaWriteFault)),
         (
             "an unmapped receive WQE",
             |s| {
@@ -464,17 +447,11 @@ fn responder_faults() -> Vec<Row> {
             },
             broken(Report::Receive(LocQpOpErr, QueueDmaFault)),
         ),
-        ("a WRITE to unmapped memory", |s| s.remote(End::unmapped), event(DmaWriteFault)),
         ("a READ of unmapped memory", |s| s.ask(Read).remote(End::unmapped), event(DmaReadFault)),
         (
             "an atomic on unmapped memory",
             |s| s.ask(FetchAdd).remote(End::unmapped),
             event(DmaReadFault),
-        ),
-        (
-            "an atomic on write-protected memory",
-            |s| s.ask(FetchAdd).remote(End::write_protected),
-            event(DmaWriteFault),
         ),
     ]
 }
