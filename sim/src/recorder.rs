@@ -149,9 +149,10 @@ impl Recorder {
         }
     }
 
-    /// A run of the same event is one moment, its first.
+    /// Each frame is a moment. Of any other event that repeats, only the first is.
     fn note(&mut self, now: Picos, event: Event) {
-        let repeats = self.moments.last().is_some_and(|last| last.event == event);
+        let is_frame = matches!(event, Event::FrameSent | Event::FrameArrived);
+        let repeats = !is_frame && self.moments.last().is_some_and(|last| last.event == event);
         if !repeats && self.moments.len() < MAX_MOMENTS {
             self.moments.push(Moment { time: time::to_duration(now), event });
         }

@@ -54,18 +54,18 @@ pub fn profiles(recordings: &[Recording], messages: u64, elapsed: Duration) -> V
     CARDS.into_iter().zip(recordings).map(profile).collect()
 }
 
-/// What both cards did from when a message was posted until the server's first write had landed.
+/// What both cards did from when a message was posted until its CQE was in the client's memory.
 pub fn timeline(recordings: &[Recording], posted: Duration) -> Vec<Step> {
-    let [_, server] = CARDS;
+    let [client, _] = CARDS;
     let cards = CARDS.into_iter().zip(recordings);
     let mut moments: Vec<_> = cards
         .flat_map(|(card, recording)| recording.moments.iter().map(move |moment| (card, moment)))
-        .filter(|(_, moment)| moment.time >= posted)
+        .filter(|(_, moment)| moment.time > posted)
         .collect();
     moments.sort_by_key(|(_, moment)| moment.time);
     let landing = moments
         .iter()
-        .position(|(card, moment)| (*card, moment.event) == (server, Event::WriteLanded));
+        .position(|(card, moment)| (*card, moment.event) == (client, Event::WriteLanded));
     moments.truncate(landing.map_or(usize::MAX, |last| last + 1));
     let steps = moments.into_iter().map(|(card, moment)| Step {
         ns: (moment.time - posted).as_nanos() as u64,

@@ -45,6 +45,8 @@ fn the_instruments_name_the_firmwares_functions_and_change_nothing() {
     let push = functions.iter().find(|f| f["name"].as_str().unwrap().ends_with("take_push"));
     assert_eq!(push.unwrap()["calls_per_message"], 1.0);
     let steps = watched["timeline"].as_array().unwrap();
+    let landed = steps.iter().filter(|step| step["event"] == "a write has landed");
+    assert_eq!(landed.map(|step| &step["card"]).collect::<Vec<_>>(), ["server", "client"]);
     assert_eq!(steps.last().unwrap()["event"], "a write has landed");
 }
 
