@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let (peer, mut arguments) = (PEER_IP.to_bits(), [0; 56]);
         let valid = match opcode {
             Some(Opcode::SetAddress) => address.as_bytes(),
-            Some(Opcode::Resolve) => peer.as_bytes(),
+            Some(Opcode::Resolve | Opcode::Probe | Opcode::Forget) => peer.as_bytes(),
             Some(Opcode::AllocPd | Opcode::FreePd) | None => pd.as_bytes(),
             Some(Opcode::RegisterMr) => region.as_bytes(),
             Some(Opcode::DeregisterMr) => key.as_bytes(),
