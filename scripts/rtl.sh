@@ -7,11 +7,15 @@ command -v verilator >/dev/null || missing Verilator
 rtl=${FERRONIC_RTL:-$root/hdl-bindings/rtl}
 primitives=$ibex/vendor/lowrisc_ip/ip/prim/rtl
 
+rtl_folders=()
+for folder in "$rtl"/*/; do rtl_folders+=(-y "${folder%/}"); done
+rtl_files=("$rtl"/*.{sv,vlt} "$rtl"/*/*.sv)
+
 # SYNTHESIS turns off Ibex's own assertions, which need a commercial simulator.
 rtl_sources=(
   -DSYNTHESIS
   "-I$primitives" "-I$ibex/vendor/lowrisc_ip/dv/sv/dv_utils"
-  -y "$ibex/rtl" -y "$primitives" -y "$rtl"
+  -y "$ibex/rtl" -y "$primitives" -y "$rtl" "${rtl_folders[@]}"
   "$primitives/prim_cipher_pkg.sv" "$primitives/prim_secded_pkg.sv" "$ibex/rtl/ibex_pkg.sv"
   "$rtl/ferronic_regs_pkg.sv" "$rtl/ferronic_pkg.sv"
 )

@@ -100,7 +100,7 @@ module ferronic_core
   logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, pausing;
 
   // Reset and time.
-  logic host_reset, reset_request, tiles_rst_n, datapath_rst_n, datapath_busy_q;
+  logic host_reset, reset_request, tiles_rst_n, swept_rst_n, datapath_busy_q;
   sweep_t sweep;
   logic [63:0] hart_alarms[HARTS], alarms[HARTS+1];  // The last is the watchdog's.
 
@@ -116,7 +116,7 @@ module ferronic_core
       .request_i(reset_request),
       .datapath_busy_i(datapath_busy_q),
       .tiles_rst_no(tiles_rst_n),
-      .datapath_rst_no(datapath_rst_n),
+      .datapath_rst_no(swept_rst_n),
       .sweep_o(sweep)
   );
 
@@ -129,6 +129,16 @@ module ferronic_core
               || s_axil_arvalid_i),
       .*
   );
+
+  // The datapath's own copies of what the harts' clock sets.
+  logic datapath_rst_n, halt_q;
+  sweep_t sweep_q;
+  logic [47:0] mac, mac_q;
+  logic [31:0] ip, ip_q;
+
+  always_ff @(posedge clk_i) begin
+    {datapath_rst_n, halt_q, sweep_q, mac_q, ip_q} <= {swept_rst_n, !tiles_rst_n, sweep, mac, ip};
+  end
 
   logic [COUNTERS-1:0] rx_counts, write_counts;
   logic sent, read_faulted, pause_sent, pushed_used;
@@ -144,16 +154,17 @@ module ferronic_core
   );
 
   // The host and the harts.
-  logic run, host_load, load, host_valid, host_done, booting, boot_valid, boot_done;
+  logic run, host_load, load, host_valid, host_taken, host_done, booting, boot_valid, boot_done;
   code_word_t host_load_word, load_word;
-  logic [31:0] host_load_data, load_data, shared_data, ip, boot_instruction, boot_data;
-  logic [47:0] mac;
+  logic [31:0] host_load_data, load_data, shared_data, boot_instruction, boot_data;
   access_t host_access, boot_access;
   rom_word_t boot_fetch_word;
   boot_order_t boot_order;
   stage_e stage;
   hart_state_t states[HARTS];
-  push_t push;
+  consumed_t consumed;
+  pushed_wqe_t pushed_wqe;
+  logic push_done;
   pushed_line_t pushed_line;
 
   host_port #(
@@ -173,12 +184,15 @@ module ferronic_core
       .load_data_o(host_load_data),
       .shared_valid_o(host_valid),
       .access_o(host_access),
+      .shared_taken_i(host_taken),
       .shared_done_i(host_done),
       .shared_data_i(shared_data),
       .message_valid_o(message_valid[FromHost]),
       .message_o(messages[FromHost]),
       .message_taken_i(message_taken[FromHost]),
-      .push_o(push),
+      .consumed_o(consumed),
+      .pushed_wqe_o(pushed_wqe),
+      .push_done_i(push_done),
       .pushed_line_o(pushed_line),
       .busy_o(host_busy),
       .*
@@ -216,13 +230,13 @@ module ferronic_core
       .*
   );
 
-  logic [HARTS-1:0] lane_room, lane_push, fill_next;
+  logic [HARTS-1:0] queue_room, queue_push, fill_valid;
   frame_t frame;
   fill_t  fill;
-  logic write_room, write_push, fetch_room, fetch_push, run_room, run_push;
+  logic write_room, write_push, fetch_room, fetch_push, tx_room, tx_push;
   write_op_t write_op;
   fetch_op_t fetch_op;
-  run_t run_op;
+  tx_op_t tx_op;
 
   hart_cluster #(
       .HARTS  (HARTS),
@@ -243,18 +257,20 @@ module ferronic_core
       .boot_access_o(boot_access),
       .boot_done_i(boot_done),
       .boot_data_i(boot_data),
-      .push_i(push),
+      .pushed_wqe_i(pushed_wqe),
+      .push_done_o(push_done),
       .host_valid_i(host_valid),
       .host_access_i(host_access),
+      .host_taken_o(host_taken),
       .host_done_o(host_done),
       .shared_data_o(shared_data),
       .message_valid_i(message_valid),
       .message_i(messages),
       .message_taken_o(message_taken),
-      .lane_room_o(lane_room),
-      .lane_push_i(lane_push),
+      .queue_room_o(queue_room),
+      .queue_push_i(queue_push),
       .frame_i(frame),
-      .fill_next_i(fill_next),
+      .fill_valid_i(fill_valid),
       .fill_i(fill),
       .write_room_i(write_room),
       .write_push_o(write_push),
@@ -262,9 +278,9 @@ module ferronic_core
       .fetch_room_i(fetch_room),
       .fetch_push_o(fetch_push),
       .fetch_o(fetch_op),
-      .run_room_i(run_room),
-      .run_push_o(run_push),
-      .run_o(run_op),
+      .tx_room_i(tx_room),
+      .tx_push_o(tx_push),
+      .tx_o(tx_op),
       .ip_o(ip),
       .states_o(states),
       .alarms_o(hart_alarms),
@@ -281,8 +297,8 @@ module ferronic_core
   frame_id_t released;
 
   rx_parser u_parser (
-      .mac_i(mac),
-      .ip_i(ip),
+      .mac_i(mac_q),
+      .ip_i(ip_q),
       .valid_i(rx_valid_i),
       .data_i(rx_data_i),
       .keep_i(rx_keep_i),
@@ -302,15 +318,15 @@ module ferronic_core
   ) u_buffer (
       .clk_i,
       .rst_ni(datapath_rst_n),
-      .sweep_i(sweep),
+      .sweep_i(sweep_q),
       .valid_i(parsed_valid),
       .data_i(parsed_data),
       .first_i(parsed_first),
       .last_i(parsed_last),
       .verdict_i(verdict),
       .headers_i(headers),
-      .lane_room_i(lane_room),
-      .lane_push_o(lane_push),
+      .queue_room_i(queue_room),
+      .queue_push_o(queue_push),
       .frame_o(frame),
       .read_i(buffer_read),
       .read_beat_i(buffer_beat),
@@ -322,8 +338,15 @@ module ferronic_core
       .busy_o(rx_busy)
   );
 
+  logic landed, dropping;
+  number_t landed_number;
+
   write_engine u_writes (
       .rst_ni(datapath_rst_n),
+      .consumed_i(consumed),
+      .landed_o(landed),
+      .landed_number_o(landed_number),
+      .dropping_o(dropping),
       .room_o(write_room),
       .push_i(write_push),
       .op_i(write_op),
@@ -367,7 +390,7 @@ module ferronic_core
       .room_o(fetch_room),
       .push_i(fetch_push),
       .op_i(fetch_op),
-      .fill_next_o(fill_next),
+      .fill_valid_o(fill_valid),
       .fill_o(fill),
       .message_valid_o(message_valid[FromFetches]),
       .message_o(messages[FromFetches]),
@@ -385,15 +408,20 @@ module ferronic_core
   beat_t out_data;
   logic [63:0] out_keep;
 
-  transmitter u_transmitter (
+  transmitter #(
+      .HARTS(HARTS)
+  ) u_transmitter (
       .rst_ni(datapath_rst_n),
-      .sweep_i(sweep),
-      .halt_i(!tiles_rst_n),
-      .mac_i(mac),
-      .ip_i(ip),
-      .room_o(run_room),
-      .push_i(run_push),
-      .run_i(run_op),
+      .landed_i(landed),
+      .landed_number_i(landed_number),
+      .dropping_i(dropping),
+      .sweep_i(sweep_q),
+      .halt_i(halt_q),
+      .mac_i(mac_q),
+      .ip_i(ip_q),
+      .room_o(tx_room),
+      .push_i(tx_push),
+      .op_i(tx_op),
       .message_valid_o(message_valid[FromTransmitter]),
       .message_o(messages[FromTransmitter]),
       .message_taken_i(message_taken[FromTransmitter]),
@@ -414,8 +442,8 @@ module ferronic_core
   );
 
   flow_control u_flow_control (
-      .halt_i(!tiles_rst_n),
-      .mac_i(mac),
+      .halt_i(halt_q),
+      .mac_i(mac_q),
       .congested_i(congested),
       .pause_i(parsed_valid && parsed_last && verdict == CountRxPauses),
       .words_i(headers.words[4:0]),

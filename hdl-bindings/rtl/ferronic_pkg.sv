@@ -4,14 +4,15 @@ package ferronic_pkg;
   import ferronic_regs_pkg::*;
 
   localparam int NumberBits = $clog2(MAX_QPS);
-  localparam int RunBits = $clog2(CARD_MAX_RUN_BYTES) + 1;
+  localparam int BurstBits = $clog2(CARD_MAX_BURST_BYTES) + 1;
   // Function reset sweeps the tables, of which the largest has two entries for each QP.
   localparam int SweepBits = NumberBits + 1;
-  // The receive buffer: 256 KiB, and at most 1,024 frames.
-  localparam int BufferBeatBits = 12;
-  localparam int FrameIdBits = 10;
-  // Enough for a hart's RAM when it has every QP.
-  localparam int DataAddressBits = $clog2(CARD_DATA_SIZE + MAX_QPS * CARD_QP_BLOCK_SIZE);
+  // The receive buffer: 1 MiB, and at most 2,048 frames.
+  localparam int BufferBeatBits = 14;
+  localparam int FrameIdBits = 11;
+
+  // Cycles from when the shared memory takes a load until its data is there.
+  localparam int SharedLatency = 3;
 
   // The sources of reads.
   localparam int ForFetches = 0, ForPayload = 1;
@@ -26,7 +27,13 @@ package ferronic_pkg;
   typedef logic [6:0] beat_bytes_t;  // 0 to 64.
   typedef logic [12:0] length_t;  // Bytes within one frame.
   typedef logic [IOVA_BITS-1:0] iova_t;
-  typedef logic [NumberBits-1:0] number_t;
+  typedef logic [IOVA_BITS-13:0] page_t;
+  typedef logic [NumberBits-1:0] number_t;  // A QP's slot, or a CQ.
+  typedef logic [$clog2(CARD_CACHED_WQES)-1:0] wqe_entry_t;
+  typedef logic [CARD_DATA_WORDS-1:0][31:0] data_words_t;
+  typedef logic [CARD_EXTENSION_WORDS-1:0][31:0] extension_t;
+  // The copy of a WQE's first words, and of its first SGE, that the host has pushed.
+  typedef logic [BAR_PUSH_HEAD_WORDS-1:0][31:0] pushed_wqe_t;
   typedef logic [FrameIdBits:0] frame_id_t;  // The top bit counts laps.
   typedef logic [BufferBeatBits+5:0] buffer_byte_t;
   typedef logic [$clog2(BAR_CODE_SIZE/4)-1:0] code_word_t;
@@ -53,26 +60,34 @@ package ferronic_pkg;
     logic [31:0] data;
   } access_t;
 
-  // What the signal bus carries to the hart that owns `number`.
+  // What has happened to the QP that a message is about.
+  typedef enum logic [3:0] {
+    NewsNone,
+    NewsSendDoorbell,
+    NewsReceiveDoorbell,
+    NewsPush,  // A send doorbell, with a pushed WQE.
+    NewsSendFetched,
+    NewsReceiveFetched,
+    NewsRequestRetired,
+    NewsResponseRetired,
+    NewsProbed
+  } news_e;
+
+  // What the message bus carries to the tile that owns `number`.
   typedef struct packed {
     number_t number;
-    signal_flags_t flags;
-    logic request_retired;
-    logic response_retired;
-    logic fenced;
-    logic probe_done;
-    logic probe_failed;
+    notification_flags_t flags;  // For firmware, besides what the news leads to.
+    news_e news;
+    logic failed;
+    logic [31:0] value;  // A doorbell's, or a descriptor's tag.
   } message_t;
 
-  // The WQE that the host has pushed, for the hart that owns `number`.
+  // The host's count of the CQEs that it has read.
   typedef struct packed {
-    // For one cycle. Its doorbell is stored within ten more, long before firmware could look.
-    logic offer;
-    logic spoil;  // For one cycle, no later than any change to the rest.
-    number_t number;
-    logic [31:0] posted;
-    logic [BAR_PUSH_HEAD_WORDS-1:0][31:0] head;
-  } push_t;
+    logic valid;
+    number_t cq;
+    logic [31:0] count;
+  } consumed_t;
 
   // A copy of a line of host memory.
   typedef struct packed {
@@ -102,34 +117,81 @@ package ferronic_pkg;
   // What the write engine does once an operation's bytes, and all before them, have landed.
   typedef struct packed {
     number_t number;
-    logic polled;
-    logic fence;
+    logic probe;  // It ends a flush.
+    logic frees_descriptor;  // One of the hart that owns `number` waits for it.
+    logic [1:0] overflow;  // By work queue: its CQE was lost.
     logic [VECTORS-1:0] interrupts;
     logic release_frame;
     frame_id_t frame;
   } landing_t;
 
+  typedef enum logic [2:0] {
+    FromBuffer,
+    FromBufferUnseen,  // Firmware has not seen the packet.
+    FromData,
+    ToSendCq,
+    ToReceiveCq,
+    ToCqControl
+  } write_kind_e;
+
   typedef struct packed {
+    write_kind_e kind;
     iova_t address;
     length_t bytes;
-    logic from_data;  // Otherwise from the receive buffer, at `source`.
     buffer_byte_t source;
-    logic [CARD_INLINE_WORDS-1:0][31:0] data;
-    logic coalesced;
+    data_words_t data;
+    cq_control_t cq;
     landing_t landing;
   } write_op_t;
 
   typedef struct packed {
     logic [IOVA_BITS-7:0] line;
-    logic [DataAddressBits-7:0] target_line;
-    fetch_t order;
+    logic [3:0] extra_lines;
+    number_t number;
+    news_e news;  // What its end is.
+    wqe_entry_t entry;  // Of the first WQE.
   } fetch_op_t;
 
-  // Sixteen fetched bytes on their way into a hart's RAM.
+  // A fetched line on its way to a tile.
   typedef struct packed {
-    logic [DataAddressBits-5:0] row;
-    logic [127:0] data;
+    number_t number;
+    news_e news;
+    wqe_entry_t entry;
+    logic is_head;  // The first of a send WQE's two lines.
+    beat_t data;
   } fill_t;
+
+  // What a tile knows of a work queue.
+  typedef struct packed {
+    logic open;
+    logic watched;
+    page_t page;
+    logic [4:0] entries_log;
+    logic [31:0] posted;
+    logic [31:0] first;  // The oldest WQE that firmware needs.
+    logic [$clog2(CARD_CACHED_WQES):0] held;  // WQEs from `first` on that are in the cache.
+    logic [$clog2(CARD_FETCHED_WQES):0] fetching;  // Those after them that are on their way.
+    logic stale;  // That fetch is no longer wanted.
+    logic broken;  // The WQE after those held could not be fetched.
+    logic pushed;
+  } work_queue_t;
+
+  // The layout of the host's `Sge`.
+  typedef struct packed {
+    logic [31:0] key;
+    logic [31:0] length;
+    logic [63:0] address;
+  } sge_t;
+
+  // An entry of the MR cache.
+  typedef struct packed {
+    logic [31:0] key;
+    logic [$clog2(MAX_PDS)-1:0] pd;
+    rights_t rights;
+    logic [63:0] address;
+    logic [IOVA_BITS:0] length;
+    iova_t iova;
+  } region_t;
 
   typedef struct packed {
     logic fetch;  // Otherwise payload.
@@ -159,22 +221,63 @@ package ferronic_pkg;
   } route_t;
 
   typedef struct packed {
-    iova_t address;
-    logic [RunBits-1:0] bytes;
-  } gather_t;
+    route_t route;
+    logic [23:0] peer_qpn;
+    logic [23:0] qpn;
+    qp_settings_t settings;
+    qp_cqs_t cqs;
+  } qp_context_t;
+
+  // What tells a QP's own packets from those of strangers.
+  typedef struct packed {
+    logic [31:0] ip;
+    logic [23:0] qpn;
+    qp_settings_t settings;
+  } qp_filter_t;
 
   typedef struct packed {
-    transmit_t order;
+    iova_t address;
+    logic [BurstBits-1:0] bytes;
+  } gather_t;
+
+  // The result of a lookup.
+  typedef struct packed {
+    gather_t [MAX_SGES-1:0] gathers;
+    logic [31:0] length;
+    logic [31:0] offset;
+  } payload_t;
+
+  // The part of a TX descriptor that is the same for all of its packets.
+  typedef struct packed {
+    number_t number;
+    logic response;
+    frame_kind_e kind;
+    logic blank;  // It sends nothing.
+    logic notify;
+    logic [31:0] tag;
     route_t route;
     logic [23:0] qpn;
+    logic [3:0] mtu_log;
+    logic [7:0] opcode;  // That of the message, if it were one packet.
+    frame_flags_t flags;
+    logic ends;  // Its last packet is the message's last.
+    extension_t extension;
+  } burst_t;
+
+  // The part that moves on with each.
+  typedef struct packed {
+    logic starts;  // The next packet is the message's first.
     logic [23:0] psn;
-    shape_t shape;
-    logic [CARD_HEAD_WORDS-1:0][31:0] head;
-    logic [31:0] tail;
-    logic [RunBits-1:0] bytes;
-    gather_t [CARD_GATHERS-1:0] gathers;
-    logic started;
-  } run_t;
+    logic [BurstBits-1:0] bytes;
+    gather_t [MAX_SGES-1:0] gathers;
+  } cursor_t;
+
+  typedef struct packed {
+    action_e action;
+    logic after_writes;
+    burst_t burst;
+    cursor_t cursor;
+  } tx_op_t;
 
   // Host memory that is part of a packet's payload.
   typedef struct packed {
@@ -186,9 +289,11 @@ package ferronic_pkg;
   // What becomes of a packet at the end of the transmitter.
   typedef struct packed {
     frame_kind_e kind;
-    logic blank;  // No frame: it only retires an aborted run.
+    logic blank;  // No frame: it only retires a descriptor.
     logic faulted;
     logic retires;
+    logic notify;
+    logic [31:0] tag;
     number_t number;
     logic response;
   } fate_t;
@@ -199,13 +304,24 @@ package ferronic_pkg;
     frame_flags_t flags;
     logic [23:0] qpn;
     logic [23:0] psn;
-    logic [CARD_HEAD_WORDS-1:0][31:0] words;
+    extension_t words;
     logic [2:0] word_count;
     length_t bytes;
     length_t ip_length;
     logic [15:0] ip_checksum;
     fate_t fate;
   } packet_t;
+
+  function automatic logic is_response(logic [7:0] opcode);
+    return opcode >= OpcodeReadResponseFirst && opcode <= OpcodeAtomicAcknowledge;
+  endfunction
+
+  // The IOVA of a WQE of `2 ** size_log` bytes.
+  function automatic iova_t wqe_address(page_t page, logic [4:0] entries_log, logic [31:0] index,
+                                        int size_log);
+    logic [31:0] place = index & ~({32{1'b1}} << entries_log);
+    return {page, 12'b0} + (iova_t'(place) << size_log);
+  endfunction
 
   // One bit for each of the first `bytes` bytes of a beat.
   function automatic logic [63:0] first_bytes(beat_bytes_t bytes);

@@ -10,7 +10,7 @@ package ferronic_regs_pkg;
   localparam int unsigned MAX_INLINE = 32'h40;
   localparam int unsigned MAX_MESSAGE = 32'h80000000;
   localparam int unsigned MAX_QUEUE_LOG = 32'h10;
-  localparam int unsigned MAX_READS = 32'h8;
+  localparam int unsigned MAX_READS = 32'h10;
   localparam int unsigned MAX_MAD_SENDS = 32'h100;
   localparam int unsigned IOVA_BITS = 32'h30;
   localparam int unsigned QUEUE_ALIGN = 32'h1000;
@@ -21,7 +21,7 @@ package ferronic_regs_pkg;
   localparam int unsigned BAR_PCI_DEVICE = 32'hFE40;
   localparam int unsigned BAR_SIZE = 32'h40000;
   localparam int unsigned BAR_MAGIC = 32'h46455252;
-  localparam int unsigned BAR_HARDWARE_VERSION = 32'h1;
+  localparam int unsigned BAR_HARDWARE_VERSION = 32'h2;
   localparam int unsigned BAR_TIME_NS = 32'h8;
   localparam int unsigned BAR_ID = 32'h0;
   localparam int unsigned BAR_HARDWARE = 32'h4;
@@ -50,7 +50,7 @@ package ferronic_regs_pkg;
   localparam int unsigned BAR_LOG_SIZE = 32'h4000;
   localparam int unsigned BAR_PUSH_DOORBELLS = 32'h14000;
   localparam int unsigned BAR_CODE = 32'h20000;
-  localparam int unsigned BAR_CODE_SIZE = 32'h18000;
+  localparam int unsigned BAR_CODE_SIZE = 32'h20000;
 
   localparam int unsigned CARD_CODE = 32'h0;
   localparam int unsigned CARD_DATA = 32'h10000000;
@@ -65,14 +65,16 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_MAX_FRAME = 32'h1100;
   localparam int unsigned CARD_FRAME_BURST = 32'h8;
   localparam int unsigned CARD_FRAME_WORDS = 32'hB;
-  localparam int unsigned CARD_HEAD_WORDS = 32'h7;
-  localparam int unsigned CARD_GATHERS = 32'h4;
-  localparam int unsigned CARD_MAX_RUN_BYTES = 32'h40000;
-  localparam int unsigned CARD_MAX_RUNS = 32'h40;
-  localparam int unsigned CARD_MAX_FLOW_RUNS = 32'h1F;
-  localparam int unsigned CARD_INLINE_WORDS = 32'h8;
+  localparam int unsigned CARD_MAX_PLACED = 32'h40;
+  localparam int unsigned CARD_EXTENSION_WORDS = 32'h7;
+  localparam int unsigned CARD_IMMEDIATE_WORD = 32'h4;
+  localparam int unsigned CARD_MAX_BURST_BYTES = 32'h40000;
+  localparam int unsigned CARD_TX_DESCRIPTORS = 32'h78;
+  localparam int unsigned CARD_DATA_WORDS = 32'h8;
+  localparam int unsigned CARD_CACHED_WQES = 32'h10;
+  localparam int unsigned CARD_FETCHED_WQES = 32'h8;
+  localparam int unsigned CARD_CACHED_MRS = 32'h100;
   localparam int unsigned CARD_LINE_SIZE = 32'h40;
-  localparam int unsigned CARD_MAX_FETCH_LINES = 32'h10;
 
   localparam int unsigned ETHERNET_TYPE_IPV4 = 32'h800;
   localparam int unsigned ETHERNET_TYPE_ARP = 32'h806;
@@ -104,45 +106,65 @@ package ferronic_regs_pkg;
   localparam int unsigned REG_WAKE = 32'h28;
   localparam int unsigned REG_EVENT = 32'h2C;
   localparam int unsigned REG_EVENT_BLOCK = 32'h30;
-  localparam int unsigned REG_PROBE = 32'h34;
-  localparam int unsigned REG_SIGNAL = 32'h38;
-  localparam int unsigned REG_COUNTS = 32'h3C;
-  localparam int unsigned REG_RAISE = 32'h40;
-  localparam int unsigned REG_PUSH_POSTED = 32'h44;
-  localparam int unsigned REG_PUSH_HEAD = 32'h48;
-  localparam int unsigned REG_PUSH_INTACT = 32'h6C;
-  localparam int unsigned REG_FRAME_KIND = 32'h70;
-  localparam int unsigned REG_FRAME_OPCODE = 32'h74;
-  localparam int unsigned REG_FRAME_FLAGS = 32'h78;
-  localparam int unsigned REG_FRAME_QPN = 32'h7C;
-  localparam int unsigned REG_FRAME_PSN = 32'h80;
-  localparam int unsigned REG_FRAME_SOURCE = 32'h84;
-  localparam int unsigned REG_FRAME_LENGTH = 32'h88;
-  localparam int unsigned REG_FRAME_COALESCED = 32'h8C;
-  localparam int unsigned REG_FRAME_FOLLOWS = 32'h90;
-  localparam int unsigned REG_FRAME_WORDS = 32'h94;
-  localparam int unsigned REG_COALESCE = 32'hC0;
-  localparam int unsigned REG_STOP_COALESCING = 32'hC4;
-  localparam int unsigned REG_ADDRESS_LOW = 32'hC8;
-  localparam int unsigned REG_ADDRESS_HIGH = 32'hCC;
-  localparam int unsigned REG_PLACE = 32'hD0;
-  localparam int unsigned REG_DATA = 32'hD4;
-  localparam int unsigned REG_WRITE = 32'hF4;
-  localparam int unsigned REG_FENCE = 32'hF8;
-  localparam int unsigned REG_INTERRUPT = 32'hFC;
-  localparam int unsigned REG_FETCH_TARGET = 32'h100;
-  localparam int unsigned REG_FETCH = 32'h104;
-  localparam int unsigned REG_ROUTE = 32'h108;
-  localparam int unsigned REG_QPN = 32'h118;
-  localparam int unsigned REG_PSN = 32'h11C;
-  localparam int unsigned REG_SHAPE = 32'h120;
-  localparam int unsigned REG_HEAD = 32'h124;
-  localparam int unsigned REG_TAIL = 32'h140;
-  localparam int unsigned REG_BYTES = 32'h144;
-  localparam int unsigned REG_GATHER_LOW = 32'h148;
-  localparam int unsigned REG_GATHER_HIGH = 32'h158;
-  localparam int unsigned REG_GATHER_BYTES = 32'h168;
-  localparam int unsigned REG_TRANSMIT = 32'h178;
+  localparam int unsigned REG_NOTIFICATION = 32'h34;
+  localparam int unsigned REG_FAULT_TAG = 32'h38;
+  localparam int unsigned REG_NOTIFY = 32'h40;
+  localparam int unsigned REG_FRAME_KIND = 32'h44;
+  localparam int unsigned REG_FRAME_OPCODE = 32'h48;
+  localparam int unsigned REG_FRAME_FLAGS = 32'h4C;
+  localparam int unsigned REG_FRAME_QPN = 32'h50;
+  localparam int unsigned REG_FRAME_PSN = 32'h54;
+  localparam int unsigned REG_FRAME_SOURCE = 32'h58;
+  localparam int unsigned REG_FRAME_LENGTH = 32'h5C;
+  localparam int unsigned REG_FRAME_PAYLOAD = 32'h60;
+  localparam int unsigned REG_FRAME_PLACED = 32'h64;
+  localparam int unsigned REG_FRAME_FOLLOWS = 32'h68;
+  localparam int unsigned REG_FRAME_WORDS = 32'h6C;
+  localparam int unsigned REG_STOP_PLACING = 32'h98;
+  localparam int unsigned REG_DATA = 32'h9C;
+  localparam int unsigned REG_FLUSH = 32'hBC;
+  localparam int unsigned REG_PROBE = 32'hC0;
+  localparam int unsigned REG_FETCHED = 32'hC4;
+  localparam int unsigned REG_INTERRUPT = 32'hCC;
+  localparam int unsigned REG_CQ_CONTROL = 32'hD0;
+  localparam int unsigned REG_MR_CONTROL = 32'hD4;
+  localparam int unsigned REG_PSN = 32'hD8;
+  localparam int unsigned REG_TAG = 32'hDC;
+  localparam int unsigned REG_EXTENSION = 32'hE0;
+  localparam int unsigned REG_TX_ROOM = 32'hFC;
+  localparam int unsigned REG_TX_ROOM_WANTED = 32'h100;
+  localparam int unsigned REG_OFFSET = 32'h104;
+  localparam int unsigned REG_SELECT = 32'h108;
+  localparam int unsigned REG_ROUTE = 32'h10C;
+  localparam int unsigned REG_PEER_QPN = 32'h11C;
+  localparam int unsigned REG_QPN = 32'h120;
+  localparam int unsigned REG_SETTINGS = 32'h124;
+  localparam int unsigned REG_CQS = 32'h128;
+  localparam int unsigned REG_POSTED = 32'h12C;
+  localparam int unsigned REG_QUEUE_STATUS = 32'h134;
+  localparam int unsigned REG_RELEASE = 32'h13C;
+  localparam int unsigned REG_QUEUE_CONTROL = 32'h144;
+  localparam int unsigned REG_RETIRED = 32'h148;
+  localparam int unsigned REG_RETIRED_TICKS = 32'h150;
+  localparam int unsigned REG_COMPLETE = 32'h154;
+  localparam int unsigned REG_RANGE = 32'h15C;
+  localparam int unsigned REG_LOOK_UP_SEND = 32'h16C;
+  localparam int unsigned REG_LOOK_UP_READ = 32'h170;
+  localparam int unsigned REG_LOOK_UP_RECEIVE = 32'h174;
+  localparam int unsigned REG_LOOK_UP_RETH = 32'h178;
+  localparam int unsigned REG_LOOK_UP_RANGE = 32'h17C;
+  localparam int unsigned REG_RESUME = 32'h180;
+  localparam int unsigned REG_LOOKUP = 32'h184;
+  localparam int unsigned REG_LENGTH = 32'h188;
+  localparam int unsigned REG_PACKETS = 32'h18C;
+  localparam int unsigned REG_IOVA_LOW = 32'h190;
+  localparam int unsigned REG_MISSED = 32'h194;
+  localparam int unsigned REG_MISSED_RIGHTS = 32'h1A4;
+  localparam int unsigned REG_WQE = 32'h1A8;
+  localparam int unsigned REG_PLACE = 32'h228;
+  localparam int unsigned REG_WRITE = 32'h22C;
+  localparam int unsigned REG_FETCH = 32'h230;
+  localparam int unsigned REG_TRANSMIT = 32'h234;
 
   localparam int unsigned ROM_SIZE = 32'h4000;
   localparam int unsigned ROM_REGISTERS = 32'h8000;
@@ -159,7 +181,33 @@ package ferronic_regs_pkg;
   localparam int unsigned ROM_REG_TRANSFER = 32'h1C;
   localparam int unsigned ROM_REG_CRC = 32'h20;
 
-  localparam int unsigned COUNTERS = 32'hD;
+  localparam int unsigned COUNTERS = 32'hE;
+
+  localparam int unsigned WQE_AT_OPCODE = 32'h0;
+  localparam int unsigned WQE_AT_FLAGS = 32'h1;
+  localparam int unsigned WQE_AT_COUNT = 32'h2;
+  localparam int unsigned WQE_AT_IMMEDIATE = 32'h4;
+  localparam int unsigned WQE_AT_REMOTE_ADDRESS = 32'h8;
+
+  localparam int unsigned WQE_AT_REMOTE_KEY = 32'h10;
+  localparam int unsigned WQE_AT_DETAIL = 32'h18;
+  localparam int unsigned WQE_AT_SGES = 32'h40;
+
+  localparam int unsigned CQE_AT_QPN = 32'h0;
+  localparam int unsigned CQE_AT_IMMEDIATE = 32'hC;
+  localparam int unsigned CQE_AT_SOURCE_QPN = 32'h10;
+  localparam int unsigned CQE_AT_SOURCE_IP = 32'h14;
+  localparam int unsigned CQE_AT_OPCODE = 32'h18;
+  localparam int unsigned CQE_AT_STATUS = 32'h19;
+
+  localparam int unsigned CQE_AT_FLAGS = 32'h1B;
+  localparam int unsigned CQE_AT_SEQUENCE = 32'h1C;
+
+  localparam int unsigned WC_HEADER = 32'h1;
+  localparam int unsigned WC_IMMEDIATE = 32'h2;
+  localparam int unsigned WC_INVALIDATED = 32'h8;
+  localparam int unsigned WC_SOLICITED = 32'h40;
+  localparam int unsigned WC_REPLY = 32'h80;
 
   typedef enum logic [3:0] {
     CountRxFrames = 4'd0,
@@ -174,7 +222,8 @@ package ferronic_regs_pkg;
     CountDmaWriteFaults = 4'd9,
     CountRxPauses = 4'd10,
     CountTxPauses = 4'd11,
-    CountPushedPayloads = 4'd12
+    CountPushedPayloads = 4'd12,
+    CountCompletions = 4'd13
   } counter_e;
 
   typedef enum logic [7:0] {
@@ -205,18 +254,35 @@ package ferronic_regs_pkg;
     OpcodeUdSendOnlyImmediate = 8'd101
   } opcode_e;
 
+  typedef enum logic [7:0] {
+    WqeWrite = 8'd0,
+    WqeWriteImmediate = 8'd1,
+    WqeSend = 8'd2,
+    WqeSendImmediate = 8'd3,
+    WqeRead = 8'd4,
+    WqeCompareSwap = 8'd5,
+    WqeFetchAdd = 8'd6,
+    WqeLocalInvalidate = 8'd7,
+    WqeSendInvalidate = 8'd9,
+    WqeRegisterMr = 8'd128,
+    WqeSendMad = 8'd129,
+    WqeCancelMad = 8'd130
+  } send_opcode_e;
+
   typedef enum logic [1:0] {
     FrameRoce = 2'd0,
     FrameArp = 2'd1,
     FrameIcmp = 2'd2
   } frame_kind_e;
 
-  typedef enum logic [4:0] {
-    EventOtherFrame = 5'd24,
-    EventSignal = 5'd25,
-    EventPush = 5'd26,
-    EventAlarm = 5'd27,
-    EventNothing = 5'd28
+  typedef enum logic [5:0] {
+    EventOtherFrame = 6'd32,
+    EventSend = 6'd33,
+    EventProgress = 6'd34,
+    EventNotification = 6'd35,
+    EventTxRoom = 6'd36,
+    EventAlarm = 6'd37,
+    EventNothing = 6'd38
   } event_e;
 
   typedef enum logic [1:0] {
@@ -225,17 +291,39 @@ package ferronic_regs_pkg;
     ProbeFailed = 2'd2
   } probe_e;
 
-  typedef enum logic [1:0] {
-    FetchForSend = 2'd0,
-    FetchForReceive = 2'd1,
-    FetchForProbe = 2'd2
-  } fetch_for_e;
+  typedef enum logic [2:0] {
+    LookupReady = 3'd0,
+    LookupAbsent = 3'd1,
+    LookupUnreadable = 3'd2,
+    LookupMiss = 3'd3,
+    LookupIrregular = 3'd4,
+    LookupExhausted = 3'd5
+  } lookup_status_e;
 
   typedef enum logic [1:0] {
-    ActionRun = 2'd0,
+    ActionQueue = 2'd0,
     ActionUrgent = 2'd1,
-    ActionAbort = 2'd2
+    ActionAbort = 2'd2,
+    ActionMarker = 2'd3
   } action_e;
+
+  typedef enum logic [1:0] {
+    QueueOpen = 2'd0,
+    QueueClose = 2'd1,
+    QueueWatch = 2'd2,
+    QueueRefetch = 2'd3
+  } queue_action_e;
+
+  typedef enum logic [0:0] {
+    CqOpen = 1'd0,
+    CqArm = 1'd1
+  } cq_action_e;
+
+  typedef enum logic [1:0] {
+    MrFill = 2'd0,
+    MrForget = 2'd1,
+    MrForgetAll = 2'd2
+  } mr_action_e;
 
   typedef enum logic [2:0] {
     StageHalted = 3'd0,
@@ -255,32 +343,40 @@ package ferronic_regs_pkg;
   } cause_e;
 
   typedef struct packed {
+    logic inline;
+    logic solicited;
+    logic signaled;
+    logic fence;
+  } send_flags_t;
+
+  typedef struct packed {
     logic crashed;
     logic ready;
   } hart_state_t;
 
   typedef struct packed {
+    logic tx_room;
     logic alarm;
-    logic signal;
+    logic notification;
     logic frame;
   } pending_t;
 
   typedef struct packed {
     logic resume;
     logic mail;
-    logic counted;
+    logic receive_cq_overflow;
+    logic send_cq_overflow;
     logic write_fault;
     logic response_fault;
     logic request_fault;
-    logic receive_fetch_fault;
-    logic send_fetch_fault;
-    logic receive_fetched;
-    logic send_fetched;
+    logic bad_doorbell;
+    logic retired;
     logic command;
     logic arm;
     logic receive;
+    logic progress;
     logic send;
-  } signal_flags_t;
+  } notification_flags_t;
 
   typedef struct packed {
     logic solicited;
@@ -288,63 +384,83 @@ package ferronic_regs_pkg;
   } frame_flags_t;
 
   typedef struct packed {
+    logic unchecked;
+    logic held;
+    logic remote_atomic;
+    logic remote_read;
+    logic remote_write;
+    logic local_write;
+  } rights_t;
+
+  typedef struct packed {
+    logic pushed;
+    logic fetching;
+  } queue_status_t;
+
+  typedef struct packed {
     logic [13:0] flags;
     logic [9:0] number;
-  } signal_t;
+  } notification_t;
 
   typedef struct packed {
-    logic [7:0] fences;
-    logic [7:0] responses;
-    logic [7:0] requests;
-  } counts_t;
+    logic connected;
+    logic [3:0] mtu_log;
+    logic [9:0] pd;
+  } qp_settings_t;
 
   typedef struct packed {
-    logic follow;
-    logic finish;
+    logic [9:0] receive;
+    logic [9:0] send;
+  } qp_cqs_t;
+
+  typedef struct packed {
+    logic [4:0] entries_log;
+    logic receive;
+    logic [1:0] action;
+  } queue_control_t;
+
+  typedef struct packed {
+    logic [1:0] vector;
+    logic [4:0] entries_log;
+    logic action;
+    logic [9:0] cq;
+  } cq_control_t;
+
+  typedef struct packed {
+    logic [9:0] pd;
+    logic [4:0] rights;
+    logic [1:0] action;
+  } mr_control_t;
+
+  typedef struct packed {
+    logic fence;
+    logic [2:0] status;
+    logic [1:0] reserved;
+    logic awaits_data;
+    logic signaled;
+    logic [3:0] opcode;
+  } lookup_t;
+
+  typedef struct packed {
     logic [12:0] offset;
     logic [12:0] bytes;
+    logic admit;
+    logic follow;
+    logic whole;
+    logic finish;
   } place_t;
 
   typedef struct packed {
-    logic [12:0] bytes;
+    logic [6:0] packets;
     logic [7:0] opcode;
-    logic [7:0] packets;
-  } coalesce_t;
-
-  typedef struct packed {
-    logic polled;
-    logic [5:0] bytes;
-    logic [9:0] number;
-  } write_t;
-
-  typedef struct packed {
-    logic polled;
-    logic [9:0] number;
-  } fence_t;
-
-  typedef struct packed {
-    logic [1:0] purpose;
-    logic [4:0] lines;
-    logic [9:0] number;
-  } fetch_t;
-
-  typedef struct packed {
-    logic solicited;
-    logic ack_request;
-    logic tail;
-    logic [2:0] head_words;
-    logic [7:0] last;
-    logic [7:0] middle;
-    logic [7:0] first;
-  } shape_t;
-
-  typedef struct packed {
     logic [1:0] kind;
+    logic solicited;
+    logic notify;
+    logic after_writes;
     logic [1:0] action;
-    logic [3:0] mtu_log;
-    logic [5:0] ticket;
     logic response;
-    logic [9:0] number;
+    logic from_wqe;
+    logic ack_request;
   } transmit_t;
 
   typedef struct packed {
@@ -353,4 +469,54 @@ package ferronic_regs_pkg;
     logic quad;
     logic [18:0] bytes;
   } transfer_t;
+
+  function automatic logic [2:0] extension_words(logic [7:0] opcode);
+    case (opcode)
+      OpcodeSendLastImmediate: return 3'd1;
+      OpcodeSendOnlyImmediate: return 3'd1;
+      OpcodeWriteFirst: return 3'd4;
+      OpcodeWriteLastImmediate: return 3'd1;
+      OpcodeWriteOnly: return 3'd4;
+      OpcodeWriteOnlyImmediate: return 3'd5;
+      OpcodeReadRequest: return 3'd4;
+      OpcodeReadResponseFirst: return 3'd1;
+      OpcodeReadResponseLast: return 3'd1;
+      OpcodeReadResponseOnly: return 3'd1;
+      OpcodeAcknowledge: return 3'd1;
+      OpcodeAtomicAcknowledge: return 3'd3;
+      OpcodeCompareSwap: return 3'd7;
+      OpcodeFetchAdd: return 3'd7;
+      OpcodeSendLastInvalidate: return 3'd1;
+      OpcodeSendOnlyInvalidate: return 3'd1;
+      OpcodeUdSendOnly: return 3'd2;
+      OpcodeUdSendOnlyImmediate: return 3'd3;
+      default: return '0;
+    endcase
+  endfunction
+
+  function automatic logic [0:0] has_payload(logic [7:0] opcode);
+    case (opcode)
+      OpcodeSendFirst: return 1'd1;
+      OpcodeSendMiddle: return 1'd1;
+      OpcodeSendLast: return 1'd1;
+      OpcodeSendLastImmediate: return 1'd1;
+      OpcodeSendOnly: return 1'd1;
+      OpcodeSendOnlyImmediate: return 1'd1;
+      OpcodeWriteFirst: return 1'd1;
+      OpcodeWriteMiddle: return 1'd1;
+      OpcodeWriteLast: return 1'd1;
+      OpcodeWriteLastImmediate: return 1'd1;
+      OpcodeWriteOnly: return 1'd1;
+      OpcodeWriteOnlyImmediate: return 1'd1;
+      OpcodeReadResponseFirst: return 1'd1;
+      OpcodeReadResponseMiddle: return 1'd1;
+      OpcodeReadResponseLast: return 1'd1;
+      OpcodeReadResponseOnly: return 1'd1;
+      OpcodeSendLastInvalidate: return 1'd1;
+      OpcodeSendOnlyInvalidate: return 1'd1;
+      OpcodeUdSendOnly: return 1'd1;
+      OpcodeUdSendOnlyImmediate: return 1'd1;
+      default: return '0;
+    endcase
+  endfunction
 endpackage

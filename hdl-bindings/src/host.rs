@@ -11,4 +11,4 @@ pub mod status;
 pub mod work;
 
 /// Changes whenever firmware and driver of different releases could misunderstand each other.
-pub const ABI_VERSION: u32 = 1;
+pub const ABI_VERSION: u32 = 2;

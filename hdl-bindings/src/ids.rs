@@ -8,26 +8,45 @@ use crate::host::limits::{MAX_MRS, MAX_QPS};
 const MASK_24: u32 = 0xFF_FFFF;
 
 /// A 24-bit packet sequence number. It wraps, so it has distances and no order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Psn(u32);
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Psn(
+    /// In the high bits, where it wraps without a mask.
+    u32,
+);
 
 impl Psn {
+    const SHIFT: u32 = 8;
+
     /// Takes the low 24 bits.
     #[inline]
     pub const fn new(raw: u32) -> Self {
-        Self(raw & MASK_24)
+        Self(raw << Self::SHIFT)
     }
 
     /// The number.
     #[inline]
     pub const fn get(self) -> u32 {
+        self.0 >> Self::SHIFT
+    }
+
+    /// From a hart's register, whose low byte is zero.
+    #[inline]
+    #[doc(hidden)]
+    pub const fn from_register(word: u32) -> Self {
+        Self(word)
+    }
+
+    /// As a hart's register takes it.
+    #[inline]
+    #[doc(hidden)]
+    pub const fn to_register(self) -> u32 {
         self.0
     }
 
     /// The PSN that is `packets` later.
     #[inline]
     pub const fn plus(self, packets: u32) -> Self {
-        Self::new(self.0.wrapping_add(packets))
+        Self(self.0.wrapping_add(packets << Self::SHIFT))
     }
 
     /// The PSN before this one.
@@ -39,13 +58,19 @@ impl Psn {
     /// Packets from `earlier` forward to `self`, in `0..2^24`.
     #[inline]
     pub const fn since(self, earlier: Self) -> u32 {
-        self.0.wrapping_sub(earlier.0) & MASK_24
+        self.0.wrapping_sub(earlier.0) >> Self::SHIFT
     }
 
     /// Whether `self` lies in the half of the number space behind `other`.
     #[inline]
     pub const fn is_before(self, other: Self) -> bool {
-        self.since(other) > MASK_24 / 2
+        (self.0.wrapping_sub(other.0) as i32) < 0
+    }
+}
+
+impl fmt::Debug for Psn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Psn").field(&self.get()).finish()
     }
 }
 

@@ -1,7 +1,11 @@
 //! Prints `rtl/ferronic_regs_pkg.sv`, the RTL's copy of the definitions in this crate.
 
+use std::mem::offset_of;
+
 use ferronic_bindings::card::{map, registers::Registers, rom, words};
 use ferronic_bindings::define::Named;
+use ferronic_bindings::host::completion::{Cqe, WcFlags};
+use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::host::{bar, boot, limits};
 use ferronic_bindings::wire::{ethernet, ip, roce};
 
@@ -41,6 +45,23 @@ fn flags(name: &str, list: &[Named]) {
     structure(name, &fields);
 }
 
+/// A function from a BTH's opcode to a number, which is zero for an unknown one.
+fn by_opcode(name: &str, bits: u32, value: impl Fn(roce::Opcode) -> usize) {
+    println!("\n  function automatic logic [{}:0] {name}(logic [7:0] opcode);", bits - 1);
+    println!("    case (opcode)");
+    for &opcode in roce::Opcode::ALL.iter().filter(|&&opcode| value(opcode) != 0) {
+        println!("      Opcode{}: return {bits}'d{};", opcode.name(), value(opcode));
+    }
+    println!("      default: return '0;\n    endcase\n  endfunction");
+}
+
+/// The byte offsets of a structure's fields.
+macro_rules! offsets {
+    ($type:ty: $($field:ident),*) => {
+        &[$((stringify!($field), offset_of!($type, $field) as u32)),*]
+    };
+}
+
 fn main() {
     println!("// Generated from hdl-bindings/src, where each name is explained. Do not edit; run");
     println!("//   cargo run --bin rtl-package > hdl-bindings/rtl/ferronic_regs_pkg.sv");
@@ -55,28 +76,42 @@ fn main() {
     constants("ROM_", rom::CONSTANTS);
     constants("ROM_REG_", rom::RomRegisters::OFFSETS);
     constants("", &[("COUNTERS", bar::Counter::ALL.len() as u32)]);
+    constants("WQE_AT_", offsets!(SendWqe: opcode, flags, count, immediate, remote_address));
+    constants("WQE_AT_", offsets!(SendWqe: remote_key, detail, sges));
+    constants("CQE_AT_", offsets!(Cqe: qpn, immediate, source_qpn, source_ip, opcode, status));
+    constants("CQE_AT_", offsets!(Cqe: flags, sequence));
+    constants("WC_", WcFlags::NAMED);
     enumeration("counter", "Count", 4, bar::Counter::NAMED);
     enumeration("opcode", "Opcode", 8, roce::Opcode::NAMED);
+    enumeration("send_opcode", "Wqe", 8, SendOpcode::NAMED);
     enumeration("frame_kind", "Frame", 2, words::FrameKind::NAMED);
-    enumeration("event", "Event", 5, words::Event::NAMED);
+    enumeration("event", "Event", 6, words::Event::NAMED);
     enumeration("probe", "Probe", 2, words::Probe::NAMED);
-    enumeration("fetch_for", "FetchFor", 2, words::FetchFor::NAMED);
+    enumeration("lookup_status", "Lookup", 3, words::LookupStatus::NAMED);
     enumeration("action", "Action", 2, words::Action::NAMED);
+    enumeration("queue_action", "Queue", 2, words::QueueAction::NAMED);
+    enumeration("cq_action", "Cq", 1, words::CqAction::NAMED);
+    enumeration("mr_action", "Mr", 2, words::MrAction::NAMED);
     enumeration("stage", "Stage", 3, boot::Stage::NAMED);
     enumeration("cause", "Cause", 3, boot::Cause::NAMED);
+    flags("send_flags", SendFlags::NAMED);
     flags("hart_state", words::HartState::NAMED);
     flags("pending", words::Pending::NAMED);
-    flags("signal_flags", words::SignalFlags::NAMED);
+    flags("notification_flags", words::NotificationFlags::NAMED);
     flags("frame_flags", words::FrameFlags::NAMED);
-    structure("signal", words::Signal::FIELDS);
-    structure("counts", words::Counts::FIELDS);
+    flags("rights", words::Rights::NAMED);
+    flags("queue_status", words::QueueStatus::NAMED);
+    structure("notification", words::Notification::FIELDS);
+    structure("qp_settings", words::QpSettings::FIELDS);
+    structure("qp_cqs", words::QpCqs::FIELDS);
+    structure("queue_control", words::QueueControl::FIELDS);
+    structure("cq_control", words::CqControl::FIELDS);
+    structure("mr_control", words::MrControl::FIELDS);
+    structure("lookup", words::Lookup::FIELDS);
     structure("place", words::Place::FIELDS);
-    structure("coalesce", words::Coalesce::FIELDS);
-    structure("write", words::Write::FIELDS);
-    structure("fence", words::Fence::FIELDS);
-    structure("fetch", words::Fetch::FIELDS);
-    structure("shape", words::Shape::FIELDS);
     structure("transmit", words::Transmit::FIELDS);
     structure("transfer", rom::Transfer::FIELDS);
+    by_opcode("extension_words", 3, |opcode| opcode.extension_bytes() / 4);
+    by_opcode("has_payload", 1, |opcode| opcode.parts().contains(roce::Parts::PAYLOAD).into());
     println!("endpackage");
 }

@@ -10,8 +10,9 @@ constants! {
     DATA_SIZE = 0x1_0000;
     /// Bytes for each QP. Slot `n` belongs to hart `n % harts`, and has its block `n / harts`.
     QP_BLOCK_SIZE = 2048;
-    /// RAM that all harts share, at three cycles or more an access. No reset clears it. The host
-    /// sees the part from `SEND_DOORBELLS` to the end of the log, at the same offsets in the BAR.
+    /// RAM that all harts share. A load takes five cycles or more, and a store two. No reset clears
+    /// it. The host sees the part from `ARM_DOORBELLS` to the end of the log, at the same offsets in
+    /// the BAR.
     SHARED = 0x2000_0000;
     /// Bytes of it.
     SHARED_SIZE = 0x4_0000;
@@ -28,24 +29,28 @@ constants! {
     TICK_LOG = 7;
     /// Bytes in the longest frame that the card receives.
     MAX_FRAME = 4352;
-    /// Frames that go ahead of a waiting signal. Under load they then share a fence and an ACK.
+    /// Frames that go ahead of a waiting notification. Under load they then share its work.
     FRAME_BURST = 8;
     /// Words of a received frame's headers that firmware can read.
     FRAME_WORDS = 11;
-    /// Words that a run can put between its first BTH and its payload.
-    HEAD_WORDS = 7;
-    /// Pieces of host memory that one run can gather.
-    GATHERS = 4;
-    /// Bytes in one run.
-    MAX_RUN_BYTES = 0x4_0000;
-    /// Runs that one hart may have given to the transmitter and not yet seen retired.
-    MAX_RUNS = 64;
-    /// The same for one flow, aborted runs included. It keeps tickets unambiguous.
-    MAX_FLOW_RUNS = 31;
-    /// Words that one inline write can carry.
-    INLINE_WORDS = 8;
+    /// Packets that hardware places after one admission, before firmware hears of them again.
+    MAX_PLACED = 64;
+    /// Words of extension headers in a TX descriptor.
+    EXTENSION_WORDS = 7;
+    /// Which of them holds immediate data, a key to invalidate, or an AETH.
+    IMMEDIATE_WORD = 4;
+    /// Bytes of payload in one TX descriptor.
+    MAX_BURST_BYTES = 0x4_0000;
+    /// TX descriptors that one hart may have queued and not yet seen retired.
+    TX_DESCRIPTORS = 120;
+    /// Words that firmware can stage for a write, a CQE, a key or a queue.
+    DATA_WORDS = 8;
+    /// WQEs of each work queue that the card holds.
+    CACHED_WQES = 16;
+    /// WQEs in one fetch, at most.
+    FETCHED_WQES = 8;
+    /// Regions in a hart's MR cache, by the low bits of their keys' indices.
+    CACHED_MRS = 256;
     /// Bytes in a line, the unit of a fetch.
     LINE_SIZE = 64;
-    /// Lines in one fetch.
-    MAX_FETCH_LINES = 16;
 }

@@ -13,47 +13,48 @@ flags! {
 flags! {
     /// What waits for a hart.
     Pending(u32) {
-        /// A frame is presented.
+        /// There is a current frame.
         FRAME = 1;
-        /// A signal can be taken.
-        SIGNAL = 2;
+        /// A notification can be taken.
+        NOTIFICATION = 2;
         /// The alarm is due.
         ALARM = 4;
+        /// The transmitter has the room that was wanted.
+        TX_ROOM = 8;
     }
 }
 
 flags! {
-    /// What a signal says about its number.
-    SignalFlags(u32) {
-        /// The host wrote the QP's send doorbell.
+    /// What a notification says about its number.
+    NotificationFlags(u32) {
+        /// The card holds new WQEs of the QP's send queue, or has failed to fetch them.
         SEND = 0x1;
-        /// The host wrote the QP's receive doorbell.
-        RECEIVE = 0x2;
+        /// Raised by firmware alone: the QP's requester has had responses, and may have work.
+        PROGRESS = 0x2;
+        /// The host wrote the doorbell of a receive queue that is watched.
+        RECEIVE = 0x4;
         /// The host wrote the arm doorbell of the CQ with this number.
-        ARM = 0x4;
+        ARM = 0x8;
         /// The host started a command. The number is zero.
-        COMMAND = 0x8;
-        /// A fetch for the send queue has finished.
-        SEND_FETCHED = 0x10;
-        /// A fetch for the receive queue has finished.
-        RECEIVE_FETCHED = 0x20;
-        /// With `SEND_FETCHED`: it failed, and its lines hold anything.
-        SEND_FETCH_FAULT = 0x40;
-        /// With `RECEIVE_FETCHED`: likewise.
-        RECEIVE_FETCH_FAULT = 0x80;
+        COMMAND = 0x10;
+        /// A descriptor that asked for this has retired.
+        RETIRED = 0x20;
+        /// A doorbell was ignored: its queue is closed, or it went back or beyond the ring.
+        BAD_DOORBELL = 0x40;
         /// A request packet was not sent, because its payload could not be read. Later ones were.
-        /// It comes no later than the retirement of its run.
-        REQUEST_FAULT = 0x100;
+        REQUEST_FAULT = 0x80;
         /// Likewise for a response packet.
-        RESPONSE_FAULT = 0x200;
-        /// A write to host memory was dropped, because bus mastering is off. It comes no later than
-        /// the next fence for this number.
-        WRITE_FAULT = 0x400;
-        /// Some of the `Counts` are not zero.
-        COUNTED = 0x800;
-        /// Raised by firmware alone, for a message between harts.
+        RESPONSE_FAULT = 0x100;
+        /// A write to host memory was dropped, because bus mastering is off.
+        WRITE_FAULT = 0x200;
+        /// A CQE of the send queue did not fit its CQ.
+        SEND_CQ_OVERFLOW = 0x400;
+        /// Likewise for the receive queue.
+        RECEIVE_CQ_OVERFLOW = 0x800;
+        /// Raised by firmware for a message between harts.
         MAIL = 0x1000;
-        /// Raised by firmware alone, to come back to a QP after the others.
+        /// Raised by firmware to come back to a QP after the others, and by the end of a fetch
+        /// for a closed queue.
         RESUME = 0x2000;
     }
 }
@@ -68,19 +69,53 @@ flags! {
     }
 }
 
+flags! {
+    /// What a lookup needs of a region, and what the MR cache knows of one. The low bits are those
+    /// of [`Access`](crate::host::command::Access).
+    Rights(u32) {
+        /// The card may write it for local receives and READs.
+        LOCAL_WRITE = 1;
+        /// A peer may WRITE.
+        REMOTE_WRITE = 2;
+        /// A peer may READ.
+        REMOTE_READ = 4;
+        /// A peer may perform atomics.
+        REMOTE_ATOMIC = 8;
+        /// Work of this hart may hold it beyond the present event: a send WQE or a READ's response.
+        HELD = 0x10;
+        /// For a lookup: the address is an IOVA, and has no key.
+        UNCHECKED = 0x20;
+    }
+}
+
+flags! {
+    /// The state of a work queue.
+    QueueStatus(u32) {
+        /// The card is reading its ring.
+        FETCHING = 1;
+        /// What the card holds of it came from a push, and not from the ring.
+        PUSHED = 2;
+    }
+}
+
 codes! {
-    /// What a hart is to attend to. A lower value is the opcode of the presented RoCE frame.
+    /// What a hart is to attend to. A lower value is the opcode of the current frame, which is then
+    /// for a connected QP, from its peer, and no shorter than its headers.
     Event {
-        /// Any other frame is presented.
-        OtherFrame = 0x18,
-        /// A signal can be taken.
-        Signal = 0x19,
-        /// The host has pushed a WQE. Its doorbell's signal follows.
-        Push = 0x1A,
+        /// There is any other current frame.
+        OtherFrame = 0x20,
+        /// A notification with `SEND` alone.
+        Send = 0x21,
+        /// One with `PROGRESS`, and at most `SEND` besides.
+        Progress = 0x22,
+        /// Any other notification.
+        Notification = 0x23,
+        /// The transmitter has the room that was wanted.
+        TxRoom = 0x24,
         /// The alarm is due.
-        Alarm = 0x1B,
+        Alarm = 0x25,
         /// Nothing. The card never says so, since it waits instead.
-        Nothing = 0x1C,
+        Nothing = 0x26,
     }
 }
 
@@ -89,157 +124,211 @@ codes! {
     FrameKind {
         /// RoCEv2. The transmitter makes every header up to the BTH, the pad and the ICRC.
         Roce = 0,
-        /// ARP. The transmitter makes the Ethernet header, and the head follows it.
+        /// ARP. The transmitter makes the Ethernet header, and all extension words follow it.
         Arp = 1,
-        /// ICMP over IPv4, sent likewise: the head holds the IP and ICMP headers.
+        /// ICMP over IPv4, sent likewise: the words hold the IP and ICMP headers.
         Icmp = 2,
     }
 }
 
 codes! {
-    /// The progress of a polled fetch or fence.
+    /// The progress of a flush or a fetch.
     Probe {
         /// It has finished.
         Done = 0,
         /// It has not.
         Busy = 1,
-        /// The fetch failed, or a polled write before the fence did.
+        /// The fetch failed, or the card has dropped a write since its last reset.
         Failed = 2,
     }
 }
 
 codes! {
-    /// How a fetch reports its end.
-    FetchFor {
-        /// With `SEND_FETCHED`.
-        Send = 0,
-        /// With `RECEIVE_FETCHED`.
-        Receive = 1,
-        /// In the `probe` register.
-        Probe = 2,
+    /// How a lookup ended.
+    LookupStatus {
+        /// The payload is ready.
+        Ready = 0,
+        /// The card does not hold that WQE yet.
+        Absent = 1,
+        /// The WQE could not be fetched.
+        Unreadable = 2,
+        /// The MR cache does not allow a range. Only firmware knows whether the region does.
+        Miss = 3,
+        /// The send WQE is of a kind without packets, or its count or its length is out of range.
+        Irregular = 4,
+        /// The SGL ends at the offset or before it.
+        Exhausted = 5,
     }
 }
 
 codes! {
     /// What the transmitter is asked to do.
     Action {
-        /// Send the staged run when its ticket is served. It retires once its last packet has left,
-        /// and the card reads its payload no more. A flow's runs retire in order, unless aborted.
-        Run = 0,
-        /// Send one staged packet without payload, ahead of all runs. It has no flow or ticket,
-        /// and does not retire.
+        /// Queue a descriptor in its stream. It retires once its last packet has left, and the card
+        /// reads its payload no more.
+        Queue = 0,
+        /// Send one packet without payload, ahead of all streams. It takes no room and does not retire.
         Urgent = 1,
-        /// Serve this ticket next. The flow's earlier runs stop, after at most 32 KiB already being
-        /// read, and retire. A function reset makes every flow serve ticket zero.
+        /// Stop what the stream has queued, after at most 32 KiB already being read. It all retires.
         Abort = 2,
+        /// Queue a descriptor that sends nothing, to hear when those before it have retired.
+        Marker = 3,
+    }
+}
+
+codes! {
+    /// What happens to a work queue.
+    QueueAction {
+        /// It starts empty, at index zero, with the ring at the IOVA in the first two words of `data`.
+        Open = 0,
+        /// It takes no more doorbells, and starts no fetch. A function reset closes every queue.
+        Close = 1,
+        /// A receive queue's doorbells notify from now on.
+        Watch = 2,
+        /// The card forgets the WQEs that it holds, and fetches them again.
+        Refetch = 3,
+    }
+}
+
+codes! {
+    /// What happens to a CQ.
+    CqAction {
+        /// It starts empty and unarmed, with the ring at the IOVA in the first two words of `data`.
+        Open = 0,
+        /// It takes the [`Arm`](crate::host::completion::Arm) request in the first word of `data`.
+        Arm = 1,
+    }
+}
+
+codes! {
+    /// What happens to the MR cache.
+    MrAction {
+        /// It takes a region from `data`: its key, a word that is not used, and then the low and high
+        /// words of its address, its length and its IOVA.
+        Fill = 0,
+        /// It forgets the region in the place of the key in the first word of `data`.
+        Forget = 1,
+        /// It forgets every region, as at a function reset.
+        ForgetAll = 2,
     }
 }
 
 packed! {
     /// News about a QP slot, or a CQ. It goes to hart `number % harts`.
-    Signal {
+    Notification {
         /// The slot or CQ.
         number: 10,
-        /// [`SignalFlags`].
+        /// [`NotificationFlags`].
         flags: 14,
     }
 
-    /// What has finished for a number since its last signal. Firmware keeps each below 256.
-    Counts {
-        /// Runs retired from the request flow.
-        requests: 8,
-        /// Runs retired from the response flow.
-        responses: 8,
-        /// Fences passed.
-        fences: 8,
+    /// What hardware needs to know of a QP.
+    QpSettings {
+        /// Its protection domain.
+        pd: 10,
+        /// Payload bytes in a packet, as a power of two from 8 to 12.
+        mtu_log: 4,
+        /// 1 if it takes RC packets from the address in its route.
+        connected: 1,
     }
 
-    /// Copies bytes of the presented frame to the staged address. A fault is signalled to the
-    /// frame's QP slot, or to zero for ICMP.
+    /// Where a QP's work completes.
+    QpCqs {
+        /// The CQ of its send queue.
+        send: 10,
+        /// The CQ of its receive queue.
+        receive: 10,
+    }
+
+    /// An order about a work queue of the current QP.
+    QueueControl {
+        /// A [`QueueAction`].
+        action: 2,
+        /// 1 for the receive queue, 0 for the send queue.
+        receive: 1,
+        /// To open it: entries in the ring, as a power of two.
+        entries_log: 5,
+    }
+
+    /// An order about a CQ. It takes its turn in the write engine.
+    CqControl {
+        /// The CQ.
+        cq: 10,
+        /// A [`CqAction`].
+        action: 1,
+        /// To open it: entries in the ring, as a power of two.
+        entries_log: 5,
+        /// To open it: the interrupt vector that it raises when armed.
+        vector: 2,
+    }
+
+    /// An order for the MR cache.
+    MrControl {
+        /// An [`MrAction`].
+        action: 2,
+        /// To fill it: the region's [`Rights`].
+        rights: 5,
+        /// To fill it: the region's protection domain.
+        pd: 10,
+    }
+
+    /// The result of a lookup. Below 256, it is of a send WQE that needs nothing special.
+    Lookup {
+        /// Of a send WQE: the low bits of its opcode.
+        opcode: 4,
+        /// 1 if it is signalled.
+        signaled: 1,
+        /// 1 if it is a READ or an atomic.
+        awaits_data: 1,
+        /// Zero.
+        reserved: 2,
+        /// A [`LookupStatus`].
+        status: 3,
+        /// 1 if it has the fence flag.
+        fence: 1,
+    }
+
+    /// Copies bytes of the current frame to the payload, and moves past them. A fault is notified to
+    /// the current QP.
     Place {
+        /// 1 lets go of the frame, and the RX queue moves on.
+        finish: 1,
+        /// 1 copies the frame's payload, instead of `bytes` from `offset`.
+        whole: 1,
+        /// 1, if the frame follows an admission, puts them where that left off instead.
+        follow: 1,
+        /// 1, with `finish` and `whole` alone, admits the MIDDLE packets that follow: hardware places each with
+        /// the next PSN, no AckReq and a payload of the MTU that leaves a byte of the memory over.
+        admit: 1,
         /// Bytes to copy, perhaps none.
         bytes: 13,
         /// Where they start, counted from the first byte of the Ethernet header.
         offset: 13,
-        /// 1 lets go of the frame, and the lane moves on.
-        finish: 1,
-        /// 1, if the frame follows a [`Coalesce`], puts them where that left off instead. No other
-        /// may be staged with it.
-        follow: 1,
     }
 
-    /// Lets hardware place the packets that follow the presented one, from where its last [`Place`]
-    /// ends. Each must have its source address and QPN, the next PSN, this opcode, no AckReq, no
-    /// header after the BTH and exactly this payload. Any other is presented.
-    Coalesce {
-        /// The most packets to place, perhaps none.
-        packets: 8,
-        /// Their opcode.
-        opcode: 8,
-        /// The payload of each.
-        bytes: 13,
-    }
-
-    /// Writes the staged data to the staged address, at any alignment.
-    Write {
-        /// The number that a fault is signalled to. Any hart may own it.
-        number: 10,
-        /// Bytes to write, from 1 to 32.
-        bytes: 6,
-        /// 1 reports a fault through this hart's next polled fence instead. The number must then
-        /// be one of this hart's.
-        polled: 1,
-    }
-
-    /// Reports when every earlier write, of any hart, has landed in host memory.
-    Fence {
-        /// The number whose `fences` count it adds to.
-        number: 10,
-        /// 1 reports in the `probe` register instead. The number must then be one of this hart's.
-        polled: 1,
-    }
-
-    /// Copies lines from the staged address, a multiple of 64, without crossing 4 KiB.
-    Fetch {
-        /// The number to signal, one of this hart's.
-        number: 10,
-        /// Lines, from 1 to 16.
-        lines: 5,
-        /// A [`FetchFor`].
-        purpose: 2,
-    }
-
-    /// The headers of a run's packets. A run of one packet has the first opcode and the head.
-    Shape {
-        /// The first packet's opcode.
-        first: 8,
-        /// The opcode of those between.
-        middle: 8,
-        /// The last packet's opcode.
-        last: 8,
-        /// Words of the head to send.
-        head_words: 3,
-        /// 1 sends the tail.
-        tail: 1,
-        /// 1 sets AckReq in the last or only packet.
-        ack_request: 1,
-        /// 1 sets the solicited event bit there.
-        solicited: 1,
-    }
-
-    /// An order for the transmitter.
+    /// An order for the transmitter, about the current QP.
     Transmit {
-        /// The flow's QP slot, one of this hart's.
-        number: 10,
-        /// 1 for its responses, 0 for its requests.
+        /// 1 sets AckReq in the last packet.
+        ack_request: 1,
+        /// 1 takes the opcode, the extension headers and `solicited` from the WQE just looked up.
+        from_wqe: 1,
+        /// 1 for the stream of responses, 0 for that of requests.
         response: 1,
-        /// The run's place in its flow: one more than the last, wrapping.
-        ticket: 6,
-        /// Payload bytes in a packet, as a power of two from 8 to 12.
-        mtu_log: 4,
         /// An [`Action`].
         action: 2,
+        /// 1 holds it, and all that any hart orders after it, until the hart's earlier writes have
+        /// landed. If the card has dropped a write since its last reset, it sends nothing.
+        after_writes: 1,
+        /// 1 notifies when it retires.
+        notify: 1,
+        /// 1 sets the solicited event bit in the last packet.
+        solicited: 1,
         /// A [`FrameKind`].
         kind: 2,
+        /// The opcode that the message would have as one packet. The message starts here if the
+        /// lookup had no offset.
+        opcode: 8,
+        /// Zero to send the whole payload, which ends the message. Otherwise this many packets.
+        packets: 7,
     }
 }

@@ -10,7 +10,7 @@ constants! {
     /// What [`ID`] reads: "FERR".
     MAGIC = 0x4645_5252;
     /// What [`HARDWARE`] reads. It changes with any register that firmware or driver can see.
-    HARDWARE_VERSION = 1;
+    HARDWARE_VERSION = 2;
     /// Nanoseconds in one count of [`TIME`], which is one cycle of a hart.
     TIME_NS = 8;
 
@@ -53,13 +53,13 @@ constants! {
     /// The MSI-X pending bits, likewise.
     MSIX_PENDING = 0x3000;
 
-    /// A word for each QP slot: how many send WQEs have ever been posted, wrapping.
+    /// A word for each QP slot: how many send WQEs have ever been posted, wrapping. Write-only.
     SEND_DOORBELLS = 0x4000;
-    /// A word for each QP slot: how many receive WQEs have ever been posted, wrapping.
+    /// Likewise for receive WQEs.
     RECEIVE_DOORBELLS = 0x5000;
     /// A word for each CQ: an [`Arm`](super::completion::Arm) request.
     ARM_DOORBELLS = 0x6000;
-    /// A word for each CQ: how many CQEs have ever been consumed, wrapping. It wakes no hart.
+    /// A word for each CQ: how many CQEs have ever been consumed, wrapping. Write-only.
     CQ_CONSUMED = 0x7000;
     /// A [`Command`](super::command::Command). Writing its first word starts it.
     COMMAND = 0x8000;
@@ -74,7 +74,7 @@ constants! {
     /// The code RAM of every hart. Write-only, and only while [`RUN`] is 0.
     CODE = 0x2_0000;
     /// Bytes of code RAM.
-    CODE_SIZE = 0x1_8000;
+    CODE_SIZE = 0x2_0000;
 }
 
 codes! {
@@ -106,5 +106,7 @@ codes! {
         TxPauses = 11,
         /// Payloads that the host pushed through the BAR, which spared a read.
         PushedPayloads = 12,
+        /// Completions written.
+        Completions = 13,
     }
 }

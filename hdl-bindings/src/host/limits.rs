@@ -20,7 +20,7 @@ constants! {
     /// Entries in one send, receive or completion queue, as a power of two.
     MAX_QUEUE_LOG = 16;
     /// READs and atomics in flight on one QP, in each direction.
-    MAX_READS = 8;
+    MAX_READS = 16;
     /// MAD sends that the card holds at once, sent or in the backlog.
     MAX_MAD_SENDS = 256;
     /// Bits of an I/O virtual address.

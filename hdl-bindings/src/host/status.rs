@@ -6,7 +6,7 @@ use super::limits::MAX_HARTS;
 /// Entries in the ring of asynchronous events.
 pub const EVENT_RING: usize = 1024;
 /// Room for each hart's [`Tally`] counts.
-pub const TALLIES: usize = 32;
+pub const TALLIES: usize = 64;
 
 descriptor! {
     /// The status page, valid once every hart is ready or one has crashed.
@@ -131,8 +131,6 @@ codes! {
 codes! {
     /// What the firmware counts.
     Tally {
-        /// Completions written.
-        Completions = 0,
         /// Times that a requester went back to resend.
         Retransmissions = 1,
         /// ACK timeouts.

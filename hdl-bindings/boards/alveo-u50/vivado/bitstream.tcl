@@ -12,7 +12,7 @@ create_project -force -part xcu50-fsvh2104-2-e ferronic project
 source $here/blocks.tcl
 
 # Vivado works out their order, and leaves out the parts of Ibex that nothing uses.
-add_files [concat [glob $here/../rtl/*.sv $core_rtl/*.sv $ibex/rtl/*.sv] \
+add_files [concat [glob $here/../rtl/*.sv $core_rtl/*.sv $core_rtl/*/*.sv $ibex/rtl/*.sv] \
     [list $primitives/prim_cipher_pkg.sv $primitives/prim_secded_pkg.sv]]
 set_property -dict [list \
     top alveo_u50 \

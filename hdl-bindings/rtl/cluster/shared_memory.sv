@@ -1,4 +1,4 @@
-// The RAM and the locks that the harts and the host share, one access a cycle.
+// The RAM and the locks that the harts and the host share, one access in two cycles.
 module shared_memory
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -11,38 +11,33 @@ module shared_memory
 
     input  logic    [Ports-1:0] valid_i,
     input  access_t             access_i[Ports],
-    output logic    [Ports-1:0] taken_o,  // The access is done in the next cycle.
-    output logic    [     31:0] data_o
+    output logic    [Ports-1:0] taken_o,
+    output logic    [     31:0] data_o    // `SharedLatency` cycles later.
 );
   localparam int RamBits = $clog2(CARD_SHARED_SIZE);
 
   access_t access;
-  logic [Ports-1:0] done_q;
   logic chosen, is_lock, was_lock_q, won_q;
   logic [CARD_LOCK_COUNT-1:0] held_q;
   logic [$clog2(CARD_LOCK_COUNT)-1:0] lock;
   logic [31:0] word;
 
-  merge #(
+  arbiter #(
       .T(access_t),
       .Inputs(Ports)
-  ) u_merge (
-      .clk_i,
-      .rst_ni,
-      .valid_i(valid_i & ~done_q),
+  ) u_arbiter (
       .data_i (access_i),
-      .taken_o,
-      .room_i (1'b1),
-      .push_o (chosen),
-      .data_o (access)
+      .valid_o(chosen),
+      .ready_i(1'b1),
+      .data_o (access),
+      .*
   );
 
   assign is_lock = access.offset[RamBits];
   assign lock = access.offset[2+:$bits(lock)];
-  assign data_o = was_lock_q ? 32'(won_q) : word;
 
   always_ff @(posedge clk_i) begin
-    done_q <= taken_o;
+    data_o <= was_lock_q ? 32'(won_q) : word;
     was_lock_q <= is_lock;
     won_q <= !held_q[lock];
     if (chosen && is_lock) held_q[lock] <= !access.write;

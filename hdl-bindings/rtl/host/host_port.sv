@@ -41,6 +41,7 @@ module host_port
 
     output logic           shared_valid_o,
     output access_t        access_o,
+    input  logic           shared_taken_i,
     input  logic           shared_done_i,
     input  logic    [31:0] shared_data_i,
 
@@ -48,7 +49,10 @@ module host_port
     output message_t message_o,
     input  logic     message_taken_i,
 
-    output push_t        push_o,
+    output consumed_t consumed_o,
+
+    output pushed_wqe_t  pushed_wqe_o,
+    input  logic         push_done_i,   // The tile has finished with `pushed_wqe_o`.
     output pushed_line_t pushed_line_o,
 
     output logic busy_o
@@ -56,31 +60,52 @@ module host_port
   typedef enum logic [1:0] {
     Idle,
     Store,
-    Ring,  // The doorbell's value is stored first, so firmware always finds it.
+    Ring,  // What firmware is told of has been stored first, so it always finds that.
     Load
   } state_e;
 
   state_e state_q;
   logic [31:0] write_offset_q, read_offset_q, value_q, register_value;
-  logic start_write, start_read, pushes;
+  logic [31:0] page;
+  logic start_write, start_read, rings, stores, notifies, held_up, pushing_q;
 
-  assign start_write = state_q == Idle && !s_axil_awready_o && !s_axil_wready_o && !s_axil_bvalid_o;
+  assign page = write_offset_q & ~32'hFFF;
+  assign rings = page inside {BAR_SEND_DOORBELLS, BAR_RECEIVE_DOORBELLS, BAR_PUSH_DOORBELLS};
+  assign stores = page inside {BAR_ARM_DOORBELLS, BAR_COMMAND};
+  assign notifies = page == BAR_ARM_DOORBELLS || write_offset_q == BAR_COMMAND;
+  // A write waits only for what it needs, so that a push's payload can follow its doorbell at once.
+  assign held_up = message_valid_o && (rings || stores)
+      || pushing_q && (page == BAR_PUSH_DOORBELLS || write_offset_q < BAR_PUSH_LINE);
+  assign start_write = state_q == Idle && !s_axil_awready_o && !s_axil_wready_o && !s_axil_bvalid_o
+      && !held_up;
   assign start_read = state_q == Idle && !s_axil_arready_o && !s_axil_rvalid_o && !start_write;
-  assign pushes = (write_offset_q & ~32'hFFF) == BAR_PUSH_DOORBELLS;
   assign s_axil_bresp_o = '0;
   assign s_axil_rresp_o = '0;
-  assign shared_valid_o = state_q == Store || state_q == Load;
-  assign message_valid_o = state_q == Ring;
-  assign busy_o = state_q != Idle || !s_axil_awready_o || !s_axil_wready_o || !s_axil_arready_o;
+  assign busy_o = state_q != Idle || message_valid_o || !s_axil_awready_o || !s_axil_wready_o
+      || !s_axil_arready_o;
 
-  always_comb begin
-    automatic logic [31:0] page = 32'(access_o.offset) & ~32'hFFF;
-    message_o = '0;
-    message_o.number = access_o.offset[2+:NumberBits];
-    message_o.flags.send = page == BAR_SEND_DOORBELLS;
-    message_o.flags.receive = page == BAR_RECEIVE_DOORBELLS;
-    message_o.flags.arm = page == BAR_ARM_DOORBELLS;
-    message_o.flags.command = 32'(access_o.offset) == BAR_COMMAND;
+  always_ff @(posedge clk_i) begin
+    if (message_taken_i) message_valid_o <= 1'b0;
+    if (push_done_i) pushing_q <= 1'b0;
+    if (start_write && (rings || stores)) begin
+      message_o <= '0;
+      message_o.number <= write_offset_q[2+:NumberBits];
+      message_o.value <= value_q;
+      message_o.flags.arm <= page == BAR_ARM_DOORBELLS;
+      message_o.flags.command <= page == BAR_COMMAND;
+      if (page == BAR_SEND_DOORBELLS) message_o.news <= NewsSendDoorbell;
+      if (page == BAR_RECEIVE_DOORBELLS) message_o.news <= NewsReceiveDoorbell;
+      if (page == BAR_PUSH_DOORBELLS) {message_o.news, pushing_q} <= {NewsPush, 1'b1};
+      message_valid_o <= rings;
+    end
+    if (state_q == Ring && shared_done_i) message_valid_o <= 1'b1;
+    consumed_o <= '{
+        valid: start_write && page == BAR_CQ_CONSUMED,
+        cq: write_offset_q[2+:NumberBits],
+        count: value_q
+    };
+    if (!rst_ni) message_valid_o <= 1'b0;
+    if (!rst_ni || resetting_i) pushing_q <= 1'b0;
   end
 
   always_comb begin
@@ -132,27 +157,27 @@ module host_port
     load_word_o <= write_offset_q[16:2];
     load_data_o <= value_q;
 
+    if (shared_taken_i) shared_valid_o <= 1'b0;
     unique case (state_q)
       Idle: begin
         if (start_write) begin
           {s_axil_awready_o, s_axil_wready_o, s_axil_bvalid_o} <= '1;
           access_o <= '{write: 1'b1, lanes: '1, offset: 19'(write_offset_q), data: value_q};
-          if (write_offset_q >= BAR_SEND_DOORBELLS && write_offset_q < BAR_STATUS) state_q <= Store;
-          if (pushes) begin
-            access_o.offset <= 19'(BAR_SEND_DOORBELLS | write_offset_q & 32'hFFF);
-            state_q <= Store;
-          end
+          shared_valid_o <= stores;
+          if (stores) state_q <= notifies ? Ring : Store;
         end else if (start_read) begin
           s_axil_arready_o <= 1'b1;
           access_o.write <= 1'b0;
           access_o.offset <= 19'(read_offset_q);
           s_axil_rdata_o <= register_value;
-          if (read_offset_q inside {[BAR_SEND_DOORBELLS : BAR_LOG + BAR_LOG_SIZE - 1]}) state_q <= Load;
-          else s_axil_rvalid_o <= 1'b1;
+          if (read_offset_q inside {[BAR_ARM_DOORBELLS : BAR_LOG + BAR_LOG_SIZE - 1]}) begin
+            {state_q, shared_valid_o} <= {Load, 1'b1};
+          end else begin
+            s_axil_rvalid_o <= 1'b1;
+          end
         end
       end
-      Store: if (shared_done_i) state_q <= message_o.flags != 0 ? Ring : Idle;
-      Ring:  if (message_taken_i) state_q <= Idle;
+      Store, Ring: if (shared_done_i) state_q <= Idle;
       Load: begin
         if (shared_done_i) begin
           s_axil_rdata_o <= shared_data_i;
@@ -165,6 +190,7 @@ module host_port
     if (!rst_ni) begin
       state_q <= Idle;
       order_o <= '0;
+      shared_valid_o <= 1'b0;
       {s_axil_awready_o, s_axil_wready_o, s_axil_arready_o} <= '1;
       {s_axil_bvalid_o, s_axil_rvalid_o} <= '0;
     end
@@ -175,6 +201,7 @@ module host_port
       .write_i(start_write),
       .offset_i(write_offset_q),
       .value_i(value_q),
+      .wqe_o(pushed_wqe_o),
       .line_o(pushed_line_o),
       .*
   );

@@ -1,5 +1,5 @@
-// Waits, in order, for each write to land. Then it frees the frame, raises the interrupt, passes
-// the fence or reports the fault.
+// Waits, in order, for each write to land. Then it frees the frame, raises the interrupt, lets a
+// descriptor go, ends a flush or reports a fault.
 module write_tracker
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -21,6 +21,9 @@ module write_tracker
     output logic                    release_o,
     output frame_id_t               released_o,
     output logic      [VECTORS-1:0] irq_o,
+    output logic                    landed_o,         // A descriptor that waited may go.
+    output number_t                 landed_number_o,
+    output logic                    dropping_o,       // A write has been dropped since the reset.
     output logic                    faulted_o,
     output logic                    busy_o,
 
@@ -66,19 +69,21 @@ module write_tracker
     irq_o <= landed ? oldest.landing.interrupts : '0;
     faulted_o <= landed && failed;
 
-    report_q <= landed && (failed || oldest.landing.fence);
+    landed_o <= landed && oldest.landing.frees_descriptor;
+    landed_number_o <= oldest.landing.number;
+    dropping_o <= rst_ni && (dropping_o || landed && failed);
+
+    report_q <= landed && (failed || oldest.landing.probe || oldest.landing.overflow != 0);
     message_q <= '0;
     message_q.number <= oldest.landing.number;
-    if (oldest.landing.polled) begin
-      message_q.probe_failed <= failed;
-      message_q.probe_done   <= oldest.landing.fence;
-    end else begin
-      message_q.flags.write_fault <= failed;
-      message_q.fenced <= oldest.landing.fence;
-    end
+    message_q.flags.write_fault <= failed;
+    message_q.flags.send_cq_overflow <= oldest.landing.overflow[0];
+    message_q.flags.receive_cq_overflow <= oldest.landing.overflow[1];
+    message_q.news <= oldest.landing.probe ? NewsProbed : NewsNone;
+    message_q.failed <= dropping_o;
   end
 
-  fifo #(
+  crossing_fifo #(
       .T(message_t),
       .Slack(1)
   ) u_messages (
@@ -91,6 +96,7 @@ module write_tracker
       .pop_i(message_taken_i),
       .valid_o(message_valid_o),
       .data_o(message_o),
-      .busy_o(reporting)
+      .unread_o(reporting),
+      .busy_o()
   );
 endmodule

@@ -34,7 +34,7 @@ module tx_assembler
 
     output logic busy_o
 );
-  localparam int LongestHeader = PayloadAt + 4 * CARD_HEAD_WORDS;
+  localparam int LongestHeader = PayloadAt + 4 * CARD_EXTENSION_WORDS;
 
   typedef enum logic [2:0] {
     Idle,  // Also the gap that the packer needs after each packet.
@@ -99,9 +99,9 @@ module tx_assembler
   assign header_bytes = (roce ? 7'(PayloadAt) : 7'(IpAt)) + 7'({packet_q.word_count, 2'b0});
 
   function automatic logic [8*LongestHeader-1:0] headers();
-    logic [32*CARD_HEAD_WORDS-1:0] words;
+    logic [32*CARD_EXTENSION_WORDS-1:0] words;
     logic [8*IpAt-1:0] ethernet;
-    for (int i = 0; i < CARD_HEAD_WORDS; i++) words[32*i+:32] = swap32(packet_q.words[i]);
+    for (int i = 0; i < CARD_EXTENSION_WORDS; i++) words[32*i+:32] = swap32(packet_q.words[i]);
     ethernet = {
       swap16(16'(packet_q.fate.kind == FrameArp ? ETHERNET_TYPE_ARP : ETHERNET_TYPE_IPV4)),
       swap32(mac_i[31:0]),

@@ -1,4 +1,4 @@
-// Copies lines of host memory, mostly WQEs, into the RAM of the hart that asked.
+// Copies lines of host memory, mostly WQEs, to the tile that asked.
 module fetch_engine
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -13,7 +13,7 @@ module fetch_engine
     output logic                  room_o,
     input  logic                  push_i,
     input  fetch_op_t             op_i,
-    output logic      [HARTS-1:0] fill_next_o,  // For whom `fill_o` is in the next cycle.
+    output logic      [HARTS-1:0] fill_valid_o,
     output fill_t                 fill_o,
     output logic                  message_valid_o,
     output message_t              message_o,
@@ -32,10 +32,10 @@ module fetch_engine
   typedef logic [$clog2(Tags)-1:0] tag_t;
 
   typedef struct packed {
-    logic [DataAddressBits-7:0] target_line;
     number_t number;
-    fetch_for_e purpose;
-  } errand_t;
+    news_e news;
+    wqe_entry_t entry;
+  } target_t;
 
   typedef struct packed {
     logic [IOVA_BITS-7:0] line;
@@ -43,7 +43,7 @@ module fetch_engine
     tag_t tag;
   } asked_t;
 
-  errand_t errands[Tags];
+  target_t targets[Tags];
   logic [Tags-1:0] used_q, faulted_q, two_left_q;
   logic [2*Tags-1:0][2:0] lines_q;
   tag_t next_q;
@@ -54,19 +54,20 @@ module fetch_engine
   assign busy_o = |used_q || message_valid_o;
 
   // Both queues have room for every tag.
-  fifo #(
+  crossing_fifo #(
       .T(asked_t),
       .Depth(Tags)
   ) u_requests (
       .rst_ni,
       .push_clk_i(hart_clk_i),
       .push_i,
-      .data_i({op_i.line, 4'(op_i.order.lines - 1'b1), next_q}),
+      .data_i({op_i.line, op_i.extra_lines, next_q}),
       .room_o(),
       .pop_clk_i(clk_i),
       .pop_i(advance && !splits),
       .valid_o(asked_valid),
       .data_o(asked),
+      .unread_o(),
       .busy_o()
   );
 
@@ -88,16 +89,15 @@ module fetch_engine
   end
 
   read_beat_t reply;
-  logic reply_valid, step, line_done, fault;
-  logic [1:0] quarter_q;
+  logic reply_valid, line_done, fault, sends;
   tag_t tag;
   logic [$bits(tag_t):0] read;
   logic [3:0] line;
-  errand_t errand;
+  target_t target;
 
-  fifo #(
+  crossing_fifo #(
       .T(read_beat_t),
-      .Depth(Tags * CARD_MAX_FETCH_LINES)
+      .Depth(Tags * 2 * ReadLines)
   ) u_replies (
       .rst_ni,
       .push_clk_i(clk_i),
@@ -108,34 +108,35 @@ module fetch_engine
       .pop_i(line_done),
       .valid_o(reply_valid),
       .data_o(reply),
+      .unread_o(),
       .busy_o()
   );
 
   assign tag = tag_t'(reply.id.tag);
   assign read = $bits(read)'(reply.id.tag);
   assign line = {read[$bits(tag_t)], lines_q[read]};
-  assign errand = errands[tag];
-  assign step = reply_valid && !(&quarter_q && message_valid_o);
-  assign line_done = step && &quarter_q;
-  assign fill_next_o = step ? HARTS'(1) << (32'(errand.number) % HARTS) : '0;
+  assign target = targets[tag];
+  assign line_done = reply_valid && !(reply.last && message_valid_o);
+  assign sends = target.news == NewsSendFetched;
   assign fault = reply.fault || faulted_q[tag];
 
   always_ff @(posedge hart_clk_i) begin
     if (push_i) begin
-      errands[next_q] <= '{
-          target_line: op_i.target_line,
-          number: op_i.order.number,
-          purpose: fetch_for_e'(op_i.order.purpose)
-      };
+      targets[next_q] <= '{number: op_i.number, news: op_i.news, entry: op_i.entry};
       used_q[next_q] <= 1'b1;
-      two_left_q[next_q] <= 32'(op_i.order.lines) > ReadLines;
+      two_left_q[next_q] <= 32'(op_i.extra_lines) >= ReadLines;
       next_q <= next_q + 1'b1;
     end
 
-    if (step) begin
-      fill_o.row  <= {errand.target_line + (DataAddressBits - 6)'(line), quarter_q};
-      fill_o.data <= reply.data[128*quarter_q+:128];
-      quarter_q   <= quarter_q + 1'b1;
+    fill_valid_o <= line_done ? HARTS'(1) << (32'(target.number) % HARTS) : '0;
+    if (reply_valid) begin
+      fill_o <= '{
+          number: target.number,
+          news: target.news,
+          entry: target.entry + (sends ? line >> 1 : line),
+          is_head: sends && !line[0],
+          data: reply.data
+      };
     end
 
     if (message_taken_i) message_valid_o <= 1'b0;
@@ -147,22 +148,7 @@ module fetch_engine
         faulted_q[tag] <= 1'b0;
         used_q[tag] <= 1'b0;
         message_valid_o <= 1'b1;
-        message_o <= '0;
-        message_o.number <= errand.number;
-        unique case (errand.purpose)
-          FetchForSend: begin
-            message_o.flags.send_fetched <= 1'b1;
-            message_o.flags.send_fetch_fault <= fault;
-          end
-          FetchForReceive: begin
-            message_o.flags.receive_fetched <= 1'b1;
-            message_o.flags.receive_fetch_fault <= fault;
-          end
-          default: begin
-            message_o.probe_done   <= 1'b1;
-            message_o.probe_failed <= fault;
-          end
-        endcase
+        message_o <= '{number: target.number, news: target.news, failed: fault, flags: '0, value: '0};
       end
     end
 
@@ -171,7 +157,6 @@ module fetch_engine
       faulted_q <= '0;
       lines_q <= '0;
       next_q <= '0;
-      quarter_q <= '0;
       message_valid_o <= 1'b0;
     end
   end

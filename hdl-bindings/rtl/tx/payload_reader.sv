@@ -55,7 +55,7 @@ module payload_reader
   fifo #(
       .T(piece_t),
       .Depth(8),  // Each piece that waits here delays a newcomer from another QP.
-      .Slack(ferronic_regs_pkg::CARD_GATHERS)
+      .Slack(ferronic_regs_pkg::MAX_SGES)
   ) u_pieces (
       .rst_ni,
       .push_clk_i(clk_i),

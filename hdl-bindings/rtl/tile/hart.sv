@@ -26,12 +26,9 @@ module hart
     input  logic             boot_done_i,
     input  logic      [31:0] boot_data_i,
 
-    input logic  fill_valid_i,
-    input fill_t fill_i,
-
     output access_t        access_o,
     output logic           shared_valid_o,
-    input  logic           shared_done_i,
+    input  logic           shared_taken_i,
     input  logic    [31:0] shared_data_i,
     output logic           register_valid_o,
     input  logic           register_done_i,
@@ -39,7 +36,7 @@ module hart
     input  logic    [31:0] register_data_i
 );
   localparam int DataBytes = CARD_DATA_SIZE + MAX_QPS / HARTS * CARD_QP_BLOCK_SIZE;
-  localparam int RowBits = $clog2(DataBytes / 16);
+  localparam int RowBits = $clog2(DataBytes / 8);
 
   typedef enum logic [2:0] {
     None,
@@ -150,26 +147,37 @@ module hart
     else target = Nothing;
   end
 
-  // A fill has the RAM's one port for a cycle.
-  assign granted = (target_q == None || done) && !fill_valid_i;
+  assign granted = target_q == None || done;
   assign boot_fetch_word_o = fetch_address[2+:$bits(rom_word_t)];
   assign boot_valid_o = target_q == Boot;
-  assign shared_valid_o = target_q == Shared;
   assign register_valid_o = target_q == Register;
 
   logic [31:0] code[BAR_CODE_SIZE/4];
   logic [14:0] code_word;
   logic [31:0] constant_q;
-  logic [127:0] row;
+  logic [63:0] row;
+  // The shared memory keeps the order of accesses, so only a load waits for it.
+  logic [SharedLatency-1:0] shared_taken_q;
+  logic stored_q, shared_done;
+
+  assign shared_done = stored_q || shared_taken_q[SharedLatency-1];
+
+  always_ff @(posedge clk_i) begin
+    stored_q <= shared_taken_i && access_o.write;
+    shared_taken_q <= SharedLatency'({shared_taken_q, shared_taken_i && !access_o.write});
+    if (shared_taken_i) shared_valid_o <= 1'b0;
+    if (request && granted && target == Shared) shared_valid_o <= 1'b1;
+    if (!rst_ni) shared_valid_o <= 1'b0;
+  end
 
   always_comb begin
     unique case (target_q)
       None: {done, load_data} = '0;
       Code: {done, load_data} = {1'b1, constant_q};
       Boot: {done, load_data} = {boot_done_i, boot_data_i};
-      Shared: {done, load_data} = {shared_done_i, shared_data_i};
+      Shared: {done, load_data} = {shared_done, shared_data_i};
       Register: {done, load_data} = {register_done_i, register_data_i};
-      default: {done, load_data} = {1'b1, row[32*access_o.offset[3:2]+:32]};
+      default: {done, load_data} = {1'b1, row[32*access_o.offset[2]+:32]};
     endcase
   end
 
@@ -195,15 +203,15 @@ module hart
   end
 
   byte_ram #(
-      .Bytes(16),
-      .Depth(DataBytes / 16)
+      .Bytes(8),
+      .Depth(DataBytes / 8)
   ) u_data (
       .clk_i,
-      .enable_i(fill_valid_i || request && granted && target == Data),
-      .write_i(fill_valid_i || write),
-      .lanes_i(fill_valid_i ? '1 : 16'(lanes) << 4 * address[3:2]),
-      .address_i(fill_valid_i ? RowBits'(fill_i.row) : address[4+:RowBits]),
-      .data_i(fill_valid_i ? fill_i.data : {4{store_data}}),
+      .enable_i(request && granted && target == Data),
+      .write_i(write),
+      .lanes_i(8'(lanes) << 4 * address[2]),
+      .address_i(address[3+:RowBits]),
+      .data_i({2{store_data}}),
       .data_o(row)
   );
 endmodule

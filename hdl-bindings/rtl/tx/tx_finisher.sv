@@ -1,4 +1,4 @@
-// Appends the ICRC, hands frames to the MAC, and tells firmware which runs have left or failed.
+// Appends the ICRC, hands frames to the MAC, and tells firmware which descriptors have left or failed.
 module tx_finisher
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -157,11 +157,12 @@ module tx_finisher
     message.number = fate.number;
     message.flags.request_fault = fate.faulted && !fate.response;
     message.flags.response_fault = fate.faulted && fate.response;
-    message.request_retired = fate.retires && !fate.response;
-    message.response_retired = fate.retires && fate.response;
+    message.flags.retired = fate.retires && fate.notify;
+    if (fate.retires) message.news = fate.response ? NewsResponseRetired : NewsRequestRetired;
+    message.value = fate.tag;
   end
 
-  fifo #(
+  crossing_fifo #(
       .T(message_t)
   ) u_messages (
       .rst_ni,
@@ -173,6 +174,7 @@ module tx_finisher
       .pop_i(message_taken_i),
       .valid_o(message_valid_o),
       .data_o(message_o),
-      .busy_o(messages_busy)
+      .unread_o(messages_busy),
+      .busy_o()
   );
 endmodule

@@ -1,4 +1,4 @@
-// The tiles, and the turns that they take at the engines, the shared memory and the signal bus.
+// The tiles, and the turns that they take at the engines, the shared memory and the message bus.
 module hart_cluster
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -28,10 +28,12 @@ module hart_cluster
     input  logic             boot_done_i,
     input  logic      [31:0] boot_data_i,
 
-    input push_t push_i,
+    input  pushed_wqe_t pushed_wqe_i,
+    output logic        push_done_o,
 
     input  logic           host_valid_i,
     input  access_t        host_access_i,
+    output logic           host_taken_o,
     output logic           host_done_o,
     output logic    [31:0] shared_data_o,
 
@@ -39,11 +41,11 @@ module hart_cluster
     input  message_t               message_i      [Sources],
     output logic     [Sources-1:0] message_taken_o,
 
-    output logic   [HARTS-1:0] lane_room_o,
-    input  logic   [HARTS-1:0] lane_push_i,
+    output logic   [HARTS-1:0] queue_room_o,
+    input  logic   [HARTS-1:0] queue_push_i,
     input  frame_t             frame_i,
 
-    input logic  [HARTS-1:0] fill_next_i,
+    input logic  [HARTS-1:0] fill_valid_i,
     input fill_t             fill_i,
 
     input  logic      write_room_i,
@@ -52,9 +54,9 @@ module hart_cluster
     input  logic      fetch_room_i,
     output logic      fetch_push_o,
     output fetch_op_t fetch_o,
-    input  logic      run_room_i,
-    output logic      run_push_o,
-    output run_t      run_o,
+    input  logic      tx_room_i,
+    output logic      tx_push_o,
+    output tx_op_t    tx_o,
 
     output logic        [31:0] ip_o,
     output hart_state_t        states_o[HARTS],
@@ -62,11 +64,13 @@ module hart_cluster
     output logic        [31:0] pcs_o   [HARTS],
     output logic               busy_o
 );
-  logic [HARTS-1:0] write_valid, write_taken, fetch_valid, fetch_taken, run_valid, run_taken;
-  logic [HARTS-1:0] delivery_room, delivery, busy;
+  logic [HARTS-1:0] write_valid, write_taken, fetch_valid, fetch_taken, tx_valid, tx_taken;
+  logic [HARTS-1:0] delivery_room, delivery, push_done, busy;
+  logic write_chosen, fetch_chosen, tx_chosen, delivering;
+  logic [SharedLatency-1:0] host_taken_q;
   write_op_t writes[HARTS];
   fetch_op_t fetches[HARTS];
-  run_t runs[HARTS];
+  tx_op_t tx_ops[HARTS];
   logic [31:0] ips[HARTS];
   rom_word_t boot_fetch_words[HARTS];
   logic [HARTS-1:0] boot_valid;
@@ -80,14 +84,20 @@ module hart_cluster
 
   assign shared_valid[HARTS] = host_valid_i;
   assign accesses[HARTS] = host_access_i;
-  always_ff @(posedge hart_clk_i) host_done_o <= shared_taken[HARTS];
+  assign host_taken_o = shared_taken[HARTS];
+  assign host_done_o = host_taken_q[SharedLatency-1];
   assign message_valid[HARTS+:Sources] = message_valid_i;
   assign message_taken_o = message_taken[HARTS+:Sources];
   assign ip_o = ips[0];
   assign boot_fetch_word_o = boot_fetch_words[0];
   assign boot_valid_o = |boot_valid;
   assign boot_access_o = accesses[0];
-  assign busy_o = |busy;
+  assign busy_o = |busy || write_chosen || fetch_chosen || tx_chosen || delivering;
+
+  always_ff @(posedge hart_clk_i) begin
+    host_taken_q <= SharedLatency'({host_taken_q, host_taken_o});
+    push_done_o  <= |push_done;
+  end
 
   for (genvar i = 0; i < Sources; i++) begin : gen_sources
     assign messages[HARTS+i] = message_i[i];
@@ -104,12 +114,13 @@ module hart_cluster
         .boot_fetch_word_o(boot_fetch_words[i]),
         .boot_valid_o(boot_valid[i]),
         .boot_done_i(i == 0 && boot_done_i),
-        .lane_room_o(lane_room_o[i]),
-        .lane_push_i(lane_push_i[i]),
+        .queue_room_o(queue_room_o[i]),
+        .queue_push_i(queue_push_i[i]),
+        .push_done_o(push_done[i]),
         .delivery_room_o(delivery_room[i]),
         .delivery_i(delivery[i]),
         .delivered_i(delivered),
-        .fill_next_i(fill_next_i[i]),
+        .fill_valid_i(fill_valid_i[i]),
         .shared_valid_o(shared_valid[i]),
         .access_o(accesses[i]),
         .shared_taken_i(shared_taken[i]),
@@ -120,9 +131,9 @@ module hart_cluster
         .fetch_valid_o(fetch_valid[i]),
         .fetch_o(fetches[i]),
         .fetch_taken_i(fetch_taken[i]),
-        .run_valid_o(run_valid[i]),
-        .run_o(runs[i]),
-        .run_taken_i(run_taken[i]),
+        .tx_valid_o(tx_valid[i]),
+        .tx_o(tx_ops[i]),
+        .tx_taken_i(tx_taken[i]),
         .message_valid_o(message_valid[i]),
         .message_o(messages[i]),
         .message_taken_i(message_taken[i]),
@@ -135,7 +146,11 @@ module hart_cluster
     );
   end
 
-  merge #(
+  assign write_push_o = write_chosen && write_room_i;
+  assign fetch_push_o = fetch_chosen && fetch_room_i;
+  assign tx_push_o = tx_chosen && tx_room_i;
+
+  arbiter #(
       .T(write_op_t),
       .Inputs(HARTS)
   ) u_writes (
@@ -144,12 +159,12 @@ module hart_cluster
       .valid_i(write_valid),
       .data_i (writes),
       .taken_o(write_taken),
-      .room_i (write_room_i),
-      .push_o (write_push_o),
+      .valid_o(write_chosen),
+      .ready_i(write_room_i),
       .data_o (write_o)
   );
 
-  merge #(
+  arbiter #(
       .T(fetch_op_t),
       .Inputs(HARTS)
   ) u_fetches (
@@ -158,23 +173,23 @@ module hart_cluster
       .valid_i(fetch_valid),
       .data_i (fetches),
       .taken_o(fetch_taken),
-      .room_i (fetch_room_i),
-      .push_o (fetch_push_o),
+      .valid_o(fetch_chosen),
+      .ready_i(fetch_room_i),
       .data_o (fetch_o)
   );
 
-  merge #(
-      .T(run_t),
+  arbiter #(
+      .T(tx_op_t),
       .Inputs(HARTS)
-  ) u_runs (
+  ) u_descriptors (
       .clk_i  (hart_clk_i),
       .rst_ni,
-      .valid_i(run_valid),
-      .data_i (runs),
-      .taken_o(run_taken),
-      .room_i (run_room_i),
-      .push_o (run_push_o),
-      .data_o (run_o)
+      .valid_i(tx_valid),
+      .data_i (tx_ops),
+      .taken_o(tx_taken),
+      .valid_o(tx_chosen),
+      .ready_i(tx_room_i),
+      .data_o (tx_o)
   );
 
   shared_memory #(
@@ -189,17 +204,20 @@ module hart_cluster
       .data_o(shared_data_o)
   );
 
-  signal_bus #(
-      .HARTS  (HARTS),
-      .Sources(HARTS + Sources)
-  ) u_signals (
-      .clk_i(hart_clk_i),
+  // The message bus. A tile takes its messages whatever its hart does, so none waits for long.
+  assign delivery = delivering ? HARTS'(1) << (32'(delivered.number) % HARTS) : '0;
+
+  arbiter #(
+      .T(message_t),
+      .Inputs(HARTS + Sources)
+  ) u_messages (
+      .clk_i  (hart_clk_i),
       .rst_ni,
       .valid_i(message_valid),
-      .message_i(messages),
+      .data_i (messages),
       .taken_o(message_taken),
-      .room_i(delivery_room),
-      .delivery_o(delivery),
-      .delivered_o(delivered)
+      .valid_o(delivering),
+      .ready_i(delivery_room[32'(delivered.number)%HARTS]),
+      .data_o (delivered)
   );
 endmodule

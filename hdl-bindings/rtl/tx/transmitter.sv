@@ -1,7 +1,9 @@
-// From firmware's runs to frames on the wire.
+// From firmware's descriptors to frames on the wire.
 module transmitter
   import ferronic_pkg::*;
-(
+#(
+    parameter int HARTS = 1
+) (
     input logic          clk_i,
     input logic          hart_clk_i,
     input logic          rst_ni,
@@ -13,10 +15,15 @@ module transmitter
     // On the harts' clock.
     output logic     room_o,
     input  logic     push_i,
-    input  run_t     run_i,
+    input  tx_op_t   op_i,
     output logic     message_valid_o,
     output message_t message_o,
     input  logic     message_taken_i,
+
+    // From the write engine.
+    input logic    landed_i,  // The writes that a descriptor of this QP's hart waits for.
+    input number_t landed_number_i,
+    input logic    dropping_i,
 
     output logic          request_valid_o,
     output read_request_t request_o,
@@ -34,23 +41,66 @@ module transmitter
     output logic sent_o,
     output logic busy_o
 );
-  logic [2:0] busy;
+  logic [3:0] busy;
   assign busy_o = |busy;
 
   logic packet_room, packet_push, urgent_room, urgent_push, piece_room, piece_push;
   packet_t packet;
   piece_t  piece;
 
-  segmenter u_segmenter (
-      .packet_room_i(packet_room),
-      .packet_push_o(packet_push),
+  localparam int Descriptors = HARTS << $clog2(ferronic_regs_pkg::CARD_TX_DESCRIPTORS + 1);
+
+  tx_op_t op;
+  logic op_valid, op_pop, store, cut, discard, urgent, done, finished;
+  logic [$clog2(Descriptors)-1:0] index;
+
+  tx_intake #(
+      .HARTS(HARTS)
+  ) u_intake (
+      .valid_o(op_valid),
+      .pop_i(op_pop),
+      .op_o(op),
+      .busy_o(busy[3]),
+      .*
+  );
+
+  tx_scheduler #(
+      .Descriptors(Descriptors)
+  ) u_scheduler (
+      .valid_i(op_valid),
+      .pop_o(op_pop),
+      .action_i(op.action),
+      .stream_i({op.burst.number, op.burst.response}),
+      .packet_room_i(packet_room && piece_room),
       .urgent_room_i(urgent_room),
+      .index_o(index),
+      .store_o(store),
+      .cut_o(cut),
+      .discard_o(discard),
+      .urgent_o(urgent),
+      .done_i(done),
+      .finished_i(finished),
+      .busy_o(busy[0]),
+      .*
+  );
+
+  segmenter #(
+      .Descriptors(Descriptors)
+  ) u_segmenter (
+      .index_i(index),
+      .store_i(store),
+      .burst_i(op.burst),
+      .cursor_i(op.cursor),
+      .cut_i(cut),
+      .discard_i(discard),
+      .urgent_i(urgent),
+      .done_o(done),
+      .finished_o(finished),
+      .packet_push_o(packet_push),
       .urgent_push_o(urgent_push),
       .packet_o(packet),
-      .piece_room_i(piece_room),
       .piece_push_o(piece_push),
       .piece_o(piece),
-      .busy_o(busy[0]),
       .*
   );
 

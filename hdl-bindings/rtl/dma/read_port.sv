@@ -31,11 +31,14 @@ module read_port
     input  logic         m_axi_rlast_i
 );
   read_request_t chosen, request;
-  logic room, push, pushed;
+  logic room, push, pushed, offered_q;
+  logic [$bits(iova_t)-7:0] offered_line_q;
 
   // Only in a cycle when no reply comes from the host.
-  assign pushed = request_taken_o[ForPayload] && !m_axi_rvalid_i && pushed_i.valid
-      && request_i[ForPayload].line == pushed_i.line && request_i[ForPayload].extra_lines == 0;
+  assign pushed = request_taken_o[ForPayload] && !m_axi_rvalid_i && offered_q
+      && request_i[ForPayload].line == offered_line_q && request_i[ForPayload].extra_lines == 0;
+
+  always_ff @(posedge clk_i) {offered_q, offered_line_q} <= {pushed_i.valid, pushed_i.line};
 
   merge #(
       .T(read_request_t),

@@ -1,4 +1,4 @@
-// Holds good frames until they are released, in any order, and hands each to its hart's lane.
+// Holds good frames until they are released, in any order, and hands each to its hart's RX queue.
 //
 // It is a ring, so its space comes back in order of arrival. A frame that might not fit is dropped
 // whole.
@@ -19,13 +19,13 @@ module rx_buffer
     input counter_e verdict_i,
     input headers_t headers_i,
 
-    input  logic   [HARTS-1:0] lane_room_i,  // With a slack of one.
-    output logic   [HARTS-1:0] lane_push_o,
+    input  logic   [HARTS-1:0] queue_room_i,  // With a slack of one.
+    output logic   [HARTS-1:0] queue_push_o,
     output frame_t             frame_o,
 
     input  logic                       read_i,
     input  logic  [BufferBeatBits-1:0] read_beat_i,
-    output beat_t                      read_data_o,
+    output beat_t                      read_data_o,  // Two cycles later.
 
     input logic      release_i,
     input frame_id_t released_i,
@@ -40,7 +40,7 @@ module rx_buffer
   localparam int Reserve = CARD_MAX_FRAME / 64 + 3;
 
   // It is congested from the first level until it is down to the second. What is left above the
-  // first lasts for 5 µs at line rate, or for 190 frames.
+  // first lasts for 21 µs at line rate, or for 190 frames of one RX queue.
   localparam int HighBeats = Beats * 3 / 4, LowBeats = Beats / 2, HighFrames = 320, LowFrames = 192;
 
   typedef logic [BufferBeatBits:0] pointer_t;
@@ -48,18 +48,18 @@ module rx_buffer
   pointer_t next_q, committed_q, oldest_q, oldest_end;
   frame_id_t next_id_q, oldest_id_q;
   logic room_q, storing_q, store, accept, ends_room, ends_valid;
-  logic [HARTS-1:0] lane;
+  logic [HARTS-1:0] queue;
 
   assign store = valid_i && (first_i ? room_q && ends_room : storing_q);
-  assign lane = headers_i.kind == FrameRoce ? HARTS'(1) << (32'(headers_i.qpn) % HARTS) : HARTS'(1);
-  assign accept = store && last_i && verdict_i == CountRxFrames && |(lane & lane_room_i);
+  assign queue = headers_i.kind == FrameRoce ? HARTS'(1) << (32'(headers_i.qpn) % HARTS) : HARTS'(1);
+  assign accept = store && last_i && verdict_i == CountRxFrames && |(queue & queue_room_i);
 
   always_ff @(posedge clk_i) begin
     room_q <= pointer_t'(next_q - oldest_q) <= pointer_t'(Beats - Reserve);
     if (valid_i) storing_q <= store;
     if (store) next_q <= last_i && !accept ? committed_q : next_q + 1'b1;
 
-    lane_push_o <= accept ? lane : '0;
+    queue_push_o <= accept ? queue : '0;
     if (accept) begin
       frame_o <= '{headers: headers_i, id: next_id_q, first_beat: committed_q[BufferBeatBits-1:0]};
       committed_q <= next_q + 1'b1;
@@ -88,6 +88,15 @@ module rx_buffer
     if (beats <= LowBeats && frames <= LowFrames || !rst_ni) congested_o <= 1'b0;
   end
 
+  // The RAM is several UltraRAMs deep, so it has a cycle to itself on the way out.
+  beat_t beat;
+  logic  read_q;
+
+  always_ff @(posedge clk_i) begin
+    read_q <= read_i;
+    if (read_q) read_data_o <= beat;
+  end
+
   ram #(
       .T(beat_t),
       .Depth(Beats)
@@ -99,7 +108,7 @@ module rx_buffer
       .read_clk_i(clk_i),
       .read_i,
       .read_address_i(read_beat_i),
-      .read_data_o
+      .read_data_o(beat)
   );
 
   // A release writes its frame's lap, so the marks never need clearing.
@@ -126,7 +135,7 @@ module rx_buffer
   ) u_ends (
       .rst_ni,
       .push_clk_i(clk_i),
-      .push_i(|lane_push_o),
+      .push_i(|queue_push_o),
       .data_i(committed_q),
       .room_o(ends_room),
       .pop_clk_i(clk_i),
@@ -142,7 +151,7 @@ module rx_buffer
   ) u_released (
       .write_clk_i(clk_i),
       .write_i(sweep_i.active || release_i),
-      .write_address_i(FrameIdBits'(sweep_i.active ? sweep_i.index : released_i)),
+      .write_address_i(sweep_i.active ? sweep_i.index : released_i[FrameIdBits-1:0]),
       .write_data_i(sweep_i.active || released_i[FrameIdBits]),
       .read_clk_i(clk_i),
       .read_i(1'b1),

@@ -1,5 +1,5 @@
-// Performs every write to host memory, in the order given: payload from the receive buffer, and
-// the few bytes that firmware writes itself. Landing is followed by `write_tracker`.
+// Performs every write to host memory, in the order given: payload from the receive buffer, CQEs,
+// and the few bytes that firmware writes itself. Landing is followed by `write_tracker`.
 module write_engine
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -12,6 +12,7 @@ module write_engine
     output logic      room_o,
     input  logic      push_i,
     input  write_op_t op_i,
+    input  consumed_t consumed_i,
     output logic      message_valid_o,
     output message_t  message_o,
     input  logic      message_taken_i,
@@ -35,12 +36,17 @@ module write_engine
     output logic         m_axi_bready_o,
     input  logic  [ 1:0] m_axi_bresp_i,
 
+    output logic    landed_o,
+    output number_t landed_number_o,
+    output logic    dropping_o,
+
     output logic [ VECTORS-1:0] irq_o,
     output logic [COUNTERS-1:0] counts_o,
     output logic                busy_o
 );
   typedef enum logic [2:0] {
     Idle,
+    Complete,  // The CQ says where its entry goes, if anywhere.
     Measure,  // Cut the next burst at a 4 KiB boundary.
     Issue,
     Hold,  // Keep the operation's own data in view until it has been read.
@@ -55,7 +61,7 @@ module write_engine
   typedef struct packed {
     logic [IOVA_BITS-7:0] line;
     logic [5:0] extra_lines;
-  } burst_t;
+  } axi_burst_t;
 
   typedef struct packed {
     beat_t data;
@@ -68,7 +74,7 @@ module write_engine
   logic op_valid, op_done, ops_busy;
   logic issue, span_room, burst_room, tracker_room, tracker_busy, chunk_valid, faulted;
 
-  fifo #(
+  crossing_fifo #(
       .T(write_op_t),
       .Depth(512)
   ) u_ops (
@@ -81,8 +87,40 @@ module write_engine
       .pop_i(op_done),
       .valid_o(op_valid),
       .data_o(op),
+      .unread_o(),
       .busy_o(ops_busy)
   );
+
+  logic for_cq, from_data, cq_done, cq_appends, cq_overflows;
+  iova_t cq_address;
+  logic [31:0] cq_sequence;
+  logic [VECTORS-1:0] cq_interrupts;
+  landing_t landing;
+
+  assign for_cq = op.kind inside {ToSendCq, ToReceiveCq, ToCqControl};
+  assign from_data = for_cq || op.kind == FromData;
+
+  completion_queues u_cqs (
+      .start_i(state_q == Idle && op_valid && for_cq),
+      .control_i(op.kind == ToCqControl),
+      .order_i(op.cq),
+      .data_i(op.data),
+      .done_o(cq_done),
+      .appends_o(cq_appends),
+      .address_o(cq_address),
+      .sequence_o(cq_sequence),
+      .overflows_o(cq_overflows),
+      .interrupts_o(cq_interrupts),
+      .*
+  );
+
+  always_comb begin
+    landing = op.landing;
+    if (for_cq) begin
+      landing.interrupts = cq_interrupts;
+      landing.overflow   = {op.kind == ToReceiveCq, op.kind == ToSendCq} & {2{cq_overflows}};
+    end
+  end
 
   iova_t address_q;
   buffer_byte_t source_q;
@@ -96,10 +134,11 @@ module write_engine
     state_d = state_q;
     op_done = 1'b0;
     unique case (state_q)
-      Idle: if (op_valid) state_d = op.bytes == 0 ? Finish : Measure;
+      Idle: if (op_valid) state_d = for_cq ? Complete : op.bytes == 0 ? Finish : Measure;
+      Complete: if (cq_done) state_d = cq_appends ? Measure : Finish;
       Measure: state_d = Issue;
       Issue: begin
-        op_done = issue && final_q && !op.from_data;
+        op_done = issue && final_q && !from_data;
         if (issue) state_d = final_q ? Hold : Measure;
       end
       Hold: op_done = !chunk_valid;
@@ -113,9 +152,11 @@ module write_engine
     state_q <= rst_ni ? state_d : Idle;
     if (state_q == Idle) begin
       address_q <= op.address;
-      source_q <= op.from_data ? '0 : op.source;
+      source_q <= from_data ? '0 : op.source;
       left_q <= op.bytes;
       final_q <= 1'b1;
+    end else if (state_q == Complete) begin
+      address_q <= cq_address;
     end else if (state_q == Measure) begin
       final_q <= left_q <= to_boundary;
       burst_bytes_q <= left_q <= to_boundary ? left_q : to_boundary;
@@ -125,11 +166,12 @@ module write_engine
       left_q <= left_q - burst_bytes_q;
     end
     counts_o <= '0;
-    counts_o[CountRxCoalesced] <= op_done && op.coalesced;
+    counts_o[CountRxCoalesced] <= op_done && op.kind == FromBufferUnseen;
+    counts_o[CountCompletions] <= cq_done && cq_appends;
     counts_o[CountDmaWriteFaults] <= faulted;
   end
 
-  burst_t new_burst, burst;
+  axi_burst_t new_burst, burst;
 
   assign new_burst = '{
           line: address_q[IOVA_BITS-1:6],
@@ -139,7 +181,7 @@ module write_engine
   assign m_axi_awlen_o = 8'(burst.extra_lines);
 
   fifo #(
-      .T(burst_t)
+      .T(axi_burst_t)
   ) u_bursts (
       .rst_ni,
       .push_clk_i(clk_i),
@@ -158,20 +200,30 @@ module write_engine
       .push_i(issue || state_q == Finish && tracker_room),
       .burst_i(state_q == Issue),
       .final_i(final_q),
-      .landing_i(op.landing),
+      .landing_i(landing),
       .faulted_o(faulted),
       .busy_o(tracker_busy),
       .*
   );
 
-  // Chunks are read, and a cycle later packed to the alignment of their destination.
-  logic beat_room, last, valid_q, last_q;
-  logic [5:0] offset, offset_q;
-  beat_bytes_t bytes, bytes_q;
-  span_tag_t new_tag, tag, tag_q;
+  // Chunks are read, and two cycles later packed to the alignment of their destination.
+  typedef struct packed {
+    logic valid;
+    logic last;
+    logic [5:0] offset;
+    beat_bytes_t bytes;
+    span_tag_t tag;
+  } chunk_t;
 
-  assign new_tag = '{from_data: op.from_data, start: address_q[5:0]};
-  assign read_o  = chunk_valid && beat_room && !(valid_q && last_q);
+  logic beat_room, last;
+  logic [5:0] offset;
+  beat_bytes_t bytes;
+  span_tag_t new_tag, tag;
+  chunk_t reading_q, read_q;
+  data_words_t data_q;
+
+  assign new_tag = '{from_data: from_data, start: address_q[5:0]};
+  assign read_o  = chunk_valid && beat_room && !(reading_q.valid && reading_q.last);
 
   span_reader #(
       .BeatBits(BufferBeatBits),
@@ -194,11 +246,12 @@ module write_engine
   );
 
   always_ff @(posedge clk_i) begin
-    valid_q <= read_o;
-    last_q <= last;
-    offset_q <= offset;
-    bytes_q <= bytes;
-    tag_q <= tag;
+    reading_q <= '{valid: read_o, last: last, offset: offset, bytes: bytes, tag: tag};
+    read_q <= reading_q;
+    if (reading_q.valid && reading_q.tag.from_data) begin
+      data_q <= op.data;
+      if (for_cq) data_q[CQE_AT_SEQUENCE/4] <= cq_sequence;
+    end
   end
 
   write_beat_t packed_beat, beat;
@@ -209,12 +262,12 @@ module write_engine
   byte_packer u_packer (
       .clk_i,
       .rst_ni,
-      .valid_i(valid_q),
-      .data_i({read_data_i[511:256], tag_q.from_data ? op.data : read_data_i[255:0]}),
-      .offset_i(offset_q),
-      .bytes_i(bytes_q),
-      .last_i(last_q),
-      .start_i(tag_q.start),
+      .valid_i(read_q.valid),
+      .data_i({read_data_i[511:256], read_q.tag.from_data ? data_q : read_data_i[255:0]}),
+      .offset_i(read_q.offset),
+      .bytes_i(read_q.bytes),
+      .last_i(read_q.last),
+      .start_i(read_q.tag.start),
       .valid_o(packed_valid),
       .data_o(packed_beat.data),
       .start_o(packed_start),
@@ -227,7 +280,7 @@ module write_engine
   fifo #(
       .T(write_beat_t),
       .Depth(32),
-      .Slack(6)
+      .Slack(7)
   ) u_beats (
       .rst_ni,
       .push_clk_i(clk_i),

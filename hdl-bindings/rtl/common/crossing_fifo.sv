@@ -1,0 +1,73 @@
+// A queue between the datapath's clock and the harts', which shows its oldest entry.
+//
+// The two clocks come from one source and rise together, so it needs no synchronisers. Each side
+// works from a plain copy of the other's count, so that no logic lies on the crossing.
+module crossing_fifo #(
+    parameter type T = logic [31:0],
+    parameter int Depth = 16,
+    // Pushes that may follow the one that `room_o` allows, for a writer with a pipeline.
+    parameter int Slack = 0
+) (
+    input logic rst_ni,
+
+    input  logic push_clk_i,
+    input  logic push_i,
+    input  T     data_i,
+    output logic room_o,
+    output logic unread_o,    // On this side: it holds something that is not on show yet.
+
+    input  logic pop_clk_i,
+    input  logic pop_i,
+    output logic valid_o,
+    output T     data_o,
+    output logic busy_o     // On this side: it holds something, shown yet or not.
+);
+  localparam int Bits = $clog2(Depth);
+
+  if (Depth != 1 << Bits || Slack + 2 > Depth) begin : gen_bad_parameters
+    $error("%m: Depth must be a power of two, and at least Slack + 2");
+  end
+
+  logic [Bits:0] pushed_q, read_q, pushed_seen_q, read_seen_q, level;
+  logic stored, read;
+
+  assign level = pushed_q - read_seen_q;
+  assign unread_o = pushed_q != read_seen_q;
+  assign stored = pushed_seen_q != read_q;
+  assign read = stored && (!valid_o || pop_i);
+  assign busy_o = stored || valid_o;
+
+  always_ff @(posedge push_clk_i) begin
+    // This is a cycle late, which costs one more entry.
+    room_o <= level <= (Bits + 1)'(Depth - Slack - 2);
+    read_seen_q <= read_q;
+    if (push_i) pushed_q <= pushed_q + 1'b1;
+    if (!rst_ni) pushed_q <= '0;
+  end
+
+  always_ff @(posedge pop_clk_i) begin
+    pushed_seen_q <= pushed_q;
+    if (read) read_q <= read_q + 1'b1;
+    valid_o <= read || valid_o && !pop_i;
+    if (!rst_ni) {read_q, valid_o} <= '0;
+  end
+
+  ram #(
+      .T(T),
+      .Depth(Depth)
+  ) u_entries (
+      .write_clk_i(push_clk_i),
+      .write_i(push_i),
+      .write_address_i(pushed_q[Bits-1:0]),
+      .write_data_i(data_i),
+      .read_clk_i(pop_clk_i),
+      .read_i(read),
+      .read_address_i(read_q[Bits-1:0]),
+      .read_data_o(data_o)
+  );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge push_clk_i) NoPushWhenFull : assert (!(rst_ni && push_i && level[Bits]));
+  always_ff @(posedge pop_clk_i) NoPopWhenEmpty : assert (!(rst_ni && pop_i && !valid_o));
+`endif
+endmodule

@@ -1,0 +1,198 @@
+// Performs lookups: it takes each range of a WQE's SGL, or a single one, through the MR cache, and
+// keeps the host memory that results.
+//
+// It only ever says yes. Whatever the cache does not allow is a miss, and firmware decides whether
+// that is a violation. A range takes two cycles, and a WQE one more.
+module sgl_walker
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+(
+    input logic clk_i,
+    input logic rst_ni,
+
+    // Stores that start a lookup come only while it is not busy.
+    input logic        store_i,
+    input logic [31:0] register_i,
+    input logic [31:0] value_i,
+
+    input logic        [$clog2(MAX_PDS)-1:0] pd_i,
+    input work_queue_t                       queues_i[2],
+    input sge_t                              reth_i,
+
+    output logic          wqe_read_o,
+    output logic          wqe_receive_o,
+    input  logic [1023:0] wqe_i,
+
+    output logic           region_read_o,
+    output logic    [31:0] region_key_o,
+    input  logic           region_valid_i,
+    input  region_t        region_i,
+
+    // Moves the payload past bytes that have been written.
+    input logic    advance_i,
+    input length_t advance_bytes_i,
+
+    output logic     busy_o,
+    output lookup_t  lookup_o,
+    output payload_t payload_o,
+    output sge_t     range_o,
+    output rights_t  rights_o
+);
+  typedef enum logic [1:0] {
+    Idle,
+    Decode,
+    Compare,
+    Bound
+  } state_e;
+
+  typedef enum logic [1:0] {
+    Single,
+    Gather,  // Every range of a send WQE.
+    ScatterRead,  // The first that is left, of a send WQE or of a receive WQE.
+    ScatterReceive
+  } mode_e;
+
+  localparam int SgeBits = $clog2(MAX_SGES);
+
+  state_e state_q;
+  mode_e mode_q;
+  lookup_status_e status_q;
+  logic [31:0] staged_offset_q, skip_q;
+  logic [SgeBits-1:0] sge_q, last_sge_q, piece_q;
+  iova_t entry_q;
+  logic [63:0] within_q;
+  logic allowed_q, passed_q, takes_reth, takes_range, resumes, atomic, awaits_data;
+  logic [7:0] opcode, count;
+  send_flags_t flags;
+  sge_t next_sge;
+
+  assign opcode = wqe_i[8*WQE_AT_OPCODE+:8];
+  assign count = wqe_i[8*WQE_AT_COUNT+:8];
+  assign flags = wqe_i[8*WQE_AT_FLAGS+:$bits(flags)];
+  assign atomic = opcode inside {WqeCompareSwap, WqeFetchAdd};
+  assign awaits_data = atomic || opcode == WqeRead;
+  assign next_sge = wqe_i[8*WQE_AT_SGES+$bits(sge_t)*sge_q+:$bits(sge_t)];
+
+  assign wqe_read_o = store_i
+      && register_i inside {REG_LOOK_UP_SEND, REG_LOOK_UP_READ, REG_LOOK_UP_RECEIVE};
+  assign wqe_receive_o = register_i == REG_LOOK_UP_RECEIVE;
+  assign takes_reth = store_i && register_i == REG_LOOK_UP_RETH;
+  assign takes_range = store_i && register_i == REG_LOOK_UP_RANGE;
+  assign resumes = store_i && register_i == REG_RESUME;
+  assign region_read_o = takes_reth || takes_range || resumes || state_q inside {Decode, Bound};
+  assign region_key_o = state_q != Idle ? next_sge.key : takes_reth ? reth_i.key : range_o.key;
+  assign busy_o = state_q != Idle;
+
+  always_comb begin
+    lookup_o = '{status: status_q, default: '0};
+    if (mode_q == Gather) begin
+      lookup_o.opcode = opcode[3:0];
+      {lookup_o.signaled, lookup_o.awaits_data} = {flags.signaled, awaits_data};
+      lookup_o.fence = flags.fence;
+    end
+  end
+
+  function automatic logic is_regular();
+    logic has_packets = opcode <= WqeFetchAdd || opcode == WqeSendInvalidate;
+    if (flags.inline) return has_packets && !awaits_data && 32'(count) <= MAX_INLINE;
+    if (atomic) return count == 1 && next_sge.length == 8;
+    return has_packets && 32'(count) <= MAX_SGES;
+  endfunction
+
+  always_ff @(posedge clk_i) begin
+    if (store_i && register_i == REG_OFFSET) staged_offset_q <= value_i;
+    unique case (state_q)
+      Idle: begin
+        for (int i = 0; i < 4; i++) begin
+          if (store_i && register_i == REG_RANGE + 4 * i) range_o[32*i+:32] <= value_i;
+        end
+        if (advance_i) begin
+          payload_o.gathers[0].address <= payload_o.gathers[0].address + iova_t'(advance_bytes_i);
+          payload_o.length <= payload_o.length - 32'(advance_bytes_i);
+        end
+        if (wqe_read_o || takes_reth || takes_range) begin
+          {skip_q, payload_o.offset} <= {2{staged_offset_q}};
+          {staged_offset_q, payload_o.length, sge_q, last_sge_q, piece_q} <= '0;
+        end
+        if (wqe_read_o) begin
+          automatic work_queue_t queue = wqe_receive_o ? queues_i[1] : queues_i[0];
+          automatic logic [31:0] ahead = value_i - queue.first;
+          if (ahead < 32'(queue.held)) status_q <= LookupReady;
+          else if (queue.broken && ahead == 32'(queue.held)) status_q <= LookupUnreadable;
+          else status_q <= LookupAbsent;
+          entry_q <= wqe_address(queue.page, queue.entries_log, value_i, 7);
+          mode_q <= wqe_receive_o ? ScatterReceive
+              : register_i == REG_LOOK_UP_READ ? ScatterRead : Gather;
+          state_q <= Decode;
+        end
+        if (takes_reth) range_o <= reth_i;
+        if (takes_reth || takes_range) {mode_q, rights_o} <= {Single, $bits(rights_t)'(value_i)};
+        if (takes_reth || takes_range || resumes) state_q <= Compare;
+      end
+      Decode: begin
+        range_o <= next_sge;
+        rights_o <= '{local_write: mode_q != Gather || awaits_data, held: mode_q != ScatterReceive,
+                      default: '0};
+        sge_q <= SgeBits'(1);
+        last_sge_q <= SgeBits'(MAX_SGES - 1);
+        state_q <= Compare;
+        if (mode_q != ScatterReceive) begin
+          last_sge_q <= count == 0 || flags.inline ? '0 : SgeBits'(count - 1'b1);
+          if (count == 0) range_o.length <= '0;
+          if (flags.inline) begin
+            // The transmitter reads inline data from the host's ring.
+            range_o.address <= 64'(entry_q) | 64'(WQE_AT_SGES);
+            range_o.length <= 32'(count);
+            rights_o.unchecked <= 1'b1;
+          end
+          if (status_q == LookupReady && (!is_regular() || mode_q == ScatterRead && !awaits_data)) begin
+            {status_q, state_q} <= {LookupIrregular, Idle};
+          end
+        end
+        if (status_q != LookupReady) state_q <= Idle;
+      end
+      Compare: begin
+        within_q <= range_o.address - (rights_o.unchecked ? '0 : region_i.address);
+        allowed_q <= region_valid_i && region_i.key == range_o.key && region_i.pd == pd_i
+            && (rights_o & ~region_i.rights) == 0;
+        // A range that is empty, or lies before the offset, needs no key.
+        passed_q <= skip_q >= range_o.length;
+        state_q <= Bound;
+      end
+      Bound: begin
+        automatic logic [IOVA_BITS:0] reach = {1'b0, iova_t'(within_q)} + (IOVA_BITS + 1)'(range_o.length);
+        automatic logic inside_region = within_q[63:IOVA_BITS] == 0 && reach <= region_i.length;
+        automatic logic [31:0] bytes = range_o.length - skip_q;
+        automatic logic [32:0] total = 33'(payload_o.length) + 33'(bytes);
+        automatic logic scatters = mode_q inside {ScatterRead, ScatterReceive};
+        {status_q, state_q} <= {LookupReady, Idle};
+        if (!passed_q && !rights_o.unchecked && !(allowed_q && inside_region)) begin
+          status_q <= LookupMiss;
+        end else if (!passed_q && mode_q == Gather && total > 33'(MAX_MESSAGE)) begin
+          status_q <= LookupIrregular;
+        end else begin
+          skip_q <= passed_q ? skip_q - range_o.length : '0;
+          if (!passed_q) begin
+            payload_o.gathers[piece_q] <= '{
+                address: (rights_o.unchecked ? '0 : region_i.iova) + iova_t'(within_q) + iova_t'(skip_q),
+                bytes: BurstBits'(bytes > CARD_MAX_BURST_BYTES ? CARD_MAX_BURST_BYTES : bytes)
+            };
+            payload_o.length <= total[31:0];
+            piece_q <= piece_q + 1'b1;
+          end
+          if (mode_q != Single && sge_q != last_sge_q + 1'b1 && (passed_q || !scatters)) begin
+            range_o <= next_sge;
+            sge_q   <= sge_q + 1'b1;
+            state_q <= Compare;
+          end else if (scatters && passed_q) begin
+            status_q <= LookupExhausted;
+          end
+        end
+      end
+    endcase
+    if (!rst_ni) begin
+      state_q <= Idle;
+      staged_offset_q <= '0;
+    end
+  end
+endmodule

@@ -1,0 +1,80 @@
+// The WQEs that one hart's queues hold, apart from the QPs' contexts. `work_queues` says which those are.
+//
+// A send WQE is two lines, a head and an SGL, which are read together. A receive WQE is an SGL alone.
+module wqe_cache
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+#(
+    parameter int HARTS = 1
+) (
+    input logic clk_i,
+
+    input logic  fill_valid_i,
+    input fill_t fill_i,
+
+    input  pushed_wqe_t pushed_i,
+    output logic        pushable_o,
+    input  logic        push_i,         // Not together with a fill.
+    input  number_t     push_number_i,
+    input  wqe_entry_t  push_entry_i,
+
+    input  logic               read_i,
+    input  number_t            read_number_i,
+    input  logic               read_receive_i,
+    input  wqe_entry_t         read_entry_i,
+    output logic      [1023:0] wqe_o
+);
+  localparam int Entries = MAX_QPS / HARTS * CARD_CACHED_WQES, HeadWords = 5;
+
+  typedef logic [$clog2(Entries)-1:0] index_t;
+
+  function automatic index_t index_of(number_t number, wqe_entry_t entry);
+    return index_t'({number >> $clog2(HARTS), entry});
+  endfunction
+
+  send_flags_t flags;
+  index_t written;
+  beat_t head, sgl;
+  logic fills;
+
+  assign flags = $bits(send_flags_t)'(pushed_i[0] >> 8 * WQE_AT_FLAGS);
+  assign pushable_o = pushed_i[0][8*WQE_AT_OPCODE+:8] <= WqeRead
+      && (flags.inline || pushed_i[0][8*WQE_AT_COUNT+:8] <= 1);
+  assign fills = fill_valid_i && fill_i.news != NewsProbed;
+  assign written = fill_valid_i ? index_of(fill_i.number, fill_i.entry)
+                                : index_of(push_number_i, push_entry_i);
+  assign wqe_o = {sgl, head};
+
+  // A push writes only the words that it has. Nothing reads the others of such a WQE.
+  table_ram #(
+      .T(beat_t),
+      .Depth(Entries)
+  ) u_heads (
+      .clk_i,
+      .write_i(fills && fill_i.is_head || push_i),
+      .write_address_i(written),
+      .write_data_i({
+        fill_i.data[511:32*HeadWords],
+        fill_valid_i ? fill_i.data[32*HeadWords-1:0] : pushed_i[HeadWords-1:0]
+      }),
+      .read_i,
+      .read_address_i(index_of(read_number_i, read_entry_i)),
+      .read_data_o(head)
+  );
+
+  table_ram #(
+      .T(beat_t),
+      .Depth(2 * Entries)
+  ) u_sgls (
+      .clk_i,
+      .write_i(fills && !fill_i.is_head || push_i),
+      .write_address_i({fill_valid_i && fill_i.news == NewsReceiveFetched, written}),
+      .write_data_i({
+        fill_i.data[511:$bits(sge_t)],
+        fill_valid_i ? fill_i.data[$bits(sge_t)-1:0] : pushed_i[BAR_PUSH_HEAD_WORDS-1:HeadWords]
+      }),
+      .read_i,
+      .read_address_i({read_receive_i, index_of(read_number_i, read_entry_i)}),
+      .read_data_o(sgl)
+  );
+endmodule
