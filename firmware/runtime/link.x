@@ -1,6 +1,6 @@
 /* A hart's memory. src/start.rs checks these numbers against the bindings. */
 MEMORY {
-  CODE (rx) : ORIGIN = 0, LENGTH = 96K
+  CODE (rx) : ORIGIN = 0, LENGTH = 128K
   DATA (rw) : ORIGIN = 0x10000000, LENGTH = 64K
 }
 
@@ -20,5 +20,7 @@ SECTIONS {
   /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }
 
+ASSERT(SIZEOF(.text) + SIZEOF(.rodata) <= LENGTH(CODE),
+  "the firmware has outgrown the code RAM: mark large functions #[inline(never)], or name fewer opcodes in first_step in firmware/src/dispatch.rs");
 ASSERT(_start == 0x80, "a hart starts at 0x80");
 ASSERT(SIZEOF(.data) == 0, "put statics in .uninit, and give them their value at run time");

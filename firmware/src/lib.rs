@@ -3,35 +3,31 @@
 //!
 //! Each hart runs one [`Firmware`] over a [`Hardware`], which on the card is a handful of inlined
 //! loads and stores. Nothing here allocates or can panic. `docs/firmware.md` is the overview.
+//!
+//! The modules are layers, and each uses only those below it:
+//!
+//! | layer | job |
+//! |---|---|
+//! | `dispatch` | the main loop |
+//! | `services` | commands, QP1's agent, ARP and ping |
+//! | `qp` | a QP's states and its failure, and the RAM that holds it |
+//! | `transport` | the RC requester and responder, UD, and congestion control |
+//! | `queues` | work queues, CQs, keys, timers, and the sharing of the transmitter |
+//! | `hal` | typed views of the registers and of shared RAM |
+//!
+//! Beside a protocol rule stands the function of Linux's Soft-RoCE (`drivers/infiniband/sw/rxe`)
+//! that has the same rule.
 
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]
 
-mod address;
-mod barrier;
-mod command;
-mod cq;
-mod datagram;
 mod dispatch;
-mod echo;
-mod everyday;
-mod fault;
-mod flow;
-mod hardware;
-mod hart;
-mod keys;
-mod mad;
-mod neighbours;
-mod pieces;
+mod hal;
 mod qp;
-mod qp_ram;
-mod requester;
-mod responder;
-mod ring;
-pub mod shared;
-mod timers;
-mod window;
+mod queues;
+mod services;
+mod transport;
 
 pub use dispatch::Firmware;
-pub use hardware::{Hardware, Note};
-pub use qp_ram::QpBlock;
+pub use hal::{Hardware, LogEvent, shared};
+pub use qp::QpBlock;

@@ -7,7 +7,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 use ferronic_bindings::card::map;
 use ferronic_bindings::card::registers::Registers;
 use ferronic_firmware::shared::{Lock, Shared};
-use ferronic_firmware::{Hardware, Note};
+use ferronic_firmware::{Hardware, LogEvent};
 use volatile_register::{RO, RW, WO};
 
 /// The hart that runs this code.
@@ -43,7 +43,7 @@ impl Hardware for Card {
 
     #[inline(always)]
     fn write(self, register: impl FnOnce(&Registers) -> &WO<u32>, value: u32) {
-        // SAFETY: only a fetch changes the hart's memory, and the logic starts those in `fetch`.
+        // SAFETY: no register changes the hart's memory.
         unsafe { register(registers()).write(value) }
     }
 
@@ -68,21 +68,7 @@ impl Hardware for Card {
     }
 
     #[inline(always)]
-    fn fetch(self, lines: &mut [u8], order: u32) {
-        // Earlier reads of the lines must not slip behind the start of the fetch.
-        self.fetched(lines);
-        self.write(|r| &r.fetch_target, lines.as_mut_ptr().expose_provenance() as u32);
-        self.write(|r| &r.fetch, order);
-    }
-
-    #[inline(always)]
-    fn fetched(self, lines: &mut [u8]) {
-        // SAFETY: there is no instruction. The compiler must assume that one wrote to `lines`.
-        unsafe { asm!("/* {0} */", in(reg) lines.as_mut_ptr(), options(nostack, preserves_flags)) }
-    }
-
-    #[inline(always)]
-    fn log(self, note: Note) {
-        crate::log::write(note);
+    fn log(self, event: LogEvent) {
+        crate::log::write(event);
     }
 }

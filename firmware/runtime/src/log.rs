@@ -4,20 +4,20 @@ use core::mem::{MaybeUninit, offset_of};
 
 use ferronic_bindings::host::status::Status;
 use ferronic_firmware::shared::Lock;
-use ferronic_firmware::{Hardware, Note};
+use ferronic_firmware::{Hardware, LogEvent};
 
 use crate::card::Card;
 
-/// Inlined, so that a note below the compiled level costs nothing.
+/// Inlined, so that an event below the compiled level costs nothing.
 #[inline(always)]
-pub fn write(note: Note) {
-    match note {
-        Note::Started { harts } => defmt::info!("started on {=u8} harts", harts as u8),
-        Note::AddressSet { ip } => {
+pub fn write(event: LogEvent) {
+    match event {
+        LogEvent::Started { harts } => defmt::info!("started on {=u8} harts", harts as u8),
+        LogEvent::AddressSet { ip } => {
             let [a, b, c, d] = ip.to_be_bytes();
             defmt::info!("address {=u8}.{=u8}.{=u8}.{=u8}", a, b, c, d);
         }
-        Note::AddressConflict { mac: [a, b, c, d, e, f] } => defmt::warn!(
+        LogEvent::AddressConflict { mac: [a, b, c, d, e, f] } => defmt::warn!(
             "address also used by {=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}",
             a,
             b,
@@ -26,20 +26,22 @@ pub fn write(note: Note) {
             e,
             f
         ),
-        Note::Refused { opcode, refusal } => {
+        LogEvent::Refused { opcode, refusal } => {
             defmt::warn!("command {=u32} refused: {=str}", opcode, refusal.name());
         }
-        Note::QpMoved { qpn, state } => defmt::debug!("QP {=u32}: {=str}", qpn.get(), state.name()),
-        Note::QpFailed { qpn, fault } => {
+        LogEvent::QpMoved { qpn, state } => {
+            defmt::debug!("QP {=u32}: {=str}", qpn.get(), state.name())
+        }
+        LogEvent::QpFailed { qpn, fault } => {
             defmt::warn!("QP {=u32} failed: {=str}", qpn.get(), fault.name());
         }
-        Note::AckTimeout { qpn, psn, retries_left } => defmt::info!(
+        LogEvent::AckTimeout { qpn, psn, retries_left } => defmt::info!(
             "QP {=u32}: no ACK for PSN {=u32}, {=u8} retries left",
             qpn.get(),
             psn.get(),
             retries_left
         ),
-        Note::CqOverflow { cq } => defmt::error!("CQ {=u32} overflowed", cq),
+        LogEvent::CqOverflow { cq } => defmt::error!("CQ {=u32} overflowed", cq),
     }
 }
 

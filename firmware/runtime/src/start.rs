@@ -5,11 +5,12 @@ use core::arch::global_asm;
 use ferronic_bindings::card::map;
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::status::BUILD_ID_OFFSET;
+use ferronic_firmware::Hardware;
 
 use crate::card::Card;
 
 // What link.x assumes.
-const _: () = assert!(map::CODE == 0 && bar::CODE_SIZE == 96 << 10);
+const _: () = assert!(map::CODE == 0 && bar::CODE_SIZE == 128 << 10);
 const _: () = assert!(map::DATA == 0x1000_0000 && map::DATA_SIZE == 64 << 10);
 
 /// In `mie`: the external interrupt. It ends a `wfi`, and is never taken, as `mstatus.MIE` is clear.
@@ -47,5 +48,5 @@ unsafe extern "C" {
 
 /// Makes shared RAM fit for use. A program calls this first.
 pub fn prepare() {
-    ferronic_firmware::shared::prepare(Card, _build_id);
+    Card.prepare_shared(_build_id);
 }

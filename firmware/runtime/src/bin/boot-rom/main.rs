@@ -62,8 +62,8 @@ extern "C" fn main() -> ! {
 fn next_request(answered: u32) -> Request {
     let words = shared::<{ size_of::<Request>() / 4 }>(REQUEST);
     while words[0].get() == answered {
-        sleep_until(Pending::SIGNAL);
-        Card.read(|r| &r.signal);
+        sleep_until(Pending::NOTIFICATION);
+        Card.read(|r| &r.event);
     }
     transmute!(words.each_ref().map(Word::get))
 }

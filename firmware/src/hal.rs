@@ -1,0 +1,24 @@
+//! The hardware abstraction layer, which is the only code that names a register.
+//!
+//! [`Hardware`] is the little that the logic needs of its hart. Each module here wraps one group of
+//! registers in a view that costs nothing to make. `hdl-bindings/src/card/registers.rs` says what
+//! the registers promise.
+
+mod dma;
+mod events;
+mod hardware;
+mod log;
+mod lookup;
+mod packet;
+mod qp;
+pub mod shared;
+mod transmitter;
+
+pub(crate) use self::dma::Dma;
+pub(crate) use self::events::{Clock, Events, Reports};
+pub use self::hardware::Hardware;
+pub use self::log::LogEvent;
+pub(crate) use self::lookup::{CachedRegion, Found, Lookup, MrCache};
+pub(crate) use self::packet::Packet;
+pub(crate) use self::qp::{CurrentQp, Side, WorkQueue};
+pub(crate) use self::transmitter::{Order, StreamKind, Transmitter};

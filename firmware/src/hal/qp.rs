@@ -1,0 +1,110 @@
+//! What hardware keeps for the current QP: its header template, its work queues and its CQs.
+
+use core::mem::offset_of;
+
+use ferronic_bindings::card::words::{QpCqs, QpSettings, QueueAction, QueueControl, QueueStatus};
+use ferronic_bindings::host::command::Route;
+use ferronic_bindings::host::completion::Cqe;
+use ferronic_bindings::ids::Qpn;
+
+use super::hardware::{Hardware, split, stage_data};
+
+/// The QP that the last event was about, unless another has been selected since.
+#[derive(Clone, Copy)]
+pub struct CurrentQp<H>(pub H);
+
+impl<H: Hardware> CurrentQp<H> {
+    pub fn select(self, slot: u32) {
+        self.0.write(|r| &r.select, slot);
+    }
+
+    pub fn set_identity(self, qpn: Qpn, [send, receive]: [u16; 2]) {
+        self.0.write(|r| &r.qpn, qpn.get());
+        self.0.write(|r| &r.cqs, QpCqs { send: send.into(), receive: receive.into() }.pack());
+    }
+
+    /// With `connected`, it takes RC packets from the address in its route.
+    pub fn set_settings(self, pd: u32, mtu_log: u8, connected: bool) {
+        let settings = QpSettings { pd, mtu_log: mtu_log.into(), connected: connected.into() };
+        self.0.write(|r| &r.settings, settings.pack());
+    }
+
+    /// Sets where its packets go. Descriptors that are queued already keep their own copy.
+    #[inline(always)]
+    pub fn set_destination(self, route: &Route, qpn: Qpn) {
+        let words: [u32; 4] = zerocopy::transmute!(*route);
+        for (index, word) in words.into_iter().enumerate() {
+            self.0.write(|r| &r.route[index], word);
+        }
+        self.0.write(|r| &r.peer_qpn, qpn.get());
+    }
+}
+
+/// One of a QP's two work queues.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Send,
+    Receive,
+}
+
+/// A work queue of the current QP.
+#[derive(Clone, Copy)]
+pub struct WorkQueue<H>(pub H, pub Side);
+
+impl<H: Hardware> WorkQueue<H> {
+    fn control(self, action: QueueAction, entries_log: u8) {
+        let (action, receive, entries_log) = (action as u32, self.1 as u32, entries_log.into());
+        self.0.write(|r| &r.queue_control, QueueControl { action, receive, entries_log }.pack());
+    }
+
+    pub fn open(self, iova: u64, entries_log: u8) {
+        stage_data(self.0, split(iova));
+        self.control(QueueAction::Open, entries_log);
+    }
+
+    pub fn close(self) {
+        self.control(QueueAction::Close, 0);
+    }
+
+    /// Has a receive queue's doorbells notify the hart.
+    pub fn watch(self) {
+        self.control(QueueAction::Watch, 0);
+    }
+
+    /// Has the card read its WQEs from the ring again.
+    pub fn refetch(self) {
+        self.control(QueueAction::Refetch, 0);
+    }
+
+    /// How many WQEs the host has ever posted, wrapping.
+    pub fn posted(self) -> u32 {
+        self.0.read(|r| &r.posted[self.1 as usize])
+    }
+
+    pub fn status(self) -> QueueStatus {
+        QueueStatus(self.0.read(|r| &r.queue_status[self.1 as usize]))
+    }
+
+    /// Names the first WQE that is still needed.
+    pub fn release(self, first: u32) {
+        self.0.write(|r| &r.release[self.1 as usize], first);
+    }
+
+    /// Stages the immediate data of the next CQE, which its flags must call for.
+    pub fn stage_immediate(self, immediate: u32) {
+        self.0.write(|r| &r.data[offset_of!(Cqe, immediate) / 4], immediate);
+    }
+
+    /// Likewise for the sender of a datagram.
+    pub fn stage_source(self, qpn: Qpn, ip: u32) {
+        self.0.write(|r| &r.data[offset_of!(Cqe, source_qpn) / 4], qpn.get());
+        self.0.write(|r| &r.data[offset_of!(Cqe, source_ip) / 4], ip);
+    }
+
+    /// Appends a CQE, behind every byte that has been placed. `outcome` is its word from `opcode` on.
+    pub fn complete(self, index: u32, length: u32, outcome: u32) {
+        self.0.write(|r| &r.data[offset_of!(Cqe, index) / 4], index);
+        self.0.write(|r| &r.data[offset_of!(Cqe, length) / 4], length);
+        self.0.write(|r| &r.complete[self.1 as usize], outcome);
+    }
+}

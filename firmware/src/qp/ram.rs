@@ -1,0 +1,112 @@
+//! The part of a hart's RAM that holds its QPs.
+//!
+//! It is up to 2 MiB that no reset clears, so only one byte of a block is touched before a QP needs it.
+
+#![allow(unsafe_code, reason = "the RAM starts with any bits")]
+
+use core::mem::MaybeUninit;
+
+use ferronic_bindings::card::map::QP_BLOCK_SIZE;
+use ferronic_bindings::host::limits::MAX_QPS;
+use heapless::Vec;
+
+use super::context::Qp;
+
+/// The RAM for one QP.
+#[repr(C, align(2048))]
+pub struct QpBlock(MaybeUninit<Qp>);
+
+impl QpBlock {
+    /// A block that holds no QP.
+    pub const EMPTY: Self = Self(MaybeUninit::uninit());
+}
+
+const _: () = assert!(
+    size_of::<QpBlock>() == QP_BLOCK_SIZE as usize,
+    "a QP's context has outgrown its block: keep less in `Qp`, or double QP_BLOCK_SIZE in \
+     hdl-bindings/src/card/map.rs and the alignment of `QpBlock`, which doubles the harts' data RAM"
+);
+
+/// A hart's QPs, by slot.
+#[repr(C)]
+pub struct Qps<'a> {
+    blocks: &'a mut [QpBlock],
+    /// The bits that the offset of a block may have.
+    starts: usize,
+    harts_log: u32,
+    /// Whether each block holds a QP. It grows on demand, and never beyond `blocks`.
+    present: Vec<bool, { MAX_QPS as usize }>,
+}
+
+impl<'a> Qps<'a> {
+    #[inline(always)]
+    pub fn new(blocks: &'a mut [QpBlock], harts: u32) -> Self {
+        // The card's firmware passes a length that the compiler can see is not zero.
+        let starts = ((1 << blocks.len().ilog2()) - 1) * size_of::<QpBlock>();
+        for block in &mut *blocks {
+            // SAFETY: the field is inside the block.
+            unsafe { (&raw mut (*block.0.as_mut_ptr()).is_connected).write(false) };
+        }
+        Self { blocks, starts, harts_log: harts.trailing_zeros(), present: Vec::new() }
+    }
+
+    /// The QP whose block starts at this byte, if it is connected.
+    #[inline(always)]
+    pub fn connected(&mut self, start: u32) -> Option<&mut Qp> {
+        // SAFETY: the mask keeps it at the start of a block. `new` cleared the flag of each, and only
+        // a whole QP sets its own.
+        unsafe {
+            let qp = self.blocks.as_mut_ptr().byte_add(start as usize & self.starts).cast::<Qp>();
+            (*qp).is_connected.then(|| &mut *qp)
+        }
+    }
+
+    /// The QP in one of the hart's slots, if it is connected.
+    #[inline(always)]
+    pub fn connected_in(&mut self, slot: u32) -> Option<&mut Qp> {
+        self.connected((slot >> self.harts_log) * QP_BLOCK_SIZE)
+            .filter(|qp| qp.attributes.slot == slot)
+    }
+
+    /// The QP in a slot. Another hart's slot, or a timer's, may share its block, and gives none.
+    #[inline(always)]
+    pub fn get(&mut self, slot: u32) -> Option<&mut Qp> {
+        let index = (slot >> self.harts_log) as usize;
+        let present = *self.present.get(index)?;
+        // SAFETY: only `insert` sets the flag, after it has filled that block.
+        let qp =
+            present.then(|| unsafe { self.blocks.get_unchecked_mut(index).0.assume_init_mut() });
+        qp.filter(|qp| qp.attributes.slot == slot)
+    }
+
+    /// Puts a QP in a slot, unless the hart has no RAM for it.
+    #[inline(always)]
+    pub fn insert(&mut self, slot: u32, qp: impl FnOnce() -> Qp) -> Option<()> {
+        let index = (slot >> self.harts_log) as usize;
+        self.blocks.get_mut(index)?.0.write(qp());
+        while self.present.len() <= index {
+            self.present.push(false).ok()?;
+        }
+        *self.present.get_mut(index)? = true;
+        Some(())
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        let Some(qp) = self.get(slot) else { return };
+        qp.is_connected = false;
+        if let Some(present) = self.present.get_mut((slot >> self.harts_log) as usize) {
+            *present = false;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_context_leaves_room_for_what_users_add() {
+        let free = size_of::<QpBlock>() - size_of::<Qp>();
+        assert!(free >= 256, "only {free} bytes of a QP's block are free");
+    }
+}

@@ -1,0 +1,45 @@
+//! What the transports are built on: work queues, CQs, keys, timers and the hart's transmitter.
+//!
+//! Nothing here knows what a QP is beyond its slot. Functions that touch a work queue or a TX stream
+//! rely on its QP being the hardware's current one.
+
+pub mod barrier;
+pub mod cq;
+pub mod fault;
+pub mod keys;
+pub mod line;
+pub mod scatter;
+pub mod scheduler;
+pub mod stream;
+pub mod timers;
+pub mod work;
+
+use ferronic_bindings::host::limits::MAX_QPS;
+
+use self::barrier::Barriers;
+use self::scheduler::Scheduler;
+use self::timers::Alarms;
+use crate::hal::Hardware;
+
+/// What the QPs of one hart share. The busiest fields come first, within one instruction's reach.
+#[repr(C)]
+pub struct Resources {
+    pub scheduler: Scheduler,
+    pub barriers: Barriers,
+    /// By QP slot.
+    pub alarms: Alarms<{ MAX_QPS as usize }>,
+}
+
+impl Resources {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { scheduler: Scheduler::new(), barriers: Barriers::new(), alarms: Alarms::new() }
+    }
+
+    /// Has a requester wait for its turn at the hart's window.
+    pub fn wait_for_window(&mut self, hw: impl Hardware, slot: u32) {
+        if self.scheduler.wait_for_window(hw, slot) {
+            self.alarms.set_after(hw, scheduler::TIMER, scheduler::LAPSE_TICKS);
+        }
+    }
+}

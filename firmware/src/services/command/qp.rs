@@ -1,0 +1,132 @@
+//! The commands that make, move and destroy a QP. They run on its own hart.
+
+use ferronic_bindings::host::command::{CreateQp, ModifyQp, QpState, Refusal, Transport};
+use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
+use ferronic_bindings::ids::Qpn;
+
+use super::objects::{check_ring, cq_users, pd_users, require};
+use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
+use crate::qp::{self, Qp, Qps};
+use crate::queues::Resources;
+
+/// Finds a QP, and makes it the current one.
+fn select<'a>(hw: impl Hardware, qps: &'a mut Qps, qpn: Qpn) -> Result<&'a mut Qp, Refusal> {
+    CurrentQp(hw).select(qpn.slot());
+    qps.get(qpn.slot()).filter(|qp| qp.attributes.qpn.get() == qpn.get()).ok_or(Refusal::NoSuchQp)
+}
+
+pub fn create(hw: impl Hardware, qps: &mut Qps, arguments: &CreateQp) -> Result<(), Refusal> {
+    let arguments = &CreateQp { qpn: Qpn::new(arguments.qpn.get()), ..*arguments };
+    let transport = Transport::from_raw(arguments.transport).ok_or(Refusal::BadAttribute)?;
+    let number_fits = match transport {
+        Transport::Management => arguments.qpn == Qpn::MANAGEMENT,
+        Transport::Rc | Transport::Ud => arguments.qpn.slot() > Qpn::MANAGEMENT.slot(),
+    };
+    require(number_fits, Refusal::NumberOutOfRange)?;
+    require(qps.get(arguments.qpn.slot()).is_none(), Refusal::NumberTaken)?;
+    check_ring(arguments.send_iova, arguments.send_log.into(), size_of::<SendWqe>())?;
+    check_ring(arguments.receive_iova, arguments.receive_log.into(), size_of::<ReceiveWqe>())?;
+    count_users(hw, arguments, 0)?;
+    make(hw, qps, arguments, transport)?;
+    count_users(hw, arguments, 1)
+}
+
+/// Adds to the users of a QP's PD and CQs, if they all exist.
+#[inline(never)]
+fn count_users(hw: impl Hardware, arguments: &CreateQp, amount: i32) -> Result<(), Refusal> {
+    let (send_cq, receive_cq) = (arguments.send_cq.into(), arguments.receive_cq.into());
+    let counts = [pd_users(hw, arguments.pd)?, cq_users(hw, send_cq)?, cq_users(hw, receive_cq)?];
+    counts.iter().for_each(|users| users.add(amount));
+    Ok(())
+}
+
+#[inline(never)]
+fn make(
+    hw: impl Hardware,
+    qps: &mut Qps,
+    arguments: &CreateQp,
+    transport: Transport,
+) -> Result<(), Refusal> {
+    let slot = arguments.qpn.slot();
+    CurrentQp(hw).select(slot);
+    qps.insert(slot, || Qp::new(hw, arguments, transport)).ok_or(Refusal::NumberOutOfRange)
+}
+
+pub fn query(hw: impl Hardware, qps: &mut Qps, qpn: Qpn) -> Result<[u32; 2], Refusal> {
+    let qp = select(hw, qps, qpn)?;
+    Ok([qp.attributes.state as u32, qp.fault.map_or(0, |fault| fault as u32)])
+}
+
+/// The move to reset takes a while.
+pub fn modify(
+    hw: impl Hardware,
+    qps: &mut Qps,
+    hart: &mut Resources,
+    new: &ModifyQp,
+) -> Result<Option<Closing>, Refusal> {
+    let qp = select(hw, qps, new.qpn)?;
+    let (from, state) =
+        (qp.attributes.state, QpState::from_raw(new.state).ok_or(Refusal::BadAttribute)?);
+    require(qp::is_legal(from, state), Refusal::BadTransition)?;
+    require(qp.accepts(state, new), Refusal::BadAttribute)?;
+    // A failed datagram is flushed only once the transmitter has finished with it.
+    let resumes = (from, state) == (QpState::SendError, QpState::ReadyToSend);
+    require(!resumes || !qp.datagrams.is_busy, Refusal::StillInUse)?;
+    hw.log(LogEvent::QpMoved { qpn: qp.attributes.qpn, state });
+    if state == QpState::Reset {
+        return Ok(Some(Closing::start(hw, qp, hart, false)));
+    }
+    qp.enter(hw, hart, state, new);
+    Ok(None)
+}
+
+pub fn destroy(
+    hw: impl Hardware,
+    qps: &mut Qps,
+    hart: &mut Resources,
+    qpn: Qpn,
+) -> Result<Closing, Refusal> {
+    Ok(Closing::start(hw, select(hw, qps, qpn)?, hart, true))
+}
+
+/// A QP that is removed or made anew, once the hardware has finished with it.
+#[derive(Clone, Copy)]
+pub struct Closing {
+    pub slot: u32,
+    destroys: bool,
+    is_flushed: bool,
+}
+
+impl Closing {
+    fn start(hw: impl Hardware, qp: &mut Qp, hart: &mut Resources, destroys: bool) -> Self {
+        qp.close(hw, hart);
+        Self { slot: qp.attributes.slot, destroys, is_flushed: false }
+    }
+
+    /// Takes the next step, with the QP current. Returns the command's result after the last.
+    pub fn advance(
+        &mut self,
+        hw: impl Hardware,
+        qps: &mut Qps,
+        hart: &mut Resources,
+    ) -> Option<Result<(), Refusal>> {
+        let qp = qps.get(self.slot)?;
+        if !qp.await_quiet(hw, hart) {
+            return None;
+        }
+        if !core::mem::replace(&mut self.is_flushed, true) {
+            // Its last CQE lands. Any fault that this brings to light comes with the next notification,
+            // and so not to the slot's next QP.
+            Dma(hw).flush();
+            Events(hw).resume(self.slot);
+            return None;
+        }
+        let (arguments, transport) = (qp.arguments, qp.attributes.transport);
+        Some(if self.destroys {
+            qps.remove(self.slot);
+            count_users(hw, &arguments, -1)
+        } else {
+            make(hw, qps, &arguments, transport)
+        })
+    }
+}

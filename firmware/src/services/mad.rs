@@ -1,0 +1,289 @@
+//! QP1's agent: it sends MADs, retries them, and keeps a receive slot for each reply.
+//!
+//! `state` has the life of one send, `table` all of them with their slots and timers, and `matching`
+//! tells which an arriving MAD answers. This module joins them to QP1's queues.
+
+mod allowance;
+mod matching;
+mod state;
+mod table;
+
+use core::mem::offset_of;
+
+use ferronic_bindings::card::words::{LookupStatus, Rights};
+use ferronic_bindings::host::command::QpState;
+use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
+use ferronic_bindings::host::status::{MadSlots, Status, Tally};
+use ferronic_bindings::host::work::{Awaits, MadSend, SendFlags, SendOpcode};
+use ferronic_bindings::ids::Qpn;
+use ferronic_bindings::wire::mad;
+
+use self::allowance::Allowance;
+use self::matching::Match;
+use self::state::{Event, State};
+use self::table::{End, Receives, Request, Table};
+use crate::hal::{Clock, Events, Hardware, Lookup, Packet, Reports, Side, WorkQueue};
+use crate::qp::Qp;
+use crate::queues::cq::{self, Outcome};
+use crate::queues::fault::{ErrorTarget, Failure};
+use crate::queues::{Resources, keys, timers};
+use crate::transport::datagram::{Arrival, Envelope};
+
+const BYTES: u32 = mad::BYTES as u32;
+
+#[repr(C)]
+pub struct Agent {
+    /// The send that the transmitter has.
+    transmitting: Option<u8>,
+    /// Its buffer could not be read.
+    pub is_unreadable: bool,
+    /// When QP1's timer fires, if it is set. That may be before any send is due.
+    alarm: Option<u32>,
+    allowance: Allowance,
+    table: Table,
+}
+
+impl Agent {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self {
+            transmitting: None,
+            is_unreadable: false,
+            alarm: None,
+            allowance: Allowance::new(),
+            table: Table::new(),
+        }
+    }
+
+    /// Forgets everything, when QP1 is reset or destroyed.
+    pub fn clear(&mut self, hw: impl Hardware) {
+        (self.transmitting, self.is_unreadable, self.alarm) = (None, false, None);
+        self.table.clear();
+        self.publish(hw, 0);
+    }
+
+    /// Does all that QP1 can do now.
+    #[inline(never)]
+    pub fn advance(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
+        let now = Clock(hw).now();
+        if !qp.datagrams.is_busy
+            && let Some(id) = self.transmitting.take()
+        {
+            let has_failed = core::mem::take(&mut self.is_unreadable);
+            self.apply(hw, qp, id, if has_failed { Event::Fail } else { self.table.departure(id) });
+        }
+        if WorkQueue(hw, Side::Send).posted() != qp.sq.next
+            && (qp.attributes.may_send() || qp.attributes.state == QpState::Error)
+        {
+            self.take_wqes(hw, qp, hart);
+        }
+        if qp.attributes.state == QpState::Error {
+            self.table.ids().for_each(|id| self.apply(hw, qp, id, Event::Cancel));
+            qp.rq.flush(hw, qp.attributes.slot);
+        } else {
+            self.table.admit(receives(hw, qp), now);
+            self.transmit(hw, qp, hart);
+            self.set_timer(hw, hart);
+        }
+        self.publish(hw, receives(hw, qp).available());
+    }
+
+    /// Handles QP1's timer.
+    #[cold]
+    pub fn handle_timer(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
+        self.alarm = None;
+        // A send that has just left or been cancelled is not due.
+        self.advance(hw, qp, hart);
+        let now = Clock(hw).now();
+        while let Some((id, event)) = self.table.take_due(now) {
+            if event == Event::Retry {
+                Reports(hw).count(Tally::MadRetries);
+            }
+            self.apply(hw, qp, id, event);
+            // No send expires in the backlog beside a slot that has just come free.
+            self.table.admit(receives(hw, qp), now);
+        }
+        self.advance(hw, qp, hart);
+    }
+
+    /// Most sends are answered long before they are due, so the timer is only ever brought forward.
+    fn set_timer(&mut self, hw: impl Hardware, hart: &mut Resources) {
+        if let Some(deadline) = self.table.next_deadline()
+            && self.alarm.is_none_or(|alarm| timers::is_before(deadline, alarm))
+        {
+            self.alarm = Some(deadline);
+            hart.alarms.set(hw, Qpn::MANAGEMENT.slot(), deadline);
+        }
+    }
+
+    fn publish(&self, hw: impl Hardware, available: u32) {
+        let reserved = self.table.reserved();
+        let free = available.saturating_sub(reserved);
+        let words: [u32; 3] =
+            zerocopy::transmute!(MadSlots { free, reserved, backlog: self.table.backlog() });
+        for (index, word) in words.into_iter().enumerate() {
+            hw.shared().status(offset_of!(Status, mad) + 4 * index).set(word);
+        }
+    }
+
+    fn apply(&mut self, hw: impl Hardware, qp: &Qp, id: u8, event: Event) {
+        if let Some(end) = self.table.apply(id, event, Clock(hw).now()) {
+            complete(hw, qp, id, end);
+        }
+    }
+
+    /// Copies every fetched WQE into the table, which frees its entry of the ring.
+    #[inline(never)]
+    fn take_wqes(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
+        loop {
+            Lookup(hw).start_send(qp.sq.next, 0);
+            match Lookup(hw).result().status() {
+                LookupStatus::Absent => break,
+                LookupStatus::Unreadable => {
+                    qp.fail(hw, hart, Failure(Fault::QueueDmaFault, ErrorTarget::Event));
+                    break;
+                }
+                _ => {}
+            }
+            if let Err(fault) = self.take_wqe(hw, qp) {
+                Reports(hw).count(Tally::BadWqes);
+                qp.fail(hw, hart, Failure(fault, ErrorTarget::Event));
+            }
+            qp.sq.next = qp.sq.next.wrapping_add(1);
+        }
+        qp.sq.completed = qp.sq.next;
+        WorkQueue(hw, Side::Send).release(qp.sq.next);
+    }
+
+    /// An error is one that no CQE can report, since the WQE names no send of its own.
+    #[inline(always)]
+    fn take_wqe(&mut self, hw: impl Hardware, qp: &Qp) -> Result<(), Fault> {
+        let ((opcode, flags, count), detail) = (Lookup(hw).wqe_head(), Lookup(hw).wqe_detail());
+        let MadSend { route, reply_id, class, retries, id, .. } = detail;
+        let id = u8::try_from(id).map_err(|_| Fault::MalformedWqe);
+        let id = match SendOpcode::from_raw(opcode) {
+            Some(SendOpcode::SendMad) => id?,
+            Some(SendOpcode::CancelMad) => {
+                self.apply(hw, qp, id?, Event::Cancel);
+                return Ok(());
+            }
+            _ => return Err(Fault::BadOpcode),
+        };
+        if self.table.state(id) != State::Idle {
+            return Err(Fault::MalformedWqe);
+        }
+        let buffer = Lookup(hw).wqe_first_sge();
+        let is_whole = count == 1 && buffer.length == BYTES && !flags.contains(SendFlags::INLINE);
+        let Some(awaits) = Awaits::from_raw(detail.awaits).filter(|_| is_whole) else {
+            Reports(hw).count(Tally::BadWqes);
+            complete(hw, qp, id, Err(Fault::MalformedWqe));
+            return Ok(());
+        };
+        let timeout = timers::ticks_from_us(detail.timeout_us);
+        let patience = timers::ticks_from_us(detail.patience_us);
+        let request =
+            Request { route, buffer, reply_id, awaits, class, retries, timeout, patience };
+        self.table.post(id, request, Clock(hw).now());
+        Ok(())
+    }
+
+    fn transmit(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
+        let slot = qp.attributes.slot;
+        while let Some((id, request)) = self.table.next_ready()
+            && qp.datagrams.is_ready(hw, &mut hart.scheduler, slot)
+        {
+            Lookup(hw).start_range(&request.buffer, 0, Rights::HELD);
+            if let Err(fault) = keys::require(hw, qp.attributes.pd) {
+                self.table.apply(id, Event::Fail, Clock(hw).now());
+                complete(hw, qp, id, Err(fault));
+                // Its slot is free for the backlog.
+                Events(hw).resume(slot);
+                continue;
+            }
+            let (route, qpn, qkey) = (&request.route, Qpn::MANAGEMENT, mad::QKEY);
+            let envelope = Envelope { route, qpn, qkey, immediate: None, is_solicited: false };
+            qp.datagrams.transmit(hw, qpn, &mut qp.sq, &envelope);
+            self.transmitting = Some(id);
+            self.apply(hw, qp, id, Event::Transmit);
+        }
+    }
+
+    /// Handles the current packet, for QP1 in a state to receive.
+    #[inline(never)]
+    pub fn handle_packet(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
+        let result = self.deliver_or_discard(hw, qp, hart);
+        qp.check(hw, hart, result);
+        if !Events(hw).has_frame() {
+            self.allowance.renew();
+        }
+    }
+
+    #[inline(always)]
+    fn deliver_or_discard(
+        &mut self,
+        hw: impl Hardware,
+        qp: &mut Qp,
+        hart: &mut Resources,
+    ) -> Result<(), Failure> {
+        let (packet, now) = (Packet(hw), Clock(hw).now());
+        let Some(arrival) = Arrival::admit(hw, &qp.attributes) else { return Ok(()) };
+        if arrival.bytes != BYTES || arrival.has_immediate || !matching::is_well_formed(packet) {
+            packet.discard(Tally::MadMalformed);
+            return Ok(());
+        }
+        let is_free = self.table.has_free_slot(receives(hw, qp));
+        let is_allowed = self.allowance.permits(self.table.slots(), now);
+        let why = match matching::find(packet, &self.table) {
+            Match::Reply(id) => {
+                // The receive's CQE precedes that of the send that it answers.
+                let index = qp.rq.next;
+                arrival.deliver(hw, &qp.attributes, &mut qp.rq, Some(id))?;
+                if let Some(end) = self.table.answer(id, index, now) {
+                    complete(hw, qp, id, end);
+                }
+                // Its slot is not free for another until the host posts it again, which notifies.
+                self.publish(hw, receives(hw, qp).available());
+                return Ok(());
+            }
+            Match::Unsolicited | Match::Unawaited if is_free && is_allowed => {
+                arrival.deliver(hw, &qp.attributes, &mut qp.rq, None)?;
+                self.allowance.spend(now);
+                self.publish(hw, receives(hw, qp).available());
+                return Ok(());
+            }
+            Match::Delay(id, code) => {
+                packet.finish();
+                self.table.extend(id, timers::ticks_from_code(code), now);
+                self.set_timer(hw, hart);
+                return Ok(());
+            }
+            Match::Unsolicited if is_free => Tally::MadOverload,
+            Match::Unsolicited => Tally::MadNoSlot,
+            Match::Unawaited => Tally::MadReplyNoSlot,
+            Match::Unmatched => Tally::MadUnmatched,
+        };
+        packet.discard(why);
+        Ok(())
+    }
+}
+
+fn receives(hw: impl Hardware, qp: &Qp) -> Receives {
+    Receives { posted: WorkQueue(hw, Side::Receive).posted(), consumed: qp.rq.next }
+}
+
+#[inline(never)]
+fn complete(hw: impl Hardware, qp: &Qp, id: u8, end: End) {
+    match end {
+        Err(Fault::MadTimeout) => Reports(hw).count(Tally::MadTimeouts),
+        Err(Fault::MadBacklogTimeout) => Reports(hw).count(Tally::MadBacklogTimeouts),
+        _ => {}
+    }
+    let (outcome, length) = match end {
+        Ok(()) => (Outcome::success(WcOpcode::Send, WcFlags::NONE), BYTES),
+        Err(Fault::Cancelled) if qp.attributes.state == QpState::Error => {
+            (Outcome::failure(WcOpcode::Send, Fault::Flushed), 0)
+        }
+        Err(fault) => (Outcome::failure(WcOpcode::Send, fault), 0),
+    };
+    cq::complete(hw, Side::Send, id.into(), length, outcome);
+}

@@ -1,0 +1,12 @@
+//! The transports: RC's requester and responder, and UD.
+//!
+//! Each works on the hardware's current QP, takes only its own parts of that QP, and returns a
+//! `Failure` where the QP must stop.
+
+mod attributes;
+mod congestion;
+pub mod datagram;
+pub mod requester;
+pub mod responder;
+
+pub use self::attributes::Attributes;

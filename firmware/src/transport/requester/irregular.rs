@@ -1,0 +1,154 @@
+//! Examines a send WQE for the general copy of the send loop: one that is sent again, is local, has the
+//! fence flag, misses the MR cache or is wrong.
+
+use ferronic_bindings::card::words::{LookupStatus, NotificationFlags, QueueStatus};
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::limits::MAX_MESSAGE;
+use ferronic_bindings::host::work::{FastRegistration, SendFlags, SendOpcode};
+use ferronic_bindings::ids::Key;
+
+use super::records::{IN_FLIGHT, Kind, Record};
+use super::state::Requester;
+use crate::hal::{Events, Found, Hardware, Lookup, Side, WorkQueue};
+use crate::queues::{keys, work};
+
+/// A message of more packets than this starts only when nothing is in flight. With over half of the
+/// PSNs in flight, the peer would take a duplicate for a gap (`psn_compare`).
+const HUGE_PACKETS: u32 = 1 << 22;
+
+/// What the loop is to do about the WQE at `next`.
+pub(super) enum Step {
+    Send(Found),
+    /// It had no packet, and the lookup of the one after it has started.
+    Done,
+    Wait,
+    /// It cannot go until all before it are acknowledged, if ever.
+    WaitForAck,
+}
+
+impl<H: Hardware> Requester<'_, H> {
+    pub(super) fn examine(&mut self, is_new: bool) -> Step {
+        let queue = WorkQueue(self.hw, Side::Send);
+        match self.try_examine(is_new) {
+            Ok(step) => step,
+            // A push is only a copy, and the ring has the last word.
+            Err(_) if queue.status().contains(QueueStatus::PUSHED) => {
+                queue.refetch();
+                Step::Wait
+            }
+            Err(fault) => {
+                self.doom(self.sq.next, fault);
+                Step::WaitForAck
+            }
+        }
+    }
+
+    /// Has a WQE fail once those before it have ended.
+    pub(super) fn doom(&mut self, index: u32, fault: Fault) {
+        (self.state.doomed, self.state.is_restricted) = (Some((index, fault)), true);
+        Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
+    }
+
+    #[inline(always)]
+    fn try_examine(&mut self, is_new: bool) -> Result<Step, Fault> {
+        let (lookup, state) = (Lookup(self.hw), &*self.state);
+        let mut found = lookup.result();
+        match found.status() {
+            LookupStatus::Absent => return Ok(Step::Wait),
+            LookupStatus::Unreadable => return Err(Fault::QueueDmaFault),
+            // The fence flag waits for every earlier READ and atomic (`rxe_wqe_is_fenced`).
+            _ if is_new && found.has_fence() && state.reads.len() != 0 => return Ok(Step::Wait),
+            LookupStatus::Ready => {}
+            _ => match self.resolve(is_new)? {
+                Step::Send(ready) => found = ready,
+                other => return Ok(other),
+            },
+        }
+
+        let (state, kind) = (&*self.state, Kind(found.kind()));
+        if !is_new {
+            // It has been fetched again, and its PSNs are settled.
+            let record = state.records.get(self.sq.next);
+            if record.kind() != kind || record.length.wrapping_sub(state.offset) != lookup.length()
+            {
+                return Err(Fault::MalformedWqe);
+            }
+        } else if kind.awaits_data() && state.max_rd_atomic == 0 {
+            return Err(Fault::NoInitiatorDepth);
+        } else if self.qp.packets(lookup.length()) > HUGE_PACKETS
+            && state.next_psn != state.unacked_psn
+        {
+            return Ok(Step::WaitForAck);
+        }
+        Ok(Step::Send(found))
+    }
+
+    /// Goes on with a WQE that hardware found irregular, or whose key it lacks.
+    #[inline(never)]
+    fn resolve(&mut self, is_new: bool) -> Result<Step, Fault> {
+        let (hw, (opcode, flags, _)) = (self.hw, Lookup(self.hw).wqe_head());
+        match SendOpcode::from_raw(opcode) {
+            Some(SendOpcode::RegisterMr | SendOpcode::LocalInvalidate) if !is_new => {
+                Err(Fault::MalformedWqe)
+            }
+            Some(SendOpcode::RegisterMr) => {
+                keys::fast_register(hw, self.qp.pd, &Lookup(hw).wqe_detail::<FastRegistration>())?;
+                Ok(self.record_local_work(Kind::local(true, flags.contains(SendFlags::SIGNALED))))
+            }
+            Some(SendOpcode::LocalInvalidate) => self.invalidate(flags),
+            None | Some(SendOpcode::SendMad | SendOpcode::CancelMad) => Err(Fault::BadOpcode),
+            Some(_) => {
+                if let Some(fault) = work::malformation(hw, MAX_MESSAGE) {
+                    return Err(fault);
+                }
+                let found = keys::resolve_misses(hw, self.qp.pd)?;
+                // What is left is an inline READ, or an atomic without one buffer of eight bytes.
+                found
+                    .is(LookupStatus::Ready)
+                    .then_some(Step::Send(found))
+                    .ok_or(Fault::MalformedWqe)
+            }
+        }
+    }
+
+    fn invalidate(&mut self, flags: SendFlags) -> Result<Step, Fault> {
+        let (hw, state) = (self.hw, &mut *self.state);
+        let key = Key::new(Lookup(hw).wqe_immediate());
+        if state.barrier.is_none() {
+            // An earlier request may need the key again, for a retry or for its response.
+            if state.unacked_psn != state.next_psn && keys::has_held(hw, key) {
+                return Ok(Step::WaitForAck);
+            }
+            state.barrier = keys::invalidate(hw, self.qp.pd, key)?;
+        }
+        if state.barrier.is_some_and(|barrier| !self.hart.barriers.wait(hw, barrier, self.qp.slot))
+        {
+            return Ok(Step::Wait);
+        }
+        state.barrier = None;
+        Ok(self.record_local_work(Kind::local(false, flags.contains(SendFlags::SIGNALED))))
+    }
+
+    /// Local work takes no PSN, and completes with the WQE before it. It cannot ask for that one's ACK,
+    /// so a QP that has such work asks with every WQE.
+    fn record_local_work(&mut self, kind: Kind) -> Step {
+        let (state, next) = (&mut *self.state, self.sq.next.wrapping_add(1));
+        state.records.set(self.sq.next, Record::new(state.next_psn.previous(), kind, 0));
+        (self.sq.next, state.issued) = (next, next);
+        (state.asks_until, state.is_restricted) = (next.wrapping_add(IN_FLIGHT), true);
+        if state.unacked_psn == state.next_psn {
+            Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
+        }
+        Lookup(self.hw).start_send(next, 0);
+        Step::Done
+    }
+
+    /// Go-back-N does not perform local work again.
+    pub(super) fn pass_over_local_work(&mut self) {
+        let (state, sq) = (&*self.state, &mut *self.sq);
+        while sq.next != state.issued && state.records.get(sq.next).kind().is_local() {
+            sq.next = sq.next.wrapping_add(1);
+            Lookup(self.hw).start_send(sq.next, 0);
+        }
+    }
+}

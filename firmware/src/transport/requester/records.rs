@@ -1,0 +1,140 @@
+//! What a requester remembers of the WQEs that it has started, which is enough to complete them, and
+//! to tell that one has not changed when it is fetched again.
+
+use ferronic_bindings::host::completion::WcOpcode;
+use ferronic_bindings::host::limits::MAX_READS;
+use ferronic_bindings::host::work::SendOpcode;
+use ferronic_bindings::ids::Psn;
+
+use crate::hal::Found;
+
+/// WQEs that have been started and not completed.
+pub const IN_FLIGHT: u32 = 32;
+
+/// A WQE's opcode and signalling, as [`Found::kind`] gives them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Kind(pub u32);
+
+impl Kind {
+    const OPCODE: u32 = 0xF;
+    /// Stands for [`SendOpcode::RegisterMr`], whose own number does not fit.
+    const REGISTER_MR: u32 = 0xF;
+
+    pub fn local(registers: bool, is_signaled: bool) -> Self {
+        let opcode = if registers { Self::REGISTER_MR } else { SendOpcode::LocalInvalidate as u32 };
+        Self(opcode | if is_signaled { Found::SIGNALED } else { 0 })
+    }
+
+    pub fn is_signaled(self) -> bool {
+        self.0 & Found::SIGNALED != 0
+    }
+
+    /// Whether it is a READ or an atomic, which only its own response finishes.
+    pub fn awaits_data(self) -> bool {
+        self.0 & Found::AWAITS_DATA != 0
+    }
+
+    pub fn is_read(self) -> bool {
+        self.0 & Self::OPCODE == SendOpcode::Read as u32
+    }
+
+    /// Whether it is a registration or an invalidation, which has no packet.
+    pub fn is_local(self) -> bool {
+        matches!(self.completes_as(), WcOpcode::RegisterMr | WcOpcode::LocalInvalidate)
+    }
+
+    pub fn completes_as(self) -> WcOpcode {
+        const OPCODES: [WcOpcode; 16] = {
+            let mut opcodes = [WcOpcode::Send; _];
+            opcodes[SendOpcode::Write as usize] = WcOpcode::Write;
+            opcodes[SendOpcode::WriteImmediate as usize] = WcOpcode::Write;
+            opcodes[SendOpcode::Read as usize] = WcOpcode::Read;
+            opcodes[SendOpcode::CompareSwap as usize] = WcOpcode::CompareSwap;
+            opcodes[SendOpcode::FetchAdd as usize] = WcOpcode::FetchAdd;
+            opcodes[SendOpcode::LocalInvalidate as usize] = WcOpcode::LocalInvalidate;
+            opcodes[Kind::REGISTER_MR as usize] = WcOpcode::RegisterMr;
+            opcodes
+        };
+        OPCODES[(self.0 & Self::OPCODE) as usize]
+    }
+}
+
+/// One started WQE.
+#[derive(Clone, Copy, Default)]
+pub struct Record {
+    /// Its last PSN, above its [`Kind`]. Local work has that of the WQE before it.
+    word: u32,
+    pub length: u32,
+}
+
+impl Record {
+    pub fn new(last_psn: Psn, kind: Kind, length: u32) -> Self {
+        Self { word: last_psn.to_register() | kind.0, length }
+    }
+
+    pub fn kind(self) -> Kind {
+        Kind(self.word & u32::from(u8::MAX))
+    }
+
+    pub fn last_psn(self) -> Psn {
+        Psn::from_register(self.word & !u32::from(u8::MAX))
+    }
+
+    /// Whether all of its packets are before this one. The kind in the low byte cannot change that.
+    pub fn ends_before(self, psn: Psn) -> bool {
+        (self.word.wrapping_sub(psn.to_register()) as i32) < 0
+    }
+}
+
+/// The records, by the indices of their WQEs.
+#[derive(Default)]
+pub struct Records([Record; IN_FLIGHT as usize]);
+
+impl Records {
+    pub fn get(&self, index: u32) -> Record {
+        self.0[(index % IN_FLIGHT) as usize]
+    }
+
+    pub fn set(&mut self, index: u32, record: Record) {
+        self.0[(index % IN_FLIGHT) as usize] = record;
+    }
+}
+
+/// A READ or an atomic that lacks some of its response.
+#[derive(Clone, Copy, Default)]
+#[repr(align(16))]
+pub struct Read {
+    pub index: u32,
+    pub first_psn: Psn,
+    pub length: u32,
+    pub is_atomic: bool,
+}
+
+/// Those of one QP, oldest first.
+#[derive(Default)]
+pub struct Reads {
+    /// How many have ever ended and started, wrapping.
+    ended: u32,
+    started: u32,
+    entries: [Read; MAX_READS as usize],
+}
+
+impl Reads {
+    pub fn len(&self) -> u32 {
+        self.started.wrapping_sub(self.ended)
+    }
+
+    pub fn oldest(&self) -> Option<&Read> {
+        (self.started != self.ended).then(|| &self.entries[(self.ended % MAX_READS) as usize])
+    }
+
+    /// There must be room.
+    pub fn push(&mut self, read: Read) {
+        self.entries[(self.started % MAX_READS) as usize] = read;
+        self.started = self.started.wrapping_add(1);
+    }
+
+    pub fn pop(&mut self) {
+        self.ended = self.ended.wrapping_add(1);
+    }
+}

@@ -1,0 +1,208 @@
+//! What sets a requester back: NAKs, lost responses, its timer and unreadable payloads. The remedy is
+//! always go-back-N, until `retry_cnt` or `rnr_retry` is used up (`COMPST_ERROR_RETRY`, `COMPST_RNR_RETRY`).
+
+use ferronic_bindings::card::words::NotificationFlags;
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::status::Tally;
+use ferronic_bindings::ids::Psn;
+use ferronic_bindings::wire::roce::{self, Nak, Syndrome};
+
+use super::state::{Requester, Retries};
+use crate::hal::{Clock, Events, Hardware, LogEvent, Reports, Transmitter};
+use crate::queues::fault::{self, ErrorTarget, Failure};
+use crate::queues::stream::Stream;
+use crate::queues::timers::{self, is_before};
+
+/// The `rnr_retry` that sets no limit.
+const UNLIMITED: u8 = 7;
+
+impl<H: Hardware> Requester<'_, H> {
+    /// The started WQE that a PSN belongs to, or `issued`.
+    pub(super) fn owner(&self, psn: Psn) -> u32 {
+        let mut index = self.sq.completed;
+        while index != self.state.issued && self.state.records.get(index).ends_before(psn) {
+            index = index.wrapping_add(1);
+        }
+        index
+    }
+
+    fn fail_oldest(&self, fault: Fault) -> Failure {
+        Failure(fault, ErrorTarget::Send(self.owner(self.state.unacked_psn)))
+    }
+
+    /// Makes the first unacknowledged packet the next to send.
+    fn seek(&mut self) {
+        let (psn, index) = (self.state.unacked_psn, self.owner(self.state.unacked_psn));
+        let record = self.state.records.get(index);
+        let sent = || self.qp.packets(record.length) - 1 - record.last_psn().since(psn);
+        self.state.offset = if index == self.state.issued { 0 } else { self.qp.bytes(sent()) };
+        (self.sq.next, self.state.next_psn, self.state.unasked) = (index, psn, 0);
+        self.release();
+    }
+
+    #[inline(never)]
+    pub(super) fn go_back(&mut self) {
+        // Once the pass has changed, nothing is known to have left until something of the new one has.
+        self.complete();
+        self.sq.stream.abort(self.hw);
+        if self.sq.stream.last.serial() == self.state.pass {
+            self.state.pass = self.state.pass.wrapping_add(1);
+        }
+        self.seek();
+        (self.state.is_recovering, self.state.retries.has_gone_back) = (true, true);
+        Reports(self.hw).count(Tally::Retransmissions);
+    }
+
+    /// This many more packets have been acknowledged, after a setback.
+    #[inline(never)]
+    pub(super) fn recover(mut self, packets: u32) {
+        let state = &mut *self.state;
+        state.retries = Retries::default();
+        state.window.handle_ack(packets);
+        let unsent = state.max_sent_psn.since(state.next_psn);
+        state.is_recovering = unsent != 0 || !state.window.is_fully_open();
+        if unsent > state.max_sent_psn.since(state.unacked_psn) {
+            // These need not be sent again after all.
+            self.seek();
+        }
+    }
+
+    fn retry(&mut self, if_exhausted: Fault) -> Result<(), Failure> {
+        if self.state.retries.retry_cnt >= self.state.retry_limit {
+            return Err(self.fail_oldest(if_exhausted));
+        }
+        self.state.retries.retry_cnt += 1;
+        self.state.window.handle_loss();
+        self.go_back();
+        Ok(())
+    }
+
+    /// The peer has answered something beyond a READ or an atomic that still lacks its response.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn handle_lost_response(mut self) -> Result<(), Failure> {
+        if !self.state.retries.has_gone_back {
+            self.retry(Fault::SequenceRetries)?;
+            Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
+        }
+        Ok(())
+    }
+
+    /// A NAK acknowledges all before its PSN, which must be outstanding.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn handle_nak(mut self, psn: Psn, syndrome: u8) -> Result<(), Failure> {
+        let Some(syndrome) = Syndrome::from_raw(syndrome) else {
+            Reports(self.hw).count(Tally::StaleResponses);
+            return Ok(());
+        };
+        let is_reached = self.acknowledge(psn);
+        match syndrome {
+            Syndrome::Ack(_) => Ok(()),
+            // With nothing sent since it last went back, this is old news.
+            Syndrome::Nak(Nak::Sequence) if self.state.next_psn == self.state.unacked_psn => Ok(()),
+            Syndrome::Nak(Nak::Sequence) => self.retry(Fault::SequenceRetries),
+            Syndrome::Nak(nak) => {
+                Err(Failure(fault::from_nak(nak), ErrorTarget::Send(self.owner(psn))))
+            }
+            Syndrome::Rnr(_) if !is_reached => self.handle_lost_response(),
+            Syndrome::Rnr(_) if self.state.is_rnr_waiting => Ok(()),
+            Syndrome::Rnr(code) => self.wait_for_receiver(code),
+        }
+    }
+
+    fn wait_for_receiver(&mut self, code: u8) -> Result<(), Failure> {
+        Reports(self.hw).count(Tally::RnrNaksReceived);
+        let state = &mut *self.state;
+        if state.rnr_limit != UNLIMITED {
+            if state.retries.rnr_retry >= state.rnr_limit {
+                return Err(self.fail_oldest(Fault::RnrRetries));
+            }
+            state.retries.rnr_retry += 1;
+        }
+        // The peer is alive, however long it stays unready.
+        state.retries.retry_cnt = 0;
+        (state.is_rnr_waiting, state.is_restricted, state.is_timer_set) = (true, true, true);
+        self.go_back();
+        let wait = timers::ticks_from_us(roce::rnr_delay_us(code));
+        self.hart.alarms.set_after(self.hw, self.qp.slot, wait);
+        Ok(())
+    }
+
+    /// The payload of a request could not be read. Those before it still get their chance.
+    #[cold]
+    pub fn handle_unreadable(&mut self) {
+        let psn = Stream::<false>::unreadable(self.hw).psn();
+        let index = self.owner(psn);
+        // A repeat of something that has been acknowledged meanwhile no longer matters.
+        if !psn.is_before(self.state.unacked_psn) && index != self.state.issued {
+            if self.state.doomed.is_none_or(|(doomed, _)| is_before(index, doomed)) {
+                self.doom(index, Fault::DmaReadFault);
+            }
+            self.go_back();
+        }
+    }
+
+    /// Starts the wait for an ACK, with nothing in flight before.
+    #[inline(always)]
+    pub(super) fn start_waiting(&mut self) {
+        self.state.waiting_since = Clock(self.hw).now();
+        if !self.state.is_timer_set {
+            self.copy().set_timer();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn set_timer(self) {
+        self.state.is_timer_set = true;
+        if self.state.timeout != 0 {
+            self.hart.alarms.set(self.hw, self.qp.slot, self.deadline());
+        }
+    }
+
+    fn deadline(&self) -> u32 {
+        self.state.waiting_since.wrapping_add(self.state.timeout)
+    }
+
+    /// Sets the timer again if no ACK is overdue yet, as nearly always, and returns whether it has.
+    pub fn postpone_timer(&mut self) -> bool {
+        let (now, state) = (Clock(self.hw).now(), &*self.state);
+        if state.is_rnr_waiting || state.next_psn == state.unacked_psn || state.timeout == 0 {
+            return false;
+        }
+        // The wait starts when the packet has left, and not when it was queued. Hardware knows only when
+        // the latest one left, so the wait starts again from then, once.
+        let has_left = self.departed_psn().is_some_and(|psn| state.unacked_psn.is_before(psn));
+        let (state, left_at) = (&mut *self.state, Transmitter(self.hw).retired_at());
+        let is_overdue = !is_before(now, state.waiting_since.wrapping_add(state.timeout));
+        if !has_left {
+            state.waiting_since = now;
+        } else if is_overdue
+            && state.waiting_since != state.departed_at
+            && now.wrapping_sub(left_at) < state.timeout
+        {
+            (state.waiting_since, state.departed_at) = (left_at, left_at);
+        }
+        let is_early = is_before(now, self.deadline());
+        if is_early {
+            self.copy().set_timer();
+        }
+        is_early
+    }
+
+    /// Handles the timer, which could not be postponed. The caller then sends what it can.
+    #[cold]
+    pub fn handle_timer(&mut self) -> Result<(), Failure> {
+        let state = &mut *self.state;
+        state.is_timer_set = false;
+        if core::mem::take(&mut state.is_rnr_waiting) || state.next_psn == state.unacked_psn {
+            return Ok(());
+        }
+        let (psn, retries_left) = (state.unacked_psn, state.retry_limit - state.retries.retry_cnt);
+        Reports(self.hw).count(Tally::AckTimeouts);
+        self.hw.log(LogEvent::AckTimeout { qpn: self.qp.qpn, psn, retries_left });
+        state.window.handle_timeout();
+        self.retry(Fault::AckTimeout)
+    }
+}

@@ -1,0 +1,171 @@
+//! A requester's state, and the parts of its QP and its hart that it works on.
+
+use ferronic_bindings::host::command::ModifyQp;
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::ids::Psn;
+
+use super::records::{Reads, Records};
+use crate::hal::{Hardware, Side, WorkQueue};
+use crate::queues::Resources;
+use crate::queues::barrier::Barrier;
+use crate::queues::scheduler::Share;
+use crate::queues::timers::{self, is_before};
+use crate::queues::work::SendQueue;
+use crate::transport::attributes::Attributes;
+use crate::transport::congestion::Window;
+
+/// A new connection asks for an ACK with each of this many WQEs, since it may be no stream at all.
+const FIRST_WQES: u32 = 4;
+
+/// What has gone wrong since the last progress.
+#[derive(Default)]
+pub(super) struct Retries {
+    pub retry_cnt: u8,
+    pub rnr_retry: u8,
+    /// It has gone back. Further signs of the same loss are ignored.
+    pub has_gone_back: bool,
+}
+
+pub struct RequesterState {
+    pub(super) issued: u32,
+    /// Bytes of WQE `next` that have been sent.
+    pub(super) offset: u32,
+    pub(super) unacked_psn: Psn,
+    pub(super) next_psn: Psn,
+    /// The first PSN that has never been sent.
+    pub(super) max_sent_psn: Psn,
+    /// The serial number in its tags. Each go-back-N changes it, so that a descriptor from before is
+    /// not taken for the one that repeats it.
+    pub(super) pass: u8,
+    /// The weight of what has been sent since the last AckReq.
+    pub(super) unasked: u32,
+    pub(super) window: Window,
+    pub(super) share: Share,
+    pub(super) max_rd_atomic: u32,
+    /// Hardware may be placing the response to the oldest READ.
+    pub(super) is_placing: bool,
+
+    /// Something below may limit its sending, so each turn must look.
+    pub(super) is_restricted: bool,
+    /// Every WQE before this one asks for an ACK.
+    pub(super) asks_until: u32,
+    /// A WQE that fails, once all before it have succeeded or failed by themselves.
+    pub(super) doomed: Option<(u32, Fault)>,
+    /// The timer runs for an RNR NAK, and nothing is sent.
+    pub(super) is_rnr_waiting: bool,
+    /// The host waits to hear that every started WQE has completed.
+    pub(super) is_draining: bool,
+    /// What the invalidation at `next` waits for.
+    pub(super) barrier: Option<Barrier>,
+
+    /// It has had a setback, so each acknowledgement must look at `retries` and the window.
+    pub(super) is_recovering: bool,
+    pub(super) retries: Retries,
+    pub(super) retry_limit: u8,
+    pub(super) rnr_limit: u8,
+
+    /// In ticks, or zero for none.
+    pub(super) timeout: u32,
+    /// When the wait for an ACK began. The hart's timer is moved only once it fires.
+    pub(super) waiting_since: u32,
+    /// The value that `waiting_since` was last given for a late departure.
+    pub(super) departed_at: u32,
+    pub(super) is_timer_set: bool,
+
+    pub(super) reads: Reads,
+    pub(super) records: Records,
+}
+
+impl RequesterState {
+    #[inline(always)]
+    pub fn new(sq: &SendQueue) -> Self {
+        Self {
+            issued: sq.next,
+            offset: 0,
+            unacked_psn: Psn::new(0),
+            next_psn: Psn::new(0),
+            max_sent_psn: Psn::new(0),
+            pass: sq.stream.last.serial().wrapping_add(1),
+            unasked: 0,
+            window: Window::new(12),
+            share: Share::default(),
+            max_rd_atomic: 0,
+            is_placing: false,
+            is_restricted: true,
+            asks_until: sq.next.wrapping_add(FIRST_WQES),
+            doomed: None,
+            is_rnr_waiting: false,
+            is_draining: false,
+            barrier: None,
+            is_recovering: false,
+            retries: Retries::default(),
+            retry_limit: 0,
+            rnr_limit: 0,
+            timeout: 0,
+            waiting_since: 0,
+            departed_at: 0,
+            is_timer_set: false,
+            reads: Reads::default(),
+            records: Records::default(),
+        }
+    }
+
+    /// Takes the attributes of the move from RTR to RTS.
+    pub fn start(&mut self, attributes: &ModifyQp, mtu_log: u8) {
+        let psn = Psn::new(attributes.send_psn);
+        (self.unacked_psn, self.next_psn, self.max_sent_psn) = (psn, psn, psn);
+        self.window = Window::new(mtu_log);
+        self.max_rd_atomic = attributes.initiator_depth.into();
+        (self.retry_limit, self.rnr_limit) = (attributes.retry_count, attributes.rnr_retry);
+        self.timeout = match attributes.ack_timeout {
+            0 => 0,
+            // One more, since the present tick has partly gone.
+            code => timers::ticks_from_code(code) + 1,
+        };
+    }
+
+    /// Notes that the send queue has flushed WQEs, whose records are then of no use.
+    pub fn forget_sends(&mut self, sq: &SendQueue) {
+        self.issued = sq.completed;
+    }
+
+    /// Starts or ends the wait for the event of SQD.
+    pub fn set_draining(&mut self, is_draining: bool) {
+        (self.is_draining, self.is_restricted) = (is_draining, true);
+    }
+}
+
+/// The requester of the hardware's current QP.
+pub struct Requester<'a, H> {
+    pub hw: H,
+    pub qp: &'a Attributes,
+    pub sq: &'a mut SendQueue,
+    pub state: &'a mut RequesterState,
+    pub hart: &'a mut Resources,
+}
+
+impl<H: Hardware> Requester<'_, H> {
+    /// A copy to give to a function that is not inlined. Were that given `self`, every hot path that
+    /// might call it would have to keep `self` in memory.
+    #[inline(always)]
+    pub(super) fn copy(&mut self) -> Requester<'_, H> {
+        Requester { hw: self.hw, qp: self.qp, sq: self.sq, state: self.state, hart: self.hart }
+    }
+
+    /// Lets the card replace the WQEs that have been sent, and tells the hart what is in flight. A READ
+    /// or an atomic stays, since its response needs its SGL.
+    #[inline(always)]
+    pub(super) fn release(&mut self) {
+        let (next, read) = (self.sq.next, self.state.reads.oldest().map(|read| read.index));
+        let needed = read.filter(|&read| is_before(read, next)).unwrap_or(next);
+        WorkQueue(self.hw, Side::Send).release(needed);
+        let messages = next.wrapping_sub(self.sq.completed);
+        self.hart.scheduler.set_share(self.hw, &mut self.state.share, messages);
+    }
+
+    /// Stops sending for good. What has been acknowledged still completes.
+    pub fn halt(&mut self) {
+        (self.state.is_draining, self.state.is_timer_set) = (false, false);
+        self.hart.scheduler.set_share(self.hw, &mut self.state.share, 0);
+    }
+}

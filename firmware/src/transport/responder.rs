@@ -1,0 +1,20 @@
+//! The RC responder: it checks each request of its peer, executes it, and answers.
+//!
+//! | module | job | in Soft-RoCE's `rxe_resp.c` |
+//! |---|---|---|
+//! | `request` | the checks of a request, in order, and its execution | `rxe_responder` |
+//! | `sequence` | duplicates and gaps | `check_psn`, `duplicate_request` |
+//! | `resources` | READs and atomics, which are kept for the sake of duplicates | `rxe_prepare_res`, `read_reply` |
+//! | `acknowledge` | ACKs and NAKs, in order behind those | `acknowledge`, `send_ack` |
+//!
+//! Hardware holds each response until the hart's earlier writes have landed, and appends each CQE
+//! behind them. So an ACK or a CQE always means that the bytes are in host memory.
+
+mod acknowledge;
+mod operation;
+mod request;
+mod resources;
+mod sequence;
+mod state;
+
+pub use self::state::{Responder, ResponderState};

@@ -1,0 +1,195 @@
+//! Serves READs and atomics, and their duplicates, from the responder resources.
+//!
+//! A READ's rkey is checked when its request comes, and again for each burst of its response, since it
+//! may be withdrawn meanwhile.
+
+use ferronic_bindings::card::words::Rights;
+use ferronic_bindings::host::command::Access;
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::limits::{MAX_MESSAGE, MAX_READS};
+use ferronic_bindings::host::work::Sge;
+use ferronic_bindings::ids::Psn;
+use ferronic_bindings::wire::roce::{Opcode, Syndrome};
+
+use super::operation::Operation;
+use super::state::{Resource, Responder};
+use crate::hal::shared::Lock;
+use crate::hal::{Dma, Hardware, Lookup, Order, Packet, Transmitter};
+use crate::queues::fault::{ErrorTarget, Failure};
+use crate::queues::keys;
+use crate::queues::stream::{BURST_PACKETS, Stream, Tag};
+use crate::queues::timers::is_before;
+
+/// The transmitter reads the memory long after its lookup.
+pub(super) const PEER_READ: Rights = Rights(Rights::REMOTE_READ.0 | Rights::HELD.0);
+/// Descriptors of responses that one QP may have queued. This bounds how long a barrier waits for it.
+const MOST_QUEUED: u8 = 12;
+/// From this many on, each asks to hear of its retirement, so that a full stream is filled again.
+const NEARLY_FULL: u8 = 8;
+const ATOMIC_BYTES: u32 = 8;
+
+impl<H: Hardware> Responder<'_, H> {
+    /// Accepts the current READ request, whose lookup has been started.
+    #[inline(always)]
+    pub(super) fn accept_read(&mut self) -> Result<(), Fault> {
+        let packet = Packet(self.hw);
+        let memory = packet.remote_memory(packet.reth_length());
+        keys::require(self.hw, self.qp.pd)?;
+        self.accept(memory, Lookup(self.hw).end_psn(self.state.expected_psn), false);
+        Ok(())
+    }
+
+    /// Finishes the current packet, and gives it a resource, whose response is then pending.
+    #[inline(always)]
+    fn accept(&mut self, memory: Sge, end_psn: Psn, is_atomic: bool) {
+        Packet(self.hw).finish();
+        let state = &mut *self.state;
+        let (number, first_psn, msn) = (state.accepted, state.expected_psn, state.msn.next());
+        *state.resource(number) = Resource { memory, first_psn, end_psn, msn, is_atomic };
+        (state.expected_psn, state.msn, state.accepted) = (end_psn, msn, number.wrapping_add(1));
+        // The new one may have taken the place of one that a duplicate had asked for.
+        if state.pending.0 == state.pending.1 || number.wrapping_sub(state.pending.0) >= MAX_READS {
+            (state.pending.0, state.served) = (state.answered, 0);
+        }
+        (state.pending.1, state.is_answering) = (state.accepted, true);
+    }
+
+    /// It is atomic among the atomics of this card, and sees every WRITE before it.
+    #[inline(never)]
+    pub(super) fn execute_atomic(mut self, operation: Operation) -> Result<(), Fault> {
+        let (hw, packet) = (self.hw, Packet(self.hw));
+        let memory = packet.remote_memory(ATOMIC_BYTES);
+        if !memory.address.is_multiple_of(ATOMIC_BYTES.into()) {
+            return Err(Fault::RequestMisaligned);
+        }
+        Lookup(hw).start_range(&memory, 0, Rights::REMOTE_ATOMIC);
+        keys::require(hw, self.qp.pd)?;
+        if !Lookup(hw).is_aligned(ATOMIC_BYTES) {
+            return Err(Fault::RequestMisaligned);
+        }
+        let (operand, compare) = packet.atomic_operands();
+        let original = hw.locked(Lock::ATOMICS, || {
+            Dma(hw).flush();
+            let original = Dma(hw).read_u64().ok_or(Fault::DmaReadFault)?;
+            if operation == Operation::FetchAdd {
+                Dma(hw).write_u64(original.wrapping_add(operand));
+            } else if original == compare {
+                Dma(hw).write_u64(operand);
+            }
+            Dma(hw).flush().then_some(original).ok_or(Fault::DmaWriteFault)
+        })?;
+        self.accept(Sge { address: original, ..memory }, self.state.expected_psn.plus(1), true);
+        Ok(())
+    }
+
+    /// Makes the response to the current duplicate pending again, if it is remembered (`find_resource`).
+    pub(super) fn repeat_response(&mut self, is_read: bool) {
+        let (packet, state) = (Packet(self.hw), &mut *self.state);
+        let (psn, memory) = (packet.psn(), packet.remote_memory(packet.reth_length()));
+        // It may name any memory, so it needs the right that a new READ does.
+        if is_read && (memory.length > MAX_MESSAGE || !self.qp.access.contains(Access::REMOTE_READ))
+        {
+            return;
+        }
+        let packets = if is_read { self.qp.packets(memory.length) } else { 1 };
+        let fits = |&number: &u32| {
+            let resource = &state.resources[(number % MAX_READS) as usize];
+            let taken = resource.end_psn.since(resource.first_psn);
+            // An earlier duplicate may have moved the start of a READ, but not its end.
+            let ends_alike = taken != 0 && psn.plus(packets) == resource.end_psn;
+            resource.is_atomic != is_read
+                && (ends_alike || psn.since(resource.first_psn) + packets <= taken)
+        };
+        // Newest first, since an old one may have had the same PSN before the last wrap.
+        let mut newest = (1..=MAX_READS).map(|age| state.accepted.wrapping_sub(age));
+        let Some(number) = newest.find(fits) else { return };
+        if is_read {
+            let resource = state.resource(number);
+            (resource.memory, resource.first_psn) = (memory, psn);
+        }
+
+        let (after, (first, end)) = (number.wrapping_add(1), state.pending);
+        if is_before(number, first) || number == first && state.served != 0 {
+            // The peer has gone back. It drops what is on its way, and will ask for that again.
+            state.stream.abort(self.hw);
+            (state.pending, state.served) = ((number, after), 0);
+        } else if first == end {
+            state.pending = (number, after);
+        } else if !is_before(number, end) {
+            state.pending.1 = after;
+        }
+        state.is_answering = true;
+    }
+
+    /// Whether a response may be queued, and if so whether its retirement must notify. If not, the QP is
+    /// looked at again when one may.
+    #[inline(always)]
+    pub(super) fn claim_descriptor(&mut self) -> Option<bool> {
+        let retired = Stream::<true>::retired(self.hw);
+        let queued = self.state.stream.last.serial().wrapping_sub(retired.serial());
+        let has_room =
+            queued < MOST_QUEUED && self.hart.scheduler.claim_descriptor(self.hw, self.qp.slot);
+        has_room.then_some(queued >= NEARLY_FULL)
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_descriptor(&mut self, last_psn: Psn, order: Order) {
+        let stream = &mut self.state.stream;
+        stream.last = Tag::new(last_psn, stream.last.serial().wrapping_add(1));
+        Transmitter(self.hw).queue(stream.last.0, order);
+    }
+
+    /// Queues as much of the pending responses as the transmitter takes.
+    #[inline(always)]
+    pub(super) fn queue_responses(&mut self) {
+        let (hw, transmitter) = (self.hw, Transmitter(self.hw));
+        while self.state.pending.0 != self.state.pending.1 {
+            let (number, served) = (self.state.pending.0, self.state.served);
+            let resource = *self.state.resource(number);
+            if !resource.is_atomic {
+                Lookup(hw).start_range(&resource.memory, served, PEER_READ);
+            }
+            let Some(notify) = self.claim_descriptor() else { return };
+            let psn = resource.first_psn.plus(served >> self.qp.mtu_log);
+            transmitter.stage_psn(psn);
+            transmitter.stage_aeth(Syndrome::ACK, resource.msn.get());
+            let mut order = Order::response(Opcode::ReadResponseOnly);
+            let mut is_finished = true;
+            if resource.is_atomic {
+                transmitter.stage_original_value(resource.memory.address);
+                order = Order::response(Opcode::AtomicAcknowledge);
+            } else if let Err(fault) = keys::require(hw, self.qp.pd) {
+                return self.copy().refuse_response(psn, fault);
+            } else if resource.memory.length - served > self.qp.bytes(BURST_PACKETS) {
+                (order, is_finished) = (order.first_packets(BURST_PACKETS), false);
+            }
+            self.queue_descriptor(resource.end_psn.previous(), order.notify(notify));
+
+            let state = &mut *self.state;
+            if is_finished {
+                (state.pending.0, state.served) = (number.wrapping_add(1), 0);
+                if is_before(state.answered, state.pending.0) {
+                    state.answered = state.pending.0;
+                }
+            } else {
+                state.served += self.qp.bytes(BURST_PACKETS);
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse_response(mut self, psn: Psn, fault: Fault) {
+        self.state.forget_pending();
+        self.refuse(psn, Failure(fault, ErrorTarget::Event));
+    }
+
+    /// The payload of a READ's response could not be read. The peer may have any packet before the bad
+    /// one, but is sure to await the last, so the NAK names that.
+    #[cold]
+    pub fn handle_unreadable(self) {
+        self.state.stream.abort(self.hw);
+        let psn = Stream::<true>::unreadable(self.hw).psn();
+        self.refuse_response(psn, Fault::DmaReadFault);
+    }
+}

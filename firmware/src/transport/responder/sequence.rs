@@ -1,0 +1,94 @@
+//! Request packets that are not simply the next: duplicates, those behind a gap, and any that find the
+//! responder in another mode than serving.
+
+use ferronic_bindings::card::words::FrameFlags;
+use ferronic_bindings::host::command::QpState;
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::wire::roce::Parts;
+
+use super::operation::{Operation, Request};
+use super::state::{Mode, Responder};
+use crate::hal::{Events, Hardware, Packet, Reports};
+use crate::queues::fault::{ErrorTarget, Failure};
+
+impl<H: Hardware> Responder<'_, H> {
+    /// Counts the packets that hardware placed before the current one.
+    #[inline(always)]
+    pub(super) fn count_placed(&mut self) {
+        let state = &mut *self.state;
+        if state.is_placing {
+            let packets = Packet(self.hw).placed_before();
+            state.is_placing = false;
+            state.expected_psn = state.expected_psn.plus(packets);
+            state.received += self.qp.bytes(packets);
+        }
+    }
+
+    /// Drops the current packet if it is behind a gap that has had its NAK. That must be quick, since a
+    /// window of them follows each loss.
+    #[inline(always)]
+    pub fn discard_behind_gap(&self) -> bool {
+        let (packet, state) = (Packet(self.hw), &*self.state);
+        let is_behind = state.mode == Mode::NakSent && state.expected_psn.is_before(packet.psn());
+        if is_behind {
+            packet.finish();
+            Reports(self.hw).count(Tally::OutOfOrderRequests);
+        }
+        is_behind
+    }
+
+    /// A packet that turns out to be in order stays the current one, and is handled again.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn handle_out_of_sequence(mut self, opcode: u32) -> Result<(), Failure> {
+        let (request, packet) = (Request::of(opcode), Packet(self.hw));
+        self.count_placed();
+        match self.state.mode {
+            Mode::OwesFatalNak => packet.discard(Tally::NoQp),
+            Mode::Holding => Events(self.hw).stall_frames(),
+            Mode::New => {
+                // The first request may stand in for an RTU that was lost.
+                if self.qp.state == QpState::ReadyToReceive {
+                    Reports(self.hw).event(EventKind::Established, self.qp.qpn.get(), None);
+                }
+                self.state.mode = Mode::Serving;
+            }
+            _ if packet.psn() == self.state.expected_psn => {
+                self.state.mode = Mode::Serving;
+                if !self.check_opcode_sequence(request) {
+                    packet.finish();
+                    let failure = Failure(Fault::RequestOpcode, ErrorTarget::Event);
+                    self.refuse(self.state.expected_psn, failure);
+                    return self.respond_to_all();
+                }
+            }
+            _ if packet.psn().is_before(self.state.expected_psn) => {
+                return self.handle_duplicate(request);
+            }
+            mode => {
+                // Each gap draws one NAK.
+                packet.discard(Tally::OutOfOrderRequests);
+                if mode == Mode::Serving {
+                    self.state.mode = Mode::OwesSequenceNak;
+                    return self.respond_to_all();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A duplicate SEND or WRITE is only acknowledged, up to date. A duplicate READ is read again, and an
+    /// atomic gets the result that it had.
+    fn handle_duplicate(mut self, request: Request) -> Result<(), Failure> {
+        let packet = Packet(self.hw);
+        if request.has(Parts::PAYLOAD) {
+            self.state.owes_ack |=
+                request.is_last() || packet.flags().contains(FrameFlags::ACK_REQUEST);
+        } else if request.operation != Operation::Unknown {
+            self.repeat_response(request.operation == Operation::Read);
+        }
+        packet.discard(Tally::DuplicateRequests);
+        self.respond_to_all()
+    }
+}
