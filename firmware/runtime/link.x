@@ -21,6 +21,6 @@ SECTIONS {
 }
 
 ASSERT(SIZEOF(.text) + SIZEOF(.rodata) <= LENGTH(CODE),
-  "the firmware has outgrown the code RAM: mark large functions #[inline(never)], or name fewer opcodes in first_step in firmware/src/dispatch.rs");
+  "the firmware has outgrown the code RAM: mark large functions #[inline(never)], or specialise fewer opcodes in firmware/src/qp/events.rs");
 ASSERT(_start == 0x80, "a hart starts at 0x80");
 ASSERT(SIZEOF(.data) == 0, "put statics in .uninit, and give them their value at run time");

@@ -1,18 +1,16 @@
 //! A hart's main loop. It takes one event at a time, and runs each to its end.
 //!
-//! The events of a connected QP are handled in the loop itself. Everything else, and whatever a
-//! notification or the alarm brings, goes through functions that any QP can use in any state.
+//! The events of a connected QP go straight to `qp::events`. Everything else, and whatever a notification
+//! or the alarm brings, goes through functions that any QP can use in any state.
 
 use core::hint::cold_path;
 
 use ferronic_bindings::card::words::{Event, FrameKind, NotificationFlags};
 use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::status::Tally;
-use ferronic_bindings::wire::roce::Opcode;
 
 use crate::hal::{Clock, CurrentQp, Events, Hardware, LogEvent, Packet, Reports};
-use crate::qp::{Qp, QpBlock, Qps};
-use crate::queues::fault::Failure;
+use crate::qp::{Qp, QpBlock, Qps, events};
 use crate::queues::scheduler::{self, Turn};
 use crate::queues::{Resources, cq};
 use crate::services::command::{Commands, Targets};
@@ -40,14 +38,6 @@ pub struct Firmware<'a, H> {
     echo: Echo,
     neighbours: Neighbours,
     agent: Agent,
-}
-
-/// What is left to do after the first step of an event of a connected QP.
-enum Next {
-    Nothing,
-    Send,
-    /// Complete what has been acknowledged, and then send.
-    Complete,
 }
 
 impl<'a, H: Hardware> Firmware<'a, H> {
@@ -87,30 +77,21 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
         let (hw, (event, block)) = (self.hw, Events(self.hw).next());
-        let Some(qp) = self.qps.connected(block) else { return self.handle_any(event) };
-        let hart = &mut self.hart;
-        let Some(next) = first_step(hw, qp, hart, event) else { return self.handle_any(event) };
-        let result = next.and_then(|next| match next {
-            Next::Nothing => Ok(()),
-            Next::Send | Next::Complete => {
-                let mut requester = qp.requester(hw, hart);
-                if matches!(next, Next::Complete) {
-                    requester.complete();
-                }
-                requester.send()
-            }
-        });
-        qp.check(hw, hart, result);
+        if let Some(qp) = self.qps.connected(block)
+            && let Some(handler) = events::handler(event)
+        {
+            handler(hw, qp, &mut self.hart);
+        } else if event == Event::TxRoom as u32 {
+            self.give_turn();
+        } else {
+            cold_path();
+            return self.handle_any(event);
+        }
         true
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn handle_any(&mut self, event: u32) -> bool {
-        if event == Event::TxRoom as u32 {
-            self.give_turn();
-            return true;
-        }
-        cold_path();
         match Event::from_raw(event as u8) {
             None | Some(Event::OtherFrame) => self.handle_other_frame(),
             Some(Event::Send | Event::Progress | Event::Notification) => self.handle_notification(),
@@ -131,8 +112,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             Some(Turn::Window(slot)) => {
                 CurrentQp(hw).select(slot);
                 if let Some(qp) = self.qps.connected_in(slot) {
-                    let result = qp.requester(hw, hart).send();
-                    qp.check(hw, hart, result);
+                    events::send(hw, qp, hart);
                 }
             }
             Some(Turn::Descriptors(slot)) => {
@@ -270,54 +250,4 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             _ => {}
         }
     }
-}
-
-/// Starts on an event of a connected QP, or returns `None` if the event is about something else.
-///
-/// Each opcode that is named here gets its own copy of the code that handles it, without the steps that
-/// it does not need. The tests become one jump table.
-#[inline(always)]
-fn first_step<H: Hardware>(
-    hw: H,
-    qp: &mut Qp,
-    hart: &mut Resources,
-    event: u32,
-) -> Option<Result<Next, Failure>> {
-    use Opcode::*;
-    let is = |opcode: Opcode| event == opcode as u32;
-    macro_rules! request {
-        ($opcode:expr) => {
-            qp.responder(hw, hart).handle_request($opcode as u32)
-        };
-    }
-    macro_rules! data {
-        ($opcode:expr) => {
-            qp.requester(hw, hart).handle_data($opcode)
-        };
-    }
-    let result = match event {
-        _ if event == Event::Send as u32 => return Some(Ok(Next::Send)),
-        _ if event == Event::Progress as u32 => return Some(Ok(Next::Complete)),
-        _ if is(Acknowledge) => {
-            return Some(qp.requester(hw, hart).handle_acknowledge().map(|()| Next::Complete));
-        }
-        _ if is(WriteOnly) => request!(WriteOnly),
-        _ if is(WriteOnlyImmediate) => request!(WriteOnlyImmediate),
-        _ if is(WriteFirst) => request!(WriteFirst),
-        _ if is(WriteLast) => request!(WriteLast),
-        _ if is(WriteLastImmediate) => request!(WriteLastImmediate),
-        _ if is(SendOnly) => request!(SendOnly),
-        _ if is(SendFirst) => request!(SendFirst),
-        _ if is(SendLast) => request!(SendLast),
-        _ if is(ReadRequest) => request!(ReadRequest),
-        _ if is(ReadResponseOnly) => data!(ReadResponseOnly),
-        _ if is(ReadResponseFirst) => data!(ReadResponseFirst),
-        _ if is(ReadResponseMiddle) => data!(ReadResponseMiddle),
-        _ if is(ReadResponseLast) => data!(ReadResponseLast),
-        _ if is(AtomicAcknowledge) => data!(AtomicAcknowledge),
-        _ if event >= Event::OtherFrame as u32 => return None,
-        _ if qp.responder(hw, hart).discard_behind_gap() => Ok(()),
-        _ => qp.responder(hw, hart).handle_any_request(event),
-    };
-    Some(result.map(|()| Next::Nothing))
 }

@@ -1,6 +1,7 @@
 //! A queue pair as a whole: the parts that the transports work on, its states, and its failure.
 
 mod context;
+pub mod events;
 mod ram;
 mod states;
 

@@ -38,8 +38,9 @@ impl Resources {
 
     /// Has a requester wait for its turn at the hart's window.
     pub fn wait_for_window(&mut self, hw: impl Hardware, slot: u32) {
-        if self.scheduler.wait_for_window(hw, slot) {
+        while !self.scheduler.try_wait_for_window(hw, slot) {
             self.alarms.set_after(hw, scheduler::TIMER, scheduler::LAPSE_TICKS);
+            self.scheduler.timer_set();
         }
     }
 }

@@ -6,7 +6,9 @@
 mod attributes;
 mod congestion;
 pub mod datagram;
+mod handled;
 pub mod requester;
 pub mod responder;
 
 pub use self::attributes::Attributes;
+pub use self::handled::Handled;

@@ -435,8 +435,8 @@ package ferronic_regs_pkg;
   typedef struct packed {
     logic fence;
     logic [2:0] status;
-    logic [1:0] reserved;
     logic awaits_data;
+    logic [1:0] reserved;
     logic signaled;
     logic [3:0] opcode;
   } lookup_t;

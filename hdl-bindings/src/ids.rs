@@ -61,6 +61,12 @@ impl Psn {
         self.0.wrapping_sub(earlier.0) >> Self::SHIFT
     }
 
+    /// Whether `self` is among the PSNs from `first` forward to just before `end`.
+    #[inline]
+    pub const fn is_between(self, first: Self, end: Self) -> bool {
+        self.0.wrapping_sub(first.0) < end.0.wrapping_sub(first.0)
+    }
+
     /// Whether `self` lies in the half of the number space behind `other`.
     #[inline]
     pub const fn is_before(self, other: Self) -> bool {

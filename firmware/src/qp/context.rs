@@ -174,7 +174,7 @@ impl Qp {
             match self.attributes.transport {
                 Transport::Rc if self.is_connected => self.requester(hw, hart).handle_unreadable(),
                 Transport::Ud => {
-                    let target = ErrorTarget::Send(self.sq.completed);
+                    let target = ErrorTarget::send(self.sq.completed);
                     self.fail(hw, hart, Failure(Fault::DmaReadFault, target));
                 }
                 // QP1's agent fails only that MAD.
@@ -189,8 +189,7 @@ impl Qp {
         if self.is_connected {
             let mut responder = self.responder(hw, hart);
             responder.complete_held_receive();
-            let result =
-                responder.respond_to_all().and_then(|()| self.requester(hw, hart).advance());
+            let result = responder.respond().and_then(|()| self.requester(hw, hart).advance());
             return self.check(hw, hart, result);
         }
         match self.attributes.state {

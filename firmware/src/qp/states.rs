@@ -78,7 +78,7 @@ impl Qp {
             QpState::ReadyToSend => {
                 self.attributes.access = new.access;
                 self.responder.set_rnr_timer(new.rnr_timer);
-                self.set_draining(false);
+                self.start_or_drain(state);
                 if from == QpState::ReadyToReceive {
                     self.requester.start(new, self.attributes.mtu_log);
                     self.datagrams.start(Psn::new(new.send_psn));
@@ -93,7 +93,7 @@ impl Qp {
                 }
             }
             QpState::SendDrained if from == QpState::ReadyToSend => {
-                self.set_draining(true);
+                self.start_or_drain(state);
                 Events(hw).resume(slot);
             }
             QpState::Error => self.halt(hw, hart, state),
@@ -102,9 +102,9 @@ impl Qp {
         self.attributes.state = state;
     }
 
-    fn set_draining(&mut self, is_draining: bool) {
-        self.requester.set_draining(is_draining);
-        self.datagrams.is_draining = is_draining;
+    fn start_or_drain(&mut self, state: QpState) {
+        self.requester.enter(state, &self.sq);
+        self.datagrams.is_draining = state == QpState::SendDrained;
     }
 
     fn open_queues(&self, hw: impl Hardware) {

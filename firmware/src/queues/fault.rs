@@ -7,12 +7,18 @@ use ferronic_bindings::wire::roce::Nak;
 /// What reports a fault to the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorTarget {
-    /// The send WQE with this index.
-    Send(u32),
+    /// The send WQE in flight whose index has this low byte. So a `Failure` fits a register.
+    Send(u8),
     /// The oldest receive that has not completed.
     Receive,
     /// An asynchronous event.
     Event,
+}
+
+impl ErrorTarget {
+    pub fn send(index: u32) -> Self {
+        Self::Send(index as u8)
+    }
 }
 
 /// Why a QP must stop. The transports return it, and the QP acts on it.

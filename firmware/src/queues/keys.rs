@@ -64,9 +64,15 @@ fn user_bits(hw: impl Hardware) -> (u32, u32) {
 }
 
 /// Waits for the lookup of a single range. The hart may use its memory until it next takes an event.
+///
+/// Without `GENERAL`, an error only means that the MR cache alone does not allow it.
 #[inline(always)]
-pub fn require(hw: impl Hardware, pd: u32) -> Result<(), Fault> {
-    if Lookup(hw).result().is_plain() { Ok(()) } else { resolve_misses(hw, pd).map(drop) }
+pub fn require<const GENERAL: bool>(hw: impl Hardware, pd: u32) -> Result<(), Fault> {
+    match Lookup(hw).result().is_plain() {
+        true => Ok(()),
+        false if GENERAL => resolve_misses(hw, pd).map(drop),
+        false => Err(Fault::LocalKeyInvalid),
+    }
 }
 
 /// Takes a lookup past each miss that the table allows, and returns how it ends.

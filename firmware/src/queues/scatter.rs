@@ -78,34 +78,39 @@ impl Cursor {
         self.piece(hw, pd)
     }
 
-    /// Places the packet's payload of `bytes`, and on success finishes the packet. If its piece has no
-    /// more than `admit_up_to` bytes, hardware goes on to place the packets behind it.
+    /// Places the packet's payload of `bytes`, and on success finishes the packet. If more of the message
+    /// is to come, hardware goes on to place it, unless the piece is longer than `rest`.
+    ///
+    /// Without `GENERAL`, an error only means that the first piece would not do.
     #[inline(always)]
-    pub fn place(
+    pub fn place<const GENERAL: bool>(
         self,
         hw: impl Hardware,
         pd: u32,
         bytes: u32,
-        admit_up_to: u32,
+        rest: Option<u32>,
     ) -> Result<(), Fault> {
         let (found, room) = (Lookup(hw).result(), Lookup(hw).length());
-        if found.is_plain() && room >= bytes {
-            Packet(hw).place(admit_up_to != 0 && room <= admit_up_to);
-            return Ok(());
+        if found.is_plain() && room >= bytes && rest.is_none_or(|rest| room <= rest) {
+            Packet(hw).place(rest.is_some());
+            Ok(())
+        } else if GENERAL {
+            self.place_in_parts(hw, pd, rest.unwrap_or(0))
+        } else {
+            Err(Fault::ReceiveTooShort)
         }
-        self.place_in_parts(hw, pd, admit_up_to)
     }
 
     #[cold]
     #[inline(never)]
-    fn place_in_parts(mut self, hw: impl Hardware, pd: u32, admit_up_to: u32) -> Result<(), Fault> {
+    fn place_in_parts(mut self, hw: impl Hardware, pd: u32, rest: u32) -> Result<(), Fault> {
         let packet = Packet(hw);
         let (from, bytes) = (packet.payload_at(), packet.payload_bytes());
         if bytes != 0
             && let room = self.piece(hw, pd)?
             && room >= bytes
         {
-            packet.place(room <= admit_up_to);
+            packet.place(room <= rest);
             return Ok(());
         }
         self.fill(hw, pd, bytes, |done, part| packet.place_part(from + done, part))?;

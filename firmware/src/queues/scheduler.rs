@@ -73,11 +73,13 @@ impl Scheduler {
         }
     }
 
-    /// How many descriptors of requests a QP may queue now. It may be negative.
+    /// How many descriptors of requests a QP may queue now.
     #[inline(always)]
-    pub fn request_room(&self, hw: impl Hardware, slot: u32) -> i32 {
-        let room = self.room.min(Transmitter(hw).room() as i32);
-        if self.is_contended && self.turn != slot { 0 } else { room }
+    pub fn request_room(&self, hw: impl Hardware, slot: u32) -> u32 {
+        if self.is_contended && self.turn != slot || self.room <= 0 {
+            return 0;
+        }
+        Transmitter(hw).room().min(self.room as u32)
     }
 
     /// Whether a QP may queue a descriptor that the window does not count.
@@ -105,11 +107,19 @@ impl Scheduler {
         self.ask_for_turns(hw);
     }
 
-    /// Puts a requester in line. Returns whether [`TIMER`] must now be set.
-    pub(super) fn wait_for_window(&mut self, hw: impl Hardware, slot: u32) -> bool {
-        self.window_line.join(slot);
-        self.ask_for_turns(hw);
-        !core::mem::replace(&mut self.is_timer_set, true)
+    /// Puts a requester in line, if [`TIMER`] is set, and returns whether it is.
+    #[inline(always)]
+    pub fn try_wait_for_window(&mut self, hw: impl Hardware, slot: u32) -> bool {
+        if self.is_timer_set {
+            self.window_line.join(slot);
+            self.ask_for_turns(hw);
+        }
+        self.is_timer_set
+    }
+
+    /// Notes that [`TIMER`] has been set.
+    pub(super) fn timer_set(&mut self) {
+        self.is_timer_set = true;
     }
 
     /// Notes how many messages a QP has in flight now.

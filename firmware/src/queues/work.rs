@@ -21,8 +21,8 @@ pub struct SendQueue {
     pub next: u32,
     pub entries: u32,
     pub stream: Stream<false>,
-    /// The WQE that carries the QP's fault. Every other one is only flushed.
-    pub error: Option<(u32, Fault)>,
+    /// The WQE that carries the QP's fault, by the low byte of its index. Every other one is only flushed.
+    pub error: Option<(u8, Fault)>,
 }
 
 impl SendQueue {
@@ -37,8 +37,12 @@ impl SendQueue {
     pub fn flush(&mut self, hw: impl Hardware, slot: u32) -> bool {
         let queue = WorkQueue(hw, Side::Send);
         let posted = queue.posted();
-        for _ in 0..posted.wrapping_sub(self.completed).min(FLUSH_BATCH as u32) {
-            let error = self.error.take_if(|(index, _)| *index == self.completed);
+        let batch = posted.wrapping_sub(self.completed).min(FLUSH_BATCH as u32);
+        self.next = self.completed.wrapping_add(batch);
+        // The host may post to an entry of the ring as soon as it has the CQE.
+        queue.release(self.next);
+        for _ in 0..batch {
+            let error = self.error.take_if(|(index, _)| *index == self.completed as u8);
             let fault = error.map_or(Fault::Flushed, |(_, fault)| fault);
             cq::complete(
                 hw,
@@ -49,8 +53,6 @@ impl SendQueue {
             );
             self.completed = self.completed.wrapping_add(1);
         }
-        self.next = self.completed;
-        queue.release(self.next);
         if self.completed != posted {
             Events(hw).resume(slot);
         }

@@ -193,7 +193,7 @@ impl Agent {
             && qp.datagrams.is_ready(hw, &mut hart.scheduler, slot)
         {
             Lookup(hw).start_range(&request.buffer, 0, Rights::HELD);
-            if let Err(fault) = keys::require(hw, qp.attributes.pd) {
+            if let Err(fault) = keys::require::<true>(hw, qp.attributes.pd) {
                 self.table.apply(id, Event::Fail, Clock(hw).now());
                 complete(hw, qp, id, Err(fault));
                 // Its slot is free for the backlog.

@@ -20,8 +20,8 @@ pub struct Window {
     pub packets: u32,
     /// The most packets in one descriptor.
     pub burst: u32,
-    /// Bytes between two AckReqs. It is a quarter of the window at most, so a full window always holds
-    /// a packet that has asked.
+    /// Bytes between two AckReqs. It is a quarter of the window at most, so that ACKs open the window
+    /// in steps, and no more than a burst.
     pub ack_interval: u32,
     mtu_log: u8,
 }

@@ -199,7 +199,7 @@ impl Sender {
             if matches!(fault, Fault::BadOpcode | Fault::MalformedWqe | Fault::MessageTooLong) {
                 Reports(hw).count(Tally::BadWqes);
             }
-            Failure(fault, ErrorTarget::Send(sq.next))
+            Failure(fault, ErrorTarget::send(sq.next))
         })
     }
 

@@ -278,10 +278,10 @@ packed! {
         opcode: 4,
         /// 1 if it is signalled.
         signaled: 1,
-        /// 1 if it is a READ or an atomic.
-        awaits_data: 1,
         /// Zero.
         reserved: 2,
+        /// 1 if it is a READ or an atomic.
+        awaits_data: 1,
         /// A [`LookupStatus`].
         status: 3,
         /// 1 if it has the fence flag.

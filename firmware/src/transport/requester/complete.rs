@@ -23,30 +23,47 @@ impl<H: Hardware> Requester<'_, H> {
         }
     }
 
+    /// Completes the WQEs that end before a PSN.
     #[inline(always)]
-    pub fn complete(&mut self) {
-        let (unacked_psn, issued) = (self.state.unacked_psn, self.state.issued);
-        let mut index = self.sq.completed;
-        let departed = self.departed_psn();
-        if let Some(departed) = departed {
-            let limit = if departed.is_before(unacked_psn) { departed } else { unacked_psn };
-            while index != issued
-                && let record = self.state.records.get(index)
-                && record.ends_before(limit)
-            {
-                if record.kind().is_signaled() {
-                    let outcome = Outcome::success(record.kind().completes_as(), WcFlags::NONE);
-                    cq::complete(self.hw, Side::Send, index, record.length, outcome);
-                }
-                index = index.wrapping_add(1);
+    fn complete_before(&mut self, psn: Psn) {
+        let (mut index, issued) = (self.sq.completed, self.state.issued);
+        while index != issued
+            && let record = self.state.records.get(index)
+            && record.ends_before(psn)
+        {
+            if record.kind().is_signaled() {
+                let outcome = Outcome::success(record.kind().completes_as(), WcFlags::NONE);
+                cq::complete(self.hw, Side::Send, index, record.length, outcome);
             }
-            self.sq.completed = index;
-            if limit == unacked_psn {
-                return;
-            }
+            index = index.wrapping_add(1);
         }
-        core::hint::cold_path();
-        if index != issued && self.state.records.get(index).ends_before(unacked_psn) {
+        self.sq.completed = index;
+    }
+
+    /// Completes all that has been acknowledged, if all of it has left too, and returns whether it has.
+    #[inline(always)]
+    pub fn try_complete(&mut self) -> bool {
+        let unacked_psn = self.state.unacked_psn;
+        let has_left = self.departed_psn().is_some_and(|psn| !psn.is_before(unacked_psn));
+        if has_left {
+            self.complete_before(unacked_psn);
+        }
+        has_left
+    }
+
+    /// Completes all that it can, and has the QP looked at again for what waits for the transmitter.
+    #[inline(never)]
+    pub fn complete(&mut self) {
+        let unacked_psn = self.state.unacked_psn;
+        if let Some(departed) = self.departed_psn() {
+            self.complete_before(if departed.is_before(unacked_psn) {
+                departed
+            } else {
+                unacked_psn
+            });
+        }
+        let index = self.sq.completed;
+        if index != self.state.issued && self.state.records.get(index).ends_before(unacked_psn) {
             self.sq.stream.mark(self.hw, &mut self.hart.scheduler, self.qp.slot);
         }
     }

@@ -7,7 +7,7 @@ use ferronic_bindings::host::limits::MAX_MESSAGE;
 use ferronic_bindings::host::work::{FastRegistration, SendFlags, SendOpcode};
 use ferronic_bindings::ids::Key;
 
-use super::records::{IN_FLIGHT, Kind, Record};
+use super::records::{Kind, Record};
 use super::state::Requester;
 use crate::hal::{Events, Found, Hardware, Lookup, Side, WorkQueue};
 use crate::queues::{keys, work};
@@ -129,13 +129,13 @@ impl<H: Hardware> Requester<'_, H> {
         Ok(self.record_local_work(Kind::local(false, flags.contains(SendFlags::SIGNALED))))
     }
 
-    /// Local work takes no PSN, and completes with the WQE before it. It cannot ask for that one's ACK,
-    /// so a QP that has such work asks with every WQE.
+    /// Local work takes no PSN, and completes with the WQE before it.
     fn record_local_work(&mut self, kind: Kind) -> Step {
         let (state, next) = (&mut *self.state, self.sq.next.wrapping_add(1));
         state.records.set(self.sq.next, Record::new(state.next_psn.previous(), kind, 0));
         (self.sq.next, state.issued) = (next, next);
-        (state.asks_until, state.is_restricted) = (next.wrapping_add(IN_FLIGHT), true);
+        state.has_local_work = true;
+        state.note_window();
         if state.unacked_psn == state.next_psn {
             Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
         }
@@ -143,12 +143,11 @@ impl<H: Hardware> Requester<'_, H> {
         Step::Done
     }
 
-    /// Go-back-N does not perform local work again.
-    pub(super) fn pass_over_local_work(&mut self) {
-        let (state, sq) = (&*self.state, &mut *self.sq);
-        while sq.next != state.issued && state.records.get(sq.next).kind().is_local() {
-            sq.next = sq.next.wrapping_add(1);
-            Lookup(self.hw).start_send(sq.next, 0);
+    /// The first WQE from this one on that is to be sent. Go-back-N does not perform local work again.
+    pub(super) fn pass_over_local_work(&self, mut index: u32) -> u32 {
+        while index != self.state.issued && self.state.records.get(index).kind().is_local() {
+            index = index.wrapping_add(1);
         }
+        index
     }
 }

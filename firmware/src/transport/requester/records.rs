@@ -12,7 +12,7 @@ use crate::hal::Found;
 pub const IN_FLIGHT: u32 = 32;
 
 /// A WQE's opcode and signalling, as [`Found::kind`] gives them.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Kind(pub u32);
 
 impl Kind {
@@ -32,6 +32,14 @@ impl Kind {
     /// Whether it is a READ or an atomic, which only its own response finishes.
     pub fn awaits_data(self) -> bool {
         self.0 & Found::AWAITS_DATA != 0
+    }
+
+    /// What it weighs towards the next AckReq, besides its bytes: 4 KiB, so that sixteen short messages
+    /// share an ACK. A signalled one has 8 KiB more, so that its CQE is not held up for long, and a READ
+    /// or an atomic 64 KiB, so that it always asks.
+    pub fn weight(self) -> u32 {
+        const { assert!(Found::SIGNALED == 16 && Found::AWAITS_DATA == 128) };
+        (self.0 & (Found::SIGNALED | Found::AWAITS_DATA) | 8) << 9
     }
 
     pub fn is_read(self) -> bool {
@@ -107,7 +115,7 @@ pub struct Read {
     pub index: u32,
     pub first_psn: Psn,
     pub length: u32,
-    pub is_atomic: bool,
+    pub kind: Kind,
 }
 
 /// Those of one QP, oldest first.

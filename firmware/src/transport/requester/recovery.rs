@@ -27,7 +27,7 @@ impl<H: Hardware> Requester<'_, H> {
     }
 
     fn fail_oldest(&self, fault: Fault) -> Failure {
-        Failure(fault, ErrorTarget::Send(self.owner(self.state.unacked_psn)))
+        Failure(fault, ErrorTarget::send(self.owner(self.state.unacked_psn)))
     }
 
     /// Makes the first unacknowledged packet the next to send.
@@ -37,7 +37,9 @@ impl<H: Hardware> Requester<'_, H> {
         let sent = || self.qp.packets(record.length) - 1 - record.last_psn().since(psn);
         self.state.offset = if index == self.state.issued { 0 } else { self.qp.bytes(sent()) };
         (self.sq.next, self.state.next_psn, self.state.unasked) = (index, psn, 0);
+        self.state.is_restricted = true;
         self.release();
+        self.update_share();
     }
 
     #[inline(never)]
@@ -55,10 +57,11 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// This many more packets have been acknowledged, after a setback.
     #[inline(never)]
-    pub(super) fn recover(mut self, packets: u32) {
+    pub(super) fn recover(&mut self, packets: u32) {
         let state = &mut *self.state;
         state.retries = Retries::default();
         state.window.handle_ack(packets);
+        state.note_window();
         let unsent = state.max_sent_psn.since(state.next_psn);
         state.is_recovering = unsent != 0 || !state.window.is_fully_open();
         if unsent > state.max_sent_psn.since(state.unacked_psn) {
@@ -73,6 +76,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
         self.state.retries.retry_cnt += 1;
         self.state.window.handle_loss();
+        self.state.note_window();
         self.go_back();
         Ok(())
     }
@@ -80,7 +84,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// The peer has answered something beyond a READ or an atomic that still lacks its response.
     #[cold]
     #[inline(never)]
-    pub(super) fn handle_lost_response(mut self) -> Result<(), Failure> {
+    pub(super) fn handle_lost_response(&mut self) -> Result<(), Failure> {
         if !self.state.retries.has_gone_back {
             self.retry(Fault::SequenceRetries)?;
             Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
@@ -91,7 +95,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// A NAK acknowledges all before its PSN, which must be outstanding.
     #[cold]
     #[inline(never)]
-    pub(super) fn handle_nak(mut self, psn: Psn, syndrome: u8) -> Result<(), Failure> {
+    pub(super) fn handle_nak(&mut self, psn: Psn, syndrome: u8) -> Result<(), Failure> {
         let Some(syndrome) = Syndrome::from_raw(syndrome) else {
             Reports(self.hw).count(Tally::StaleResponses);
             return Ok(());
@@ -103,7 +107,7 @@ impl<H: Hardware> Requester<'_, H> {
             Syndrome::Nak(Nak::Sequence) if self.state.next_psn == self.state.unacked_psn => Ok(()),
             Syndrome::Nak(Nak::Sequence) => self.retry(Fault::SequenceRetries),
             Syndrome::Nak(nak) => {
-                Err(Failure(fault::from_nak(nak), ErrorTarget::Send(self.owner(psn))))
+                Err(Failure(fault::from_nak(nak), ErrorTarget::send(self.owner(psn))))
             }
             Syndrome::Rnr(_) if !is_reached => self.handle_lost_response(),
             Syndrome::Rnr(_) if self.state.is_rnr_waiting => Ok(()),
@@ -143,18 +147,9 @@ impl<H: Hardware> Requester<'_, H> {
         }
     }
 
-    /// Starts the wait for an ACK, with nothing in flight before.
-    #[inline(always)]
-    pub(super) fn start_waiting(&mut self) {
-        self.state.waiting_since = Clock(self.hw).now();
-        if !self.state.is_timer_set {
-            self.copy().set_timer();
-        }
-    }
-
     #[cold]
     #[inline(never)]
-    fn set_timer(self) {
+    pub(super) fn set_timer(&mut self) {
         self.state.is_timer_set = true;
         if self.state.timeout != 0 {
             self.hart.alarms.set(self.hw, self.qp.slot, self.deadline());
@@ -186,7 +181,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
         let is_early = is_before(now, self.deadline());
         if is_early {
-            self.copy().set_timer();
+            self.set_timer();
         }
         is_early
     }

@@ -1,7 +1,9 @@
 //! Turns an RC QP's send WQEs into TX descriptors.
 //!
-//! There is one loop, which is compiled twice. The first copy is part of the main loop, and takes the
-//! WQEs that are new, whole and without a fence flag. At any other it hands over to the general copy.
+//! There is one loop. Its specialised copy takes the WQEs that are new, fit one descriptor and have no
+//! fence flag, and at any other it hands over to the general copy.
+
+use core::hint::cold_path;
 
 use ferronic_bindings::card::words::{LookupStatus, NotificationFlags};
 use ferronic_bindings::host::command::QpState;
@@ -12,36 +14,38 @@ use ferronic_bindings::ids::Psn;
 use super::irregular::Step;
 use super::records::{IN_FLIGHT, Kind, Read, Record};
 use super::state::Requester;
-use crate::hal::{Events, Found, Hardware, Lookup, Order, Reports, Side, Transmitter, WorkQueue};
+use crate::hal::{Clock, Events, Hardware, Lookup, Order, Reports, Side, Transmitter, WorkQueue};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::stream::Tag;
 use crate::queues::timers::is_before;
+use crate::transport::handled::Handled;
 
-/// What any message weighs towards the next AckReq, besides its bytes. Sixteen short ones share an ACK.
-const MESSAGE_WEIGHT: u32 = 4 << 10;
-/// A signalled one weighs this much more, so that its CQE is not held up for long.
-const SIGNALED_WEIGHT: u32 = 8 << 10;
-
-/// What a QP may send now.
+/// What a QP may send now, as indices of its send queue.
+#[derive(Clone, Copy)]
 struct Allowance {
-    /// The index after the last WQE that is to be sent for the time being.
+    /// The end of the WQEs that are to be sent for the time being.
     posted: u32,
-    /// The index at which it has too many WQEs in flight, or none left.
+    /// Where they or the hart's room run out, at one descriptor each. The WQE before it asks for an ACK.
+    room_end: u32,
+    /// Where the loop stops: there, or sooner if the QP has too much in flight.
     end: u32,
-    /// The PSN at which its window is full.
-    end_psn: Psn,
-    descriptors: i32,
-    /// The weight at which a message asks for an ACK.
-    ack_interval: u32,
+}
+
+/// The QP's place in its send queue, which the loop keeps in registers.
+#[derive(Clone, Copy)]
+struct Position {
+    next: u32,
+    psn: Psn,
+    unasked: u32,
 }
 
 /// Why the loop ended.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stop {
-    /// An ACK, a response or a fetch will bring the QP back, or a doorbell.
+    /// It has used its allowance.
+    Spent,
+    /// An ACK, a response or a fetch will bring the QP back.
     Waiting,
-    /// The hart's window or its descriptors have run out.
-    NoRoom,
     /// The next WQE is one for the general copy.
     Irregular,
     /// Nothing more will be sent until all that has been is acknowledged.
@@ -49,148 +53,191 @@ enum Stop {
 }
 
 impl<H: Hardware> Requester<'_, H> {
-    /// Sends all that the QP may send now.
+    /// Sends all that the QP may send now, if that needs nothing unusual.
     #[inline(always)]
-    pub fn send(&mut self) -> Result<(), Failure> {
-        if !self.state.is_restricted && self.take_turn::<false>()? != Stop::Irregular {
-            return Ok(());
+    pub fn try_send(&mut self) -> Handled {
+        Lookup(self.hw).start_send(self.sq.next, 0);
+        if self.state.is_restricted {
+            return Handled::Not;
         }
-        self.copy().send_any()
+        let Ok(allowance) = self.allowance::<false>() else { return Handled::Not };
+        let stop = self.take_turn::<false>(allowance);
+        let is_short_of_room = self.is_short_of_room(allowance, stop);
+        if stop == Stop::Irregular || !self.state.is_timer_set {
+            Handled::Partly
+        } else if !is_short_of_room
+            || self.state.unasked == 0
+                && self.hart.scheduler.try_wait_for_window(self.hw, self.qp.slot)
+        {
+            Handled::Wholly
+        } else {
+            Handled::Partly
+        }
     }
 
-    /// Completes and sends all that it can, where speed matters less than size.
-    pub fn advance(mut self) -> Result<(), Failure> {
-        self.complete();
-        self.send_any()
-    }
-
-    #[cold]
+    /// Completes and sends all that the QP can now.
     #[inline(never)]
-    fn send_any(mut self) -> Result<(), Failure> {
-        if self.take_turn::<true>()? == Stop::NeedsAck && self.state.unasked != 0 {
+    pub fn advance(&mut self) -> Result<(), Failure> {
+        let (hw, slot) = (self.hw, self.qp.slot);
+        self.complete();
+        Lookup(hw).start_send(self.sq.next, self.state.offset);
+        let allowance = self.allowance::<true>()?;
+        let stop = self.take_turn::<true>(allowance);
+        if !self.state.is_timer_set && self.state.next_psn != self.state.unacked_psn {
+            self.set_timer();
+        }
+        if (stop == Stop::NeedsAck || self.sq.next == allowance.posted) && self.state.unasked != 0 {
             // The last packets left their ACK to a later one that cannot go, and a responder need not
             // acknowledge a packet that did not ask (`rxe_responder`). So they go again.
             self.go_back();
-            Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
+            Events(hw).notify(slot, NotificationFlags::PROGRESS);
+        } else if stop == Stop::Spent && self.sq.next != allowance.posted {
+            self.wait_for_room();
         }
         if self.state.is_draining && self.sq.completed == self.state.issued {
             self.state.is_draining = false;
-            Reports(self.hw).event(EventKind::SendDrained, self.qp.qpn.get(), None);
+            Reports(hw).event(EventKind::SendDrained, self.qp.qpn.get(), None);
         }
+        self.state.note_restrictions(self.qp.state, self.sq);
         Ok(())
     }
 
     /// The one test of whether, and how much, the QP may send.
     #[inline(always)]
     fn allowance<const GENERAL: bool>(&mut self) -> Result<Allowance, Failure> {
-        let (completed, window) = (self.sq.completed, &self.state.window);
-        let mut allowance = Allowance {
-            posted: WorkQueue(self.hw, Side::Send).posted(),
-            end: 0,
-            end_psn: self.state.unacked_psn.plus(window.packets),
-            descriptors: self.hart.scheduler.request_room(self.hw, self.qp.slot),
-            ack_interval: window.ack_interval,
-        };
+        let (hw, next, completed) = (self.hw, self.sq.next, self.sq.completed);
+        let mut room = self.hart.scheduler.request_room(hw, self.qp.slot);
+        let mut posted = WorkQueue(hw, Side::Send).posted();
         // Hardware has checked the doorbell against the WQEs that it holds, but not those in flight.
-        if allowance.posted.wrapping_sub(completed) > self.sq.entries {
-            core::hint::cold_path();
-            Reports(self.hw).count(Tally::BadDoorbells);
+        if posted.wrapping_sub(completed) > self.sq.entries {
+            cold_path();
+            if GENERAL {
+                Reports(hw).count(Tally::BadDoorbells);
+            }
             return Err(Failure(Fault::BadDoorbell, ErrorTarget::Event));
         }
         if GENERAL {
-            self.restrict(&mut allowance)?;
+            posted = self.restrict(posted)?;
+            // Messages that have not asked for an ACK would hold the hart's window for ever. One more
+            // may go beyond it, to ask for them.
+            if room == 0 && self.state.unasked != 0 {
+                room = self.hart.scheduler.has_descriptor(hw, self.qp.slot).into();
+            }
         }
-        let queued = allowance.posted.wrapping_sub(completed);
-        allowance.end = completed.wrapping_add(queued.min(IN_FLIGHT));
-        Ok(allowance)
+        let wanted = posted.wrapping_sub(next);
+        // A long message takes several descriptors, so the general copy counts them itself.
+        let room_end = next.wrapping_add(if GENERAL { room } else { wanted.min(room) });
+        let records = if self.is_window_full(self.state.next_psn) {
+            0
+        } else {
+            completed.wrapping_add(IN_FLIGHT).wrapping_sub(next)
+        };
+        Ok(Allowance { posted, room_end, end: next.wrapping_add(wanted.min(room).min(records)) })
     }
 
-    /// Applies the limits that a QP seldom has, and notes whether any is left.
-    fn restrict(&mut self, allowance: &mut Allowance) -> Result<(), Failure> {
-        let (state, next) = (&mut *self.state, self.sq.next);
-        let is_asking = (1..=IN_FLIGHT).contains(&state.asks_until.wrapping_sub(next));
-        if is_asking {
-            allowance.ack_interval = 0;
-        }
+    #[inline(always)]
+    fn is_window_full(&self, next_psn: Psn) -> bool {
+        next_psn.since(self.state.unacked_psn) >= self.state.window.packets
+    }
+
+    /// Cuts the WQEs that are posted down to those that the QP's state and setbacks let it send.
+    fn restrict(&mut self, mut posted: u32) -> Result<u32, Failure> {
+        let (state, next) = (&*self.state, self.sq.next);
         if self.qp.state != QpState::ReadyToSend {
-            allowance.posted = state.issued;
+            posted = state.issued;
         }
         if let Some((index, fault)) = state.doomed {
             if !is_before(self.sq.completed, index) {
                 if matches!(fault, Fault::BadOpcode | Fault::MalformedWqe | Fault::MessageTooLong) {
                     Reports(self.hw).count(Tally::BadWqes);
                 }
-                return Err(Failure(fault, ErrorTarget::Send(self.sq.completed)));
+                return Err(Failure(fault, ErrorTarget::send(self.sq.completed)));
             }
-            allowance.posted = if is_before(next, index) { index } else { next };
+            posted = if is_before(next, index) { index } else { next };
         }
-        if state.is_rnr_waiting {
-            allowance.posted = next;
+        Ok(if state.is_rnr_waiting { next } else { posted })
+    }
+
+    /// Whether it is the hart's window or descriptors that have ended a specialised turn.
+    #[inline(always)]
+    fn is_short_of_room(&self, allowance: Allowance, stop: Stop) -> bool {
+        stop == Stop::Spent
+            && self.sq.next == allowance.room_end
+            && self.sq.next != allowance.posted
+    }
+
+    /// Puts the QP in line, if it is the hart's window or descriptors that it lacks.
+    fn wait_for_room(&mut self) {
+        let (hw, slot) = (self.hw, self.qp.slot);
+        if self.sq.next.wrapping_sub(self.sq.completed) == IN_FLIGHT
+            || self.is_window_full(self.state.next_psn)
+        {
+            // A packet in flight has asked for an ACK, which brings the QP back.
+        } else if self.state.unasked == 0 {
+            self.hart.wait_for_window(hw, slot);
+        } else if self.hart.scheduler.claim_descriptor(hw, slot) {
+            Events(hw).notify(slot, NotificationFlags::PROGRESS);
         }
-        state.is_restricted = is_asking
-            || self.qp.state != QpState::ReadyToSend
-            || state.doomed.is_some()
-            || state.is_rnr_waiting;
-        Ok(())
     }
 
     #[inline(always)]
-    fn take_turn<const GENERAL: bool>(&mut self) -> Result<Stop, Failure> {
-        // A WQE that is partly sent is for the general copy, so the first has no offset to give.
-        Lookup(self.hw).start_send(self.sq.next, if GENERAL { self.state.offset } else { 0 });
-        let (mut allowance, first_psn) = (self.allowance::<GENERAL>()?, self.state.next_psn);
-        let stop = self.send_wqes::<GENERAL>(&mut allowance);
-
+    fn take_turn<const GENERAL: bool>(&mut self, allowance: Allowance) -> Stop {
+        let first_psn = self.state.next_psn;
+        let mut at = Position { next: self.sq.next, psn: first_psn, unasked: self.state.unasked };
+        let stop = self.send_wqes::<GENERAL>(&mut at, allowance);
+        if GENERAL || at.psn != first_psn {
+            self.move_to::<GENERAL>(at);
+        }
         let state = &mut *self.state;
-        if state.next_psn != first_psn {
-            self.sq.stream.last = Tag::new(state.next_psn.previous(), state.pass);
-            if !GENERAL || state.max_sent_psn.since(first_psn) < state.next_psn.since(first_psn) {
-                state.max_sent_psn = state.next_psn;
+        if at.psn != first_psn {
+            self.sq.stream.last = Tag::new(at.psn.previous(), state.pass);
+            if !GENERAL || state.max_sent_psn.since(first_psn) < at.psn.since(first_psn) {
+                state.max_sent_psn = at.psn;
             }
             if first_psn == state.unacked_psn {
-                self.start_waiting();
+                state.waiting_since = Clock(self.hw).now();
             }
         }
-        self.release();
-        if stop == Stop::NoRoom {
-            if self.state.unasked == 0 {
-                self.hart.wait_for_window(self.hw, self.qp.slot);
-            } else if !GENERAL {
-                return Ok(Stop::Irregular);
-            }
+        if GENERAL || at.psn != first_psn {
+            self.release();
         }
-        Ok(if GENERAL && self.sq.next == allowance.posted { Stop::NeedsAck } else { stop })
+        self.update_share();
+        stop
     }
 
     #[inline(always)]
-    fn send_wqes<const GENERAL: bool>(&mut self, allowance: &mut Allowance) -> Stop {
-        let (hw, lookup) = (self.hw, Lookup(self.hw));
-        loop {
-            let (index, psn) = (self.sq.next, self.state.next_psn);
-            if index == allowance.end || !psn.is_before(allowance.end_psn) {
-                return Stop::Waiting;
-            }
-            if allowance.descriptors <= 0 {
-                // Messages that have not asked for an ACK would hold the hart's window for ever. One
-                // more may go beyond it, to ask for them.
-                let needs_one = GENERAL && self.state.unasked != 0;
-                if !needs_one || !self.hart.scheduler.claim_descriptor(hw, self.qp.slot) {
-                    return Stop::NoRoom;
-                }
-            }
-            let (mut found, is_new) = (lookup.result(), index == self.state.issued);
+    fn move_to<const GENERAL: bool>(&mut self, at: Position) {
+        (self.sq.next, self.state.next_psn, self.state.unasked) = (at.next, at.psn, at.unasked);
+        if !GENERAL {
+            self.state.issued = at.next;
+        }
+    }
+
+    /// The lookup of the WQE at `next` must have been started.
+    #[inline(always)]
+    fn send_wqes<const GENERAL: bool>(
+        &mut self,
+        at: &mut Position,
+        mut allowance: Allowance,
+    ) -> Stop {
+        let (lookup, transmitter) = (Lookup(self.hw), Transmitter(self.hw));
+        let (pass, ack_interval) = (self.state.pass, self.state.ack_interval);
+        while is_before_end::<GENERAL>(at.next, allowance) {
+            transmitter.stage_psn(at.psn);
+            let (mut found, is_new) = (lookup.result(), !GENERAL || at.next == self.state.issued);
             if GENERAL {
+                self.move_to::<true>(*at);
                 match self.examine(is_new) {
                     Step::Send(ready) => found = ready,
                     Step::Done => {
-                        allowance.ack_interval = 0;
+                        at.next = self.sq.next;
                         continue;
                     }
                     Step::Wait => return Stop::Waiting,
                     Step::WaitForAck => return Stop::NeedsAck,
                 }
-            } else if !found.is_plain() || !is_new {
-                core::hint::cold_path();
+            } else if !found.is_plain() {
+                cold_path();
                 return if found.is(LookupStatus::Absent) {
                     Stop::Waiting
                 } else {
@@ -198,70 +245,81 @@ impl<H: Hardware> Requester<'_, H> {
                 };
             }
 
-            let (kind, length, end_psn) =
-                (Kind(found.kind()), lookup.length(), lookup.end_psn(psn));
-            let is_long = end_psn.since(psn) > self.state.window.burst;
-            if is_long && !GENERAL {
-                return Stop::Irregular;
-            }
-            if is_new && kind.awaits_data() {
-                if self.state.reads.len() >= self.state.max_rd_atomic {
-                    return if self.state.max_rd_atomic == 0 {
-                        Stop::Irregular
-                    } else {
-                        Stop::Waiting
-                    };
+            let (kind, length) = (Kind(found.kind()), lookup.length());
+            let (index, end_psn) = (at.next, lookup.end_psn(at.psn));
+            let mut after = Position {
+                next: index.wrapping_add(1),
+                psn: end_psn,
+                unasked: at.unasked + length + kind.weight(),
+            };
+            let asks = after.unasked >= ack_interval
+                || after.next == allowance.room_end
+                || GENERAL && (after.next == allowance.posted || self.state.ack_interval == 0);
+            // A fenced request may send what a READ has just fetched.
+            let mut order = Order::WQE.after_writes(GENERAL && found.has_fence());
+            // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
+            if asks {
+                let mut offset = 0;
+                if kind.awaits_data() {
+                    if is_new && let Some(stop) = self.start_read(index, at.psn, kind, length) {
+                        return stop;
+                    }
+                } else if end_psn.since(at.psn) > self.state.window.burst {
+                    if !GENERAL {
+                        return Stop::Irregular;
+                    }
+                    let packets = self.state.window.burst;
+                    (after.next, after.psn) = (index, at.psn.plus(packets));
+                    order = order.first_packets(packets);
+                    offset = self.state.offset + self.qp.bytes(packets);
+                    allowance.room_end = allowance.room_end.wrapping_sub(1);
                 }
-                let is_atomic = !kind.is_read();
-                self.state.reads.push(Read { index, first_psn: psn, length, is_atomic });
+                transmitter.queue(Tag::new(after.psn.previous(), pass).0, order.ack_request(true));
+                if GENERAL {
+                    self.state.offset = offset;
+                }
+                after.unasked = 0;
+                if self.is_window_full(after.psn) {
+                    allowance.end = after.next;
+                }
+            } else {
+                transmitter.queue(Tag::new(after.psn.previous(), pass).0, order);
+                if GENERAL {
+                    self.state.offset = 0;
+                }
             }
-            // A READ is one packet, however many PSNs its response takes.
-            let burst = (is_long && !kind.awaits_data()).then_some(self.state.window.burst);
-            self.queue_descriptor(found, length, end_psn, burst, allowance);
+
+            // This is the only place where the PSN advances.
+            *at = after;
             if is_new {
                 self.state.records.set(index, Record::new(end_psn.previous(), kind, length));
-                self.state.issued = index.wrapping_add(1);
             }
             if GENERAL {
-                self.pass_over_local_work();
+                self.state.issued = self.state.issued.wrapping_add(is_new.into());
+                at.next = self.pass_over_local_work(at.next);
             }
+            lookup.start_send(at.next, if GENERAL { self.state.offset } else { 0 });
         }
+        Stop::Spent
     }
 
-    /// Queues the WQE at `next`, or with `burst` that many packets of it, and starts the lookup of what
-    /// follows. This is the only place where the PSN advances.
+    /// Notes a new READ or atomic, unless the QP has as many in flight as it may (`check_init_depth`).
     #[inline(always)]
-    fn queue_descriptor(
-        &mut self,
-        found: Found,
-        length: u32,
-        end_psn: Psn,
-        burst: Option<u32>,
-        allowance: &mut Allowance,
-    ) {
-        let (psn, kind, state) = (self.state.next_psn, Kind(found.kind()), &mut *self.state);
-        let (next, offset, next_psn) = match burst {
-            None => (self.sq.next.wrapping_add(1), 0, end_psn),
-            Some(packets) => {
-                (self.sq.next, state.offset + self.qp.bytes(packets), psn.plus(packets))
-            }
-        };
-        let signaled_weight = (kind.0 & Found::SIGNALED) * (SIGNALED_WEIGHT / Found::SIGNALED);
-        let unasked = state.unasked + length + MESSAGE_WEIGHT + signaled_weight;
-        allowance.descriptors -= 1;
-        let asks = next == allowance.posted
-            || unasked >= allowance.ack_interval
-            || allowance.descriptors <= 0
-            || kind.awaits_data()
-            || burst.is_some();
+    fn start_read(&mut self, index: u32, first_psn: Psn, kind: Kind, length: u32) -> Option<Stop> {
+        let state = &mut *self.state;
+        if state.reads.len() >= state.max_rd_atomic {
+            return Some(if state.max_rd_atomic == 0 { Stop::Irregular } else { Stop::Waiting });
+        }
+        state.reads.push(Read { index, first_psn, length, kind });
+        None
+    }
+}
 
-        let order = Order::WQE.ack_request(asks).first_packets(burst.unwrap_or(0));
-        Transmitter(self.hw).stage_psn(psn);
-        // A fenced request may send what a READ has just fetched.
-        let order = order.after_writes(!found.is_plain());
-        Transmitter(self.hw).queue(Tag::new(next_psn.previous(), state.pass).0, order);
-        Lookup(self.hw).start_send(next, offset);
-        (self.sq.next, state.offset, state.next_psn) = (next, offset, next_psn);
-        state.unasked = if asks { 0 } else { unasked };
+/// The general copy can pass over local work, and spend the hart's room on one long message.
+#[inline(always)]
+fn is_before_end<const GENERAL: bool>(next: u32, allowance: Allowance) -> bool {
+    match GENERAL {
+        true => is_before(next, allowance.end) && is_before(next, allowance.room_end),
+        false => next != allowance.end,
     }
 }

@@ -1,6 +1,6 @@
 //! A requester's state, and the parts of its QP and its hart that it works on.
 
-use ferronic_bindings::host::command::ModifyQp;
+use ferronic_bindings::host::command::{ModifyQp, QpState};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::ids::Psn;
 
@@ -13,9 +13,6 @@ use crate::queues::timers::{self, is_before};
 use crate::queues::work::SendQueue;
 use crate::transport::attributes::Attributes;
 use crate::transport::congestion::Window;
-
-/// A new connection asks for an ACK with each of this many WQEs, since it may be no stream at all.
-const FIRST_WQES: u32 = 4;
 
 /// What has gone wrong since the last progress.
 #[derive(Default)]
@@ -39,16 +36,19 @@ pub struct RequesterState {
     pub(super) pass: u8,
     /// The weight of what has been sent since the last AckReq.
     pub(super) unasked: u32,
+    /// The weight at which a message asks for an ACK. It is zero until the first ACK, since the QP may be
+    /// no stream at all.
+    pub(super) ack_interval: u32,
     pub(super) window: Window,
     pub(super) share: Share,
     pub(super) max_rd_atomic: u32,
     /// Hardware may be placing the response to the oldest READ.
     pub(super) is_placing: bool,
 
-    /// Something below may limit its sending, so each turn must look.
+    /// Its sending needs the general copy of the loop.
     pub(super) is_restricted: bool,
-    /// Every WQE before this one asks for an ACK.
-    pub(super) asks_until: u32,
+    /// Local work cannot ask for the ACK of what is before it, so a QP that has had any always asks.
+    pub(super) has_local_work: bool,
     /// A WQE that fails, once all before it have succeeded or failed by themselves.
     pub(super) doomed: Option<(u32, Fault)>,
     /// The timer runs for an RNR NAK, and nothing is sent.
@@ -58,7 +58,7 @@ pub struct RequesterState {
     /// What the invalidation at `next` waits for.
     pub(super) barrier: Option<Barrier>,
 
-    /// It has had a setback, so each acknowledgement must look at `retries` and the window.
+    /// It is new or has had a setback, so each acknowledgement must look at `retries` and the window.
     pub(super) is_recovering: bool,
     pub(super) retries: Retries,
     pub(super) retry_limit: u8,
@@ -87,17 +87,18 @@ impl RequesterState {
             max_sent_psn: Psn::new(0),
             pass: sq.stream.last.serial().wrapping_add(1),
             unasked: 0,
+            ack_interval: 0,
             window: Window::new(12),
             share: Share::default(),
             max_rd_atomic: 0,
             is_placing: false,
             is_restricted: true,
-            asks_until: sq.next.wrapping_add(FIRST_WQES),
+            has_local_work: false,
             doomed: None,
             is_rnr_waiting: false,
             is_draining: false,
             barrier: None,
-            is_recovering: false,
+            is_recovering: true,
             retries: Retries::default(),
             retry_limit: 0,
             rnr_limit: 0,
@@ -129,9 +130,22 @@ impl RequesterState {
         self.issued = sq.completed;
     }
 
-    /// Starts or ends the wait for the event of SQD.
-    pub fn set_draining(&mut self, is_draining: bool) {
-        (self.is_draining, self.is_restricted) = (is_draining, true);
+    /// Follows the QP into RTS or SQD.
+    pub fn enter(&mut self, state: QpState, sq: &SendQueue) {
+        self.is_draining = state == QpState::SendDrained;
+        self.note_restrictions(state, sq);
+    }
+
+    pub(super) fn note_restrictions(&mut self, state: QpState, sq: &SendQueue) {
+        self.is_restricted = state != QpState::ReadyToSend
+            || sq.next != self.issued
+            || self.doomed.is_some()
+            || self.is_rnr_waiting;
+    }
+
+    /// Takes up a change of the window.
+    pub(super) fn note_window(&mut self) {
+        self.ack_interval = if self.has_local_work { 0 } else { self.window.ack_interval };
     }
 }
 
@@ -145,21 +159,19 @@ pub struct Requester<'a, H> {
 }
 
 impl<H: Hardware> Requester<'_, H> {
-    /// A copy to give to a function that is not inlined. Were that given `self`, every hot path that
-    /// might call it would have to keep `self` in memory.
+    /// Lets the card replace the WQEs that have been sent. A READ or an atomic stays, since its response
+    /// needs its SGL.
     #[inline(always)]
-    pub(super) fn copy(&mut self) -> Requester<'_, H> {
-        Requester { hw: self.hw, qp: self.qp, sq: self.sq, state: self.state, hart: self.hart }
-    }
-
-    /// Lets the card replace the WQEs that have been sent, and tells the hart what is in flight. A READ
-    /// or an atomic stays, since its response needs its SGL.
-    #[inline(always)]
-    pub(super) fn release(&mut self) {
+    pub(super) fn release(&self) {
         let (next, read) = (self.sq.next, self.state.reads.oldest().map(|read| read.index));
         let needed = read.filter(|&read| is_before(read, next)).unwrap_or(next);
         WorkQueue(self.hw, Side::Send).release(needed);
-        let messages = next.wrapping_sub(self.sq.completed);
+    }
+
+    /// Tells the hart how many messages are in flight.
+    #[inline(always)]
+    pub(super) fn update_share(&mut self) {
+        let messages = self.sq.next.wrapping_sub(self.sq.completed);
         self.hart.scheduler.set_share(self.hw, &mut self.state.share, messages);
     }
 

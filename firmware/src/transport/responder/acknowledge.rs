@@ -15,19 +15,20 @@ use crate::queues::fault::{self, Failure};
 const ACKNOWLEDGE: Order = Order::response(Opcode::Acknowledge);
 
 impl<H: Hardware> Responder<'_, H> {
-    /// Acknowledges the packet of a SEND or a WRITE that has just been accepted, if it asks.
+    /// Acknowledges the packet of a SEND or a WRITE that has just been accepted, if it asks. Returns false
+    /// if the ACK is owed instead.
     #[inline(always)]
-    pub(super) fn acknowledge(&mut self, flags: FrameFlags) -> Result<(), Failure> {
+    pub(super) fn try_acknowledge(&mut self, flags: FrameFlags) -> bool {
         if !flags.contains(FrameFlags::ACK_REQUEST) {
-            Ok(())
-        } else if self.state.is_answering {
-            self.state.owes_ack = true;
-            self.copy().respond_to_all()
-        } else {
-            self.stage_acknowledge(self.state.expected_psn.previous(), Syndrome::ACK);
-            Transmitter(self.hw).start(ACKNOWLEDGE.urgent());
-            Ok(())
+            return true;
         }
+        if self.state.is_answering {
+            self.state.owes_ack = true;
+            return false;
+        }
+        self.stage_acknowledge(self.state.expected_psn.previous(), Syndrome::ACK);
+        Transmitter(self.hw).start(ACKNOWLEDGE.urgent());
+        true
     }
 
     #[inline(always)]
@@ -36,24 +37,13 @@ impl<H: Hardware> Responder<'_, H> {
         Transmitter(self.hw).stage_aeth(syndrome, self.state.msn.get());
     }
 
-    /// Answers the READ or atomic that has just been accepted.
-    #[inline(always)]
-    pub(super) fn respond(&mut self) -> Result<(), Failure> {
-        self.queue_responses();
-        if self.state.owes_ack || self.state.mode != Mode::Serving {
-            return self.copy().respond_to_all();
-        }
-        Ok(())
-    }
-
     /// Sends all that is owed and can go now. For the rest, the QP is looked at again.
     #[inline(never)]
-    pub fn respond_to_all(mut self) -> Result<(), Failure> {
-        self.queue_responses();
-        let state = &mut *self.state;
-        if state.pending.0 != state.pending.1 {
+    pub fn respond(&mut self) -> Result<(), Failure> {
+        if !self.queue_responses::<true>() {
             return Ok(());
         }
+        let state = &mut *self.state;
         state.is_answering = !state.stream.is_idle(self.hw);
         let (expected, (refused, failure)) = (state.expected_psn, state.refusal);
         let (psn, syndrome) = match state.mode {
@@ -66,7 +56,7 @@ impl<H: Hardware> Responder<'_, H> {
         if !self.state.is_answering {
             self.stage_acknowledge(psn, syndrome);
             Transmitter(self.hw).start(ACKNOWLEDGE.urgent());
-        } else if let Some(notify) = self.claim_descriptor() {
+        } else if let Some(notify) = self.claim_descriptor::<true>() {
             self.stage_acknowledge(psn, syndrome);
             self.queue_descriptor(psn, ACKNOWLEDGE.notify(notify));
         } else {

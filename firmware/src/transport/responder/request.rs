@@ -1,14 +1,14 @@
 //! Takes a request packet through the responder's checks, in Soft-RoCE's order, and executes it.
 //!
-//! There is one function for every opcode. The main loop calls it with the common ones as constants, and
-//! the compiler then drops the steps that do not apply.
+//! There is one function for every opcode. A specialised copy has a constant one, so the compiler drops
+//! the steps that do not apply. It leaves every packet that fails a step to the general copy.
 
 use ferronic_bindings::card::words::{FrameFlags, Rights};
 use ferronic_bindings::host::command::Access;
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::limits::MAX_MESSAGE;
 use ferronic_bindings::ids::Key;
-use ferronic_bindings::wire::roce::Parts;
+use ferronic_bindings::wire::roce::{Opcode, Parts};
 
 use super::operation::{Operation, Request};
 use super::resources::PEER_READ;
@@ -18,6 +18,7 @@ use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::keys;
 use crate::queues::scatter::Cursor;
+use crate::transport::handled::Handled;
 
 /// Why a packet with the expected PSN was not accepted.
 #[derive(Clone, Copy)]
@@ -34,34 +35,62 @@ fn require(condition: bool, otherwise: Fault) -> Result<(), Nak> {
 }
 
 impl<H: Hardware> Responder<'_, H> {
-    /// Handles the current packet, which is a request from the QP's peer.
+    /// Handles the current packet if it is in order and passes every check. What is left to do then is
+    /// to [respond](Self::respond).
     #[inline(always)]
+    pub fn try_request(&mut self, opcode: Opcode) -> Handled {
+        let request = Request::of(opcode as u32);
+        if !self.check_sequence(request) {
+            return Handled::Not;
+        }
+        match self.check_and_execute::<false>(request) {
+            Ok(true) => Handled::Wholly,
+            Ok(false) => Handled::Partly,
+            Err(_) => Handled::Not,
+        }
+    }
+
+    /// Handles the current packet, which is any request from the QP's peer.
     pub fn handle_request(&mut self, opcode: u32) -> Result<(), Failure> {
-        let (request, packet) = (Request::of(opcode), Packet(self.hw));
+        let request = Request::of(opcode);
+        if !self.check_sequence(request) {
+            return self.handle_out_of_sequence(request);
+        }
+        match self.check_and_execute::<true>(request) {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(nak) => self.refuse_packet(nak),
+        }
+        self.respond()
+    }
+
+    #[inline(always)]
+    fn check_sequence(&mut self, request: Request) -> bool {
         self.start_lookup(request);
         if !request.is_first() {
             self.count_placed();
         }
-        if !self.check_psn() || !self.check_opcode_sequence(request) {
-            return self.copy().handle_out_of_sequence(opcode);
-        }
-        let (flags, bytes) = (packet.flags(), packet.payload_bytes());
-        let executed = self
-            .check_operation(request)
-            .and_then(|()| self.check_resources(request))
-            .and_then(|()| self.check_length(request, bytes))
-            .and_then(|()| self.execute(request, flags, bytes));
-        match executed {
-            Ok(()) if request.has(Parts::PAYLOAD) => self.acknowledge(flags),
-            Ok(()) => self.respond(),
-            Err(nak) => self.copy().refuse_packet(nak),
-        }
+        self.check_psn() && self.check_opcode_sequence(request)
     }
 
-    /// The same, for an opcode that is seldom seen.
-    #[inline(never)]
-    pub fn handle_any_request(mut self, opcode: u32) -> Result<(), Failure> {
-        self.handle_request(opcode)
+    /// Returns whether the peer has had all that it is owed.
+    #[inline(always)]
+    fn check_and_execute<const GENERAL: bool>(&mut self, request: Request) -> Result<bool, Nak> {
+        let (flags, bytes) = (Packet(self.hw).flags(), Packet(self.hw).payload_bytes());
+        self.check_operation(request)?;
+        self.check_resources(request)?;
+        self.check_length(request, bytes)?;
+        // Each of these checks its key (`check_rkey`), and on success has finished the packet.
+        match request.operation {
+            Operation::Send => self.execute_send::<GENERAL>(request, flags, bytes)?,
+            Operation::Write => self.execute_write::<GENERAL>(request, flags, bytes)?,
+            Operation::Read => self.accept_read::<GENERAL>().map_err(Nak::Fatal)?,
+            atomic => self.execute_atomic(atomic).map_err(Nak::Fatal)?,
+        }
+        Ok(match request.has(Parts::PAYLOAD) {
+            true => self.try_acknowledge(flags),
+            false => !GENERAL && self.queue_responses::<false>() && !self.state.owes_ack,
+        })
     }
 
     /// Lets hardware check the key of a new message while firmware checks the rest.
@@ -83,7 +112,7 @@ impl<H: Hardware> Responder<'_, H> {
     /// `check_psn`.
     #[inline(always)]
     fn check_psn(&self) -> bool {
-        (Packet(self.hw).psn() == self.state.expected_psn) & (self.state.mode == Mode::Serving)
+        Packet(self.hw).psn() == self.state.expected_psn && self.state.mode == Mode::Serving
     }
 
     /// `check_op_seq`: a message starts only when none is open, and goes on as it started.
@@ -151,17 +180,6 @@ impl<H: Hardware> Responder<'_, H> {
         require(fits, Fault::RequestLength)
     }
 
-    /// `check_rkey` and `execute`. On success the packet has been finished.
-    #[inline(always)]
-    fn execute(&mut self, request: Request, flags: FrameFlags, bytes: u32) -> Result<(), Nak> {
-        match request.operation {
-            Operation::Send => self.execute_send(request, flags, bytes),
-            Operation::Write => self.execute_write(request, flags, bytes),
-            Operation::Read => self.accept_read().map_err(Nak::Fatal),
-            operation => self.copy().execute_atomic(operation).map_err(Nak::Fatal),
-        }
-    }
-
     /// Moves past a packet of a SEND or a WRITE, and returns the bytes of its message so far.
     #[inline(always)]
     fn accept_packet(&mut self, request: Request, bytes: u32) -> u32 {
@@ -181,7 +199,7 @@ impl<H: Hardware> Responder<'_, H> {
     }
 
     #[inline(always)]
-    fn execute_write(
+    fn execute_write<const GENERAL: bool>(
         &mut self,
         request: Request,
         flags: FrameFlags,
@@ -199,7 +217,7 @@ impl<H: Hardware> Responder<'_, H> {
             } else if !request.is_last() {
                 state.target = packet.remote_memory(packet.reth_length());
             }
-            keys::require(hw, self.qp.pd).map_err(if has_immediate {
+            keys::require::<GENERAL>(hw, self.qp.pd).map_err(if has_immediate {
                 Nak::FatalForReceive
             } else {
                 Nak::Fatal
@@ -215,7 +233,12 @@ impl<H: Hardware> Responder<'_, H> {
     }
 
     #[inline(always)]
-    fn execute_send(&mut self, request: Request, flags: FrameFlags, bytes: u32) -> Result<(), Nak> {
+    fn execute_send<const GENERAL: bool>(
+        &mut self,
+        request: Request,
+        flags: FrameFlags,
+        bytes: u32,
+    ) -> Result<(), Nak> {
         let (hw, packet) = (self.hw, Packet(self.hw));
         let has_word = request.parts.intersects(Parts::IMMEDIATE | Parts::INVALIDATE);
         let word = if has_word { packet.immediate(false) } else { 0 };
@@ -227,8 +250,8 @@ impl<H: Hardware> Responder<'_, H> {
             if !request.is_first() {
                 cursor.look_up(hw);
             }
-            let admit_up_to = if request.is_last() { 0 } else { u32::MAX };
-            cursor.place(hw, self.qp.pd, bytes, admit_up_to).map_err(Nak::FatalForReceive)?;
+            let rest = (!request.is_last()).then_some(u32::MAX);
+            cursor.place::<GENERAL>(hw, self.qp.pd, bytes, rest).map_err(Nak::FatalForReceive)?;
         }
         let barrier = match request.has(Parts::INVALIDATE) {
             true => keys::invalidate(hw, self.qp.pd, Key::new(word))
@@ -252,7 +275,7 @@ impl<H: Hardware> Responder<'_, H> {
 
     #[cold]
     #[inline(never)]
-    fn refuse_packet(mut self, nak: Nak) -> Result<(), Failure> {
+    fn refuse_packet(&mut self, nak: Nak) {
         // Only the key to invalidate is judged after the payload has been placed.
         if !matches!(nak, Nak::FatalForReceive(Fault::RemoteInvalidation)) {
             Packet(self.hw).finish();
@@ -263,7 +286,6 @@ impl<H: Hardware> Responder<'_, H> {
             Nak::Fatal(fault) => self.refuse(psn, Failure(fault, ErrorTarget::Event)),
             Nak::FatalForReceive(fault) => self.refuse(psn, Failure(fault, ErrorTarget::Receive)),
         }
-        self.respond_to_all()
     }
 }
 

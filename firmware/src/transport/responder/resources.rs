@@ -31,10 +31,10 @@ const ATOMIC_BYTES: u32 = 8;
 impl<H: Hardware> Responder<'_, H> {
     /// Accepts the current READ request, whose lookup has been started.
     #[inline(always)]
-    pub(super) fn accept_read(&mut self) -> Result<(), Fault> {
+    pub(super) fn accept_read<const GENERAL: bool>(&mut self) -> Result<(), Fault> {
         let packet = Packet(self.hw);
         let memory = packet.remote_memory(packet.reth_length());
-        keys::require(self.hw, self.qp.pd)?;
+        keys::require::<GENERAL>(self.hw, self.qp.pd)?;
         self.accept(memory, Lookup(self.hw).end_psn(self.state.expected_psn), false);
         Ok(())
     }
@@ -56,14 +56,14 @@ impl<H: Hardware> Responder<'_, H> {
 
     /// It is atomic among the atomics of this card, and sees every WRITE before it.
     #[inline(never)]
-    pub(super) fn execute_atomic(mut self, operation: Operation) -> Result<(), Fault> {
+    pub(super) fn execute_atomic(&mut self, operation: Operation) -> Result<(), Fault> {
         let (hw, packet) = (self.hw, Packet(self.hw));
         let memory = packet.remote_memory(ATOMIC_BYTES);
         if !memory.address.is_multiple_of(ATOMIC_BYTES.into()) {
             return Err(Fault::RequestMisaligned);
         }
         Lookup(hw).start_range(&memory, 0, Rights::REMOTE_ATOMIC);
-        keys::require(hw, self.qp.pd)?;
+        keys::require::<true>(hw, self.qp.pd)?;
         if !Lookup(hw).is_aligned(ATOMIC_BYTES) {
             return Err(Fault::RequestMisaligned);
         }
@@ -121,14 +121,18 @@ impl<H: Hardware> Responder<'_, H> {
         state.is_answering = true;
     }
 
-    /// Whether a response may be queued, and if so whether its retirement must notify. If not, the QP is
-    /// looked at again when one may.
+    /// Whether a response may be queued, and if so whether its retirement must notify. If not, the general
+    /// copy has the QP looked at again when one may.
     #[inline(always)]
-    pub(super) fn claim_descriptor(&mut self) -> Option<bool> {
+    pub(super) fn claim_descriptor<const GENERAL: bool>(&mut self) -> Option<bool> {
         let retired = Stream::<true>::retired(self.hw);
         let queued = self.state.stream.last.serial().wrapping_sub(retired.serial());
-        let has_room =
-            queued < MOST_QUEUED && self.hart.scheduler.claim_descriptor(self.hw, self.qp.slot);
+        let (scheduler, slot) = (&mut self.hart.scheduler, self.qp.slot);
+        let has_room = queued < MOST_QUEUED
+            && match GENERAL {
+                true => scheduler.claim_descriptor(self.hw, slot),
+                false => scheduler.has_descriptor(self.hw, slot),
+            };
         has_room.then_some(queued >= NEARLY_FULL)
     }
 
@@ -139,9 +143,9 @@ impl<H: Hardware> Responder<'_, H> {
         Transmitter(self.hw).queue(stream.last.0, order);
     }
 
-    /// Queues as much of the pending responses as the transmitter takes.
+    /// Queues as much of the pending responses as the transmitter takes, and returns whether that was all.
     #[inline(always)]
-    pub(super) fn queue_responses(&mut self) {
+    pub(super) fn queue_responses<const GENERAL: bool>(&mut self) -> bool {
         let (hw, transmitter) = (self.hw, Transmitter(self.hw));
         while self.state.pending.0 != self.state.pending.1 {
             let (number, served) = (self.state.pending.0, self.state.served);
@@ -149,7 +153,7 @@ impl<H: Hardware> Responder<'_, H> {
             if !resource.is_atomic {
                 Lookup(hw).start_range(&resource.memory, served, PEER_READ);
             }
-            let Some(notify) = self.claim_descriptor() else { return };
+            let Some(notify) = self.claim_descriptor::<GENERAL>() else { return false };
             let psn = resource.first_psn.plus(served >> self.qp.mtu_log);
             transmitter.stage_psn(psn);
             transmitter.stage_aeth(Syndrome::ACK, resource.msn.get());
@@ -158,8 +162,11 @@ impl<H: Hardware> Responder<'_, H> {
             if resource.is_atomic {
                 transmitter.stage_original_value(resource.memory.address);
                 order = Order::response(Opcode::AtomicAcknowledge);
-            } else if let Err(fault) = keys::require(hw, self.qp.pd) {
-                return self.copy().refuse_response(psn, fault);
+            } else if let Err(fault) = keys::require::<GENERAL>(hw, self.qp.pd) {
+                if GENERAL {
+                    self.refuse_response(psn, fault);
+                }
+                return GENERAL;
             } else if resource.memory.length - served > self.qp.bytes(BURST_PACKETS) {
                 (order, is_finished) = (order.first_packets(BURST_PACKETS), false);
             }
@@ -174,12 +181,17 @@ impl<H: Hardware> Responder<'_, H> {
             } else {
                 state.served += self.qp.bytes(BURST_PACKETS);
             }
+            // One is nearly always all, and a loop would cost the specialised copy its registers.
+            if !GENERAL {
+                return state.pending.0 == state.pending.1;
+            }
         }
+        true
     }
 
     #[cold]
     #[inline(never)]
-    fn refuse_response(mut self, psn: Psn, fault: Fault) {
+    fn refuse_response(&mut self, psn: Psn, fault: Fault) {
         self.state.forget_pending();
         self.refuse(psn, Failure(fault, ErrorTarget::Event));
     }
@@ -187,7 +199,7 @@ impl<H: Hardware> Responder<'_, H> {
     /// The payload of a READ's response could not be read. The peer may have any packet before the bad
     /// one, but is sure to await the last, so the NAK names that.
     #[cold]
-    pub fn handle_unreadable(self) {
+    pub fn handle_unreadable(&mut self) {
         self.state.stream.abort(self.hw);
         let psn = Stream::<true>::unreadable(self.hw).psn();
         self.refuse_response(psn, Fault::DmaReadFault);

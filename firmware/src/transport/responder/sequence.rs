@@ -41,8 +41,8 @@ impl<H: Hardware> Responder<'_, H> {
     /// A packet that turns out to be in order stays the current one, and is handled again.
     #[cold]
     #[inline(never)]
-    pub(super) fn handle_out_of_sequence(mut self, opcode: u32) -> Result<(), Failure> {
-        let (request, packet) = (Request::of(opcode), Packet(self.hw));
+    pub(super) fn handle_out_of_sequence(&mut self, request: Request) -> Result<(), Failure> {
+        let packet = Packet(self.hw);
         self.count_placed();
         match self.state.mode {
             Mode::OwesFatalNak => packet.discard(Tally::NoQp),
@@ -60,7 +60,7 @@ impl<H: Hardware> Responder<'_, H> {
                     packet.finish();
                     let failure = Failure(Fault::RequestOpcode, ErrorTarget::Event);
                     self.refuse(self.state.expected_psn, failure);
-                    return self.respond_to_all();
+                    return self.respond();
                 }
             }
             _ if packet.psn().is_before(self.state.expected_psn) => {
@@ -71,7 +71,7 @@ impl<H: Hardware> Responder<'_, H> {
                 packet.discard(Tally::OutOfOrderRequests);
                 if mode == Mode::Serving {
                     self.state.mode = Mode::OwesSequenceNak;
-                    return self.respond_to_all();
+                    return self.respond();
                 }
             }
         }
@@ -80,7 +80,7 @@ impl<H: Hardware> Responder<'_, H> {
 
     /// A duplicate SEND or WRITE is only acknowledged, up to date. A duplicate READ is read again, and an
     /// atomic gets the result that it had.
-    fn handle_duplicate(mut self, request: Request) -> Result<(), Failure> {
+    fn handle_duplicate(&mut self, request: Request) -> Result<(), Failure> {
         let packet = Packet(self.hw);
         if request.has(Parts::PAYLOAD) {
             self.state.owes_ack |=
@@ -89,6 +89,6 @@ impl<H: Hardware> Responder<'_, H> {
             self.repeat_response(request.operation == Operation::Read);
         }
         packet.discard(Tally::DuplicateRequests);
-        self.respond_to_all()
+        self.respond()
     }
 }

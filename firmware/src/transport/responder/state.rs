@@ -163,12 +163,3 @@ pub struct Responder<'a, H> {
     pub state: &'a mut ResponderState,
     pub hart: &'a mut Resources,
 }
-
-impl<H: Hardware> Responder<'_, H> {
-    /// A copy to give to a function that is not inlined. Were that given `self`, every hot path that
-    /// might call it would have to keep `self` in memory.
-    #[inline(always)]
-    pub(super) fn copy(&mut self) -> Responder<'_, H> {
-        Responder { hw: self.hw, qp: self.qp, rq: self.rq, state: self.state, hart: self.hart }
-    }
-}
