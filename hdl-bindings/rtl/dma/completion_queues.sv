@@ -129,4 +129,12 @@ module completion_queues
       .read_address_i(order_i.cq),
       .read_data_o(consumed)
   );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      OneOperationAtATime : assert (!start_i || state_q == Idle);
+    end
+  end
+`endif
 endmodule

@@ -106,4 +106,13 @@ module notification_queue
       .data_o(oldest),
       .busy_o(queued)
   );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      PushHasRoomAndFlags : assert (!push_i || room_o && notification_i.flags != 0);
+      NoPopWhenEmpty : assert (!pop_i || valid_o);
+    end
+  end
+`endif
 endmodule

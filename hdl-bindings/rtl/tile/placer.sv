@@ -141,4 +141,13 @@ module placer
       .read_address_i(index),
       .read_data_o(placement)
   );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      NoStopWhileDeciding : assert (!(stop_i && deciding_o));
+      FinishOnlyCurrentFrame : assert (!finish_i || current_o);
+    end
+  end
+`endif
 endmodule

@@ -195,4 +195,14 @@ module sgl_walker
       staged_offset_q <= '0;
     end
   end
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      OneLookupAtATime : assert (!(busy_o && (wqe_read_o || takes_reth || takes_range || resumes)));
+      NoAdvanceDuringLookup : assert (!(busy_o && advance_i));
+      ResumeOnlyAfterMiss : assert (!resumes || status_q == LookupMiss);
+    end
+  end
+`endif
 endmodule

@@ -156,4 +156,13 @@ module tx_port
       .read_address_i(index_t'(current_i >> $clog2(HARTS))),
       .read_data_o(retired_o[1])
   );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      TransmitOnlyWhenFree : assert (!(transmits && valid_o));
+      SpendOnlyWithRoom : assert (!spends || room_o != 0);
+    end
+  end
+`endif
 endmodule

@@ -81,6 +81,7 @@ module work_queues
   notification_flags_t flags;
   logic ordered_q, own_q, wrote_q, starts, updates, takes_push, fetches, fetches_busy;
   fetch_op_t fetch;
+  page_t page_q;  // Firmware may stage other words while its order waits.
 
   assign room_o = state_q == Idle && !ordered_q;
   assign starts = state_q == Idle && (ordered_q || delivery_i);
@@ -144,7 +145,9 @@ module work_queues
         Control: begin
           unique case (queue_action_e'(control.action))
             QueueOpen: begin
-              updated = '{open: 1'b1, page: page_i, entries_log: control.entries_log, default: '0};
+              updated = '{open: 1'b1, page: page_q, entries_log: control.entries_log, default: '0};
+              // A fetch from the ring that it had may still be on its way.
+              {updated.fetching, forgets} = {queue.fetching, 1'b1};
             end
             QueueClose:   updated.open = 1'b0;
             QueueWatch:   updated.watched = 1'b1;
@@ -169,16 +172,20 @@ module work_queues
   // Plan: a fetch stays inside an aligned batch, so it crosses no page and no end of a ring or of the
   // cache. It waits for room for all that the batch has, which keeps fetches large.
   always_comb begin
+    automatic logic [31:0] next = '0, waiting = '0;
+    automatic logic [2:0] last = '0;
+    automatic logic [3:0] to_boundary = '0, wqes = '0;
+    automatic iova_t address = '0;
     planned = queue_q;
     fetches = 1'b0;
     fetch = '0;
     if (state_q == Plan) begin
-      automatic logic [31:0] next = queue_q.first + 32'(queue_q.held);
-      automatic logic [31:0] waiting = queue_q.posted - next;
-      automatic logic [2:0] last = 3'(CARD_FETCHED_WQES - 1) & ~(3'b111 << queue_q.entries_log);
-      automatic logic [3:0] to_boundary = {1'b0, last & ~next[2:0]} + 1'b1;
-      automatic logic [3:0] wqes = waiting < 32'(to_boundary) ? waiting[3:0] : to_boundary;
-      automatic iova_t address = job_q.receive
+      next = queue_q.first + 32'(queue_q.held);
+      waiting = queue_q.posted - next;
+      last = 3'(CARD_FETCHED_WQES - 1) & ~(3'b111 << queue_q.entries_log);
+      to_boundary = {1'b0, last & ~next[2:0]} + 1'b1;
+      wqes = waiting < 32'(to_boundary) ? waiting[3:0] : to_boundary;
+      address = job_q.receive
           ? wqe_address(queue_q.page, queue_q.entries_log, next, 6)
           : wqe_address(queue_q.page, queue_q.entries_log, next, 7);
       fetches = queue_q.open && !queue_q.broken && queue_q.fetching == 0 && wqes != 0
@@ -218,6 +225,7 @@ module work_queues
     if (store_i && register_i inside {REG_RELEASE, REG_RELEASE + 4, REG_QUEUE_CONTROL, REG_FETCH}) begin
       automatic queue_control_t control = $bits(queue_control_t)'(value_i);
       ordered_q <= 1'b1;
+      page_q <= page_i;
       order_q <= '{
           kind: register_i == REG_FETCH ? Probe : register_i == REG_QUEUE_CONTROL ? Control : Release,
           number: current_i,
@@ -255,8 +263,8 @@ module work_queues
         .Depth(Qps)
     ) u_view (
         .clk_i,
-        .write_i(state_q == Plan && job_q.receive == 1'(i)),
-        .write_address_i(index_of(job_q.number)),
+        .write_i(sweep_i.active || state_q == Plan && job_q.receive == 1'(i)),
+        .write_address_i(sweep_i.active ? IndexBits'(sweep_i.index) : index_of(job_q.number)),
         .write_data_i(planned),
         .read_i(1'b1),
         .read_address_i(index_of(current_i)),
@@ -281,4 +289,15 @@ module work_queues
       .data_o(fetch_o),
       .busy_o(fetches_busy)
   );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      OrderOnlyWhenSettled : assert (settled_o || !(store_i && register_i >= REG_POSTED));
+      NoPushDuringFill : assert (cache_free_i || !cache_push_o);
+      FetchesFitTheCache : assert (state_q != Plan || 32'(planned.held) + 32'(planned.fetching) <= CARD_CACHED_WQES);
+      OnlyAFetchEnds : assert (state_q != Update || job_q.kind != Fetched || queue.fetching != 0);
+    end
+  end
+`endif
 endmodule

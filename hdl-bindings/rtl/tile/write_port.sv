@@ -44,7 +44,7 @@ module write_port
     REG_PLACE, REG_WRITE, REG_COMPLETE, REG_COMPLETE + 4, REG_CQ_CONTROL, REG_FLUSH, REG_INTERRUPT
   });
 
-  // The placer offers in at most one cycle of three, so firmware is not starved.
+  // The placer goes first. Firmware waits at most until the RX queue is empty or has a current frame.
   assign free_o = !valid_o && !place_valid_i;
   assign place_taken_o = !valid_o && place_valid_i;
   assign finish_o = places && place.finish;
@@ -117,4 +117,12 @@ module write_port
     end
     if (!rst_ni) valid_o <= 1'b0;
   end
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      StartOnlyWhenFree : assert (!starts || free_o);
+    end
+  end
+`endif
 endmodule

@@ -207,4 +207,13 @@ module segmenter
     packet_o = packet_q;
     packet_o.ip_checksum = checksum;
   end
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      NoStoreDuringCut : assert (!store_i || state_q == Idle && !moved_q);
+      OneCutAtATime : assert (!cut_i || state_q == Idle);
+    end
+  end
+`endif
 endmodule

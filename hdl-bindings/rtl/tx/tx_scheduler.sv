@@ -175,4 +175,12 @@ module tx_scheduler
       .data_o(next_stream),
       .busy_o(ring_busy)
   );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      DoneOnlyAfterCut : assert (!done_i || state_q == Wait);
+    end
+  end
+`endif
 endmodule
