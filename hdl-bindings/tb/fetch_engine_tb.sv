@@ -1,13 +1,13 @@
 `include "bench.svh"
 
 // Fetches of every length for two harts, answered out of order. Each is reported once, and only
-// after all its rows have been filled.
+// after all its lines have been filled.
 module fetch_engine_tb;
   `BENCH("fetch_engine")
 
   logic offered, room_o, push_i, message_valid_o, message_taken_i, busy_o, listens;
   fetch_op_t op_i;
-  logic [1:0] fill_next_o, filled;
+  logic [1:0] fill_valid_o;
   fill_t fill_o;
   message_t message_o;
   logic request_valid_o, request_taken_i, reply_valid_i;
@@ -38,39 +38,33 @@ module fetch_engine_tb;
   assign push_i = offered && room_o;
   assign message_taken_i = message_valid_o && listens;
 
-  // Each number makes one fetch, into its own 32 lines of RAM.
+  // Each number makes one fetch.
   fetch_op_t ops[MAX_QPS];
-  logic [63:0] rows_due[MAX_QPS];
+  logic [15:0] lines_due[MAX_QPS];
   logic [MAX_QPS-1:0] reported = '0;
   int in_flight = 0;
 
   function automatic message_t report_of(fetch_op_t op);
     message_t message = '0;
-    bit fault = 0;
-    for (int i = 0; i < op.order.lines; i++) fault |= unmapped(64 * (op.line + i));
-    message.number = op.order.number;
-    case (op.order.purpose)
-      FetchForSend: {message.flags.send_fetched, message.flags.send_fetch_fault} = {1'b1, fault};
-      FetchForReceive:
-      {message.flags.receive_fetched, message.flags.receive_fetch_fault} = {1'b1, fault};
-      default: {message.probe_done, message.probe_failed} = {1'b1, fault};
-    endcase
+    for (int i = 0; i <= op.extra_lines; i++) message.failed |= unmapped(64 * (op.line + i));
+    message.number = op.number;
+    message.news = op.news;
     return message;
   endfunction
 
   always @(posedge hart_clk_i) begin
-    filled <= fill_next_o;
-    if (rst_ni && filled != 0) begin
-      automatic int number = fill_o.row / 128;
-      automatic int row = fill_o.row - 4 * ops[number].target_line;
-      automatic beat_t line = memory_line(64 * (ops[number].line + row / 4));
-      `EXPECT(row inside {[0 : 63]} && rows_due[number][row])
-      `EXPECT_EQ(filled, 1 << number % 2)
-      `EXPECT_EQ(fill_o.data, line[128*(row%4)+:128])
-      rows_due[number][row] = 0;
+    if (rst_ni && fill_valid_o != 0) begin
+      automatic fetch_op_t op = ops[fill_o.number];
+      automatic wqe_entry_t wqe = fill_o.entry - op.entry;
+      automatic int line = op.news == NewsSendFetched ? 2 * wqe + (fill_o.is_head ? 0 : 1) : wqe;
+      `EXPECT(line < 16 && lines_due[op.number][line])
+      `EXPECT(fill_o.news == op.news && (op.news == NewsSendFetched || !fill_o.is_head))
+      `EXPECT_EQ(fill_valid_o, 1 << op.number % 2)
+      `EXPECT_EQ(fill_o.data, memory_line(64 * (op.line + line)))
+      lines_due[op.number][line] = 0;
     end
     if (rst_ni && message_taken_i) begin
-      `EXPECT(rows_due[message_o.number] == 0 && !reported[message_o.number])
+      `EXPECT(lines_due[message_o.number] == 0 && !reported[message_o.number])
       `EXPECT_EQ(message_o, report_of(ops[message_o.number]))
       reported[message_o.number] = 1;
     end
@@ -85,14 +79,15 @@ module fetch_engine_tb;
     fetch_op_t op;
     `UNTIL(rst_ni);
     for (int number = 0; number < MAX_QPS; number++) begin
-      op.order.number = number;
-      op.order.lines = between(1, CARD_MAX_FETCH_LINES);
-      op.order.purpose = below(3);
+      op.number = number;
+      op.news = chance(10) ? NewsProbed : chance(60) ? NewsSendFetched : NewsReceiveFetched;
+      op.extra_lines = op.news == NewsProbed ? 0 : below(CARD_FETCHED_WQES);
+      if (op.news == NewsSendFetched) op.extra_lines = 2 * op.extra_lines + 1;
       op.line = random_address(chance(20)) / 64;
-      op.line[5:0] = below(65 - op.order.lines);
-      op.target_line = 32 * number + below(16);
+      op.line[5:0] = below(64 - op.extra_lines);
+      op.entry = $urandom;
       ops[number] = op;
-      rows_due[number] = ~({64{1'b1}} << 4 * op.order.lines);
+      lines_due[number] = (2 << op.extra_lines) - 1;
       u_ops.add(op);
     end
     `UNTIL(&reported);

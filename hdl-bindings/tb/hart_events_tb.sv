@@ -1,88 +1,61 @@
 `include "bench.svh"
 
-// Each event is one that is pending and heeded, and names its block. The alarm comes first, frames
-// come in bursts, and neither frames nor pushes starve anything.
+// Each event is one that is pending, and names its QP. The alarm comes first, frames come in bursts,
+// and notifications take turns with room in the transmitter.
 module hart_events_tb;
   `BENCH("hart_events")
 
-  pending_t pending_i = 0, heeded_i = '1;
-  headers_t headers_i;
-  number_t signalled_i, block_o;
-  push_t push_i = 0;
-  logic valid_o, take_i = 0, intact_o;
-  logic [4:0] event_o;
+  pending_t pending_i = 0;
+  logic from_peer_i, valid_o, take_i = 0, takes_notification_o;
+  logic [7:0] opcode_i;
+  number_t addressed_i, number_o;
+  notification_t notification_i;
+  logic [5:0] event_o;
 
-  hart_events #(
-      .HARTS(2),
-      .Index(1)
-  ) u_block (
-      .roce_i(headers_i.kind == FrameRoce),
-      .opcode_i(headers_i.opcode),
-      .addressed_i(number_t'(headers_i.qpn)),
-      .offer_i(push_i.offer),
-      .spoil_i(push_i.spoil),
-      .pushed_i(push_i.number),
-      .*
-  );
+  hart_events u_block (.*);
 
-  task automatic take(int wanted, int number);
-    `CYCLES(1);
-    `EXPECT(valid_o)
-    `EXPECT_EQ(event_o, wanted)
-    take_i = 1;
-    `CYCLES(1);
-    take_i = 0;
-    if (wanted != EventAlarm) `EXPECT_EQ(block_o, number % MAX_QPS / 2)
-  endtask
+  // Frames that have passed something else, and whether room came last of the other two.
+  int burst = 0, frames = 0, rooms = 0, notifications = 0;
+  bit room_was_last = 0;
 
-  task automatic take_frames(int count);
-    repeat (count) begin
-      headers_i = noise();
-      headers_i.kind = frame_kind_e'(chance(70) ? FrameRoce : between(FrameArp, FrameIcmp));
-      headers_i.opcode >>= below(4);
-      take(headers_i.kind == FrameRoce ? smaller(headers_i.opcode, 'h18) : 'h18, headers_i.qpn);
+  always @(posedge clk_i) begin
+    automatic bit others = pending_i.notification || pending_i.tx_room, pops = 0;
+    if (rst_ni) `EXPECT_EQ(valid_o, pending_i != 0)
+    if (take_i && pending_i.alarm) begin
+      `EXPECT_EQ(event_o, EventAlarm)
+    end else if (take_i && pending_i.frame && (!others || burst < CARD_FRAME_BURST)) begin
+      `EXPECT_EQ(event_o, from_peer_i ? opcode_i : EventOtherFrame)
+      `EXPECT_EQ(number_o, addressed_i)
+      burst += others;
+      frames++;
+    end else if (take_i && pending_i.tx_room && !(pending_i.notification && room_was_last)) begin
+      `EXPECT_EQ(event_o, EventTxRoom)
+      {burst, room_was_last} = 1;
+      rooms++;
+    end else if (take_i) begin
+      `EXPECT_EQ(event_o, notification_i.flags == 1 ? EventSend
+                 : notification_i.flags inside {2, 3} ? EventProgress : EventNotification)
+      `EXPECT_EQ(number_o, notification_i.number)
+      {burst, room_was_last} = 0;
+      notifications++;
+      pops = 1;
     end
-  endtask
-
-  task automatic offer(bit ours, bit spoiled);
-    push_i.number = 2 * $urandom + ours;
-    {push_i.offer, push_i.spoil} = 2'b11;
-    `CYCLES(1);
-    {push_i.offer, push_i.spoil} = {1'b0, spoiled};
-    `CYCLES(1);
-    push_i.spoil = 0;
-  endtask
+    `EXPECT_EQ(takes_notification_o, pops)
+  end
 
   initial begin
     `UNTIL(rst_ni);
-    repeat (50) begin
-      signalled_i = $urandom;
-      {pending_i, heeded_i} = {3'b000, 3'b111};
-      offer(0, 0);
-      `EXPECT(!valid_o)
-      offer(1, 1);
-      `EXPECT(!valid_o && !intact_o)
-      {pending_i, heeded_i} = {3'b111, 3'b000};
+    repeat (10000) begin
+      if (chance(10)) pending_i = $urandom;
+      pending_i.alarm = chance(5);
+      {from_peer_i, addressed_i} = $urandom;
+      opcode_i = below(32);
+      notification_i = $urandom;
+      if (chance(70)) notification_i.flags = between(1, 7);
+      take_i = pending_i != 0 && chance(70);
       `CYCLES(1);
-      `EXPECT(!valid_o)
-      heeded_i = 3'b111;
-      take(EventAlarm, 0);
-
-      pending_i = '{frame: 1, default: 0};
-      take_frames(below(20));
-      pending_i.signal = 1;
-      take_frames(CARD_FRAME_BURST);
-      take(EventSignal, signalled_i);
-      offer(1, 0);
-      take_frames(CARD_FRAME_BURST);
-      take(EventPush, push_i.number);
-      `EXPECT(intact_o)
-      offer(1, 0);
-      take(EventSignal, signalled_i);
-      heeded_i.frame = 0;
-      take(EventPush, push_i.number);
-      take(EventSignal, signalled_i);
     end
+    `EXPECT(frames > 500 && rooms > 500 && notifications > 500)
     $finish;
   end
 endmodule

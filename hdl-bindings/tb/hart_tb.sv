@@ -1,7 +1,7 @@
 `include "bench.svh"
 
 // A generated program loads and stores at every size and alignment, in each part of the address
-// space and just outside it, while fills steal cycles and the buses stall. It reports each value
+// space and just outside it, while the buses stall. It reports each value
 // that it loads, and its trap handler each cause, by storing it to a register.
 module hart_tb;
   `BENCH("hart")
@@ -9,18 +9,17 @@ module hart_tb;
   localparam int Harts = 8;
   localparam int DataBytes = CARD_DATA_SIZE + MAX_QPS / Harts * CARD_QP_BLOCK_SIZE;
   localparam logic [31:0] Report = CARD_REGISTERS, Refused = CARD_REGISTERS + 'h400;
-  localparam logic [31:0] Filled = CARD_DATA + 'h1000, Constant = BAR_CODE_SIZE - 4;
+  localparam logic [31:0] Constant = BAR_CODE_SIZE - 4;
   localparam int FetchFault = 1, LoadFault = 5, StoreFault = 7;
   localparam logic [4:0] Zero = 0, Address = 1, Value = 2, Scratch = 3;
   localparam logic [11:0] Mie = 'h304, Mepc = 'h341, Mcause = 'h342, Mhartid = 'hF14;
   localparam logic [31:0] Mret = 32'h3020_0073, Wfi = 32'h1050_0073;
 
-  logic running = 0, wake_i = 0, waiting_i = 0, awake_o, load_i = 0, fill_valid_i = 0, answers;
+  logic running = 0, wake_i = 0, waiting_i = 0, awake_o, load_i = 0, answers;
   logic [14:0] load_word_i;
   logic [31:0] pc_o, load_data_i, shared_data_i, register_data_i;
-  fill_t   fill_i;
   access_t access_o;
-  logic shared_valid_o, shared_done_i, register_valid_o, register_done_i, register_error_i;
+  logic shared_valid_o, shared_taken_i, register_valid_o, register_done_i, register_error_i;
 
   hart #(
       .HARTS(Harts),
@@ -41,8 +40,12 @@ module hart_tb;
   );
 
   // Both buses read as the inverse of the word's offset.
-  assign shared_done_i = shared_valid_o && answers;
-  assign shared_data_i = shared_done_i ? ~32'(access_o.offset) : 0;
+  logic [SharedLatency-1:0][31:0] shared_words;
+
+  always @(posedge clk_i) shared_words <= {shared_words, shared_taken_i ? ~32'(access_o.offset) : 32'b0};
+
+  assign shared_taken_i = shared_valid_o && answers;
+  assign shared_data_i = shared_words[SharedLatency-1];
   assign register_done_i = register_valid_o && answers;
   assign register_data_i = register_done_i ? ~32'(access_o.offset) : 0;
   assign register_error_i = access_o.offset == Refused[18:0];
@@ -130,7 +133,6 @@ module hart_tb;
     reports.push_back(5);
     assemble_ram_accesses(CARD_DATA);
     assemble_ram_accesses(CARD_DATA + DataBytes - 64);
-    for (int at = 0; at < 64; at++) expect_load(Filled + at, 0, memory_byte(at));
 
     store(Constant, 2, 0);
     reports.push_back(StoreFault);
@@ -161,10 +163,6 @@ module hart_tb;
   endfunction
 
   always @(posedge clk_i) begin
-    automatic int row = below(4);
-    automatic beat_t line = memory_line(0);
-    fill_valid_i <= chance(20);
-    fill_i <= '{row: (Filled - CARD_DATA) / 16 + row, data: line[128*row+:128]};
     if (!awake_o) `EXPECT_EQ(pc_o, 0)
     if (running && register_done_i && access_o.write && !register_error_i) begin
       `EXPECT(pc_o != 0 && pc_o <= 4 * code.size())
@@ -172,7 +170,7 @@ module hart_tb;
       `EXPECT_EQ(access_o.data, reports[0])
       reports.delete(0);
     end
-    if (running && shared_done_i && access_o.write) begin
+    if (running && shared_taken_i && access_o.write) begin
       automatic access_t wanted = shared_stores.pop_front();
       `EXPECT(access_o.offset == wanted.offset && access_o.lanes == wanted.lanes)
       for (int i = 0; i < 4; i++)

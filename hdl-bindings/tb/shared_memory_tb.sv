@@ -1,15 +1,13 @@
 `include "bench.svh"
 
-// Three ports race for a few words and locks. Accesses take effect in the order in which they end.
+// Three ports race for a few words and locks. Accesses take effect in the order in which they are taken.
 module shared_memory_tb;
   `BENCH("shared_memory")
 
   localparam int Ports = 3, Accesses = 2000, Words = 17;
 
   logic unlock_all_i = 1;
-  logic [Ports-1:0] valid_i, taken_o, done;
-
-  always @(posedge clk_i) done <= rst_ni ? taken_o : 0;
+  logic [Ports-1:0] valid_i, taken_o;
   access_t access_i[Ports];
   logic [31:0] data_o;
 
@@ -19,7 +17,9 @@ module shared_memory_tb;
   logic [3:0][7:0] words[Words];
   logic [3:0] known[Words];
   logic [CARD_LOCK_COUNT-1:0] held = '0;
-  logic unlocked = 0;
+  logic [SharedLatency-2:0] unlocking = '1;
+  logic [SharedLatency-1:0] taken = '0;
+  access_t [SharedLatency-1:0] accesses;
   int finished = 0;
 
   function automatic void check(access_t access);
@@ -43,7 +43,7 @@ module shared_memory_tb;
     source #(access_t) u_accesses (
         .valid_o(valid_i[n]),
         .data_o (access_i[n]),
-        .taken_i(done[n]),
+        .taken_i(taken_o[n]),
         .*
     );
 
@@ -58,18 +58,18 @@ module shared_memory_tb;
     end
 
     always @(posedge clk_i) begin
-      waited = rst_ni && valid_i[n] && !done[n] ? waited + 1 : 0;
-      `EXPECT(waited <= Ports)
+      waited = rst_ni && valid_i[n] && !taken_o[n] ? waited + 1 : 0;
+      `EXPECT(waited <= 2 * Ports)
     end
   end
 
   always @(posedge clk_i) begin
-    if (rst_ni) begin
-      `EXPECT($onehot0(done) && (done & ~valid_i) == 0)
-      for (int n = 0; n < Ports; n++) if (done[n]) check(access_i[n]);
-    end
-    if (unlocked) held = '0;
-    unlocked = unlock_all_i;
+    if (rst_ni) `EXPECT($onehot0(taken_o) && (taken_o & ~valid_i) == 0)
+    if (taken[SharedLatency-1]) check(accesses[SharedLatency-1]);
+    if (unlocking[SharedLatency-2]) held = '0;
+    taken = {taken, rst_ni && taken_o != 0};
+    accesses = {accesses, access_i[$clog2(taken_o)]};
+    unlocking = {unlocking, unlock_all_i};
     unlock_all_i <= !rst_ni || below(300) == 0;
   end
 

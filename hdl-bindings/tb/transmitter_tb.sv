@@ -1,17 +1,19 @@
 `include "bench.svh"
 
-// From runs to frames, byte for byte: every payload length round a beat behind every length of
-// head, long runs on many flows, ARP and ICMP, urgent packets, faults, and the line rate.
+// From descriptors to frames, byte for byte: every payload length round a beat behind every length of
+// header, long descriptors in many streams, ARP and ICMP, urgent packets, markers, faults, and the line
+// rate.
 module transmitter_tb;
   `BENCH("transmitter", 1)
 
-  localparam int Flows = 8;
+  localparam int Streams = 8;
 
-  logic halt_i = 0;
+  logic halt_i = 0, landed_i = 0, dropping_i = 0;
+  number_t landed_number_i = 0;
   logic [47:0] mac_i = CardMac;
   logic [31:0] ip_i = CardIp;
   logic offered, room_o, push_i, message_valid_o, message_taken_i, sent_o, busy_o;
-  run_t run_i;
+  tx_op_t op_i;
   message_t message_o;
   logic request_valid_o, request_taken_i, reply_valid_i;
   read_request_t request_o;
@@ -21,10 +23,10 @@ module transmitter_tb;
   logic [63:0] tx_keep_o;
 
   transmitter u_block (.*);
-  source #(run_t) u_runs (
+  source #(tx_op_t) u_ops (
       .clk_i  (hart_clk_i),
       .valid_o(offered),
-      .data_o (run_i),
+      .data_o (op_i),
       .taken_i(push_i),
       .*
   );
@@ -53,33 +55,31 @@ module transmitter_tb;
   assign push_i = offered && room_o;
   assign message_taken_i = message_valid_o && listens;
 
-  // A run's index in these is the end of its destination's MAC address.
-  run_t runs[$];
-  int packets_seen[$];
-  logic [5:0] next_ticket[Flows], served[Flows];
+  // A descriptor's index in these is its tag, and the end of its destination's MAC address.
+  tx_op_t ops[$];
+  int packets_seen[$], served[Streams];
   message_t awaited[$], heard[$];
   int unfinished = 0, uncounted = 0, discards = 0;
 
-  function automatic void start(run_t staged, int flow);
-    run_t run = staged;
-    run.route.mac[23:0] = runs.size();
-    {run.order.number, run.order.response} = flow;
-    run.order.ticket = next_ticket[flow];
-    if (run.order.action == ActionRun) next_ticket[flow]++;
-    runs.push_back(run);
+  function automatic void start(tx_op_t staged, int stream);
+    tx_op_t op = staged;
+    op.burst.tag = ops.size();
+    op.burst.route.mac[23:0] = ops.size();
+    {op.burst.number, op.burst.response} = stream;
+    ops.push_back(op);
     packets_seen.push_back(0);
-    u_runs.add(run);
+    u_ops.add(op);
     unfinished++;
   endfunction
 
   function automatic void check(Frame frame, bit discarded);
-    int index = frame.get(3, 3), flow;
-    run_t run = runs[index];
-    packet_t packet = packet_of(run, packets_seen[index]);
+    int index = frame.get(3, 3);
+    tx_op_t op = ops[index];
+    packet_t packet = packet_of(op, packets_seen[index]);
     Frame wanted = headers_of(packet);
-    `EXPECT(index < runs.size() && packets_seen[index] < packets_in(run))
+    `EXPECT(index < ops.size() && packets_seen[index] < packets_in(op) && !op.burst.blank)
     for (int i = 0; i < packet.bytes; i++) begin
-      iova_t address = payload_address(run, (packets_seen[index] << run.order.mtu_log) + i);
+      iova_t address = payload_address(op, (packets_seen[index] << op.burst.mtu_log) + i);
       wanted.put(1, memory_byte(address));
       packet.fate.faulted |= unmapped(address);
     end
@@ -90,17 +90,31 @@ module transmitter_tb;
     `EXPECT_EQ(discarded, packet.fate.faulted)
     if (!discarded) frame.expect_same(wanted);
 
-    flow = {run.order.number, run.order.response};
-    if (run.order.action == ActionRun) `EXPECT_EQ(run.order.ticket, served[flow])
-    if (packet.fate.retires) served[flow]++;
     if (packet.fate.retires || discarded) awaited.push_back(message_of(packet.fate));
     packets_seen[index] = packets_seen[index] + 1;
-    unfinished -= packets_seen[index] == packets_in(run);
+    unfinished -= packets_seen[index] == packets_in(op);
     uncounted += !discarded;
     discards += discarded;
   endfunction
 
-  always @(posedge hart_clk_i) if (rst_ni && message_taken_i) heard.push_back(message_o);
+  // Each stream retires in order. A marker has no frame, so nothing awaits its message.
+  function automatic void hear(message_t message);
+    tx_op_t op = ops[message.value];
+    int stream = {op.burst.number, op.burst.response};
+    if (message.news != NewsNone) begin
+      `EXPECT(int'(message.value) > served[stream])
+      served[stream] = message.value;
+    end
+    if (op.burst.blank) begin
+      packet_t packet = packet_of(op, 0);
+      `EXPECT_EQ(message, message_of(packet.fate))
+      unfinished--;
+    end else begin
+      heard.push_back(message);
+    end
+  endfunction
+
+  always @(posedge hart_clk_i) if (rst_ni && message_taken_i) hear(message_o);
 
   always @(negedge clk_i) begin
     if (rst_ni) uncounted -= sent_o;
@@ -117,37 +131,38 @@ module transmitter_tb;
   end
 
   initial begin
-    run_t run;
-    time  began;
-    next_ticket = '{default: 0};
-    served = '{default: 0};
+    // One for each length of extension headers.
+    logic [6:0][7:0] opcodes = 56'h13_0B_0A_65_64_05_04;
+    tx_op_t op;
+    time began;
+    served = '{default: -1};
     `UNTIL(rst_ni);
-    for (int round = 0; round < 1500; round++) begin
-      if (round < 8 * 132) begin
-        run = random_run(round / 8, 8, 0);
-        run.shape.head_words = round % 8;
+    for (int round = 0; round < 1400; round++) begin
+      if (round < 7 * 132) begin
+        op = random_descriptor(round / 7, 8, 0);
+        {op.burst.opcode, op.burst.ends, op.cursor.starts} = {opcodes[round%7], 2'b11};
       end else begin
-        run = random_run(below(1 << between(1, 13)), between(8, 12), chance(15));
+        op = random_descriptor(below(1 << between(1, 13)), between(8, 12), chance(15));
         if (chance(20)) begin
-          run.bytes %= 200;
-          run.order.kind = between(FrameArp, FrameIcmp);
-          run.shape.head_words = 7;
+          op.cursor.bytes %= 200;
+          op.burst.kind = frame_kind_e'(between(FrameArp, FrameIcmp));
         end
-        if (chance(20)) begin
-          run.bytes = 0;
-          run.order.action = ActionUrgent;
+        if (chance(30)) begin
+          op.cursor.bytes = 0;
+          op.burst.blank = chance(30);
+          op.action = op.burst.blank ? ActionMarker : ActionUrgent;
         end
       end
-      start(run, below(Flows));
-      if (round % CARD_MAX_FLOW_RUNS == CARD_MAX_FLOW_RUNS - 1) `UNTIL(unfinished == 0);
+      start(op, below(Streams));
+      if (round % 100 == 99) `UNTIL(unfinished == 0);
     end
     `UNTIL(unfinished == 0);
 
     // A packet of 4 KiB lasts 83 cycles on the wire, and the first waits for the host.
     pace  = FullSpeed;
     began = $time;
-    run   = random_run(CARD_MAX_RUN_BYTES, 12, 0);
-    start(run, 0);
+    op    = random_descriptor(CARD_MAX_BURST_BYTES, 12, 0);
+    start(op, 0);
     `UNTIL(unfinished == 0);
     `EXPECT(($time - began) / 2 < 64 * 83 + 200)
 

@@ -1,9 +1,13 @@
 `include "bench.svh"
 
-// The engine with its tracker: every pair of alignments, 4 KiB splits, faults, and the order of
-// releases, fences and interrupts, under back-pressure on every channel.
+// The engine with its tracker: every pair of alignments, 4 KiB splits, CQEs, faults, and the order of
+// releases, flushes, interrupts and freed descriptors, under back-pressure on every channel.
 module write_engine_tb;
   `BENCH("write_engine")
+
+  // The CQ fills before the end.
+  localparam int CqLog = 7, Vector = 2;
+  localparam iova_t Ring = 48'h1234_5678_9000;
 
   // Something that may happen only once this many bursts have been answered.
   typedef struct packed {
@@ -24,7 +28,10 @@ module write_engine_tb;
   logic [1:0] m_axi_bresp_i, responses[$];
   logic [VECTORS-1:0] irq_o;
   logic [COUNTERS-1:0] counts_o;
-  beat_t strobed;
+  beat_t strobed, buffered;
+  consumed_t consumed_i = '0;
+  logic landed_o, dropping_o;
+  number_t landed_number_o;
 
   write_engine u_block (.*);
   source #(write_op_t) u_ops (
@@ -63,18 +70,27 @@ module write_engine_tb;
   assign push_i = offered && room_o;
   always_comb
     for (int i = 0; i < 64; i++) strobed[8*i+:8] = m_axi_wstrb_o[i] ? m_axi_wdata_o[8*i+:8] : 0;
-  always @(posedge clk_i) if (read_o) read_data_i <= memory_line(64 * read_beat_o);
 
-  consequence_t releases[$], interrupts[$];
+  // The receive buffer answers after two cycles.
+  always @(posedge clk_i) begin
+    if (read_o) buffered <= memory_line(64 * read_beat_o);
+    read_data_i <= buffered;
+  end
+
+  consequence_t releases[$], interrupts[$], descriptors[$];
   int message_bursts[$];
   int bursts = 0, addressed = 0, written = 0, answered = 0, landed = 0;
-  int faults = 0, coalesced = 0;
+  int faults = 0, coalesced = 0, produced = 0, completions = 0;
+  bit dropped = 0, armed = 0, saw_fault = 0;
 
   function automatic void await_message(landing_t landing, bit failed);
     message_t message = '0;
     message.number = landing.number;
-    if (landing.polled) {message.probe_failed, message.probe_done} = {failed, landing.fence};
-    else {message.flags.write_fault, message.fenced} = {failed, landing.fence};
+    message.flags.write_fault = failed;
+    {message.flags.receive_cq_overflow, message.flags.send_cq_overflow} = landing.overflow;
+    message.news = landing.probe ? NewsProbed : NewsNone;
+    message.failed = dropped;
+    dropped |= failed;
     u_messages.await(message);
     message_bursts.push_back(bursts);
   endfunction
@@ -82,7 +98,7 @@ module write_engine_tb;
   function automatic void await_burst(write_op_t op, int from, int bytes);
     iova_t address = op.address + from;
     int lane = address % 64, beats = (lane + bytes + 63) / 64;
-    bit fails = chance(10);
+    bit fails = bursts > 4500 && chance(10);
     u_addresses.await({64'(address - lane), 8'(beats - 1)});
     for (int beat = 0; beat < beats; beat++) begin
       beat_t data = '0;
@@ -91,7 +107,7 @@ module write_engine_tb;
         int at = from + 64 * beat + i - lane;
         if (at >= from && at < from + bytes) begin
           strobes[i] = 1;
-          data[8*i+:8] = op.from_data ? op.data[at/4][8*(at%4)+:8] :
+          data[8*i+:8] = op.kind >= FromData ? op.data[at/4][8*(at%4)+:8] :
               memory_byte(buffer_byte_t'(op.source + at));
         end
       end
@@ -103,28 +119,48 @@ module write_engine_tb;
     if (fails) await_message(op.landing, 1);
   endfunction
 
-  function automatic void start(write_op_t op);
+  function automatic void start(write_op_t given);
+    write_op_t op = given;
     int done = 0;
     u_ops.add(op);
+    if (op.kind == ToCqControl) armed = op.cq.action == CqArm;
+    if (op.kind inside {ToSendCq, ToReceiveCq}) begin
+      if (produced == 1 << CqLog) begin
+        op.bytes = 0;
+        op.landing.overflow = op.kind == ToSendCq ? 1 : 2;
+      end else begin
+        op.address = Ring + 32 * produced;
+        produced++;
+        completions++;
+        op.data[7] = produced;
+        op.landing.interrupts = armed << Vector;
+        armed = 0;
+      end
+    end
     while (done < op.bytes) begin
       int bytes = smaller(op.bytes - done, 4096 - (op.address + done) % 4096);
       await_burst(op, done, bytes);
       done += bytes;
     end
-    coalesced += op.coalesced;
-    if (op.landing.fence) await_message(op.landing, 0);
+    coalesced += op.kind == FromBufferUnseen;
+    if (op.landing.probe || op.landing.overflow != 0) await_message(op.landing, 0);
+    if (op.landing.frees_descriptor) descriptors.push_back({bursts, 32'(op.landing.number)});
     if (op.landing.release_frame) releases.push_back({bursts, 32'(op.landing.frame)});
     if (op.landing.interrupts != 0) interrupts.push_back({bursts, 32'(op.landing.interrupts)});
   endfunction
 
   function automatic write_op_t random_op(int round);
     write_op_t op = noise();
-    int sort = round < 4096 ? 0 : between(0, 9);
-    op.address   = random_address(0);
-    op.from_data = sort inside {2, 3, 4};
-    op.coalesced &= sort < 2;
+    int sort = round < 4096 ? 0 : between(0, 12);
+    op.address = random_address(0);
+    op.kind = sort < 2 ? write_kind_e'(below(2)) : sort == 5 ? FromBuffer : FromData;
+    if (sort > 9) op.kind = sort == 10 ? ToSendCq : sort == 11 ? ToReceiveCq : ToCqControl;
+    op.cq = '{cq: 77, action: CqArm, default: 0};
+    if (sort == 12) op.data[0] = produced;
     op.landing.release_frame &= sort inside {0, 1, 5};
-    op.landing.fence = sort inside {6, 7, 8};
+    op.landing.probe = sort inside {6, 7};
+    op.landing.frees_descriptor = sort == 8;
+    op.landing.overflow = 0;
     op.landing.interrupts = sort == 9 ? 1 << below(VECTORS) : 0;
     if (round < 4096) {op.address[5:0], op.source[5:0]} = round;
     else if (chance(10)) op.source = -below(200);
@@ -132,6 +168,7 @@ module write_engine_tb;
       0: op.bytes = between(1, 130);
       1: op.bytes = chance(50) ? between(1, 500) : between(4090, CARD_MAX_FRAME);
       2, 3, 4: op.bytes = between(1, 32);
+      10, 11: op.bytes = 32;
       default: op.bytes = 0;
     endcase
     return op;
@@ -152,6 +189,15 @@ module write_engine_tb;
         `EXPECT_EQ(irq_o, next.value)
         `EXPECT(landed >= next.bursts)
       end
+      if (landed_o) begin
+        `EXPECT(descriptors.size() != 0)
+        next = descriptors.pop_front();
+        `EXPECT_EQ(landed_number_o, next.value)
+        `EXPECT(landed >= next.bursts)
+      end
+      `EXPECT_EQ(dropping_o, saw_fault)
+      saw_fault |= m_axi_bvalid_i && m_axi_bready_o && m_axi_bresp_i != 0;
+      completions -= counts_o[CountCompletions];
       if (addressed > landed) `EXPECT(busy_o)
       faults -= counts_o[CountDmaWriteFaults];
       coalesced -= counts_o[CountRxCoalesced];
@@ -177,6 +223,11 @@ module write_engine_tb;
     write_op_t op;
     time began;
     `UNTIL(rst_ni);
+    op = '0;
+    op.kind = ToCqControl;
+    op.cq = '{cq: 77, action: CqOpen, entries_log: CqLog, vector: Vector};
+    op.data = Ring;
+    start(op);
     for (int round = 0; round < 5500; round++) begin
       op = random_op(round);
       start(op);
@@ -187,7 +238,7 @@ module write_engine_tb;
     pace = FullSpeed;
     began = $time;
     op.landing = '0;
-    op.from_data = 0;
+    op.kind = FromBuffer;
     op.bytes = 4096;
     repeat (30) start(op);
     `UNTIL(landed == bursts);
@@ -196,6 +247,7 @@ module write_engine_tb;
     `CYCLES(50);
     `EXPECT(!busy_o && u_beats.drained() && u_messages.drained())
     `EXPECT(releases.size() == 0 && interrupts.size() == 0 && faults == 0 && coalesced == 0)
+    `EXPECT(descriptors.size() == 0 && completions == 0 && produced == 1 << CqLog && dropping_o)
     $finish;
   end
 endmodule

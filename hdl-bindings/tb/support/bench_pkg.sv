@@ -214,69 +214,105 @@ package bench_pkg;
     return frame;
   endfunction
 
-  function automatic int packets_in(run_t run);
-    return run.bytes == 0 ? 1 : ((int'(run.bytes) - 1) >> run.order.mtu_log) + 1;
+  function automatic int packets_in(tx_op_t op);
+    return op.cursor.bytes == 0 ? 1 : ((int'(op.cursor.bytes) - 1) >> op.burst.mtu_log) + 1;
   endfunction
 
-  // Where byte `at` of a run's payload comes from.
-  function automatic iova_t payload_address(run_t run, int at);
+  // Where byte `at` of a descriptor's payload comes from.
+  function automatic iova_t payload_address(tx_op_t op, int at);
+    /* verilator no_inline_task */
     int piece = 0, offset = at;
-    while (offset >= run.gathers[piece].bytes) begin
-      offset -= run.gathers[piece].bytes;
+    while (offset >= op.cursor.gathers[piece].bytes) begin
+      offset -= op.cursor.gathers[piece].bytes;
       piece++;
     end
-    return run.gathers[piece].address + offset;
+    return op.cursor.gathers[piece].address + offset;
   endfunction
 
-  // Packet `index` of a run, without its IP length and checksum.
-  function automatic packet_t packet_of(run_t run, int index);
+  // Words of extension headers behind a BTH with this opcode.
+  function automatic int words_behind(int opcode);
+    /* verilator no_inline_task */
+    case (opcode)
+      'h03, 'h05, 'h09, 'h0D, 'h0F, 'h10, 'h11, 'h16, 'h17: return 1;
+      'h64: return 2;
+      'h12, 'h65: return 3;
+      'h06, 'h0A, 'h0C: return 4;
+      'h0B: return 5;
+      'h13, 'h14: return 7;
+      default: return 0;
+    endcase
+  endfunction
+
+  // The opcode of a packet of a message that would have the opcode `only` as one packet.
+  function automatic int opcode_within(int only, bit first, bit last);
+    /* verilator no_inline_task */
+    if (first && last) return only;
+    case (only)
+      'h04, 'h05: return first ? 'h00 : last ? only - 2 : 'h01;
+      'h17: return first ? 'h00 : last ? 'h16 : 'h01;
+      'h0A, 'h0B: return first ? 'h06 : last ? only - 2 : 'h07;
+      'h10: return first ? 'h0D : last ? 'h0F : 'h0E;
+      default: return only;
+    endcase
+  endfunction
+
+  // Packet `index` of a descriptor, without its IP length and checksum.
+  function automatic packet_t packet_of(tx_op_t op, int index);
     packet_t packet = '0;
-    bit last = index == packets_in(run) - 1;
-    packet.route = run.route;
-    packet.qpn = run.qpn;
-    packet.psn = run.psn + index;
-    packet.bytes = last ? run.bytes - (index << run.order.mtu_log) : 1 << run.order.mtu_log;
-    packet.opcode = index == 0 ? run.shape.first : last ? run.shape.last : run.shape.middle;
-    packet.flags.ack_request = last && run.shape.ack_request;
-    packet.flags.solicited = last && run.shape.solicited;
-    packet.word_count = index == 0 ? run.shape.head_words : last && run.shape.tail;
-    packet.words = index == 0 ? run.head : run.tail;
-    packet.fate.kind = frame_kind_e'(run.order.kind);
-    packet.fate.retires = last && run.order.action == ActionRun;
-    packet.fate.number = run.order.number;
-    packet.fate.response = run.order.response;
+    bit last = index == packets_in(op) - 1, roce = op.burst.kind == FrameRoce;
+    packet.route = op.burst.route;
+    packet.qpn = op.burst.qpn;
+    packet.psn = op.cursor.psn + index;
+    packet.bytes = last ? op.cursor.bytes - (index << op.burst.mtu_log) : 1 << op.burst.mtu_log;
+    packet.opcode = opcode_within(op.burst.opcode, index == 0 && op.cursor.starts, last && op.burst.ends);
+    packet.flags.ack_request = last && op.burst.flags.ack_request;
+    packet.flags.solicited = last && op.burst.ends && op.burst.flags.solicited;
+    packet.word_count = roce ? words_behind(packet.opcode) : 7;
+    packet.words = op.burst.extension;
+    if (roce && (packet.word_count == 1 || packet.opcode == 'h12)) packet.words >>= 32 * 4;
+    packet.fate.kind = op.burst.kind;
+    packet.fate.retires = last && op.action != ActionUrgent;
+    packet.fate.notify = op.burst.notify;
+    packet.fate.tag = op.burst.tag;
+    packet.fate.number = op.burst.number;
+    packet.fate.response = op.burst.response;
     return packet;
   endfunction
 
-  // A RoCE run whose payload lies in up to four pieces, some of them empty.
-  function automatic run_t random_run(int bytes, int mtu_log, bit may_fault);
-    run_t run = noise();
-    int left = bytes, pieces = between(1, CARD_GATHERS);
-    run.order.kind = FrameRoce;
-    run.order.action = ActionRun;
-    run.order.mtu_log = mtu_log;
-    run.bytes = bytes;
-    run.started = 0;
-    if (chance(10)) run.psn = -below(4);
+  // A RoCE descriptor whose payload lies in up to four pieces, some of them empty.
+  function automatic tx_op_t random_descriptor(int bytes, int mtu_log, bit may_fault);
+    logic [13:0][7:0] opcodes = 112'h65_64_14_13_12_11_0C_10_10_17_0B_0A_05_04;
+    tx_op_t op = noise();
+    int left = bytes, pieces = between(1, MAX_SGES);
+    op.action = ActionQueue;
+    op.after_writes = 0;
+    op.burst.kind = FrameRoce;
+    op.burst.blank = 0;
+    op.burst.mtu_log = mtu_log;
+    op.burst.opcode = opcodes[below(bytes > 1 << mtu_log ? 7 : 14)];
+    op.cursor.bytes = bytes;
+    if (chance(10)) op.cursor.psn = -below(4);
     for (int i = 0; i < pieces; i++) begin
       int size = below(left + 1);
       if (chance(20)) size = size >> mtu_log << mtu_log;
       if (chance(20)) size = smaller(left, below(3));
-      if (i == pieces - 1) size = smaller(left + below(2) * below(100), CARD_MAX_RUN_BYTES);
-      run.gathers[i].address = random_address(may_fault);
-      run.gathers[i].bytes   = size;
+      if (i == pieces - 1) size = smaller(left + below(2) * below(100), CARD_MAX_BURST_BYTES);
+      op.cursor.gathers[i].address = random_address(may_fault);
+      op.cursor.gathers[i].bytes   = size;
       left -= size;
     end
-    return run;
+    return op;
   endfunction
 
-  // What firmware hears of a packet's fate, if `fate.retires || fate.faulted`.
+  // What the tile hears of a packet's fate, if `fate.retires || fate.faulted`.
   function automatic message_t message_of(fate_t fate);
     message_t message = '0;
     message.number = fate.number;
-    if (fate.response)
-      {message.response_retired, message.flags.response_fault} = {fate.retires, fate.faulted};
-    else {message.request_retired, message.flags.request_fault} = {fate.retires, fate.faulted};
+    message.value = fate.tag;
+    message.flags.retired = fate.retires && fate.notify;
+    message.flags.request_fault = fate.faulted && !fate.response;
+    message.flags.response_fault = fate.faulted && fate.response;
+    if (fate.retires) message.news = fate.response ? NewsResponseRetired : NewsRequestRetired;
     return message;
   endfunction
 endpackage

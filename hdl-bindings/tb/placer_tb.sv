@@ -1,0 +1,171 @@
+`include "bench.svh"
+
+// The placer with the QPs' contexts. Admitted packets are placed one after another, never up to the end
+// of their memory. Any packet that differs in one respect becomes the current frame, with the count of
+// those placed, as does every packet after a stop. A stranger's frame disturbs no admission.
+module placer_tb;
+  `BENCH("placer", 1)
+
+  // Odd streams are the responses of the QP whose requests are the stream before. The last QP is never
+  // given a context.
+  localparam int Streams = 10;
+
+  typedef struct packed {
+    headers_t next;
+    iova_t address;
+    int room, placed;
+    bit admitted;
+  } stream_t;
+
+  logic frame_valid_i = 0, frame_pop_o, place_valid_o, place_taken_i = 0, current_o, from_peer_o;
+  logic finish_i = 0, admit_i, stop_i = 0, follows_o, deciding_o, filter_read, store_i = 0;
+  headers_t headers_i;
+  length_t payload_o;
+  logic [6:0] placed_o;
+  logic [8:0] filter_index, current_i;
+  logic [31:0] room_i, register_i, value_i;
+  iova_t address_i, left_off_o;
+  qp_filter_t filter;
+  qp_context_t context_o, contexts[Streams/2];
+
+  placer #(
+      .HARTS(2)
+  ) u_block (
+      .filter_read_o(filter_read),
+      .filter_index_o(filter_index),
+      .filter_i(filter),
+      .*
+  );
+  qp_contexts #(
+      .Qps(MAX_QPS / 2)
+  ) u_contexts (
+      .filter_read_i(filter_read),
+      .filter_index_i(filter_index),
+      .filter_o(filter),
+      .*
+  );
+
+  stream_t streams[Streams];
+  int placed = 0, pops = 0, most_placed = 0;
+
+  task automatic connect(int qp);
+    qp_context_t made = noise();
+    logic [7:0][31:0] words;
+    made.qpn[9:0] = qp * 200 + 1;
+    made.settings.mtu_log = between(8, 12);
+    made.settings.connected = qp < Streams / 2 - 1;
+    contexts[qp] = made;
+    words = {32'(made.cqs), 32'(made.settings), 32'(made.qpn), 32'(made.peer_qpn), 128'(made.route)};
+    current_i = qp * 100;
+    for (int i = 0; i < 8 && made.settings.connected; i++) begin
+      {store_i, register_i, value_i} = {1'b1, REG_ROUTE + 4 * i, words[i]};
+      `CYCLES(1);
+    end
+    store_i = 0;
+    `CYCLES(1);
+    if (made.settings.connected) `EXPECT_EQ(context_o, made)
+    for (int s = 2 * qp; s < 2 * qp + 2; s++) begin
+      streams[s] = '0;
+      streams[s].next.qpn = made.qpn;
+      streams[s].next.source = made.route.ip;
+      streams[s].next.length = 1 << made.settings.mtu_log;
+      streams[s].next.opcode = s % 2 == 1 ? 'h0E : 'h01;
+    end
+  endtask
+
+  function automatic logic [7:0] opcode_for(int s);
+    if (s % 2 == 1) return between('h0D, 'h12);
+    return chance(70) ? between(0, 'h0C) : between('h13, 'h17);
+  endfunction
+
+  task automatic expect_placed(int s);
+    `EXPECT(place_valid_o && !current_o && deciding_o)
+    `EXPECT(left_off_o == streams[s].address && payload_o == headers_i.length)
+    place_taken_i = 1;
+    streams[s].address += headers_i.length;
+    streams[s].room -= headers_i.length;
+    streams[s].next.psn++;
+    streams[s].placed++;
+    placed++;
+    if (streams[s].placed > most_placed) most_placed = streams[s].placed;
+  endtask
+
+  task automatic expect_current(int s);
+    stream_t stream = streams[s];
+    int payload = int'(headers_i.length) - 4 * words_behind(headers_i.opcode);
+    bit from_peer = headers_i.kind == FrameRoce && contexts[s/2].settings.connected && payload >= 0
+        && headers_i.source == stream.next.source && headers_i.qpn == stream.next.qpn
+        && headers_i.opcode < 'h20;
+    `EXPECT(current_o && !place_valid_o && !deciding_o)
+    `EXPECT_EQ(from_peer_o, from_peer)
+    `EXPECT_EQ(follows_o, from_peer && stream.admitted && headers_i.psn == stream.next.psn
+               && payload <= stream.room)
+    if (follows_o) `EXPECT_EQ(left_off_o, stream.address)
+    {finish_i, admit_i, address_i} = {1'b1, chance(90), random_address(0)};
+    room_i = payload + (below(chance(20) ? 200 : 8) << contexts[s/2].settings.mtu_log) + below(2);
+    if (from_peer) begin
+      `EXPECT(placed_o == stream.placed && payload_o == payload)
+      stream.next.psn = headers_i.psn + 1;
+      if (s % 2 == 0) stream.next.opcode = headers_i.opcode inside {'h06, 'h07} ? 'h07 : 'h01;
+      stream.address = address_i + payload;
+      stream.room = room_i - payload;
+      stream.placed = 0;
+      stream.admitted = admit_i;
+      streams[s] = stream;
+    end
+  endtask
+
+  task automatic stop();
+    stop_i = 1;
+    for (int s = 0; s < Streams; s++) streams[s].admitted = 0;
+    `CYCLES(1);
+    stop_i = 0;
+  endtask
+
+  task automatic receive(int s, bit disturbed);
+    headers_i = streams[s].next;
+    case (disturbed ? below(10) : -1)
+      0: headers_i.kind = frame_kind_e'(between(FrameArp, FrameIcmp));
+      1: headers_i.source ^= 1 << below(32);
+      2: headers_i.qpn ^= 1 << between(NumberBits, 23);
+      3: headers_i.psn ^= 1 << below(24);
+      4: headers_i.psn = -between(1, 3);
+      5: headers_i.opcode = opcode_for(s);
+      6: headers_i.opcode |= 'h20 << below(3);
+      7: headers_i.length ^= 1 << below(13);
+      8: {headers_i.opcode, headers_i.length} = {opcode_for(s), length_t'(below(32))};
+      9: headers_i.flags.ack_request = 1;
+      default: ;
+    endcase
+    frame_valid_i = 1;
+    `UNTIL(place_valid_o || current_o);
+    `CYCLES(below(2) * below(4));
+    if (headers_i == streams[s].next && streams[s].admitted && streams[s].placed < CARD_MAX_PLACED
+        && headers_i.length < streams[s].room) begin
+      expect_placed(s);
+    end else begin
+      // The registers rely on a new verdict two cycles after a stop.
+      if (disturbed && chance(3)) begin
+        stop();
+        `CYCLES(2);
+      end
+      expect_current(s);
+    end
+    `CYCLES(1);
+    {frame_valid_i, place_taken_i, finish_i} = '0;
+  endtask
+
+  always @(posedge clk_i) if (rst_ni) pops += frame_pop_o;
+
+  initial begin
+    `UNTIL(rst_ni);
+    for (int qp = 0; qp < Streams / 2; qp++) connect(qp);
+    for (int round = 1; round <= 12000; round++) begin
+      receive(below(Streams), round < 8000 && chance(20));
+      `EXPECT_EQ(pops, round)
+      if (round < 4000 && chance(1)) stop();
+    end
+    `EXPECT(placed > 4000 && most_placed == CARD_MAX_PLACED)
+    $finish;
+  end
+endmodule
