@@ -9,7 +9,7 @@ module completion_queues_tb;
 
   typedef struct packed {
     iova_t ring;
-    int size, interrupt, produced, consumed;
+    int size, irq, produced, consumed;
     int solicited;  // CQEs up to the last that was solicited.
     bit closed, armed_for_any, armed_for_solicited;
   } cq_t;
@@ -52,7 +52,7 @@ module completion_queues_tb;
       order_i.entries_log = chance(10) ? MAX_QUEUE_LOG : below(6);
       cq.ring = random_address(0) & ~48'hFFF;
       cq.size = 1 << order_i.entries_log;
-      cq.interrupt = order_i.vector;
+      cq.irq = order_i.vector;
       data_i[1:0] = cq.ring;
     end else if (sort < 3) begin
       int seen = chance(50) ? cq.produced : between(cq.consumed, cq.produced);
@@ -71,7 +71,7 @@ module completion_queues_tb;
     end
     perform();
     `EXPECT(appends_o == appends && overflows_o == (!control_i && !appends))
-    `EXPECT_EQ(interrupts_o, VECTORS'(fires) << cq.interrupt)
+    `EXPECT_EQ(interrupts_o, VECTORS'(fires) << cq.irq)
     if (fires) {cq.armed_for_any, cq.armed_for_solicited} = '0;
     if (appends) begin
       `EXPECT_EQ(address_o, cq.ring + 32 * (cq.produced % cq.size))
