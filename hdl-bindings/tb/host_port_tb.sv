@@ -15,12 +15,13 @@ module host_port_tb;
   hart_state_t states_i[2], states[2];
   boot_order_t order_o;
   stage_e stage_i = StageHalted;
-  logic reset_o, resetting_i = 0, load_o, shared_valid_o, shared_done_i, memory_answers;
-  logic message_valid_o, message_taken_i, busy_o;
+  logic reset_o, resetting_i = 0, load_o, shared_valid_o, shared_taken_i, shared_done_i;
+  logic message_valid_o, message_taken_i, push_done_i, busy_o, memory_answers, tile_answers;
   logic [14:0] load_word_o;
   access_t access_o;
   message_t message_o;
-  push_t push_o;
+  consumed_t consumed_o;
+  pushed_wqe_t pushed_wqe_o, wqe;
   pushed_line_t pushed_line_o;
 
   host_port #(.HARTS(2)) u_block (.*);
@@ -64,19 +65,31 @@ module host_port_tb;
       .clk_i,
       .open_o(memory_answers)
   );
+  throttle u_tile (
+      .clk_i,
+      .open_o(tile_answers)
+  );
 
+  logic [SharedLatency-1:0] taken_q = '0;
+  logic pushing_q = 0;
+
+  assign push_done_i = pushing_q && tile_answers;
+  assign shared_taken_i = rst_ni && shared_valid_o && memory_answers;
+  assign shared_done_i = taken_q[SharedLatency-1];
   // A word of shared memory reads as the inverse of its offset.
-  assign shared_done_i = rst_ni && shared_valid_o && memory_answers;
   assign shared_data_i = shared_done_i ? ~32'(access_o.offset) : 0;
 
   access_t stores[$];
+  consumed_t consumed[$];
+  logic [$bits(pushed_wqe_t)-1:0] pushes[$];
   logic [46:0] loads[$];
   int rings_after[$];
-  int stores_sent = 0, stores_done = 0, offers = 0, resets = 0, boots = 0, serves = 0;
+  int stores_sent = 0, stores_done = 0, resets = 0, boots = 0, serves = 0;
   bit running = 0;
 
   function automatic void write(logic [17:0] offset, logic [31:0] value);
     message_t message = '0;
+    int page = offset / 4096 * 4096;
     u_write_addresses.add(offset);
     u_write_data.add(value);
     u_write_responses.await(0);
@@ -84,20 +97,21 @@ module host_port_tb;
     if (offset == BAR_BOOT) {boots, serves} = {boots + 32'(value == 1), serves + 32'(value == 2)};
     if (offset == BAR_RESET) resets += value[0];
     if (offset - BAR_CODE < BAR_CODE_SIZE && !running) loads.push_back({offset[16:2], value});
-    if (offset / 4096 == BAR_PUSH_DOORBELLS / 4096) begin
-      offset = BAR_SEND_DOORBELLS + offset % 4096;
-      offers++;
-    end
-    if (offset inside {[BAR_SEND_DOORBELLS : BAR_STATUS - 1]}) begin
+    if (page inside {BAR_ARM_DOORBELLS, BAR_COMMAND}) begin
       stores.push_back({5'b11111, 19'(offset), value});
       stores_sent++;
     end
     message.number = offset % 4096 / 4;
-    message.flags.send = offset / 4096 == BAR_SEND_DOORBELLS / 4096;
-    message.flags.receive = offset / 4096 == BAR_RECEIVE_DOORBELLS / 4096;
-    message.flags.arm = offset / 4096 == BAR_ARM_DOORBELLS / 4096;
+    message.value = value;
+    if (page == BAR_CQ_CONSUMED) consumed.push_back({1'b1, message.number, value});
+    if (page == BAR_SEND_DOORBELLS) message.news = NewsSendDoorbell;
+    if (page == BAR_RECEIVE_DOORBELLS) message.news = NewsReceiveDoorbell;
+    if (page == BAR_PUSH_DOORBELLS) message.news = NewsPush;
+    message.flags.arm = page == BAR_ARM_DOORBELLS;
     message.flags.command = offset == BAR_COMMAND;
-    if (message.flags != 0) begin
+    if (offset - BAR_PUSH_HEAD < 4 * BAR_PUSH_HEAD_WORDS) wqe[(offset-BAR_PUSH_HEAD)/4] = value;
+    if (message.news == NewsPush) pushes.push_back(wqe);
+    if (message.flags != 0 || message.news != NewsNone) begin
       u_messages.await(message);
       rings_after.push_back(stores_sent);
     end
@@ -108,11 +122,16 @@ module host_port_tb;
     u_read_data.await(34'(value));
   endfunction
 
+  function automatic void push();
+    for (int i = 0; i < BAR_PUSH_HEAD_WORDS; i++) write(BAR_PUSH_HEAD + 4 * i, $urandom);
+    write(BAR_PUSH_DOORBELLS + 4 * below(MAX_QPS), $urandom);
+  endfunction
+
   task automatic settle();
-    `UNTIL(u_write_responses.drained() && u_read_data.drained() && !busy_o);
+    `UNTIL(u_write_responses.drained() && u_read_data.drained() && !busy_o && pushes.size() == 0);
     `CYCLES(2);
     `EXPECT(stores.size() == 0 && loads.size() == 0 && u_messages.drained() && resets == 0)
-    `EXPECT(offers == 0 && boots == 0 && serves == 0 && (stage_i != StageHalted) == running)
+    `EXPECT(consumed.size() == 0 && boots == 0 && serves == 0 && (stage_i != StageHalted) == running)
   endtask
 
   always @(posedge clk_i) begin
@@ -120,7 +139,18 @@ module host_port_tb;
     counters_i <= counters;
     if (rst_ni && message_valid_o) `EXPECT(stores_done >= rings_after[0])
     if (rst_ni && message_taken_i) rings_after.delete(0);
-    if (rst_ni) offers -= push_o.offer;
+    // A pushed WQE stays from its doorbell until the tile has finished with it.
+    if (push_done_i) begin
+      `EXPECT_EQ(pushed_wqe_o, pushes[0])
+      pushes.delete(0);
+      pushing_q <= 0;
+    end
+    if (rst_ni && message_taken_i && message_o.news == NewsPush) pushing_q <= 1;
+    if (rst_ni && consumed_o.valid) begin
+      `EXPECT(consumed.size() != 0 && consumed_o == consumed[0])
+      consumed.delete(0);
+    end
+    taken_q <= {taken_q, shared_taken_i};
     if (shared_done_i && access_o.write) begin
       `EXPECT(stores.size() != 0 && access_o == stores[0])
       stores.delete(0);
@@ -165,7 +195,7 @@ module host_port_tb;
 
       resetting_i = 0;
       write(BAR_RUN, !running);
-      write(BAR_PUSH_DOORBELLS + 4 * below(MAX_QPS), $urandom);
+      repeat (3) push();
       write(BAR_CODE, $urandom);
       write(BAR_RESET, below(2));
       repeat (4) write(BAR_BOOT, below(6));
@@ -175,10 +205,19 @@ module host_port_tb;
         offset = chance(50) ? 4 * between(BAR_MSIX_TABLE / 4, BAR_SIZE / 4 - 1) :
             4096 * between(3, 17) - 4 * below(2);
         read(offset,
-             offset inside {[BAR_SEND_DOORBELLS : BAR_LOG + BAR_LOG_SIZE - 1]} ? ~32'(offset) : 0);
+             offset inside {[BAR_ARM_DOORBELLS : BAR_LOG + BAR_LOG_SIZE - 1]} ? ~32'(offset) : 0);
       end
       settle();
     end
+
+    // A push and its payload go at one word in two cycles.
+    pace = FullSpeed;
+    `CYCLES(2);
+    push();
+    for (int i = 0; i < 18; i++) write(BAR_PUSH_LINE + 4 * i, $urandom);
+    `CYCLES(2 * (BAR_PUSH_HEAD_WORDS + 1 + 18) + 2);
+    `EXPECT(u_write_responses.drained() && pushed_line_o.valid)
+    settle();
     $finish;
   end
 endmodule

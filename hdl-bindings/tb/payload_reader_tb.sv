@@ -82,7 +82,7 @@ module payload_reader_tb;
   initial begin
     `UNTIL(rst_ni);
     for (int pair = 0; pair < 64 * 66; pair++) send(1, pair / 64 + 1, pair % 64);
-    repeat (400) send(between(1, CARD_GATHERS), 1 << between(1, 10), -1);
+    repeat (400) send(between(1, MAX_SGES), 1 << between(1, 10), -1);
     repeat (30) send(1, 4096, below(64));
     `UNTIL(awaited.size() == 0);
 

@@ -17,7 +17,7 @@ module read_port_tb;
   logic [6:0] m_axi_arid_o, m_axi_rid_i;
   beat_t m_axi_rdata_i;
   pushed_line_t pushed_i = {1'b1, 42'h123_4567_89AB, {16{32'hFE44_0001}}};
-  logic pushed_used_o;
+  logic pushed_used_o, was_offered;
   int issued = 0, uncounted = 0, answered = 0, counted = 0;
 
   read_port u_block (.*);
@@ -54,13 +54,15 @@ module read_port_tb;
   always @(posedge clk_i) begin
     automatic read_request_t request = request_i[request_taken_o[1]];
     automatic read_beat_t reply;
+    // The offer comes from the other clock, and counts a cycle late.
+    was_offered <= pushed_i.valid;
     if (rst_ni) begin
       `EXPECT(!(request_taken_o[ForFetches] && request_taken_o[ForPayload]))
       if (chance(2)) pushed_i.valid <= !pushed_i.valid;
       if (m_axi_rvalid_i) begin
         awaited.push_back({m_axi_rdata_i, m_axi_rid_i, m_axi_rresp_i != 0, m_axi_rlast_i});
       end
-      if (request_taken_o[ForPayload] && pushed_i.valid && !m_axi_rvalid_i
+      if (request_taken_o[ForPayload] && was_offered && !m_axi_rvalid_i
           && request.line == pushed_i.line && request.extra_lines == 0) begin
         awaited.push_back({pushed_i.data, request.id, 2'b01});
         answered++;

@@ -41,7 +41,7 @@ module tx_finisher_tb;
 
   task automatic send(frame_kind_e kind, int length);
     Frame  frame = new;
-    fate_t fate = $urandom;
+    fate_t fate = noise();
     fate.kind = kind;
     fate.blank = length == 0;
     fate.faulted = !fate.blank && chance(10);
@@ -81,6 +81,8 @@ module tx_finisher_tb;
       if (round % 100 == 0) send(FrameRoce, 54 + 4096);
     end
     `UNTIL(!busy_o);
+    // It is no longer busy once its last message is on offer.
+    `UNTIL(!message_valid_o);
     `CYCLES(2);
     `EXPECT(u_mac.frames.size() == awaited.size() && u_messages.drained() && uncounted == 0)
     for (int i = 0; i < awaited.size(); i++) begin
