@@ -10,7 +10,7 @@ module ferronic_core
 ) (
     input logic        clk_i,            // 250 MHz.
     input logic        hart_clk_i,       // 125 MHz, rising with every second edge of `clk_i`.
-    input logic        rst_ni,           // Synchronous; hold it for 16 cycles.
+    input logic        rst_ni,           // On `hart_clk_i`; hold it for 16 cycles of `clk_i`.
     input logic        function_reset_i,
     input logic [47:0] default_mac_i,    // Unless the flash holds an address.
 
@@ -100,7 +100,7 @@ module ferronic_core
   logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, pausing;
 
   // Reset and time.
-  logic host_reset, reset_request, tiles_rst_n, swept_rst_n, datapath_busy_q;
+  logic host_reset, reset_request, tiles_rst_n, swept_rst_n, datapath_busy_q, engines_busy;
   sweep_t sweep;
   logic [63:0] hart_alarms[HARTS], alarms[HARTS+1];  // The last is the watchdog's.
 
@@ -108,13 +108,18 @@ module ferronic_core
     assign alarms[i] = hart_alarms[i];
   end
 
-  always_ff @(posedge clk_i) datapath_busy_q <= writes_busy || fetches_busy || tx_busy;
+  // The fetch engine reports on the harts' clock, and the other two on the datapath's.
+  logic datapath_busy_seen_q;
+
+  always_ff @(posedge clk_i) datapath_busy_q <= writes_busy || tx_busy;
+  always_ff @(posedge hart_clk_i) datapath_busy_seen_q <= datapath_busy_q;
+  assign engines_busy = datapath_busy_seen_q || fetches_busy;
 
   reset_sequencer u_reset (
       .clk_i(hart_clk_i),
       .rst_ni,
       .request_i(reset_request),
-      .datapath_busy_i(datapath_busy_q),
+      .datapath_busy_i(engines_busy),
       .tiles_rst_no(tiles_rst_n),
       .datapath_rst_no(swept_rst_n),
       .sweep_o(sweep)
@@ -124,21 +129,26 @@ module ferronic_core
       .HARTS(HARTS + 1)
   ) u_time (
       .alarms_i(alarms),
-      .busy_i(datapath_busy_q || harts_busy || host_busy || rx_busy || !tiles_rst_n || rx_valid_i
-              || pausing || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i
+      .busy_i(datapath_busy_q || fetches_busy || harts_busy || host_busy || rx_busy || !tiles_rst_n
+              || rx_valid_i || pausing || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i
               || s_axil_arvalid_i),
       .*
   );
 
-  // The datapath's own copies of what the harts' clock sets.
-  logic datapath_rst_n, halt_q;
+  // The datapath's own copies of what the harts' clock sets. The resets are held active high, as
+  // flip-flops take them, so that no inverter has to drive them all.
+  logic power_on_q, power_on_rst_n, datapath_reset_q, datapath_rst_n, halt_q;
   sweep_t sweep_q;
   logic [47:0] mac, mac_q;
   logic [31:0] ip, ip_q;
 
   always_ff @(posedge clk_i) begin
-    {datapath_rst_n, halt_q, sweep_q, mac_q, ip_q} <= {swept_rst_n, !tiles_rst_n, sweep, mac, ip};
+    {power_on_q, datapath_reset_q, halt_q} <= ~{rst_ni, swept_rst_n, tiles_rst_n};
+    {sweep_q, mac_q, ip_q} <= {sweep, mac, ip};
   end
+
+  assign power_on_rst_n = !power_on_q;
+  assign datapath_rst_n = !datapath_reset_q;
 
   logic [COUNTERS-1:0] rx_counts, write_counts;
   logic sent, read_faulted, pause_sent, pushed_used;
@@ -161,11 +171,14 @@ module ferronic_core
   rom_word_t boot_fetch_word;
   boot_order_t boot_order;
   stage_e stage;
-  hart_state_t states[HARTS];
+  hart_state_t states[HARTS], states_q[HARTS];
   consumed_t consumed;
   pushed_wqe_t pushed_wqe;
   logic push_done;
   pushed_line_t pushed_line;
+
+  // The tiles are far from the blocks that judge their states.
+  always_ff @(posedge hart_clk_i) states_q <= states;
 
   host_port #(
       .HARTS(HARTS)
@@ -174,7 +187,7 @@ module ferronic_core
       .mac_i(mac),
       .time_i(time_o),
       .counters_i(counts),
-      .states_i(states),
+      .states_i(states_q),
       .order_o(boot_order),
       .stage_i(stage),
       .reset_o(host_reset),
@@ -207,7 +220,7 @@ module ferronic_core
       .time_i(time_o),
       .order_i(boot_order),
       .function_reset_i(function_reset_i || host_reset),
-      .states_i(states),
+      .states_i(states_q),
       .stage_o(stage),
       .run_o(run),
       .booting_o(booting),
@@ -297,6 +310,7 @@ module ferronic_core
   frame_id_t released;
 
   rx_parser u_parser (
+      .rst_ni(power_on_rst_n),
       .mac_i(mac_q),
       .ip_i(ip_q),
       .valid_i(rx_valid_i),
@@ -442,6 +456,7 @@ module ferronic_core
   );
 
   flow_control u_flow_control (
+      .rst_ni(power_on_rst_n),
       .halt_i(halt_q),
       .mac_i(mac_q),
       .congested_i(congested),

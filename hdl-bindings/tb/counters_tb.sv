@@ -19,7 +19,7 @@ module counters_tb;
         `CYCLES(1);
       end
       events_i = '0;
-      `CYCLES(3);
+      `CYCLES(5);
       for (int i = 0; i < COUNTERS; i++) `EXPECT_EQ(counts_o[i], wanted[i])
     end
     $finish;

@@ -23,6 +23,7 @@ module reset_sequencer
 
   state_e state_q, state_d;
   logic [SweepBits-1:0] count_q, count_d;
+  logic sweeping_q;  // It reaches every table in every tile, so no inverter may follow it.
 
   always_comb begin
     state_d = state_q;
@@ -43,8 +44,9 @@ module reset_sequencer
     state_q <= state_d;
     count_q <= count_d;
     tiles_rst_no <= state_d == Running;
-    datapath_rst_no <= state_d != Sweeping;
+    sweeping_q <= state_d == Sweeping;
   end
 
-  assign sweep_o = '{active: !datapath_rst_no, index: count_q};
+  assign datapath_rst_no = !sweeping_q;
+  assign sweep_o = '{active: sweeping_q, index: count_q};
 endmodule

@@ -77,7 +77,7 @@ module shell
     output logic activity_led_o
 );
   // Reset lasts for 128 cycles after both clocks are good.
-  logic locked, rst_ni, core_sck;
+  logic locked, rst_ni, hart_rst_n, core_sck;
   logic [7:0] settling_q;
 
   synchroniser u_locked (
@@ -91,6 +91,8 @@ module shell
     else if (!settling_q[7]) settling_q <= settling_q + 1'b1;
     rst_ni <= settling_q[7];
   end
+
+  always_ff @(posedge hart_clk_i) hart_rst_n <= rst_ni;
 
   // The FPGA swallows the first three cycles of the flash's clock after it is configured. These
   // eight come during the reset, when the chip is not selected.
@@ -114,6 +116,7 @@ module shell
       .HARTS(HARTS),
       .SPI_HALF_PERIOD(2)
   ) u_core (
+      .rst_ni(hart_rst_n),
       .function_reset_i(function_reset),
       .s_axil_awvalid_i(axil_awvalid),
       .s_axil_awready_o(axil_awready),
