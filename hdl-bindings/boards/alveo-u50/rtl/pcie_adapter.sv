@@ -100,8 +100,11 @@ module pcie_adapter
     {msix_enabled_q, msix_masked_q} <= {msix_enable_i[0], msix_mask_i[0]};
   end
 
+  logic hart_rst_n, hart_flr_q;
+
   always_ff @(posedge hart_clk_i) begin
-    if (!flr_q || !rst_ni) flr_age_q <= '0;
+    {hart_rst_n, hart_flr_q} <= {rst_ni, flr_q};
+    if (!hart_flr_q || !hart_rst_n) flr_age_q <= '0;
     else if (!flr_done_o[0]) flr_age_q <= flr_age_q + 1'b1;
     function_reset_o <= flr_age_q == 1;
   end
@@ -127,6 +130,7 @@ module pcie_adapter
   );
 
   pcie_bar u_bar (
+      .rst_ni(hart_rst_n),
       .access_room_o(access_room),
       .access_push_i(access_push),
       .access_i(new_access),
@@ -140,6 +144,7 @@ module pcie_adapter
 
   pcie_msix u_msix (
       .rst_ni(rst_ni && !flr_q),
+      .hart_rst_ni(hart_rst_n && !hart_flr_q),
       .enabled_i(msix_enabled_q),
       .held_i(msix_masked_q || !master_q),
       .access_i(access),

@@ -6,7 +6,7 @@ module pcie_bar
 (
     input logic clk_i,
     input logic hart_clk_i,
-    input logic rst_ni,
+    input logic rst_ni,  // On the harts' clock.
 
     output logic               access_room_o,
     input  logic               access_push_i,
@@ -53,7 +53,7 @@ module pcie_bar
     if (!rst_ni) open_writes_q <= '0;
   end
 
-  fifo #(
+  crossing_fifo #(
       .T(bar_access_t),
       .Depth(32),
       .Slack(1)
@@ -63,6 +63,7 @@ module pcie_bar
       .push_i(access_push_i),
       .data_i(access_i),
       .room_o(access_room_o),
+      .unread_o(),
       .pop_clk_i(hart_clk_i),
       .pop_i(done),
       .valid_o(valid),
@@ -71,7 +72,7 @@ module pcie_bar
   );
 
   // It empties faster than it can fill.
-  fifo #(
+  crossing_fifo #(
       .Depth(4)
   ) u_replies (
       .rst_ni,
@@ -79,6 +80,7 @@ module pcie_bar
       .push_i(done && !access_o.write),
       .data_i(for_table ? table_data_i : m_axil_rdata_i),
       .room_o(),
+      .unread_o(),
       .pop_clk_i(clk_i),
       .pop_i(reply_valid_o),
       .valid_o(reply_valid_o),

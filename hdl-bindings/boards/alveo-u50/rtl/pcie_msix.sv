@@ -11,6 +11,7 @@ module pcie_msix
     input logic held_i,      // The whole function is masked, or may not master the bus.
 
     // On the harts' clock.
+    input  logic               hart_rst_ni,
     input  bar_access_t        access_i,
     input  logic               store_i,
     output logic        [31:0] data_o,
@@ -31,6 +32,7 @@ module pcie_msix
 
   interrupt_t [VECTORS-1:0] messages_q;
   logic [VECTORS-1:0] masked_q, pending_q;
+  logic [VECTORS-1:0] masked_seen_q, pending_seen_q;  // Copies, each on the other clock.
   logic [31:0] offset;
   logic in_table;
   vector_t entry, turn_q;
@@ -48,10 +50,11 @@ module pcie_msix
       Data: data_o = messages_q[entry].data;
       Control: data_o = 32'(masked_q[entry]);
     endcase
-    if (!in_table) data_o = offset == BAR_MSIX_PENDING ? 32'(pending_q) : '0;
+    if (!in_table) data_o = offset == BAR_MSIX_PENDING ? 32'(pending_seen_q) : '0;
   end
 
   always_ff @(posedge hart_clk_i) begin
+    pending_seen_q <= pending_q;
     for (int i = 0; i < VECTORS; i++) begin
       if (store_i && in_table && entry == vector_t'(i)) begin
         unique case (field)
@@ -62,15 +65,16 @@ module pcie_msix
         endcase
       end
     end
-    if (!rst_ni) {messages_q, masked_q} <= {$bits(messages_q)'(0), {VECTORS{1'b1}}};
+    if (!hart_rst_ni) {messages_q, masked_q} <= {$bits(messages_q)'(0), {VECTORS{1'b1}}};
   end
 
   logic due;
 
-  assign due = pending_q[turn_q] && !masked_q[turn_q] && !held_i;
-  assign interrupt_o = messages_q[turn_q];
+  assign due = pending_q[turn_q] && !masked_seen_q[turn_q] && !held_i;
 
   always_ff @(posedge clk_i) begin
+    masked_seen_q <= masked_q;
+    interrupt_o <= messages_q[turn_q];
     interrupt_valid_o <= due && !interrupt_taken_i;
     if (!due || interrupt_taken_i) turn_q <= turn_q + 1'b1;
     pending_q <= pending_q & ~(VECTORS'(interrupt_taken_i) << turn_q) | irq_i;
