@@ -6,7 +6,8 @@ module crossing_fifo #(
     parameter type T = logic [31:0],
     parameter int Depth = 16,
     // Pushes that may follow the one that `room_o` allows, for a writer with a pipeline.
-    parameter int Slack = 0
+    parameter int Slack = 0,
+    parameter string Style = "auto"  // As for `ram`.
 ) (
     input logic rst_ni,
 
@@ -54,7 +55,8 @@ module crossing_fifo #(
 
   ram #(
       .T(T),
-      .Depth(Depth)
+      .Depth(Depth),
+      .Style(Style)
   ) u_entries (
       .write_clk_i(push_clk_i),
       .write_i(push_i),

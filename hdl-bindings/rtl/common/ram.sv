@@ -2,6 +2,7 @@
 module ram #(
     parameter type T = logic [31:0],
     parameter int Depth = 16,
+    parameter string Style = "auto",  // Or the FPGA's RAM to use: "block" or "ultra".
     localparam int AddressBits = $clog2(Depth)
 ) (
     input logic                   write_clk_i,
@@ -14,7 +15,11 @@ module ram #(
     input  logic [AddressBits-1:0] read_address_i,
     output T                       read_data_o
 );
-  logic [$bits(T)-1:0] entries[Depth];
+  if (Style != "auto" && Style != "block" && Style != "ultra") begin : gen_bad_parameters
+    $error("%m: Style must be auto, block or ultra");
+  end
+
+  (* ram_style = Style *) logic [$bits(T)-1:0] entries[Depth];
 
   always_ff @(posedge write_clk_i) begin
     if (write_i) entries[write_address_i] <= write_data_i;
