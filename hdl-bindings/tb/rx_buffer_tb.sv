@@ -1,7 +1,7 @@
 `include "bench.svh"
 
 // Frames stay whole until they are released, in any order, through laps of the ring. A frame is
-// dropped only for its verdict, a full lane, or a ring that is nearly out of beats or of IDs.
+// dropped only for its verdict, a full RX queue, or a ring that is nearly out of beats or of IDs.
 module rx_buffer_tb;
   `BENCH("rx_buffer", 1)
 
@@ -18,7 +18,7 @@ module rx_buffer_tb;
   beat_t data_i, read_data_o;
   counter_e verdict_i;
   headers_t headers_i;
-  logic [1:0] lane_room_i = '1, lane_push_o;
+  logic [1:0] queue_room_i = '1, queue_push_o, room_q, room_heeded_q;
   frame_t frame_o;
   logic [BufferBeatBits-1:0] read_beat_i;
   frame_id_t released_i;
@@ -34,6 +34,9 @@ module rx_buffer_tb;
       .open_o(reads)
   );
 
+  // The room that a frame was judged by is two cycles old when the frame is pushed.
+  always @(posedge clk_i) {room_heeded_q, room_q} <= {room_q, queue_room_i};
+
   held_t held[$];
   // For each accepted frame: the beats accepted before it, and whether it has been released.
   int beats_before[$];
@@ -48,10 +51,10 @@ module rx_buffer_tb;
   task automatic receive(int beats, counter_e verdict);
     headers_t headers = noise();
     logic [COUNTERS-1:0] counts = 1 << CountRxFrames | 1 << verdict;
-    logic [1:0] lane;
+    logic [1:0] queue;
     held_t entry;
     headers.kind = frame_kind_e'(chance(80) ? FrameRoce : between(FrameArp, FrameIcmp));
-    lane = headers.kind == FrameRoce && headers.qpn[0] ? 2 : 1;
+    queue = headers.kind == FrameRoce && headers.qpn[0] ? 2 : 1;
     for (int beat = 0; beat < beats; beat++) begin
       while (!arrives) `CYCLES(1);
       {valid_i, first_i, last_i} = {1'b1, beat == 0, beat == beats - 1};
@@ -60,14 +63,14 @@ module rx_buffer_tb;
       verdict_i = last_i ? verdict : CountRxFrames;
       `CYCLES(1);
       valid_i = 0;
-      if (!last_i) `EXPECT(lane_push_o == 0 && counts_o == 0)
+      if (!last_i) `EXPECT(queue_push_o == 0 && counts_o == 0)
     end
-    accepted = lane_push_o != 0;
+    accepted = queue_push_o != 0;
     counts[CountRxOverflow] = verdict == CountRxFrames && !accepted;
     overflows += counts[CountRxOverflow];
     `EXPECT_EQ(counts_o, counts)
     if (accepted) begin
-      `EXPECT(verdict == CountRxFrames && lane_push_o == (lane & lane_room_i))
+      `EXPECT(verdict == CountRxFrames && queue_push_o == (queue & room_heeded_q))
       `EXPECT_EQ(frame_o.headers, headers)
       entry.frame  = frame_o;
       entry.beats  = beats;
@@ -93,7 +96,7 @@ module rx_buffer_tb;
     accepted  = 1;
     releasing = 0;
     while (accepted) begin
-      if (held.size() <= 300 && beats_accepted - start <= 3000) `EXPECT(!congested_o)
+      if (held.size() <= 300 && beats_accepted - start <= Beats * 3 / 4 - LongestBeats) `EXPECT(!congested_o)
       receive(between(1, most_beats), CountRxFrames);
     end
     `EXPECT(congested_o)
@@ -123,11 +126,11 @@ module rx_buffer_tb;
       chosen = below(chance(90) ? smaller(held.size(), 8) : held.size());
       entry  = held[chosen];
       held.delete(chosen);
-      for (int beat = 0; beat < entry.beats; beat++) begin
-        read_i = 1;
+      for (int beat = 0; beat <= entry.beats; beat++) begin
+        read_i = beat < entry.beats;
         read_beat_i = entry.frame.first_beat + beat;
         `CYCLES(1);
-        `EXPECT_EQ(read_data_o, contents(entry.frame.headers, beat))
+        if (beat != 0) `EXPECT_EQ(read_data_o, contents(entry.frame.headers, beat - 1))
       end
       {read_i, release_i, released_i} = {2'b01, entry.frame.id};
       released[entry.number] = 1;
@@ -148,12 +151,12 @@ module rx_buffer_tb;
       // The buffer now hovers round full.
       releasing = 1;
       repeat (1200) begin
-        lane_room_i = chance(90) ? '1 : $urandom;
+        queue_room_i = chance(90) ? '1 : $urandom;
         if (chance(85)) receive(between(1, chance(80) ? 3 : LongestBeats - 1), CountRxFrames);
         else
           receive(between(1, LongestBeats), counter_e'(between(CountRxFiltered, CountRxBadIcrc)));
       end
-      lane_room_i = '1;
+      queue_room_i = '1;
       drain();
     end
     `EXPECT(overflows != 0 && beats_accepted > 4 * Beats && released.size() > 2 * Frames)

@@ -55,15 +55,25 @@ module boot_unit
   code_word_t spi_load_word;
   cause_e cause;
 
-  assign register = 32'(access_i.offset) - ROM_REGISTERS;
-  assign take = valid_i && !done_o && !spi_busy;
-  assign store = take && access_i.write;
+  // The hart is far away, so its access is copied before it is decoded.
+  logic valid_q, write_q;
+  logic [$bits(access_i.offset)-1:0] offset_q;
+  logic [31:0] value_q;
+
+  always_ff @(posedge clk_i) begin
+    valid_q <= valid_i && !done_o;
+    if (booting_o) {write_q, offset_q, value_q} <= {access_i.write, access_i.offset, access_i.data};
+  end
+
+  assign register = 32'(offset_q) - ROM_REGISTERS;
+  assign take = valid_q && !done_o && !spi_busy;
+  assign store = take && write_q;
   assign data_o = was_rom_q ? constant : register_q;
 
   always_ff @(posedge clk_i) begin
     done_o <= take;
     if (take) begin
-      was_rom_q <= 32'(access_i.offset) < ROM_SIZE;
+      was_rom_q <= 32'(offset_q) < ROM_SIZE;
       case (register)
         ROM_REG_CAUSE: register_q <= 32'(cause);
         ROM_REG_FLASH_BASE: register_q <= FLASH_BASE;
@@ -78,8 +88,8 @@ module boot_unit
     if (host_load_i) {load_word_o, load_data_o} <= {host_load_word_i, host_load_data_i};
 
     if (!own_mac_q) mac_o <= default_mac_i;
-    if (store && register == ROM_REG_MAC_LOW) {own_mac_q, mac_o[31:0]} <= {1'b1, access_i.data};
-    if (store && register == ROM_REG_MAC_HIGH) mac_o[47:32] <= access_i.data[15:0];
+    if (store && register == ROM_REG_MAC_LOW) {own_mac_q, mac_o[31:0]} <= {1'b1, value_q};
+    if (store && register == ROM_REG_MAC_HIGH) mac_o[47:32] <= value_q[15:0];
     if (!rst_ni) own_mac_q <= 1'b0;
   end
 
@@ -87,14 +97,14 @@ module boot_unit
       .HARTS(HARTS)
   ) u_sequencer (
       .advance_i(store && register == ROM_REG_STAGE),
-      .asked_i(stage_e'(access_i.data[$bits(stage_e)-1:0])),
+      .asked_i(stage_e'(value_q[$bits(stage_e)-1:0])),
       .cause_o(cause),
       .*
   );
 
   boot_rom u_rom (
       .enable_i(booting_o),
-      .read_word_i(access_i.offset[2+:$bits(rom_word_t)]),
+      .read_word_i(offset_q[2+:$bits(rom_word_t)]),
       .constant_o(constant),
       .*
   );
@@ -105,7 +115,7 @@ module boot_unit
       .rst_ni(rst_ni && booting_o && run_o && !resetting_i),
       .store_i(store),
       .register_i(register),
-      .value_i(access_i.data),
+      .value_i(value_q),
       .data_o(spi_data),
       .crc_o(crc),
       .busy_o(spi_busy),

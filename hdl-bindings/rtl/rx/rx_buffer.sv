@@ -19,7 +19,7 @@ module rx_buffer
     input counter_e verdict_i,
     input headers_t headers_i,
 
-    input  logic   [HARTS-1:0] queue_room_i,  // With a slack of one.
+    input  logic   [HARTS-1:0] queue_room_i,  // With a slack of two.
     output logic   [HARTS-1:0] queue_push_o,
     output frame_t             frame_o,
 
@@ -48,14 +48,15 @@ module rx_buffer
   pointer_t next_q, committed_q, oldest_q, oldest_end;
   frame_id_t next_id_q, oldest_id_q;
   logic room_q, storing_q, store, accept, ends_room, ends_valid;
-  logic [HARTS-1:0] queue;
+  logic [HARTS-1:0] queue, queue_room_q;
 
   assign store = valid_i && (first_i ? room_q && ends_room : storing_q);
   assign queue = headers_i.kind == FrameRoce ? HARTS'(1) << (32'(headers_i.qpn) % HARTS) : HARTS'(1);
-  assign accept = store && last_i && verdict_i == CountRxFrames && |(queue & queue_room_i);
+  assign accept = store && last_i && verdict_i == CountRxFrames && |(queue & queue_room_q);
 
   always_ff @(posedge clk_i) begin
     room_q <= pointer_t'(next_q - oldest_q) <= pointer_t'(Beats - Reserve);
+    queue_room_q <= queue_room_i;
     if (valid_i) storing_q <= store;
     if (store) next_q <= last_i && !accept ? committed_q : next_q + 1'b1;
 
