@@ -231,7 +231,7 @@ module tile
   crossing_fifo #(
       .T(frame_t),
       .Depth(512),
-      .Slack(1)
+      .Slack(2)
   ) u_frames (
       .rst_ni,
       .push_clk_i(clk_i),
