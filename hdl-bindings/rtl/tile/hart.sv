@@ -48,7 +48,7 @@ module hart
     Nothing  // A bus error.
   } target_e;
 
-  logic fetch, fetched_q, fetch_error_q;
+  logic fetch, fetched_q, fetch_error_q, boot_fetch_q, boot_outside_q;
   logic [31:0] fetch_address, instruction_q;
   logic request, granted, write, done;
   logic [3:0] lanes;
@@ -148,7 +148,6 @@ module hart
   end
 
   assign granted = target_q == None || done;
-  assign boot_fetch_word_o = fetch_address[2+:$bits(rom_word_t)];
   assign boot_valid_o = target_q == Boot;
   assign register_valid_o = target_q == Register;
 
@@ -182,8 +181,12 @@ module hart
   end
 
   always_ff @(posedge clk_i) begin
-    fetched_q <= rst_ni && fetch;
-    fetch_error_q <= fetch_address >= BAR_CODE_SIZE;
+    automatic logic outside = fetch_address >= BAR_CODE_SIZE;
+    // The boot ROM is outside the tile, so a fetch from it takes one more cycle.
+    boot_fetch_word_o <= fetch_address[2+:$bits(rom_word_t)];
+    {boot_fetch_q, boot_outside_q} <= {rst_ni && fetch, outside};
+    fetched_q <= rst_ni && (booting_i ? boot_fetch_q : fetch);
+    fetch_error_q <= booting_i ? boot_outside_q : outside;
     if (request && granted) begin
       target_q <= target;
       access_o <= '{write: write, lanes: lanes, offset: address[18:0], data: store_data};
