@@ -41,8 +41,10 @@ module arbiter #(
       automatic logic [Bits-1:0] winner = '0;
       for (int i = 0; i < Inputs; i++) winner |= chosen[i] ? Bits'(i) : '0;
       winner_q <= winner;
-      if (!taking_q && (!valid_o || ready_i)) {taken_o, taking_q} <= {chosen, 1'b1};
+      {taken_o, taking_q} <= {chosen, 1'b1};
     end
+    // `ready_i` may come from a tile, so it only cancels the choice.
+    if (taking_q || valid_o && !ready_i) {taken_o, taking_q} <= '0;
     if (ready_i) valid_o <= 1'b0;
     if (taking_q) begin
       valid_o <= 1'b1;

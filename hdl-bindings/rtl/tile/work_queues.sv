@@ -12,7 +12,7 @@ module work_queues
     input logic   rst_ni,
     input sweep_t sweep_i,
 
-    output logic     room_o,
+    output logic     room_o,  // It is idle, and holds no order of firmware's.
     input  logic     delivery_i,
     input  message_t message_i,
 
@@ -82,7 +82,6 @@ module work_queues
   logic ordered_q, own_q, wrote_q, starts, updates, takes_push, fetches, fetches_busy;
   fetch_op_t fetch;
 
-  assign room_o = state_q == Idle && !ordered_q;
   assign starts = state_q == Idle && (ordered_q || delivery_i);
   assign settled_o = !ordered_q && !own_q && !wrote_q;
   assign busy_o = state_q != Idle || !settled_o || fetches_busy;
@@ -206,14 +205,15 @@ module work_queues
       Idle: begin
         if (starts) begin
           {job_q, own_q, ordered_q} <= {job, ordered_q, 1'b0};
-          if (job.kind != Pass || job.flags != 0) state_q <= Update;
+          if (job.kind != Pass || job.flags != 0) {state_q, room_o} <= {Update, 1'b0};
         end
       end
       Update: begin
         queue_q <= updated;
         if (updates) state_q <= job_q.kind == Pass ? Idle : Plan;
+        room_o <= updates && job_q.kind == Pass && !ordered_q;
       end
-      default: {state_q, own_q} <= {Idle, 1'b0};
+      default: {state_q, own_q, room_o} <= {Idle, 1'b0, !ordered_q};
     endcase
     if (store_i && register_i inside {REG_RELEASE, REG_RELEASE + 4, REG_QUEUE_CONTROL, REG_FETCH}) begin
       automatic queue_control_t control = $bits(queue_control_t)'(value_i);
@@ -226,9 +226,10 @@ module work_queues
           failed: 1'b0,
           value: value_i
       };
+      room_o <= 1'b0;
     end
     if (!rst_ni) begin
-      state_q <= Idle;
+      {state_q, room_o} <= {Idle, 1'b1};
       {ordered_q, own_q} <= '0;
       queue_q <= '0;  // The sweep writes this.
     end
