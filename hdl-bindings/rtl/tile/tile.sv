@@ -68,7 +68,8 @@ module tile
 );
   localparam int Qps = MAX_QPS / HARTS;
 
-  logic running_q, wake, waiting, awake, register_valid, register_done, register_error;
+  logic not_running_q;  // Active high, as flip-flops take a reset, so no inverter drives them all.
+  logic wake, waiting, awake, register_valid, register_done, register_error;
   logic [31:0] register_data;
   logic [63:0] alarm;
 
@@ -88,19 +89,19 @@ module tile
   );
 
   always_ff @(posedge tile_clk) begin
-    running_q <= rst_ni && run_i;
+    not_running_q <= !(rst_ni && run_i);
     dozing_q <= {dozing_q[1:0], waiting && !delivery_i && !working};
-    busy_o <= awake || running_q && wake || working;
+    busy_o <= awake || !not_running_q && wake || working;
   end
 
-  assign alarm_o = running_q ? alarm : '1;
+  assign alarm_o = not_running_q ? '1 : alarm;
 
   hart #(
       .HARTS(HARTS),
       .Index(Index)
   ) u_hart (
       .clk_i(tile_clk),
-      .rst_ni(running_q),
+      .rst_ni(!not_running_q),
       .wake_i(wake),
       .waiting_i(waiting),
       .awake_o(awake),

@@ -119,13 +119,12 @@ module tx_port
           extension: order.from_wqe ? wqe_extension(opcode inside {OpcodeCompareSwap, OpcodeFetchAdd})
                                     : extension_q
       };
-      op_o.cursor <= '{
-          starts: payload_i.offset == 0,
-          psn: psn_q,
-          bytes: sends_bytes ? bytes : '0,
-          gathers: payload_i.gathers
-      };
+      op_o.cursor.starts <= payload_i.offset == 0;
+      op_o.cursor.psn <= psn_q;
+      op_o.cursor.bytes <= sends_bytes ? bytes : '0;
     end
+    // This holds whenever `transmits` does. One enable for the whole order would have too many loads.
+    if (register_i == REG_TRANSMIT && !valid_o) op_o.cursor.gathers <= payload_i.gathers;
     if (!rst_ni) begin
       {valid_o, wanted_q} <= '0;
       room_o <= 8'(CARD_TX_DESCRIPTORS);

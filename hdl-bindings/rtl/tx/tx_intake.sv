@@ -57,7 +57,8 @@ module tx_intake
 
   crossing_fifo #(
       .T(tx_op_t),
-      .Depth(Depth)
+      .Depth(Depth),
+      .Style("block")  // From LUT RAM, one pop would enable over 700 registers.
   ) u_ops (
       .rst_ni,
       .push_clk_i(hart_clk_i),
