@@ -48,7 +48,8 @@ module wqe_cache
   // A push writes only the words that it has. Nothing reads the others of such a WQE.
   table_ram #(
       .T(beat_t),
-      .Depth(Entries)
+      .Depth(Entries),
+      .Style("ultra")  // In block RAM, the heads alone take a third of the card's share.
   ) u_heads (
       .clk_i,
       .write_i(fills && fill_i.is_head || push_i),
