@@ -51,14 +51,20 @@ module pcie_reads
   logic [3:0] lines, max_lines_q, scan_left_q, left;
   logic [TimeoutLog:0] clock_q;
   logic sent_q, refused_q;  // Of the request that `read_o` still shows.
-  logic accept, resume, fill, expected, deliver, answered, complete, idle;
+  logic accept, resume, fill, expected, deliver, idle;
 
   function automatic tags_t only(logic condition, tag_t tag);
-    return tags_t'(condition) << tag;
+    return condition ? tags_t'(1) << tag : '0;
   endfunction
 
   function automatic line_t moved(line_t line, logic [5:0] by);
     return {line[$bits(line)-1:6], line[5:0] + by};
+  endfunction
+
+  function automatic tags_t on_last_line();
+    tags_t tags;
+    for (int tag = 0; tag < Tags; tag++) tags[tag] = left_q[tag] == 1;
+    return tags;
   endfunction
 
   assign s_axi_arready_o = !read_valid_o && !used_q[next_q] && state_q != Resume;
@@ -86,8 +92,6 @@ module pcie_reads
   assign left = left_q[arrival_i.tag];
   assign expected = arrival_valid_i && asked_q[arrival_i.tag];
   assign deliver = expected && arrival_i.good && !failed_q[arrival_i.tag] && left != 0;
-  assign answered = expected && arrival_i.ends_request;
-  assign complete = deliver && left == 1;
   assign fill = state_q == Fail && scan_left_q != 0 && !arrival_valid_i;
   assign idle = state_q == Fail && scan_left_q == 0;
 
@@ -108,10 +112,12 @@ module pcie_reads
     automatic tags_t accepted = only(accept, next_q);
     automatic tags_t sent = only(sent_q, read_o.tag);
     automatic tags_t refused = only(refused_q, read_o.tag);
-    automatic tags_t ended = only(answered, arrival_i.tag);
-    automatic tags_t finished = only(answered && complete, arrival_i.tag);
+    // Each tag judges an arrival by its own state, which is shallower than looking that up.
+    automatic tags_t arrived = only(arrival_valid_i, arrival_i.tag) & asked_q;
+    automatic tags_t ended = arrival_i.ends_request ? arrived : '0;
+    automatic tags_t finished = arrival_i.good ? ended & ~failed_q & on_last_line() : '0;
     automatic tags_t expired = clock_q[TimeoutLog] ? asked_q & aged_q & ~ended : '0;
-    automatic tags_t spoilt = only(expected && !arrival_i.good, arrival_i.tag);
+    automatic tags_t spoilt = arrival_i.good ? '0 : arrived;
 
     clock_q <= clock_q[TimeoutLog] ? '0 : clock_q + 1'b1;
     used_q <= used_q & ~finished & ~only(idle, scan_q) | accepted;
