@@ -1,12 +1,24 @@
 //! The firmware's logic on the host, over a stand-in for the datapath.
 //!
 //! It keeps the orders that the registers promise and no others: a seed decides how fast each
-//! engine works. It is for logic tests and fuzzing. It says nothing about the RTL, has one hart, and
-//! checks no checksum.
+//! engine works, and how often they race with a handler. It panics when firmware misuses a register.
+//! It is for logic tests and fuzzing. It says nothing about the RTL, has one hart, takes no pushes,
+//! and checks no checksum.
 
+mod access;
+mod card;
+mod cq;
 mod datapath;
-mod lane;
+mod descriptor;
+mod events;
+mod frame;
+mod lookup;
+mod mr_cache;
+mod placer;
+mod registers;
 mod transmitter;
+mod work_queues;
+mod write_engine;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -16,16 +28,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ferronic_bindings::wire::ethernet::Mac;
-use ferronic_firmware::{Firmware, QpBlock};
 use ferronic_rig::{Host, Machine, Memory};
 
-use self::datapath::{Datapath, Hart};
+use self::card::Card;
 
 /// The time that one round of every engine stands for.
 const STEP: Duration = Duration::from_nanos(50);
 /// Cards that are busy for more rounds than this have hung.
 const MOST_STEPS: usize = 1_000_000;
-const QP_SLOTS: usize = 128;
 
 /// What to build.
 #[derive(Clone, Copy, Default)]
@@ -35,26 +45,6 @@ pub struct Options {
     pub trouble: f64,
     /// The index of the first entry of every queue.
     pub first_index: u32,
-}
-
-struct Card {
-    // It borrows the two fields after it, and so must be dropped first.
-    firmware: RefCell<Box<Firmware<'static, Hart<'static>>>>,
-    _blocks: Vec<QpBlock>,
-    datapath: Rc<Datapath>,
-}
-
-impl Card {
-    fn new(datapath: Datapath) -> Self {
-        let datapath = Rc::new(datapath);
-        let mut blocks: Vec<_> = (0..QP_SLOTS).map(|_| QpBlock::EMPTY).collect();
-        let ram = &raw mut blocks[..];
-        // SAFETY: both are on the heap, and outlive the firmware. Only it touches the blocks.
-        let (hart, ram) = unsafe { (Hart(&*Rc::as_ptr(&datapath)), &mut *ram) };
-        ferronic_firmware::shared::prepare(hart, 0);
-        let firmware = RefCell::new(Box::new(Firmware::new(hart, ram)));
-        Self { firmware, _blocks: blocks, datapath }
-    }
 }
 
 struct StandIn {
@@ -70,8 +60,7 @@ struct StandIn {
 /// The raw hosts of new cards.
 pub fn hosts<const CARDS: usize>(options: Options) -> [Rc<Host>; CARDS] {
     let mut rng = Rng::with_seed(options.seed);
-    let card =
-        |card| Card::new(Datapath::new([2, 0, 0, 0, 0, card], options.first_index, rng.fork()));
+    let card = |card| Card::new([2, 0, 0, 0, 0, card], options.first_index, rng.fork());
     let cards = (0..CARDS as u8).map(card).collect();
     let (now, late, for_peer) = Default::default();
     let machine: Rc<dyn Machine> =
@@ -85,13 +74,15 @@ impl StandIn {
         let mut busy = false;
         self.now.update(|now| now + STEP);
         for card in &self.cards {
-            card.datapath.now.set(self.now.get());
-            busy |= card.firmware.borrow_mut().poll();
-            if let Some(frame) = card.datapath.step() {
+            card.datapath().now = self.now.get();
+            busy |= card.poll();
+            card.datapath().step();
+            let sent = || card.datapath().transmitter.sent.pop_front();
+            for frame in std::iter::from_fn(sent) {
                 self.switch(frame);
                 busy = true;
             }
-            busy |= card.datapath.is_busy();
+            busy |= card.datapath().is_busy();
         }
         let (mut late, mut rng) = (self.late.borrow_mut(), self.rng.borrow_mut());
         if !late.is_empty() && rng.u8(..32) == 0 {
@@ -103,7 +94,7 @@ impl StandIn {
     }
 
     fn switch(&self, frame: Vec<u8>) {
-        if !self.cards.iter().any(|card| frame.starts_with(&card.datapath.mac)) {
+        if !self.cards.iter().any(|card| frame.starts_with(&card.mac)) {
             return self.for_peer.borrow_mut().push_back(frame);
         }
         let happens = || self.rng.borrow_mut().f64() < self.options.trouble;
@@ -117,35 +108,36 @@ impl StandIn {
     }
 
     fn next_alarm(&self) -> Option<Duration> {
-        self.cards.iter().filter_map(|card| card.datapath.alarm.get()).min()
+        self.cards.iter().filter_map(|card| card.datapath().alarm).min()
     }
 }
 
 impl Machine for StandIn {
     fn write(&self, card: usize, offset: u32, value: u32) {
-        self.cards[card].datapath.write_bar(offset, value);
+        self.cards[card].write_bar(offset, value);
     }
 
     fn read(&self, card: usize, offset: u32, words: &mut [u32]) {
         for (offset, word) in (offset..).step_by(4).zip(words) {
-            *word = self.cards[card].datapath.read_bar(offset);
+            *word = self.cards[card].read_bar(offset);
         }
     }
 
     fn take_interrupts(&self, card: usize) -> u32 {
-        self.cards[card].datapath.interrupts.take()
+        std::mem::take(&mut self.cards[card].datapath().writes.interrupts)
     }
 
     fn memory(&self, card: usize) -> Arc<Memory> {
-        self.cards[card].datapath.memory.clone()
+        self.cards[card].datapath().memory.clone()
     }
 
     fn mac(&self, card: usize) -> Mac {
-        self.cards[card].datapath.mac
+        self.cards[card].mac
     }
 
     fn send(&self, frame: &[u8]) {
-        self.cards.iter().for_each(|card| card.datapath.receive(frame));
+        let addressed = self.cards.iter().filter(|card| frame.starts_with(&card.mac));
+        addressed.for_each(|card| card.datapath().placer.receive(frame));
     }
 
     fn receive(&self) -> Option<Vec<u8>> {

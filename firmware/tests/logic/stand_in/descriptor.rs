@@ -1,0 +1,169 @@
+//! A TX descriptor, and the packets that are cut off it. It reads payload only as each one leaves.
+
+use ferronic_bindings::card::map::{EXTENSION_WORDS, IMMEDIATE_WORD, MAX_BURST_BYTES};
+use ferronic_bindings::card::words::{Action, FrameKind, Transmit};
+use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
+use ferronic_bindings::ids::Psn;
+use ferronic_bindings::wire::ethernet::Mac;
+use ferronic_bindings::wire::frame::{Body, Frame, Ip, Packet};
+use ferronic_bindings::wire::roce::{Opcode, Parts};
+use ferronic_rig::Memory;
+
+use super::lookup::{Payload, Walker};
+use super::registers::{Context, Staged, at};
+
+type Extension = [u32; EXTENSION_WORDS as usize];
+
+/// A packet's payload could not be read.
+pub struct Unreadable;
+
+pub struct Descriptor {
+    pub order: Transmit,
+    pub action: Action,
+    pub slot: u32,
+    pub tag: u32,
+    /// The index of the WQE that it was made from.
+    pub wqe: Option<u32>,
+    /// Bytes that it has yet to read.
+    pub rest: u32,
+    context: Context,
+    source_ip: u32,
+    opcode: Opcode,
+    extension: Extension,
+    psn: Psn,
+    payload: Payload,
+    starts: bool,
+}
+
+/// The opcode and the extension headers of a WQE. A READ that resumes asks only for the rest.
+fn headers_of(wqe: &SendWqe, payload: &Payload) -> (Opcode, Extension) {
+    let opcode = match SendOpcode::from_raw(wqe.opcode) {
+        Some(SendOpcode::Write) => Opcode::WriteOnly,
+        Some(SendOpcode::WriteImmediate) => Opcode::WriteOnlyImmediate,
+        Some(SendOpcode::Send) => Opcode::SendOnly,
+        Some(SendOpcode::SendImmediate) => Opcode::SendOnlyImmediate,
+        Some(SendOpcode::SendInvalidate) => Opcode::SendOnlyInvalidate,
+        Some(SendOpcode::Read) => Opcode::ReadRequest,
+        Some(SendOpcode::CompareSwap) => Opcode::CompareSwap,
+        Some(SendOpcode::FetchAdd) => Opcode::FetchAdd,
+        other => panic!("{other:?} has no packets"),
+    };
+    let halves = |number: u64| [(number >> 32) as u32, number as u32];
+    let [a, b] = halves(wqe.remote_address.wrapping_add(payload.offset.into()));
+    let is_atomic = opcode.parts().contains(Parts::ATOMIC);
+    let [c, d] = if is_atomic { halves(wqe.detail[0]) } else { [payload.length, wqe.immediate] };
+    let [e, f] = halves(wqe.detail[1]);
+    (opcode, [a, b, wqe.remote_key.get(), c, d, e, f])
+}
+
+/// The opcode of a packet, from that of its message as one packet.
+fn opcode_at(only: Opcode, is_first: bool, is_last: bool) -> Opcode {
+    use Opcode::*;
+    let [first, middle, last] = match only {
+        _ if is_first && is_last => return only,
+        SendOnly => [SendFirst, SendMiddle, SendLast],
+        SendOnlyImmediate => [SendFirst, SendMiddle, SendLastImmediate],
+        SendOnlyInvalidate => [SendFirst, SendMiddle, SendLastInvalidate],
+        WriteOnly => [WriteFirst, WriteMiddle, WriteLast],
+        WriteOnlyImmediate => [WriteFirst, WriteMiddle, WriteLastImmediate],
+        ReadResponseOnly => [ReadResponseFirst, ReadResponseMiddle, ReadResponseLast],
+        _ => return only,
+    };
+    match (is_first, is_last) {
+        (true, _) => first,
+        (_, true) => last,
+        _ => middle,
+    }
+}
+
+impl Descriptor {
+    pub fn new(mut order: Transmit, staged: &Staged, walker: &Walker) -> Self {
+        let action = Action::from_raw(order.action as u8).expect("the action is known");
+        let mut opcode = Opcode::from_raw(order.opcode as u8).expect("the opcode is known");
+        let (mut extension, mut wqe) = (staged.array(at!(extension)), None);
+        if order.from_wqe == 1 {
+            let (index, found) = walker.wqe();
+            ((opcode, extension), wqe) = (headers_of(found, walker.payload()), Some(*index));
+            let takes_receive =
+                opcode.parts().contains(Parts::PAYLOAD) && opcode != Opcode::WriteOnly;
+            order.solicited = (takes_receive && found.flags.contains(SendFlags::SOLICITED)).into();
+        }
+        let has_payload =
+            opcode.parts().contains(Parts::PAYLOAD) || order.kind != FrameKind::Roce as u32;
+        let payload = match action {
+            Action::Queue if has_payload => walker.payload().clone(),
+            _ => Payload::default(),
+        };
+        let context = *staged.context();
+        let rest = match order.packets {
+            0 => payload.length,
+            packets => packets << context.settings().mtu_log,
+        };
+        assert!(rest <= MAX_BURST_BYTES, "a burst of {rest} bytes is too long");
+        assert!(order.packets == 0 || rest < payload.length, "a burst leaves no last packet");
+        Self {
+            order,
+            action,
+            slot: staged.current,
+            tag: staged.get(at!(tag)),
+            wqe,
+            rest,
+            context,
+            source_ip: staged.get(at!(ip)),
+            opcode,
+            extension,
+            psn: Psn::new(staged.get(at!(psn)) >> 8),
+            starts: payload.offset == 0,
+            payload,
+        }
+    }
+
+    /// The next packet's frame. ARP and ICMP go nowhere.
+    pub fn cut(&mut self, memory: &Memory, source: Mac) -> Result<Option<Vec<u8>>, Unreadable> {
+        let (is_roce, mtu_log) =
+            (self.order.kind == FrameKind::Roce as u32, self.context.settings().mtu_log);
+        assert!(!is_roce || (8..=12).contains(&mtu_log), "the QP has no MTU");
+        let (bytes, psn) = (self.rest.min(1 << mtu_log), self.psn);
+        (self.rest, self.psn) = (self.rest - bytes, psn.plus(1));
+        let is_last = self.rest == 0 && self.order.packets == 0;
+        let opcode = opcode_at(self.opcode, std::mem::take(&mut self.starts), is_last);
+
+        let words = opcode.extension_bytes() / 4;
+        let is_shifted = words == 1 || opcode == Opcode::AtomicAcknowledge;
+        let headers = &self.extension[if is_shifted { IMMEDIATE_WORD as usize } else { 0 }..];
+        let mut body = headers[..words].iter().flat_map(|word| word.to_be_bytes()).collect();
+        self.read(memory, bytes, &mut body)?;
+        if !is_roce {
+            return Ok(None);
+        }
+        let mut packet =
+            Packet { payload: &body, ..Packet::new(opcode, self.context.peer_qpn(), psn) };
+        packet.bth.set_ack_request((self.rest == 0 && self.order.ack_request == 1).into());
+        packet.bth.set_solicited((is_last && self.order.solicited == 1).into());
+        let route = self.context.route();
+        let ([a, b], [c, d, e, f]) = (route.mac_high.to_be_bytes(), route.mac_low.to_be_bytes());
+        let body = Body::Roce(Ip::new(self.source_ip.into(), route.ip.into()), packet);
+        Ok(Some(Frame { destination: [a, b, c, d, e, f], source, body }.to_bytes()))
+    }
+
+    fn read(
+        &mut self,
+        memory: &Memory,
+        mut wanted: u32,
+        to: &mut Vec<u8>,
+    ) -> Result<(), Unreadable> {
+        let mut is_readable = true;
+        while wanted != 0 {
+            let (iova, length) =
+                self.payload.pieces.pop_front().expect("the pieces hold the burst");
+            let (bytes, start) = (length.min(wanted), to.len());
+            to.resize(start + bytes as usize, 0);
+            is_readable &= memory.dma_read(iova, &mut to[start..]);
+            if bytes < length {
+                self.payload.pieces.push_front((iova + u64::from(bytes), length - bytes));
+            }
+            wanted -= bytes;
+        }
+        is_readable.then_some(()).ok_or(Unreadable)
+    }
+}
