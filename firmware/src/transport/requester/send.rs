@@ -88,7 +88,8 @@ impl<H: Hardware> Requester<'_, H> {
         }
         if (stop == Stop::NeedsAck || self.sq.next == allowance.posted) && self.state.unasked != 0 {
             // The last packets left their ACK to a later one that cannot go, and a responder need not
-            // acknowledge a packet that did not ask (`rxe_responder`). So they go again.
+            // acknowledge a packet that did not ask (`rxe_responder`). So they go again, and ask.
+            self.state.ack_interval = 0;
             self.go_back();
             Events(hw).notify(slot, NotificationFlags::PROGRESS);
         } else if stop == Stop::Spent && self.sq.next != allowance.posted {

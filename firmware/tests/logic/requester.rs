@@ -1,0 +1,40 @@
+//! A requester against a peer that acknowledges only what asks, and with no timer to save it.
+
+use ferronic_bindings::host::status::Tally;
+use ferronic_rig::{Script, for_seeds, work};
+
+use crate::stand_in::{Options, hosts};
+
+/// A connection that has sent enough for its WQEs to share ACKs.
+fn streaming(script: Script) -> Script {
+    script.qp.post(&[work::send(&[]); 4]);
+    script.acknowledge_when_asked();
+    assert_eq!(script.qp.sent().len(), 4);
+    script
+}
+
+#[test]
+fn a_send_before_a_registration_gets_its_ack() {
+    for_seeds("logic", 0..10, |seed| {
+        let [host] = hosts(Options { seed, ..Options::default() });
+        let (script, fast) = (streaming(Script::new(&host)), host.fast_region(8));
+        script.qp.post(&[work::send(&[]), work::register(&fast)]);
+        script.acknowledge_when_asked();
+        assert_eq!(script.qp.sent(), [4, 5]);
+        assert!(host.tally(Tally::Retransmissions) <= 1);
+    });
+}
+
+#[test]
+fn a_send_before_the_invalidation_of_its_key_gets_its_ack() {
+    for_seeds("logic", 0..10, |seed| {
+        let [host] = hosts(Options { seed, ..Options::default() });
+        let (other, fast) = (Script::new(&host), host.fast_region(8));
+        other.qp.post(&[work::register(&fast)]);
+        assert_eq!(other.qp.sent(), [0]);
+        let script = streaming(Script::new(&host));
+        script.qp.post(&[work::send(&[fast.all()]), work::invalidate(fast.key)]);
+        script.acknowledge_when_asked();
+        assert_eq!(script.qp.sent(), [4, 5]);
+    });
+}
