@@ -1,7 +1,11 @@
 //! A requester against a peer that acknowledges only what asks, and with no timer to save it.
 
+use ferronic_bindings::host::command::{Opcode, QpState, RegisterMr};
+use ferronic_bindings::host::limits::MAX_MESSAGE;
 use ferronic_bindings::host::status::Tally;
-use ferronic_rig::{Script, for_seeds, work};
+use ferronic_bindings::host::work::Sge;
+use ferronic_bindings::ids::Key;
+use ferronic_rig::{ALL_RIGHTS, PD, Script, for_seeds, work};
 
 use crate::stand_in::{Options, hosts};
 
@@ -37,4 +41,20 @@ fn a_send_before_the_invalidation_of_its_key_gets_its_ack() {
         script.acknowledge_when_asked();
         assert_eq!(script.qp.sent(), [4, 5]);
     });
+}
+
+#[test]
+fn a_read_that_takes_half_of_the_psns_waits_for_its_response() {
+    let [host] = hosts(Options::default());
+    let (script, key) = (Script::new(&host), Key::new(host.new_number() << 8));
+    // No response comes, so the region needs no memory.
+    let (iova, address, length) = (1 << 40, 0, MAX_MESSAGE.into());
+    let region = RegisterMr { iova, address, length, key, pd: PD, access: ALL_RIGHTS };
+    host.command(Opcode::RegisterMr, &region);
+    let buffer = Sge { address, length: MAX_MESSAGE, key };
+    script.qp.post(&[work::read(buffer, buffer)]);
+    assert_eq!(script.take().len(), 1);
+    // This has the requester look for work to complete.
+    script.qp.enter(QpState::SendDrained, &script.attributes);
+    assert_eq!(script.qp.sent(), []);
 }

@@ -56,11 +56,9 @@ impl<H: Hardware> Requester<'_, H> {
     pub fn complete(&mut self) {
         let unacked_psn = self.state.unacked_psn;
         if let Some(departed) = self.departed_psn() {
-            self.complete_before(if departed.is_before(unacked_psn) {
-                departed
-            } else {
-                unacked_psn
-            });
+            // The longest READ puts the two half a lap apart, where each is before the other.
+            let limit = if unacked_psn.is_before(departed) { unacked_psn } else { departed };
+            self.complete_before(limit);
         }
         let index = self.sq.completed;
         if index != self.state.issued && self.state.records.get(index).ends_before(unacked_psn) {
