@@ -1,6 +1,7 @@
 //! Tests of the firmware's logic on the host, for what needs more runs than the RTL has time for.
 
 mod delivery;
+mod mixed;
 mod requester;
 mod scheduler;
 mod stand_in;
