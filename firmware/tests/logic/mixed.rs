@@ -1,5 +1,6 @@
 //! Deep send queues of every kind of WQE between two cards, whose hosts now and then drain a QP.
-//! All of it must complete in order, and on a good network without any ACK timer.
+//! All of it must complete in order, and on a good network without any ACK timer. If a QP is stopped,
+//! the rest must be flushed.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -135,4 +136,47 @@ fn a_good_network_needs_no_timer() {
 #[test]
 fn a_bad_network_loses_no_work() {
     for_seeds("logic", 0..30, |seed| run(seed, 0.02, 8));
+}
+
+#[test]
+fn a_qp_that_is_stopped_in_mid_stream_gives_back_every_wqe_and_its_memory() {
+    for_seeds("logic", 0..40, |seed| {
+        let hosts =
+            hosts(Options { seed, trouble: [0.0, 0.02][seed as usize % 2], first_index: 0 });
+        let (machine, mut rng) = (&hosts[0].machine, Rng::with_seed(seed));
+        let qpns = (2..10).map(Qpn::new);
+        let ends: Vec<_> = qpns.flat_map(|qpn| connect(&hosts, qpn, 8, &mut rng)).collect();
+        let last = SendWqe { flags: SendFlags::SIGNALED, ..work::send(&[]) };
+        for End { qp, buffer, wqes, .. } in &ends {
+            (0..DEPTH).for_each(|_| qp.post_receive(&[buffer.all()]));
+            qp.post(&[&wqes[..DEPTH - 1], &[last]].concat());
+        }
+        let mut survivors = Vec::new();
+        for End { qp, buffer, attributes, .. } in &ends {
+            machine.run_for(Duration::from_micros(rng.u64(..50)));
+            match rng.u8(..8) {
+                0 => qp.enter(QpState::Error, attributes),
+                1 => qp.host.deregister(buffer),
+                2 => qp.host.memory.unmap(buffer.iova + MTU as u64, 1),
+                3 => {
+                    qp.destroy();
+                    qp.host.memory.revoke(buffer.iova);
+                    continue;
+                }
+                _ => {}
+            }
+            survivors.push(qp);
+        }
+        machine.run_for(TIME_LIMIT);
+        for qp in survivors {
+            let ended = qp.ended_sends();
+            assert_eq!(ended.last().map(|end| end.0 as usize), Some(DEPTH - 1), "{ended:?}");
+            // After the first failure, even unsignalled WQEs have a CQE.
+            let is_in_order = |pair: &[(u32, Option<_>)]| match pair[0] {
+                (index, None) => index < pair[1].0,
+                (index, Some(_)) => index + 1 == pair[1].0 && pair[1].1.is_some(),
+            };
+            assert!(ended.windows(2).all(is_in_order), "{ended:?}");
+        }
+    });
 }
