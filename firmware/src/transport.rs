@@ -6,9 +6,7 @@
 mod attributes;
 mod congestion;
 pub mod datagram;
-mod handled;
 pub mod requester;
 pub mod responder;
 
 pub use self::attributes::Attributes;
-pub use self::handled::Handled;

@@ -114,6 +114,15 @@ package ferronic_pkg;
     logic [BufferBeatBits-1:0] first_beat;
   } frame_t;
 
+  // A READ or an atomic in flight.
+  typedef struct packed {
+    logic admitted;  // Its whole response goes to the bytes at `address`.
+    logic [23:0] psn;
+    iova_t address;
+    logic [31:0] bytes;
+    logic [31:0] epoch;
+  } expected_t;
+
   // What the write engine does once an operation's bytes, and all before them, have landed.
   typedef struct packed {
     number_t number;
@@ -165,6 +174,7 @@ package ferronic_pkg;
   typedef struct packed {
     logic open;
     logic watched;
+    logic takes_pushes;
     page_t page;
     logic [4:0] entries_log;
     logic [31:0] posted;

@@ -29,7 +29,9 @@ module hart_registers_tb;
   sge_t range_i;
   rights_t rights_i;
   logic [1023:0] wqe_i;
-  logic [7:0] tx_room_i;
+  logic [7:0] tx_room_i, answered_i;
+  logic report_valid_i = 0, report_taken_o;
+  number_t report_i;
 
   hart_registers #(
       .HARTS(4),
@@ -53,16 +55,18 @@ module hart_registers_tb;
     automatic transmit_t order = access_i.data;
     {ended, failed, loaded} <= {valid_i && done_o, error_o, data_o};
     if (notification_pop_o) notified_i <= 0;
+    if (report_taken_o) report_valid_i <= 0;
     {queues_i[0], queues_i[1], retired_i[1], retired_i[0]} <= {sends, receives, retired};
     {deciding_i, walking_i} <= $urandom & $urandom;
     {queues_settled_i, write_free_i, tx_free_i} <= $urandom | $urandom;
 
     `EXPECT_EQ(store_o, valid_i && done_o && access_i.write && !error_o)
     if (valid_i && done_o) begin
-      `EXPECT(register_o == register && since_stop > 2)
+      `EXPECT(register_o == register && since_stop > 3)
       if (register >= REG_POSTED) `EXPECT(queues_settled_i && since_context > 1)
       if (register >= REG_RANGE) `EXPECT(!walking_i)
       if (register == REG_STOP_PLACING) `EXPECT(!deciding_i && write_free_i)
+      if (register == REG_FORGET_READS) `EXPECT(!deciding_i)
       if (register == REG_TRANSMIT) `EXPECT(tx_free_i && (write_free_i || !order.after_writes))
       if (register inside {
             REG_FLUSH, REG_INTERRUPT, REG_CQ_CONTROL, REG_COMPLETE, REG_COMPLETE + 4, REG_PLACE, REG_WRITE
@@ -117,6 +121,7 @@ module hart_registers_tb;
       REG_FRAME_FOLLOWS: return follows_i;
       REG_FETCHED: return fetched_i[31:0];
       REG_FETCHED + 4: return fetched_i[63:32];
+      REG_ANSWERED_READS: return answered_i;
       REG_TX_ROOM: return tx_room_i;
       REG_POSTED: return sends.posted;
       REG_POSTED + 4: return receives.posted;
@@ -136,7 +141,7 @@ module hart_registers_tb;
 
   task automatic check_views();
     {headers_i, frame_payload_i, placed_i, follows_i, fetched_i, tx_room_i, retired, retired_ticks_i} = noise();
-    {sends, receives, lookup_i, payload_i, range_i, rights_i} = noise();
+    {answered_i, sends, receives, lookup_i, payload_i, range_i, rights_i} = noise();
     {wqe_i, mtu_log_i, frame_current_i} = {noise(), 4'(between(8, 12)), 1'b1};
     if (chance(50)) payload_i.length = below(3) << mtu_log_i | below(2);
     `CYCLES(1);
@@ -146,7 +151,7 @@ module hart_registers_tb;
       if (chance(30) && !(other inside {REG_FLUSH, REG_FETCH})) store(other, $urandom);
     end
     frame_current_i = 0;
-    perform(1, REG_PLACE, 0);
+    perform(1, chance(50) ? REG_PLACE : REG_ANSWER_READ, 0);
     `EXPECT(failed)
   endtask
 
@@ -181,6 +186,10 @@ module hart_registers_tb;
     expect_load(REG_NOTIFICATION, notification);
     for (int i = 0; i < 2; i++) expect_load(REG_FAULT_TAG + 4 * i, tags[i]);
     repeat (2) begin
+      // The placer's report goes first.
+      {report_valid_i, report_i, message.flags} = {chance(50), number_t'($urandom), $bits(message.flags)'(0)};
+      {message.number, message.flags.progress} = {report_i, 1'b1};
+      if (report_valid_i) u_messages.await(message);
       {message.flags, message.number} = $urandom;
       u_messages.await(message);
       store(REG_NOTIFY, {message.flags, message.number});

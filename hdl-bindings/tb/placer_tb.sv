@@ -3,6 +3,7 @@
 // The placer with the QPs' contexts. Admitted packets are placed one after another, never up to the end
 // of their memory. Any packet that differs in one respect becomes the current frame, with the count of
 // those placed, as does every packet after a stop. A stranger's frame disturbs no admission.
+// The response to a QP's oldest READ is placed whole and reported, if it is exactly what was asked for.
 module placer_tb;
   `BENCH("placer", 1)
 
@@ -18,7 +19,10 @@ module placer_tb;
   } stream_t;
 
   logic frame_valid_i = 0, frame_pop_o, place_valid_o, place_taken_i = 0, current_o, from_peer_o;
-  logic finish_i = 0, admit_i, stop_i = 0, follows_o, deciding_o, filter_read, store_i = 0;
+  logic finish_i = 0, admit_i, follows_o, deciding_o, filter_read, store_i = 0;
+  logic is_plain_read_i, report_valid_o, report_taken_i = 0;
+  logic [7:0] answered_o;
+  number_t report_o;
   headers_t headers_i;
   length_t payload_o;
   logic [6:0] placed_o;
@@ -46,7 +50,13 @@ module placer_tb;
   );
 
   stream_t streams[Streams];
-  int placed = 0, pops = 0, most_placed = 0;
+  int placed = 0, pops = 0, most_placed = 0, whole = 0;
+
+  task automatic store(int register, int value);
+    {store_i, register_i, value_i} = {1'b1, register, value};
+    `CYCLES(1);
+    store_i = 0;
+  endtask
 
   task automatic connect(int qp);
     qp_context_t made = noise();
@@ -61,7 +71,7 @@ module placer_tb;
       {store_i, register_i, value_i} = {1'b1, REG_ROUTE + 4 * i, words[i]};
       `CYCLES(1);
     end
-    store_i = 0;
+    store(REG_FORGET_READS, 0);
     `CYCLES(1);
     if (made.settings.connected) `EXPECT_EQ(context_o, made)
     for (int s = 2 * qp; s < 2 * qp + 2; s++) begin
@@ -116,10 +126,8 @@ module placer_tb;
   endtask
 
   task automatic stop();
-    stop_i = 1;
     for (int s = 0; s < Streams; s++) streams[s].admitted = 0;
-    `CYCLES(1);
-    stop_i = 0;
+    store(REG_STOP_PLACING, 0);
   endtask
 
   task automatic receive(int s, bit disturbed);
@@ -144,15 +152,94 @@ module placer_tb;
         && headers_i.length < streams[s].room) begin
       expect_placed(s);
     end else begin
-      // The registers rely on a new verdict two cycles after a stop.
+      // The registers rely on a new verdict three cycles after a stop.
       if (disturbed && chance(3)) begin
         stop();
-        `CYCLES(2);
+        `CYCLES(3);
       end
       expect_current(s);
     end
     `CYCLES(1);
     {frame_valid_i, place_taken_i, finish_i} = '0;
+  endtask
+
+  // Offers a packet of a response, which is placed at `address` or else becomes current.
+  task automatic respond(bit is_placed, iova_t address, int count, bit answers);
+    frame_valid_i = 1;
+    `UNTIL(place_valid_o || current_o);
+    `EXPECT_EQ(place_valid_o, is_placed)
+    if (is_placed) `EXPECT_EQ(left_off_o, address)
+    else if (from_peer_o) `EXPECT_EQ(placed_o, count)
+    if (!is_placed && answers) store(REG_ANSWER_READ, 0);
+    {place_taken_i, finish_i, admit_i} = {is_placed, !is_placed, 1'b0};
+    `CYCLES(1);
+    {frame_valid_i, place_taken_i, finish_i} = '0;
+    `CYCLES(below(3));
+    `EXPECT_EQ(report_valid_o, is_placed && answers)
+    if (report_valid_o) `EXPECT(deciding_o && report_o == number_t'(headers_i.qpn))
+    report_taken_i = report_valid_o;
+    `CYCLES(1);
+    report_taken_i = 0;
+  endtask
+
+  // Sends a whole response. If one packet is flawed, it and the rest are left to firmware.
+  task automatic answer(int qp, expected_t read);
+    int mtu = 1 << contexts[qp].settings.mtu_log, packets = read.bytes == 0 ? 1 : (read.bytes + mtu - 1) / mtu;
+    int flawed = chance(25) ? below(packets) : packets;
+    bit is_placing = read.admitted;
+    for (int i = 0; i < packets; i++) begin
+      bit is_last = i == packets - 1, is_middle = i != 0 && !is_last;
+      int count = is_placing ? i : 0;
+      headers_i = streams[2*qp+1].next;
+      headers_i.psn = read.psn + i;
+      headers_i.opcode = packets == 1 ? 'h10 : i == 0 ? 'h0D : is_last ? 'h0F : 'h0E;
+      headers_i.length = smaller(mtu, read.bytes - i * mtu) + (is_middle ? 0 : 4);
+      case (i == flawed ? below(is_middle ? 3 : 4) : -1)
+        0: headers_i.psn ^= 1 << below(24);
+        1: headers_i.length++;
+        2: headers_i.opcode = is_last ? 'h11 : 'h10;
+        3: headers_i.words[0] = between(1, 7) << 29;
+        default: ;
+      endcase
+      is_placing &= i != flawed && (is_last || i < CARD_MAX_PLACED);
+      respond(is_placing, read.address + i * mtu, count, is_last);
+    end
+    whole += is_placing;
+  endtask
+
+  task automatic check_reads(int qp);
+    expected_t reads[$];
+    int count = between(1, MAX_READS);
+    logic [7:0] first;
+    current_i = qp * 100;
+    if (chance(2)) store(REG_FORGET_READS, 0);
+    `CYCLES(2);
+    first = answered_o;
+    for (int i = 0; i < count; i++) begin
+      expected_t read = noise();
+      read.admitted = chance(85);
+      read.address = random_address(0);
+      read.bytes = (below(chance(5) ? 80 : 4) << contexts[qp].settings.mtu_log) + below(2) * below(256);
+      {is_plain_read_i, address_i, room_i} = {read.admitted, read.address, read.bytes};
+      store(REG_EXPECT_RESPONSE, {read.psn, 8'(first + i)});
+      reads.push_back(read);
+    end
+    for (int i = 0; i < count; i++) begin
+      if (chance(2)) begin
+        stop();
+        for (int j = 0; j < count; j++) begin
+          expected_t read = reads[j];
+          read.admitted = 0;
+          reads[j] = read;
+        end
+      end
+      answer(qp, reads[i]);
+      `EXPECT_EQ(answered_o, 8'(first + i + 1))
+    end
+    // Nothing is in flight, so a duplicate goes nowhere, although its entry is still there.
+    headers_i.opcode = 'h10;
+    {headers_i.psn, headers_i.length, headers_i.words[0]} = {reads[0].psn, length_t'(reads[0].bytes % 4096 + 4), 32'b0};
+    respond(0, 0, 0, 0);
   endtask
 
   always @(posedge clk_i) if (rst_ni) pops += frame_pop_o;
@@ -166,6 +253,9 @@ module placer_tb;
       if (round < 4000 && chance(1)) stop();
     end
     `EXPECT(placed > 4000 && most_placed == CARD_MAX_PLACED)
+    for (int qp = 0; qp < Streams / 2 - 1; qp++) connect(qp);
+    repeat (300) check_reads(below(Streams / 2 - 1));
+    `EXPECT(whole > 1000)
     $finish;
   end
 endmodule

@@ -18,6 +18,7 @@ module sgl_walker_tb;
   region_t region, regions[Regions];
   length_t advance_bytes_i;
   lookup_t lookup_o;
+  logic is_plain_read_o;
   payload_t payload_o;
   rights_t rights_o;
   mr_control_t order_i;
@@ -202,6 +203,7 @@ module sgl_walker_tb;
     if (gathers) wanted = '{fence: wqe[8], signaled: wqe[9], awaits_data: awaits, opcode: opcode, default: 0};
     wanted.status = status;
     `EXPECT_EQ(lookup_o, wanted)
+    `EXPECT_EQ(is_plain_read_o, gathers && status == LookupReady && opcode == 4 && count <= 1)
     endings[status]++;
   endtask
 

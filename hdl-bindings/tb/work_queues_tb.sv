@@ -149,6 +149,7 @@ module work_queues_tb;
     if (rst_ni) begin
       doorbells -= delivery_i && room_o && message_i.news inside {[NewsSendDoorbell : NewsPush]};
       pushes += push;
+      if (push) `EXPECT(push_number != number_of(0))
       if (push_done_o) pushing = 0;
     end
   end
@@ -162,7 +163,12 @@ module work_queues_tb;
   endtask
 
   task automatic control(int q, queue_action_e action);
-    queue_control_t order = '{entries_log: $clog2(queues[q].size), receive: q % 2, action: action};
+    queue_control_t order = '{
+        takes_pushes: q != 0,
+        entries_log: $clog2(queues[q].size),
+        receive: q % 2,
+        action: action
+    };
     page_i = queues[q].page;
     store(REG_QUEUE_CONTROL, order);
   endtask

@@ -36,13 +36,16 @@ module write_port_tb;
   );
 
   int advanced = 0, finished = 0, admitted = 0;
+  bit was_taken = 0;
 
   always @(posedge clk_i) begin
     if (advance_o) advanced += advance_bytes_o;
     finished += finish_o;
     admitted += finish_o && admit_o;
     if (place_taken_o) place_valid_i <= 0;
-    if (place_valid_i) `EXPECT(!free_o)
+    `EXPECT(!(place_taken_o && free_o))
+    if (was_taken) `EXPECT(free_o)
+    was_taken = taken_i && valid_o;
   end
 
   task automatic store(int register, int value);
@@ -58,13 +61,13 @@ module write_port_tb;
     transmit_t transmit = value;
     {current_i, context_i, target_i, left_off_i, frame_i} = noise();
     frame_payload_i = below(4097);
-    frame_i.headers.length = frame_payload_i + (sort == 0 ? 0 : extension);
+    frame_i.headers.length = frame_payload_i + extension;
     {op.kind, op.address, op.data, op.landing.number} = {FromData, target_i, staged, current_i};
     op.landing.frame = frame_i.id;
     case (sort)
       0: begin
         {op.kind, op.address, op.bytes} = {FromBufferUnseen, left_off_i, frame_payload_i};
-        op.source = 64 * frame_i.first_beat + 54;
+        op.source = 64 * frame_i.first_beat + 54 + extension;
         op.landing.number = frame_i.headers.qpn;
         op.landing.release_frame = 1;
       end

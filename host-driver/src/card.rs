@@ -38,7 +38,6 @@ pub(crate) struct Shared {
     info: Mutex<CardInfo>,
     /// Held while the address changes, since firmware probes for one at a time.
     setting_address: Mutex<()>,
-    address_commands: Mutex<address::Commands>,
     /// The count of interrupts when [`Card::wait`] last returned.
     interrupts_seen: AtomicU64,
 }
@@ -58,7 +57,6 @@ impl Card {
             rings: Mutex::default(),
             info: Mutex::new(info),
             setting_address: Mutex::default(),
-            address_commands: Mutex::default(),
             interrupts_seen: AtomicU64::new(0),
             control,
         })))

@@ -130,8 +130,7 @@ impl Switch {
     /// When the next frame that a program could take arrives, if that is after `now`.
     pub fn program_due(&self, now: Picos) -> Picos {
         let links = self.ports.values().filter(|(peer, _)| *peer == Peer::Program);
-        let times = links.filter_map(|(_, link)| Some(link.arriving()?.time_of(usize::MAX)));
-        times.filter(|&time| time > now).min().unwrap_or(NEVER)
+        links.filter_map(|(_, link)| link.next_arrival_after(now)).min().unwrap_or(NEVER)
     }
 
     /// The next frame that has wholly reached a program.

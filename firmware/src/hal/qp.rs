@@ -5,7 +5,7 @@ use core::mem::offset_of;
 use ferronic_bindings::card::words::{QpCqs, QpSettings, QueueAction, QueueControl, QueueStatus};
 use ferronic_bindings::host::command::Route;
 use ferronic_bindings::host::completion::Cqe;
-use ferronic_bindings::ids::Qpn;
+use ferronic_bindings::ids::{Psn, Qpn};
 
 use super::hardware::{Hardware, split, stage_data};
 
@@ -40,6 +40,32 @@ impl<H: Hardware> CurrentQp<H> {
     }
 }
 
+/// The READs and atomics that the current QP has in flight. Each has the count of those before it as
+/// its number.
+#[derive(Clone, Copy)]
+pub struct ExpectedResponses<H>(pub H);
+
+impl<H: Hardware> ExpectedResponses<H> {
+    pub fn clear(self) {
+        self.0.write(|r| &r.forget_reads, 0);
+    }
+
+    /// Adds the WQE of the last lookup. If it is a READ into one piece of memory, that admits its response.
+    pub fn push(self, number: u8, first_psn: Psn) {
+        self.0.write(|r| &r.expect_response, first_psn.to_register() | u32::from(number));
+    }
+
+    /// The number of the oldest that lacks some of its response.
+    pub fn oldest(self) -> u8 {
+        self.0.read(|r| &r.answered_reads) as u8
+    }
+
+    /// Says that the current packet ends the response to that one.
+    pub fn pop(self) {
+        self.0.write(|r| &r.answer_read, 0);
+    }
+}
+
 /// One of a QP's two work queues.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -52,28 +78,34 @@ pub enum Side {
 pub struct WorkQueue<H>(pub H, pub Side);
 
 impl<H: Hardware> WorkQueue<H> {
-    fn control(self, action: QueueAction, entries_log: u8) {
-        let (action, receive, entries_log) = (action as u32, self.1 as u32, entries_log.into());
-        self.0.write(|r| &r.queue_control, QueueControl { action, receive, entries_log }.pack());
+    fn order(self, action: QueueAction) -> QueueControl {
+        QueueControl { action: action as u32, receive: self.1 as u32, ..QueueControl::default() }
     }
 
-    pub fn open(self, iova: u64, entries_log: u8) {
+    fn control(self, action: QueueAction) {
+        self.0.write(|r| &r.queue_control, self.order(action).pack());
+    }
+
+    /// A push lacks a WQE's `detail`, so only an RC QP's send queue `takes_pushes`.
+    pub fn open(self, iova: u64, entries_log: u8, takes_pushes: bool) {
+        let (entries_log, takes_pushes) = (entries_log.into(), takes_pushes.into());
+        let order = QueueControl { entries_log, takes_pushes, ..self.order(QueueAction::Open) };
         stage_data(self.0, split(iova));
-        self.control(QueueAction::Open, entries_log);
+        self.0.write(|r| &r.queue_control, order.pack());
     }
 
     pub fn close(self) {
-        self.control(QueueAction::Close, 0);
+        self.control(QueueAction::Close);
     }
 
     /// Has a receive queue's doorbells notify the hart.
     pub fn watch(self) {
-        self.control(QueueAction::Watch, 0);
+        self.control(QueueAction::Watch);
     }
 
     /// Has the card read its WQEs from the ring again.
     pub fn refetch(self) {
-        self.control(QueueAction::Refetch, 0);
+        self.control(QueueAction::Refetch);
     }
 
     /// How many WQEs the host has ever posted, wrapping.

@@ -7,7 +7,9 @@ use ferronic_bindings::host::command::{Access, CreateQp, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::Tally;
 
-use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent, Reports, Side, WorkQueue};
+use crate::hal::{
+    CurrentQp, Dma, Events, ExpectedResponses, Hardware, LogEvent, Reports, Side, WorkQueue,
+};
 use crate::queues::fault::{self, ErrorTarget, Failure};
 use crate::queues::work::{ReceiveQueue, SendQueue};
 use crate::queues::{Resources, cq};
@@ -37,6 +39,7 @@ impl Qp {
         let (qpn, pd, mtu_log) = (arguments.qpn, arguments.pd, 12);
         CurrentQp(hw).set_identity(qpn, [arguments.send_cq, arguments.receive_cq]);
         CurrentQp(hw).set_settings(pd, mtu_log, false);
+        ExpectedResponses(hw).clear();
         let sq = SendQueue::new(hw, arguments.send_log);
         Self {
             is_connected: false,

@@ -11,7 +11,8 @@ use ferronic_bindings::wire::roce::Opcode;
 use super::context::Qp;
 use crate::hal::{Hardware, Packet};
 use crate::queues::Resources;
-use crate::transport::Handled;
+use crate::transport::requester::Work;
+use crate::transport::responder::Handled;
 
 const SPECIALISE: bool = cfg!(feature = "specialise");
 /// Events below this number can be a connected QP's.
@@ -60,10 +61,7 @@ specialised! {
     send_middle: SendMiddle by middle,
     send_last: SendLast by request,
     read_request: ReadRequest by request,
-    read_response_only: ReadResponseOnly by response,
-    read_response_first: ReadResponseFirst by response,
-    read_response_last: ReadResponseLast by response,
-    acknowledge: Acknowledge by response,
+    acknowledge: Acknowledge by acknowledgement,
 }
 
 #[inline(always)]
@@ -84,11 +82,11 @@ fn middle<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
 }
 
 #[inline(always)]
-fn response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
-    match qp.requester(hw, hart).try_response(opcode) {
-        Handled::Wholly => {}
-        Handled::Partly => complete_and_send(hw, qp, hart),
-        Handled::Not => any_packet(hw, qp, hart),
+fn acknowledgement<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
+    if qp.requester(hw, hart).try_acknowledge() {
+        complete_and_send(hw, qp, hart);
+    } else {
+        any_packet(hw, qp, hart);
     }
 }
 
@@ -104,7 +102,17 @@ fn complete_and_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
 /// Sends all that a connected QP may send now.
 #[inline(never)]
 pub fn send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
-    if !SPECIALISE || qp.requester(hw, hart).try_send() != Handled::Wholly {
+    match if SPECIALISE { qp.requester(hw, hart).find_work() } else { Work::General } {
+        Work::None => {}
+        Work::Lone if qp.requester(hw, hart).try_send_lone() => {}
+        Work::Stream => send_stream(hw, qp, hart),
+        Work::Lone | Work::General => advance_requester(hw, qp, hart),
+    }
+}
+
+#[inline(never)]
+fn send_stream<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    if !qp.requester(hw, hart).try_send_stream() {
         advance_requester(hw, qp, hart);
     }
 }

@@ -108,9 +108,9 @@ impl Qp {
     }
 
     fn open_queues(&self, hw: impl Hardware) {
-        let arguments = &self.arguments;
-        WorkQueue(hw, Side::Send).open(arguments.send_iova, arguments.send_log);
-        WorkQueue(hw, Side::Receive).open(arguments.receive_iova, arguments.receive_log);
+        let (arguments, is_rc) = (&self.arguments, self.attributes.transport == Transport::Rc);
+        WorkQueue(hw, Side::Send).open(arguments.send_iova, arguments.send_log, is_rc);
+        WorkQueue(hw, Side::Receive).open(arguments.receive_iova, arguments.receive_log, false);
         if self.attributes.transport == Transport::Management {
             // Each new receive may be the slot that a MAD waits for.
             WorkQueue(hw, Side::Receive).watch();

@@ -23,6 +23,9 @@ pub const LAPSE_TICKS: u32 = 256;
 /// The owner of the timer for that. No QP has this slot.
 pub const TIMER: u32 = 0;
 
+const FOR_WINDOW: u32 = 1;
+const FOR_DESCRIPTOR: u32 = 2;
+const FOR_DRAIN: u32 = 4;
 const NOBODY: u32 = u32::MAX;
 /// What each lapse adds to the epoch. A share is less.
 const EPOCH: u32 = 0x100;
@@ -46,9 +49,8 @@ pub struct Scheduler {
     epoch: u32,
     /// The QP that may go ahead of the lines.
     turn: u32,
-    /// Somebody waits in a line, or for the transmitter to drain.
-    is_contended: bool,
-    is_draining: bool,
+    /// Who waits for the transmitter: `FOR_WINDOW`, `FOR_DESCRIPTOR` and `FOR_DRAIN`.
+    waiting: u32,
     was_window_last: bool,
     has_moved: bool,
     is_timer_set: bool,
@@ -63,8 +65,7 @@ impl Scheduler {
             room: WINDOW,
             epoch: 0,
             turn: NOBODY,
-            is_contended: false,
-            is_draining: false,
+            waiting: 0,
             was_window_last: false,
             has_moved: false,
             is_timer_set: false,
@@ -73,21 +74,23 @@ impl Scheduler {
         }
     }
 
-    /// How many descriptors of requests a QP may queue now.
+    /// Whether a QP may queue a request now.
     #[inline(always)]
-    pub fn request_room(&self, hw: impl Hardware, slot: u32) -> u32 {
-        if self.is_contended && self.turn != slot || self.room <= 0 {
-            return 0;
-        }
+    pub fn has_request_room(&self, hw: impl Hardware, slot: u32) -> bool {
+        (self.waiting == 0 || self.turn == slot) && self.room > 0 && Transmitter(hw).room() != 0
+    }
+
+    /// How many it may, if so.
+    #[inline(always)]
+    pub fn request_room(&self, hw: impl Hardware) -> u32 {
         Transmitter(hw).room().min(self.room as u32)
     }
 
     /// Whether a QP may queue a descriptor that the window does not count.
     #[inline(always)]
     pub fn has_descriptor(&self, hw: impl Hardware, slot: u32) -> bool {
-        let is_behind =
-            || self.is_draining || !self.descriptor_line.is_empty() && self.turn != slot;
-        Transmitter(hw).room() != 0 && !(self.is_contended && is_behind())
+        Transmitter(hw).room() != 0
+            && (self.waiting <= FOR_WINDOW || !self.is_draining() && self.turn == slot)
     }
 
     /// The same, but a QP that may not joins the line.
@@ -104,6 +107,7 @@ impl Scheduler {
     #[inline(never)]
     fn wait_for_descriptor(&mut self, hw: impl Hardware, slot: u32) {
         self.descriptor_line.join(slot);
+        self.waiting |= FOR_DESCRIPTOR;
         self.ask_for_turns(hw);
     }
 
@@ -112,6 +116,7 @@ impl Scheduler {
     pub fn try_wait_for_window(&mut self, hw: impl Hardware, slot: u32) -> bool {
         if self.is_timer_set {
             self.window_line.join(slot);
+            self.waiting |= FOR_WINDOW;
             self.ask_for_turns(hw);
         }
         self.is_timer_set
@@ -124,42 +129,48 @@ impl Scheduler {
 
     /// Notes how many messages a QP has in flight now.
     #[inline(always)]
-    pub fn set_share(&mut self, hw: impl Hardware, share: &mut Share, messages: u32) {
+    pub fn set_share(&mut self, share: &mut Share, messages: u32) {
         let held = share.0.wrapping_sub(self.epoch);
         self.room += if held < EPOCH { held as i32 } else { 0 } - messages as i32;
         share.0 = self.epoch + messages;
-        if self.is_contended {
-            self.ask_for_turns(hw);
-        }
     }
 
+    /// Lets those that wait have the room that a share has given up.
     #[inline(always)]
-    fn has_window_turn(&self) -> bool {
-        self.room >= TURN && !self.window_line.is_empty()
+    pub fn offer_room(&self, hw: impl Hardware) {
+        if self.waiting == FOR_WINDOW && self.room >= TURN {
+            Transmitter(hw).want_room(TURN as u32);
+        }
     }
 
     /// Tells the transmitter when the next turn is due.
     #[inline(always)]
-    fn ask_for_turns(&mut self, hw: impl Hardware) {
-        let is_waiting = !self.descriptor_line.is_empty();
-        self.is_contended = self.is_draining || is_waiting || !self.window_line.is_empty();
-        Transmitter(hw).want_room(match () {
-            () if self.is_draining => TX_DESCRIPTORS,
-            () if is_waiting || self.has_window_turn() => TURN as u32,
-            () => 0,
+    fn ask_for_turns(&self, hw: impl Hardware) {
+        Transmitter(hw).want_room(match self.waiting {
+            0 => 0,
+            FOR_WINDOW if self.room < TURN => 0,
+            FOR_DRAIN.. => TX_DESCRIPTORS,
+            _ => TURN as u32,
         });
     }
 
     /// Handles the `TxRoom` event, unless a drain is under way. The two lines take turns too.
     #[inline(always)]
     pub fn start_turn(&mut self) -> Option<Turn> {
-        self.was_window_last =
-            self.has_window_turn() && (!self.was_window_last || self.descriptor_line.is_empty());
+        self.was_window_last = self.room >= TURN
+            && (self.waiting == FOR_WINDOW
+                || self.waiting & FOR_WINDOW != 0 && !self.was_window_last);
         if self.was_window_last {
             (self.turn, self.has_moved) = (self.window_line.pop()?, true);
+            if self.window_line.is_empty() {
+                self.waiting &= !FOR_WINDOW;
+            }
             Some(Turn::Window(self.turn))
         } else {
             self.turn = self.descriptor_line.pop()?;
+            if self.descriptor_line.is_empty() {
+                self.waiting &= !FOR_DESCRIPTOR;
+            }
             Some(Turn::Descriptors(self.turn))
         }
     }
@@ -181,12 +192,12 @@ impl Scheduler {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.is_draining
+        self.waiting & FOR_DRAIN != 0
     }
 
     /// Starts or ends a drain, in which no descriptor is queued. `TxRoom` says when all have retired.
     pub fn set_draining(&mut self, hw: impl Hardware, is_draining: bool) {
-        self.is_draining = is_draining;
+        self.waiting = self.waiting & !FOR_DRAIN | if is_draining { FOR_DRAIN } else { 0 };
         self.ask_for_turns(hw);
     }
 }

@@ -20,6 +20,8 @@ pub struct SendQueue {
     /// The WQE to send next.
     pub next: u32,
     pub entries: u32,
+    /// After a doorbell that overran WQEs in flight: the end of those that the host is known to have posted.
+    pub end: Option<u32>,
     pub stream: Stream<false>,
     /// The WQE that carries the QP's fault, by the low byte of its index. Every other one is only flushed.
     pub error: Option<(u8, Fault)>,
@@ -28,7 +30,14 @@ pub struct SendQueue {
 impl SendQueue {
     pub fn new(hw: impl Hardware, entries_log: u8) -> Self {
         let (first, stream) = (hw.first_index(), Stream::new(hw));
-        Self { completed: first, next: first, entries: 1 << entries_log, stream, error: None }
+        Self {
+            completed: first,
+            next: first,
+            entries: 1 << entries_log,
+            end: None,
+            stream,
+            error: None,
+        }
     }
 
     /// Completes a batch of WQEs in error, and comes back for more. The stream must be idle, since the
@@ -36,7 +45,7 @@ impl SendQueue {
     #[cold]
     pub fn flush(&mut self, hw: impl Hardware, slot: u32) -> bool {
         let queue = WorkQueue(hw, Side::Send);
-        let posted = queue.posted();
+        let posted = self.end.unwrap_or_else(|| queue.posted());
         let batch = posted.wrapping_sub(self.completed).min(FLUSH_BATCH as u32);
         self.next = self.completed.wrapping_add(batch);
         // The host may post to an entry of the ring as soon as it has the CQE.

@@ -38,7 +38,8 @@ pub struct Arrival {
 }
 
 impl Arrival {
-    /// Checks the packet's opcode, length and Q_Key (`check_keys`), and drops it if they are wrong.
+    /// Checks the packet's opcode (`check_type_state`), length and Q_Key (`check_keys`), and drops it if
+    /// they are wrong.
     pub fn admit(hw: impl Hardware, qp: &Attributes) -> Option<Self> {
         let (packet, opcode) = (Packet(hw), Packet(hw).opcode());
         let has_immediate = opcode == Opcode::UdSendOnlyImmediate as u32;

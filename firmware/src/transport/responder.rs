@@ -2,7 +2,7 @@
 //!
 //! | module | job | in Soft-RoCE's `rxe_resp.c` |
 //! |---|---|---|
-//! | `request` | the checks of a request, in order, and its execution | `rxe_responder` |
+//! | `request` | the checks of a request, in order, and its execution | `rxe_receiver` |
 //! | `sequence` | duplicates and gaps | `check_psn`, `duplicate_request` |
 //! | `resources` | READs and atomics, which are kept for the sake of duplicates | `rxe_prepare_res`, `read_reply` |
 //! | `acknowledge` | ACKs and NAKs, in order behind those | `acknowledge`, `send_ack` |
@@ -17,4 +17,5 @@ mod resources;
 mod sequence;
 mod state;
 
+pub use self::request::Handled;
 pub use self::state::{Responder, ResponderState};

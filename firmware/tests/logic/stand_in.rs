@@ -11,6 +11,7 @@ mod cq;
 mod datapath;
 mod descriptor;
 mod events;
+mod expected;
 mod frame;
 mod lookup;
 mod mr_cache;

@@ -49,6 +49,11 @@ module hart_registers
     input logic           follows_i,
     input logic           deciding_i,
 
+    input  logic    [7:0] answered_i,
+    input  logic          report_valid_i,
+    input  number_t       report_i,
+    output logic          report_taken_o,
+
     input logic        queues_settled_i,
     input work_queue_t queues_i        [2],
     input logic [3:0]  mtu_log_i,
@@ -69,7 +74,7 @@ module hart_registers
 );
   logic [31:0] register, value;
   logic ready, asks_event, event_valid, ringing, context_written_q;
-  logic [1:0] stopped_q;
+  logic [2:0] stopped_q;
   logic [63:0] due;
   logic [5:0] next_event;
   number_t current_q, event_number;
@@ -87,7 +92,8 @@ module hart_registers
   always_comb begin
     case (register)
       REG_EVENT: ready = event_valid || access_i.write;
-      REG_NOTIFY: ready = !message_valid_o;
+      REG_NOTIFY: ready = !message_valid_o && !report_valid_i;
+      REG_FORGET_READS: ready = !deciding_i;
       REG_STOP_PLACING: ready = !deciding_i && write_free_i;
       REG_FLUSH, REG_INTERRUPT, REG_CQ_CONTROL, REG_COMPLETE, REG_COMPLETE + 4, REG_PLACE, REG_WRITE: begin
         ready = write_free_i;
@@ -97,14 +103,16 @@ module hart_registers
     endcase
     if (register >= REG_POSTED && (context_written_q || !queues_settled_i)) ready = 1'b0;
     if (register >= REG_RANGE && walking_i) ready = 1'b0;
-    // After a stop, the placer takes two cycles to judge the current frame again.
+    // After a stop, the placer takes three cycles to judge the current frame again.
     if (stopped_q != 0) ready = 1'b0;
   end
 
-  assign error_o = register > REG_TRANSMIT || register == REG_PLACE && !frame_current_i;
+  assign error_o = register > REG_TRANSMIT || register inside {REG_PLACE, REG_ANSWER_READ}
+      && !frame_current_i;
   assign done_o = ready;
   assign store_o = valid_i && access_i.write && ready && !error_o;
   assign register_o = register;
+  assign report_taken_o = report_valid_i && !message_valid_o;
   assign waiting_o = asks_event && !event_valid;
 
   assign pending = '{
@@ -127,10 +135,14 @@ module hart_registers
   always_ff @(posedge clk_i) begin
     current_q <= current_o;
     context_written_q <= store_o && register inside {[REG_ROUTE : REG_CQS]};
-    stopped_q <= {stopped_q[0], store_o && register == REG_STOP_PLACING};
+    stopped_q <= {stopped_q[1:0], store_o && register == REG_STOP_PLACING};
     if (notification_pop_o) {notification_q, fault_tags_q} <= {notification_i, fault_tags_i};
     if (probed_i) probe_q <= probe_failed_i ? ProbeFailed : ProbeDone;
     if (message_taken_i) message_valid_o <= 1'b0;
+    if (report_taken_o) begin
+      message_valid_o <= 1'b1;
+      message_o <= '{number: report_i, flags: '{progress: 1'b1, default: '0}, news: NewsNone, default: '0};
+    end
     if (store_o) begin
       automatic notification_t raised = $bits(notification_t)'(value);
       case (register)
@@ -194,6 +206,7 @@ module hart_registers
       REG_POSTED + 4: data_o = queues_i[1].posted;
       REG_QUEUE_STATUS: data_o = status_of(queues_i[0].fetching != 0, queues_i[0].pushed);
       REG_QUEUE_STATUS + 4: data_o = status_of(queues_i[1].fetching != 0, 1'b0);
+      REG_ANSWERED_READS: data_o = 32'(answered_i);
       REG_RETIRED: data_o = retired_i[0];
       REG_RETIRED + 4: data_o = retired_i[1];
       REG_RETIRED_TICKS: data_o = retired_ticks_i;
@@ -204,7 +217,7 @@ module hart_registers
           data_o = headers_i.words[(register-REG_FRAME_WORDS)/4];
         end else if (register inside {[REG_MISSED : REG_MISSED_RIGHTS - 1]}) begin
           data_o = range_i[32*2'((register-REG_MISSED)/4)+:32];
-        end else if (register inside {[REG_WQE : REG_PLACE - 1]}) begin
+        end else if (register inside {[REG_WQE : REG_EXPECT_RESPONSE - 1]}) begin
           data_o = wqe_i[32*5'((register-REG_WQE)/4)+:32];
         end
       end

@@ -2,7 +2,8 @@
 // other one the current frame, with a verdict on whether it comes from the peer of a connected QP.
 //
 // A QP has a placement context for its peer's requests, and one for its responses. A stranger's frame
-// touches neither.
+// touches neither. Firmware admits the middle of a message when it places its first packet, and the
+// whole response to a READ when it asks for it.
 module placer
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -38,19 +39,35 @@ module placer
     input iova_t        address_i,
     input logic  [31:0] room_i,
 
-    input  logic stop_i,     // Only while it is not deciding.
+    // Firmware's stores about the current QP's READs, and what `expected_responses` needs for them.
+    input  logic                 store_i,
+    input  logic [         31:0] register_i,
+    input  logic [         31:0] value_i,
+    input  logic [IndexBits-1:0] current_i,
+    input  logic                 is_plain_read_i,
+    output logic [          7:0] answered_o,
+
+    // It has placed the last packet of a response to this QP.
+    output logic    report_valid_o,
+    output number_t report_o,
+    input  logic    report_taken_i,
+
+    // A store to `stop_placing` or `forget_reads` comes only while it is not deciding.
     output logic deciding_o
 );
-  typedef enum logic [1:0] {
+  typedef enum logic [2:0] {
     Idle,
+    Find,  // Only a response waits here, for its QP's oldest READ.
     Match,
     Place,
+    Report,
     Current
   } state_e;
 
   typedef struct packed {
     logic admitted;
     logic writes;  // The message is a WRITE.
+    logic whole;  // The admission includes the last packet.
     logic [6:0] placed;
     logic [23:0] psn;
     iova_t address;
@@ -60,48 +77,67 @@ module placer
   } context_t;
 
   state_e state_q;
-  logic [31:0] epoch_q;
+  logic [31:0] epoch_q, room_q;
   context_t placement, next;
-  logic [IndexBits:0] index;
-  logic response;
+  expected_t oldest;
+  logic [IndexBits:0] index, write_index;
+  logic response, stops, forgets, found, whole_q, ends_q;
 
   assign response = is_response(headers_i.opcode);
+  assign stops = store_i && register_i == REG_STOP_PLACING;
+  assign forgets = store_i && register_i == REG_FORGET_READS;
   assign filter_index_o = IndexBits'(number_t'(headers_i.qpn) >> $clog2(HARTS));
   assign filter_read_o = state_q == Idle && frame_valid_i;
   assign index = {filter_index_o, response};
 
   assign current_o = state_q == Current;
-  assign deciding_o = state_q == Match || state_q == Place;
+  assign deciding_o = state_q inside {Find, Match, Place, Report};
   assign place_valid_o = state_q == Place;
+  assign report_valid_o = state_q == Report;
   assign frame_pop_o = place_taken_i || finish_i;
   assign placed_o = placement.placed;
-  assign left_off_o = placement.address;
 
   always_ff @(posedge clk_i) begin
     unique case (state_q)
-      Idle: if (frame_valid_i) state_q <= Match;
+      Idle: if (frame_valid_i) state_q <= response ? Find : Match;
+      Find: state_q <= Match;
       Match: begin
-        automatic length_t extension = length_t'({extension_words(headers_i.opcode), 2'b0});
+        automatic logic [7:0] opcode = headers_i.opcode;
+        automatic length_t extension = length_t'({extension_words(opcode), 2'b0});
         automatic length_t payload = headers_i.length - extension;
+        automatic length_t mtu = length_t'(1) << filter_i.settings.mtu_log;
         automatic logic from_peer = headers_i.kind == FrameRoce && filter_i.settings.connected
             && headers_i.qpn == filter_i.qpn && headers_i.source == filter_i.ip
-            && headers_i.opcode < 8'(EventOtherFrame) && headers_i.length >= extension;
-        automatic logic is_next = from_peer && placement.admitted && placement.epoch == epoch_q
-            && headers_i.psn == placement.psn;
+            && opcode < 8'(EventOtherFrame) && headers_i.length >= extension;
+        automatic logic is_open = placement.admitted && placement.epoch == epoch_q;
+        automatic logic is_next = from_peer && is_open && headers_i.psn == placement.psn;
+        automatic logic is_first = from_peer && response && !is_open && found && oldest.admitted
+            && oldest.epoch == epoch_q && headers_i.psn == oldest.psn;
+        automatic logic [31:0] room = is_open ? placement.room : oldest.bytes;
+        // Every packet but the last is full, and leaves a byte over.
+        automatic logic is_full = payload == mtu && 32'(payload) < room;
+        automatic logic is_rest = payload <= mtu && 32'(payload) == room;
+        automatic logic is_ack = headers_i.words[0][31:29] == 0;
         automatic logic [7:0] middle = response ? OpcodeReadResponseMiddle
             : placement.writes ? OpcodeWriteMiddle : OpcodeSendMiddle;
-        automatic logic admitted = is_next && headers_i.opcode == middle
-            && !headers_i.flags.ack_request && 32'(placement.placed) < CARD_MAX_PLACED
-            && headers_i.length == length_t'(1) << filter_i.settings.mtu_log
-            && 32'(headers_i.length) < placement.room;
+        automatic logic starts = is_first && opcode == OpcodeReadResponseFirst && is_ack && is_full;
+        automatic logic goes_on = is_next && opcode == middle && !headers_i.flags.ack_request
+            && 32'(placement.placed) < CARD_MAX_PLACED && is_full;
+        automatic logic ends = is_ack && is_rest && (is_first && opcode == OpcodeReadResponseOnly
+            || is_next && placement.whole && opcode == OpcodeReadResponseLast);
         from_peer_o <= from_peer;
         payload_o <= payload;
-        follows_o <= is_next && 32'(payload) <= placement.room;
-        state_q <= admitted ? Place : Current;
+        follows_o <= is_next && 32'(payload) <= room;
+        left_off_o <= is_open ? placement.address : oldest.address;
+        report_o <= number_t'(headers_i.qpn);
+        {room_q, whole_q, ends_q} <= {room, !is_open || placement.whole, ends};
+        state_q <= starts || goes_on || ends ? Place : Current;
       end
-      default: if (frame_pop_o || stop_i) state_q <= Idle;
+      Place: if (place_taken_i) state_q <= ends_q ? Report : Idle;
+      Report: if (report_taken_i) state_q <= Idle;
+      default: if (finish_i) state_q <= Idle;
     endcase
-    if (stop_i) begin
+    if (stops) begin
       epoch_q <= epoch_q + 1'b1;
       state_q <= Idle;
     end
@@ -115,6 +151,7 @@ module placer
     next = '{
         admitted: admit_i,
         writes: headers_i.opcode inside {OpcodeWriteFirst, OpcodeWriteMiddle},
+        whole: 1'b0,
         placed: '0,
         psn: headers_i.psn + 1'b1,
         address: address_i + iova_t'(payload_o),
@@ -122,20 +159,38 @@ module placer
         epoch: epoch_q
     };
     if (state_q == Place) begin
-      {next.admitted, next.placed} = {1'b1, placement.placed + 1'b1};
-      next.address = placement.address + iova_t'(payload_o);
-      next.room = placement.room - 32'(payload_o);
+      {next.admitted, next.whole} = {!ends_q, whole_q};
+      if (headers_i.opcode == OpcodeReadResponseFirst) next.placed = 7'd1;
+      else if (!ends_q) next.placed = placement.placed + 1'b1;
+      next.address = left_off_o + iova_t'(payload_o);
+      next.room = room_q - 32'(payload_o);
     end
-    if (sweep_i.active) {next.admitted, next.placed} = '0;
+    if (sweep_i.active || forgets) {next.admitted, next.placed} = '0;
   end
+
+  assign write_index = sweep_i.active ? (IndexBits + 1)'(sweep_i.index)
+      : forgets ? {current_i, 1'b1} : index;
+
+  expected_responses #(
+      .Qps(MAX_QPS / HARTS)
+  ) u_expected (
+      .bytes_i(room_i),
+      .epoch_i(epoch_q),
+      .find_i(filter_read_o),
+      .index_i(filter_index_o),
+      .found_o(found),
+      .oldest_o(oldest),
+      .answer_i(place_taken_i && ends_q),
+      .*
+  );
 
   table_ram #(
       .T(context_t),
       .Depth(2 * MAX_QPS / HARTS)
   ) u_contexts (
       .clk_i,
-      .write_i(sweep_i.active || frame_pop_o && from_peer_o),
-      .write_address_i(sweep_i.active ? (IndexBits + 1)'(sweep_i.index) : index),
+      .write_i(sweep_i.active || forgets || frame_pop_o && from_peer_o),
+      .write_address_i(write_index),
       .write_data_i(next),
       .read_i(filter_read_o),
       .read_address_i(index),
@@ -145,7 +200,7 @@ module placer
 `ifdef FERRONIC_ASSERT
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin
-      NoStopWhileDeciding : assert (!(stop_i && deciding_o));
+      NoStopWhileDeciding : assert (!((stops || forgets) && deciding_o));
       FinishOnlyCurrentFrame : assert (!finish_i || current_o);
     end
   end

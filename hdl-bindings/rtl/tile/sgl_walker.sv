@@ -34,6 +34,7 @@ module sgl_walker
 
     output logic     busy_o,
     output lookup_t  lookup_o,
+    output logic     is_plain_read_o,  // It found a READ whose buffer is in one piece.
     output payload_t payload_o,
     output sge_t     range_o,
     output rights_t  rights_o
@@ -82,6 +83,8 @@ module sgl_walker
   assign region_read_o = takes_reth || takes_range || resumes || state_q inside {Decode, Bound};
   assign region_key_o = state_q != Idle ? next_sge.key : takes_reth ? reth_i.key : range_o.key;
   assign busy_o = state_q != Idle;
+  assign is_plain_read_o = mode_q == Gather && status_q == LookupReady && opcode == WqeRead
+      && last_sge_q == 0;
 
   always_comb begin
     lookup_o = '{status: status_q, default: '0};

@@ -224,7 +224,9 @@ module tile
   // From frames to placement.
   frame_t frame;
   logic frame_valid, frame_pop, place_valid, place_taken, frame_current, from_peer, follows;
-  logic finish, admit;
+  logic finish, admit, is_plain_read, report_valid, report_taken;
+  logic [7:0] answered;
+  number_t report;
   length_t frame_payload;
   logic [6:0] placed;
   iova_t left_off;
@@ -269,7 +271,15 @@ module tile
       .admit_i(admit),
       .address_i(payload.gathers[0].address),
       .room_i(payload.length),
-      .stop_i(store && register == REG_STOP_PLACING),
+      .store_i(store),
+      .register_i(register),
+      .value_i(value),
+      .current_i(current[NumberBits-1:$clog2(HARTS)]),
+      .is_plain_read_i(is_plain_read),
+      .answered_o(answered),
+      .report_valid_o(report_valid),
+      .report_o(report),
+      .report_taken_i(report_taken),
       .deciding_o(deciding),
       .*
   );
@@ -317,6 +327,7 @@ module tile
       .advance_bytes_i(advance_bytes),
       .busy_o(walking),
       .lookup_o(lookup),
+      .is_plain_read_o(is_plain_read),
       .payload_o(payload),
       .range_o(range),
       .rights_o(rights)
@@ -406,6 +417,10 @@ module tile
       .placed_i(placed),
       .follows_i(follows),
       .deciding_i(deciding),
+      .answered_i(answered),
+      .report_valid_i(report_valid),
+      .report_i(report),
+      .report_taken_o(report_taken),
       .queues_settled_i(queues_settled),
       .queues_i(queues),
       .mtu_log_i(qp_context.settings.mtu_log),

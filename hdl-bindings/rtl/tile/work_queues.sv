@@ -119,8 +119,8 @@ module work_queues
           if (queue.open && ahead >= known && ahead <= 32'd1 << queue.entries_log) begin
             updated.posted = job_q.value;
             // A pushed WQE is taken only if it is the next that the cache lacks.
-            takes_push = job_q.kind == Push && pushable_i && queue.fetching == 0 && !queue.broken
-                && known == 32'(queue.held) && ahead == 32'(queue.held) + 1
+            takes_push = job_q.kind == Push && pushable_i && queue.takes_pushes
+                && queue.fetching == 0 && !queue.broken && known == 32'(queue.held) && ahead == 32'(queue.held) + 1
                 && 32'(queue.held) < CARD_CACHED_WQES;
             if (takes_push) {updated.held, updated.pushed} = {queue.held + 1'b1, 1'b1};
             flags.receive = job_q.receive && queue.watched;
@@ -145,6 +145,7 @@ module work_queues
           unique case (queue_action_e'(control.action))
             QueueOpen: begin
               updated = '{open: 1'b1, page: page_q, entries_log: control.entries_log, default: '0};
+              updated.takes_pushes = control.takes_pushes;
               // A fetch from the ring that it had may still be on its way.
               {updated.fetching, forgets} = {queue.fetching, 1'b1};
             end

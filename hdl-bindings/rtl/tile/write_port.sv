@@ -34,7 +34,8 @@ module write_port
 );
   place_t place;
   transmit_t transmit;
-  logic places, writes, starts;
+  logic places, writes, starts, was_taken_q;
+  buffer_byte_t payload_at;
 
   assign place = $bits(place_t)'(value_i);
   assign transmit = $bits(transmit_t)'(value_i);
@@ -44,9 +45,10 @@ module write_port
     REG_PLACE, REG_WRITE, REG_COMPLETE, REG_COMPLETE + 4, REG_CQ_CONTROL, REG_FLUSH, REG_INTERRUPT
   });
 
-  // The placer goes first. Firmware waits at most until the RX queue is empty or has a current frame.
-  assign free_o = !valid_o && !place_valid_i;
-  assign place_taken_o = !valid_o && place_valid_i;
+  // The first free cycle is firmware's, so that a stream of placed packets does not hold up its CQEs.
+  assign free_o = !valid_o && (was_taken_q || !place_valid_i);
+  assign place_taken_o = !valid_o && !was_taken_q && place_valid_i;
+  assign payload_at = in_frame(length_t'(PayloadAt) + frame_i.headers.length - frame_payload_i);
   assign finish_o = places && place.finish;
   assign admit_o = place.admit;
   assign advance_o = places || writes;
@@ -69,6 +71,7 @@ module write_port
   endfunction
 
   always_ff @(posedge clk_i) begin
+    was_taken_q <= taken_i;
     if (taken_i) valid_o <= 1'b0;
     if (store_i && register_i inside {[REG_DATA : REG_DATA + 4 * CARD_DATA_WORDS - 1]}) begin
       data_o[(register_i-REG_DATA)/4] <= value_i;
@@ -79,7 +82,7 @@ module write_port
       op_o.kind <= FromBufferUnseen;
       op_o.address <= left_off_i;
       op_o.bytes <= frame_payload_i;
-      op_o.source <= in_frame(length_t'(PayloadAt));
+      op_o.source <= payload_at;
       op_o.landing <= '0;
       op_o.landing.number <= number_t'(frame_i.headers.qpn);
       {op_o.landing.release_frame, op_o.landing.frame} <= {1'b1, frame_i.id};
@@ -95,11 +98,10 @@ module write_port
       op_o.landing.frame <= frame_i.id;
       case (register_i)
         REG_PLACE: begin
-          automatic length_t payload_at = length_t'(PayloadAt) + frame_i.headers.length - frame_payload_i;
           op_o.kind <= FromBuffer;
           if (place.follow) op_o.address <= left_off_i;
           op_o.bytes <= advance_bytes_o;
-          op_o.source <= in_frame(place.whole ? payload_at : place.offset);
+          op_o.source <= place.whole ? payload_at : in_frame(place.offset);
           op_o.landing.release_frame <= place.finish;
         end
         REG_WRITE: op_o.bytes <= advance_bytes_o;

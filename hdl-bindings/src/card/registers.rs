@@ -90,7 +90,8 @@ registers! {
         frame_payload: RO<u32>,
         /// From a QP's peer: packets placed under the last admission for this QP and direction, all
         /// before this frame. Each such frame ends that admission, so each count is reported once.
-        /// Opcodes 0x0D to 0x12 are one direction, and the rest the other.
+        /// Opcodes 0x0D to 0x12 are one direction, and the rest the other. A response that was placed whole
+        /// leaves zero.
         frame_placed: RO<u32>,
         /// From a QP's peer: 1 if that admission has not been stopped, this frame has its next PSN,
         /// and the payload fits what is left of its memory.
@@ -157,6 +158,12 @@ registers! {
         retired: [RO<u32>; 2],
         /// The value of `ticks` when the first of those did.
         retired_ticks: RO<u32>,
+        /// How many of its READs and atomics have had their whole response, modulo 256.
+        answered_reads: RO<u32>,
+        /// Any write counts one more of those. It needs a current frame.
+        answer_read: WO<u32>,
+        /// Any write forgets them all, and starts to count from zero.
+        forget_reads: WO<u32>,
         /// Appends the staged CQE to the CQ of its send or its receive queue, with the value as the
         /// word that starts at `opcode`. If the CQ is full, it closes, and the QP is notified.
         complete: [WO<u32>; 2],
@@ -191,6 +198,10 @@ registers! {
         /// The WQE of the last lookup, if it is held. A receive WQE is at the place of `sges`.
         wqe: [RO<u32>; size_of::<SendWqe>() / 4],
 
+        /// Adds the READ or atomic of the last lookup to those of the current QP. The value is its first
+        /// PSN, above the count of those before it. A READ with at most one SGE is admitted: once it is
+        /// the oldest, hardware places its response, counts it as answered and raises `PROGRESS`.
+        expect_response: WO<u32>,
         /// Starts a `Place`.
         place: WO<u32>,
         /// Writes this many bytes of `data`, from 1 to 32, to the payload, and moves past them.

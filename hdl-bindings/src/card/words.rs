@@ -29,7 +29,7 @@ flags! {
     NotificationFlags(u32) {
         /// The card holds new WQEs of the QP's send queue, or has failed to fetch them.
         SEND = 0x1;
-        /// Raised by firmware alone: the QP's requester has had responses, and may have work.
+        /// The QP's requester has had responses, and may have work.
         PROGRESS = 0x2;
         /// The host wrote the doorbell of a receive queue that is watched.
         RECEIVE = 0x4;
@@ -248,6 +248,8 @@ packed! {
         receive: 1,
         /// To open it: entries in the ring, as a power of two.
         entries_log: 5,
+        /// For `Open`: 1 if a send queue takes pushed WQEs. Otherwise a push is a plain doorbell.
+        takes_pushes: 1,
     }
 
     /// An order about a CQ. It takes its turn in the write engine.

@@ -8,10 +8,10 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use ferronic_bindings::host::bar;
-use ferronic_bindings::host::command::{Opcode, Refusal, Rival, SetAddress};
+use ferronic_bindings::host::command::{Opcode, Rival, SetAddress};
 use zerocopy::{FromZeros, transmute};
 
-use super::{Card, boot};
+use super::Card;
 use crate::device::Wake;
 use crate::{Error, Result, lock};
 
@@ -30,15 +30,6 @@ const CARD_TICK: Duration = Duration::from_nanos(8);
 /// How often a card starts again when it meets another's probes, before it gives way too.
 const ROUNDS: u32 = 3;
 
-/// What the running firmware can do about addresses.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Commands {
-    #[default]
-    All,
-    /// It lacks `Probe` and `Forget`, as the first release's does, which a card's flash may hold.
-    Basic,
-}
-
 impl Card {
     /// Gives the card its IPv4 address, and announces that. From then on it answers ARP and ping.
     ///
@@ -50,14 +41,7 @@ impl Card {
             return Err(Error::Invalid(format!("{ip} cannot be the address of a card")));
         }
         let _one_at_a_time = lock(&self.0.setting_address);
-        let before = self.info().ip;
-        let rival = match self.claim(ip, before == Some(ip)) {
-            Err(Error::Refused { refusal: Refusal::UnknownCommand, .. }) => {
-                self.claim_without_probes(ip, before)?
-            }
-            claimed => claimed?,
-        };
-        if let Some(mac) = rival {
+        if let Some(mac) = self.claim(ip, self.info().ip == Some(ip))? {
             return Err(Error::AddressInUse { ip, mac });
         }
         lock(&self.0.info).ip = Some(ip);
@@ -73,17 +57,8 @@ impl Card {
     /// Drops a neighbour that has stopped answering, so that the next search asks the network: its
     /// address may have moved to another MAC (RFC 1122, 2.3.2.1).
     pub(crate) fn forget_neighbour(&self, ip: Ipv4Addr) {
-        let commands = *lock(&self.0.address_commands);
-        let forgotten = match commands {
-            Commands::All => self.control().command(Opcode::Forget, &ip.to_bits()).map(drop),
-            Commands::Basic => {
-                // Setting the address again empties the whole table.
-                let _one_at_a_time = lock(&self.0.setting_address);
-                self.address().and_then(|own| self.take(own)).map(drop)
-            }
-        };
         // A card that has failed says so at the next call.
-        if let Err(error) = forgotten {
+        if let Err(error) = self.control().command(Opcode::Forget, &ip.to_bits()) {
             log::debug!("{}: forgetting {ip}: {error}", self.name());
         }
         self.control().count_announcement();
@@ -99,7 +74,7 @@ impl Card {
             let rival = self.take(ip)?;
             if rival == Rival::NONE {
                 lock(&self.control().events).address = Some(ip);
-                return self.announce(ip).map(|_| None);
+                return self.announce(ip).map(|()| None);
             }
             // Of cards that probe at once, the one with the lowest MAC address tries again.
             if rival.role == Rival::OWNER || rival.mac < self.info().mac || round == ROUNDS {
@@ -121,55 +96,19 @@ impl Card {
         Ok(())
     }
 
-    /// Like [`claim`](Self::claim), with [`Commands::Basic`]. Such firmware asks only in the name of
-    /// an address, so it borrows a link-local one: asking in the name of `ip` would draw the owner's
-    /// traffic to this card.
-    fn claim_without_probes(
-        &self,
-        ip: Ipv4Addr,
-        before: Option<Ipv4Addr>,
-    ) -> Result<Option<[u8; 6]>> {
-        if std::mem::replace(&mut *lock(&self.0.address_commands), Commands::Basic) == Commands::All
-        {
-            let problem = "its firmware is too old to report a later conflict over its address";
-            log::warn!("{}: {problem}; {}", self.name(), boot::update_advice(self.control()));
-        }
-        let [.., high, low] = self.info().mac;
-        self.take(Ipv4Addr::new(169, 254, 1 + high % 254, low))?;
-        let mut rival = self.ask_for(ip)?;
-        for _ in 0..PROBES {
-            if rival.is_none() {
-                self.pause(HOST_GAP, CARD_GAP)?;
-                rival = self.ask_for(ip)?;
-            }
-        }
-        if rival.is_none() {
-            self.take(ip)?;
-            // A card that has taken it at the same moment answers the announcement.
-            rival = self.announce(ip)?;
-        }
-        if rival.is_some() {
-            self.take(before.unwrap_or(Ipv4Addr::UNSPECIFIED))?;
-        }
-        Ok(rival)
-    }
-
     fn take(&self, ip: Ipv4Addr) -> Result<Rival> {
         let echo_iova = self.0.echo.iova();
         let arguments = SetAddress { ip: ip.to_bits(), echo_iova, ..SetAddress::new_zeroed() };
         Ok(transmute!(self.control().command(Opcode::SetAddress, &arguments)?))
     }
 
-    /// An announcement is a request for one's own address. Only [`Commands::Basic`] firmware learns
-    /// an answer to it, which is returned.
-    fn announce(&self, ip: Ipv4Addr) -> Result<Option<[u8; 6]>> {
+    /// An announcement is a request for one's own address.
+    fn announce(&self, ip: Ipv4Addr) -> Result<()> {
         for _ in 0..ANNOUNCEMENTS {
-            if let Some(mac) = self.ask_for(ip)? {
-                return Ok(Some(mac));
-            }
+            self.ask_for(ip)?;
             self.pause(Duration::ZERO, ANNOUNCEMENT_GAP)?;
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Lets `host_gap` pass by the host's clock, and `card_gap` by the card's.

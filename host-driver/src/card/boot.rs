@@ -25,7 +25,7 @@ pub(crate) const ROM_TIMEOUT: Duration = Duration::from_secs(60);
 const NO_IMAGE: &str = "its flash holds no image that it can boot";
 
 /// How to install this release's firmware, in commands that can be pasted.
-pub(super) fn update_advice(control: &Control) -> String {
+fn update_advice(control: &Control) -> String {
     let device = crate::shell_path(control.device().name());
     format!(
         "`ferronic flash write FILE` installs firmware, so for this release's run \

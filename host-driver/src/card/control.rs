@@ -91,9 +91,10 @@ impl Control {
         let write = |offset, words: &[u32]| {
             self.device.write_words(offset, words).map_err(|error| self.fail(error))
         };
-        let plain = [SendOpcode::Write as u8, SendOpcode::Send as u8].contains(&wqe.opcode);
-        write(bar::PUSH_HEAD, &head[..if plain { 1 } else { 2 }])?;
-        if wqe.opcode <= SendOpcode::WriteImmediate as u8 {
+        let is = |opcodes: [SendOpcode; 2]| opcodes.iter().any(|&one| one as u8 == wqe.opcode);
+        let has_immediate = is([SendOpcode::WriteImmediate, SendOpcode::SendImmediate]);
+        write(bar::PUSH_HEAD, &head[..if has_immediate { 2 } else { 1 }])?;
+        if !is([SendOpcode::Send, SendOpcode::SendImmediate]) {
             write(bar::PUSH_HEAD + 4 * 2, &head[2..5])?;
         }
         if !wqe.flags.contains(SendFlags::INLINE) {

@@ -266,11 +266,10 @@ impl QueuePair {
     }
 }
 
-/// Whether it may be a SEND or a WRITE of one packet. The card takes no other from a push.
+/// Whether a push holds all that the card needs of a WQE.
 fn is_pushable(wqe: &SendWqe) -> bool {
-    let short = wqe.count == 1 && wqe.sges[0].length <= 4096;
-    wqe.opcode <= SendOpcode::SendImmediate as u8
-        && (short || wqe.flags.contains(SendFlags::INLINE))
+    wqe.opcode <= SendOpcode::Read as u8
+        && (wqe.count <= 1 || wqe.flags.contains(SendFlags::INLINE))
 }
 
 impl WorkQueue {

@@ -182,6 +182,12 @@ impl Link {
         self.incoming.front()
     }
 
+    /// When the next frame will have wholly arrived, whether or not those before it have been taken.
+    pub fn next_arrival_after(&self, now: Picos) -> Option<Picos> {
+        let arrived = self.incoming.partition_point(|arrival| arrival.time_of(usize::MAX) <= now);
+        self.incoming.get(arrived).map(|arrival| arrival.time_of(usize::MAX))
+    }
+
     pub fn take_arrival(&mut self) -> Option<Arrival> {
         let arrival = self.incoming.pop_front()?;
         self.incoming_bytes -= arrival.frame.len();

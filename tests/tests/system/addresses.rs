@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferronic::device::{HostMemory, Vectors, Wake};
-use ferronic::{Card, Device, Error, Image, SendRequest};
+use ferronic::{Card, Device, Error, SendRequest};
 use ferronic_bindings::host::bar;
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
 use ferronic_bindings::wire::frame::{Body, Frame, Ip};
@@ -31,16 +31,6 @@ fn testbed(cards: usize) -> Testbed {
 /// An open card that has no address yet.
 fn blank(testbed: &Testbed, card: usize) -> Card {
     Card::open(testbed.device(card), Some(firmware())).unwrap()
-}
-
-/// The same, running the firmware of the first release, which cannot probe or forget.
-fn blank_and_old(testbed: &Testbed, card: usize) -> Card {
-    let image = Image::parse(include_bytes!("../../released/ferronic-0.1.0.img")).unwrap();
-    let device = testbed.device(card);
-    device.write(bar::RUN, 0).unwrap();
-    let card = Card::open(device, Some(&image)).unwrap();
-    assert_eq!(card.info().build_id, image.build_id());
-    card
 }
 
 #[track_caller]
@@ -287,23 +277,6 @@ fn a_flood_of_conflicts_is_counted_and_seldom_answered_and_harms_nothing() {
     let log = pair.testbed.firmware_log(0);
     assert_eq!(log.matches("address also used by 06:a1:b2:c3:d4:e5").count(), 2, "{log}");
     assert_eq!(station.owners(IP), [mac]);
-}
-
-#[test]
-fn the_first_releases_firmware_also_refuses_an_address_and_announces_one() {
-    let testbed = testbed(2);
-    let (owner, old) = (Host::new(testbed.open(0).unwrap()), blank_and_old(&testbed, 1));
-    let (station, mac) = (Station::new(&testbed), old.info().mac);
-    assert_refused(&old, IP, owner.card.info().mac);
-    assert_eq!(station.owners(IP), [owner.card.info().mac]);
-    assert_eq!(owner.count("address_conflicts"), 0, "asking is no claim");
-
-    old.set_address(OTHER_IP).unwrap();
-    assert!(station.heard().ends_with(&[announcement(mac, OTHER_IP); 2]));
-    old.set_address(OTHER_IP).unwrap();
-    assert_refused(&owner.card, OTHER_IP, mac);
-    assert_refused(&old, IP, owner.card.info().mac);
-    assert_eq!(station.owners(OTHER_IP), [mac]);
 }
 
 #[test]

@@ -287,8 +287,14 @@ impl Table {
 /// Removes an ID from a queue, and keeps the order of the rest. It is nearly always the first.
 #[inline(always)]
 fn remove(queue: &mut Deque<u8, SENDS>, id: u8) {
-    if queue.pop_front_if(|first| *first == id).is_none() {
-        queue.retain(|other| *other != id);
+    if queue.pop_front_if(|first| *first == id).is_some() {
+        return;
+    }
+    // `retain` can panic, as far as the compiler knows.
+    for _ in 0..queue.len() {
+        if let Some(other) = queue.pop_front().filter(|&other| other != id) {
+            let _ = queue.push_back(other);
+        }
     }
 }
 

@@ -43,10 +43,15 @@ impl<H: Hardware> Requester<'_, H> {
     /// Completes all that has been acknowledged, if all of it has left too, and returns whether it has.
     #[inline(always)]
     pub fn try_complete(&mut self) -> bool {
+        if self.state.is_recovering {
+            return false;
+        }
+        self.collect_answers::<false>();
         let unacked_psn = self.state.unacked_psn;
         let has_left = self.departed_psn().is_some_and(|psn| !psn.is_before(unacked_psn));
         if has_left {
             self.complete_before(unacked_psn);
+            self.update_share::<true>();
         }
         has_left
     }

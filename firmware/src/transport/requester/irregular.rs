@@ -57,7 +57,7 @@ impl<H: Hardware> Requester<'_, H> {
             LookupStatus::Absent => return Ok(Step::Wait),
             LookupStatus::Unreadable => return Err(Fault::QueueDmaFault),
             // The fence flag waits for every earlier READ and atomic (`rxe_wqe_is_fenced`).
-            _ if is_new && found.has_fence() && state.reads.len() != 0 => return Ok(Step::Wait),
+            _ if is_new && found.has_fence() && !state.reads.is_empty() => return Ok(Step::Wait),
             LookupStatus::Ready => {}
             _ => match self.resolve(is_new)? {
                 Step::Send(ready) => found = ready,

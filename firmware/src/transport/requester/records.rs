@@ -108,41 +108,42 @@ impl Records {
     }
 }
 
-/// A READ or an atomic that lacks some of its response.
+/// A READ or an atomic that lacks some of its response. Its record has the rest.
 #[derive(Clone, Copy, Default)]
-#[repr(align(16))]
 pub struct Read {
     pub index: u32,
     pub first_psn: Psn,
-    pub length: u32,
-    pub kind: Kind,
 }
 
-/// Those of one QP, oldest first.
+/// Those of one QP, oldest first, numbered as hardware numbers them.
 #[derive(Default)]
 pub struct Reads {
     /// How many have ever ended and started, wrapping.
-    ended: u32,
-    started: u32,
+    pub ended: u8,
+    pub started: u8,
     entries: [Read; MAX_READS as usize],
 }
 
 impl Reads {
-    pub fn len(&self) -> u32 {
+    pub fn len(&self) -> u8 {
         self.started.wrapping_sub(self.ended)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.started == self.ended
+    }
+
+    pub fn get(&self, number: u8) -> &Read {
+        &self.entries[usize::from(number) % MAX_READS as usize]
+    }
+
     pub fn oldest(&self) -> Option<&Read> {
-        (self.started != self.ended).then(|| &self.entries[(self.ended % MAX_READS) as usize])
+        (!self.is_empty()).then(|| self.get(self.ended))
     }
 
     /// There must be room.
     pub fn push(&mut self, read: Read) {
-        self.entries[(self.started % MAX_READS) as usize] = read;
+        self.entries[usize::from(self.started) % MAX_READS as usize] = read;
         self.started = self.started.wrapping_add(1);
-    }
-
-    pub fn pop(&mut self) {
-        self.ended = self.ended.wrapping_add(1);
     }
 }

@@ -39,7 +39,7 @@ impl<H: Hardware> Requester<'_, H> {
         (self.sq.next, self.state.next_psn, self.state.unasked) = (index, psn, 0);
         self.state.is_restricted = true;
         self.release();
-        self.update_share();
+        self.update_share::<true>();
     }
 
     #[inline(never)]
@@ -162,6 +162,7 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// Sets the timer again if no ACK is overdue yet, as nearly always, and returns whether it has.
     pub fn postpone_timer(&mut self) -> bool {
+        self.collect_answers::<true>();
         let (now, state) = (Clock(self.hw).now(), &*self.state);
         if state.is_rnr_waiting || state.next_psn == state.unacked_psn || state.timeout == 0 {
             return false;

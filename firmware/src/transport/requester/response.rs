@@ -2,6 +2,9 @@
 //!
 //! Any response acknowledges every request before it, but nothing except its own response finishes a
 //! READ or an atomic (`check_psn` in `rxe_comp.c`).
+//!
+//! Hardware places the whole response to nearly every READ, and only counts it. Data comes here if its
+//! buffer is in pieces, if it is very long or resumes after a loss, or once placing has been stopped.
 
 use ferronic_bindings::card::words::NotificationFlags;
 use ferronic_bindings::host::completion::Fault;
@@ -11,10 +14,9 @@ use ferronic_bindings::wire::roce::{Opcode, Parts, Syndrome};
 
 use super::records::Read;
 use super::state::Requester;
-use crate::hal::{Clock, Dma, Events, Hardware, Packet, Side};
+use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Side};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::scatter::Cursor;
-use crate::transport::handled::Handled;
 
 /// Any count of credits is still an ACK.
 fn is_ack(syndrome: u8) -> bool {
@@ -22,39 +24,45 @@ fn is_ack(syndrome: u8) -> bool {
 }
 
 impl<H: Hardware> Requester<'_, H> {
-    /// Handles the current packet if it is the response that is due, and nothing has gone wrong lately.
-    /// After an ACK, completing and sending are left to do.
+    /// Handles the current packet, an acknowledgement, if it is a new ACK and nothing has gone wrong
+    /// lately. Returns whether it has. Completing and sending are left to do.
     #[inline(always)]
-    pub fn try_response(&mut self, opcode: Opcode) -> Handled {
-        let packet = Packet(self.hw);
-        if self.state.is_recovering {
-            return Handled::Not;
+    pub fn try_acknowledge(&mut self) -> bool {
+        let (packet, state) = (Packet(self.hw), &*self.state);
+        let (psn, syndrome) = (packet.psn(), packet.syndrome());
+        let is_usual = !state.is_recovering
+            && self.is_outstanding(psn)
+            && is_ack(syndrome)
+            && !self.passes_read(psn.plus(1));
+        if is_usual {
+            packet.finish();
+            self.advance_to::<false>(psn.plus(1));
         }
-        if opcode == Opcode::ReadResponseLast {
-            self.count_placed::<false>();
-        } else if self.state.is_placing {
-            return Handled::Not;
+        is_usual
+    }
+
+    /// Takes note of the responses that hardware has placed whole.
+    #[inline(always)]
+    pub(super) fn collect_answers<const GENERAL: bool>(&mut self) {
+        let state = &mut *self.state;
+        if state.reads.is_empty() {
+            return;
         }
-        let psn = packet.psn();
-        if opcode != Opcode::Acknowledge {
-            let Some(read) = self.expecting(psn) else { return Handled::Not };
-            return self
-                .take_data::<false>(read, psn, opcode)
-                .map_or(Handled::Not, |()| Handled::Wholly);
+        let oldest = ExpectedResponses(self.hw).oldest();
+        if oldest != state.reads.ended {
+            let newest = state.records.get(state.reads.get(oldest.wrapping_sub(1)).index);
+            state.reads.ended = oldest;
+            self.advance_to::<GENERAL>(newest.last_psn().plus(1));
+            // The host may post to their entries of the ring as soon as it has their CQEs.
+            self.release();
         }
-        if !self.is_outstanding(psn) || !is_ack(packet.syndrome()) || self.passes_read(psn.plus(1))
-        {
-            return Handled::Not;
-        }
-        packet.finish();
-        self.advance_to::<false>(psn.plus(1));
-        Handled::Partly
     }
 
     /// Handles the current packet, which is any response from the QP's peer.
     pub fn handle_response(&mut self, opcode: Opcode) -> Result<(), Failure> {
         let packet = Packet(self.hw);
-        self.count_placed::<true>();
+        self.collect_answers::<true>();
+        self.count_placed();
         let psn = packet.psn();
         if !self.is_outstanding(psn) {
             packet.discard(if self.qp.may_send() { Tally::StaleResponses } else { Tally::NoQp });
@@ -84,7 +92,7 @@ impl<H: Hardware> Requester<'_, H> {
             return self.handle_lost_response();
         }
         let read = self.expecting(psn).ok_or(Fault::UnexpectedResponse);
-        read.and_then(|read| self.take_data::<true>(read, psn, opcode)).map_err(|fault| {
+        read.and_then(|read| self.take_data(read, psn, opcode)).map_err(|fault| {
             Packet(self.hw).finish();
             Failure(fault, ErrorTarget::send(self.owner(psn)))
         })
@@ -134,70 +142,60 @@ impl<H: Hardware> Requester<'_, H> {
         reached == psn
     }
 
-    /// Counts the response packets that hardware placed before the current one.
-    #[inline(always)]
-    fn count_placed<const GENERAL: bool>(&mut self) {
-        if self.state.is_placing {
-            self.state.is_placing = false;
-            let packets = Packet(self.hw).placed_before();
-            if packets != 0 {
-                self.advance_to::<GENERAL>(self.state.unacked_psn.plus(packets));
-            }
+    /// Counts the packets of the oldest READ's response that hardware placed before the current one.
+    fn count_placed(&mut self) {
+        let (state, packets) = (&mut *self.state, Packet(self.hw).placed_before());
+        let was_admitted_here = core::mem::take(&mut state.is_placing);
+        let Some(read) = state.reads.oldest().filter(|_| packets != 0) else { return };
+        let from = if was_admitted_here { state.unacked_psn } else { read.first_psn };
+        // Hardware may have started again on a duplicate of the first packet.
+        if self.is_outstanding(from.plus(packets - 1)) {
+            self.advance_to::<true>(from.plus(packets));
         }
     }
 
     /// Places the packet that `read` expects. On success it has been finished.
-    #[inline(always)]
-    fn take_data<const GENERAL: bool>(
-        &mut self,
-        read: Read,
-        psn: Psn,
-        opcode: Opcode,
-    ) -> Result<(), Fault> {
-        match opcode {
-            Opcode::AtomicAcknowledge => self.place_original_value(read)?,
-            _ => self.place_read_response::<GENERAL>(read, psn, opcode.parts())?,
-        }
+    fn take_data(&mut self, read: Read, psn: Psn, opcode: Opcode) -> Result<(), Fault> {
         let is_last = opcode.parts().contains(Parts::LAST);
         if is_last {
-            self.state.reads.pop();
-        } else {
-            self.state.is_placing = true;
+            // Hardware judges the next packet as soon as this one is finished. A fault ends the QP.
+            ExpectedResponses(self.hw).pop();
+            self.state.reads.ended = self.state.reads.ended.wrapping_add(1);
         }
-        self.advance_to::<GENERAL>(psn.plus(1));
+        match opcode {
+            Opcode::AtomicAcknowledge => self.place_original_value(read)?,
+            _ => self.place_read_response(read, psn, opcode.parts())?,
+        }
+        self.state.is_placing = !is_last;
+        self.advance_to::<true>(psn.plus(1));
         // Frames go ahead of notifications, so a busy hart completes and sends for several responses
         // at once. A MIDDLE packet comes here only now and then, and opens the window.
         if opcode != Opcode::ReadResponseFirst {
             Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
         }
         if is_last {
-            // The host may post to its entry of the ring as soon as it has the CQE.
             self.release();
         }
         Ok(())
     }
 
-    #[inline(always)]
-    fn place_read_response<const GENERAL: bool>(
-        &mut self,
-        read: Read,
-        psn: Psn,
-        parts: Parts,
-    ) -> Result<(), Fault> {
+    fn place_read_response(&mut self, read: Read, psn: Psn, parts: Parts) -> Result<(), Fault> {
         let (hw, packet, mtu) = (self.hw, Packet(self.hw), self.qp.mtu);
         let (is_first, is_last) = (parts.contains(Parts::FIRST), parts.contains(Parts::LAST));
-        let offset = self.qp.bytes(psn.since(read.first_psn));
+        let (record, offset) =
+            (self.state.records.get(read.index), self.qp.bytes(psn.since(read.first_psn)));
         let cursor = Cursor { side: Side::Send, index: read.index, offset };
         let follows = is_last && !is_first && packet.follows();
         if !follows {
             cursor.look_up(hw);
         }
-        // A response that resumes may start with any opcode, so only the ends are checked (`check_ack`).
+        // A response that resumes may start with any opcode, so only the ends are checked. Soft-RoCE's
+        // `check_ack` is stricter.
         let is_nak = parts.contains(Parts::AETH) && !is_ack(packet.syndrome());
-        if !read.kind.is_read() || is_nak || offset == 0 && !is_first {
+        if !record.kind().is_read() || is_nak || offset == 0 && !is_first {
             return Err(Fault::UnexpectedResponse);
         }
-        let (rest, bytes) = (read.length - offset, packet.payload_bytes());
+        let (rest, bytes) = (record.length - offset, packet.payload_bytes());
         let fits = if is_last { bytes == rest && rest <= mtu } else { bytes == mtu && rest > mtu };
         if !fits {
             Err(Fault::ResponseLength)
@@ -205,13 +203,13 @@ impl<H: Hardware> Requester<'_, H> {
             packet.place_following();
             Ok(())
         } else {
-            cursor.place::<GENERAL>(hw, self.qp.pd, bytes, (!is_last).then_some(rest))
+            cursor.place::<true>(hw, self.qp.pd, bytes, (!is_last).then_some(rest))
         }
     }
 
     fn place_original_value(&mut self, read: Read) -> Result<(), Fault> {
-        let (hw, packet) = (self.hw, Packet(self.hw));
-        if read.kind.is_read() || !is_ack(packet.syndrome()) {
+        let (hw, packet, record) = (self.hw, Packet(self.hw), self.state.records.get(read.index));
+        if record.kind().is_read() || !is_ack(packet.syndrome()) {
             return Err(Fault::UnexpectedResponse);
         }
         if packet.payload_bytes() != 0 {
@@ -219,7 +217,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
         let cursor = Cursor { side: Side::Send, index: read.index, offset: 0 };
         cursor.look_up(hw);
-        if cursor.piece(hw, self.qp.pd)? != read.length {
+        if cursor.piece(hw, self.qp.pd)? != record.length {
             return Err(Fault::MalformedWqe);
         }
         Dma(hw).write_u64(packet.original_value());

@@ -1,7 +1,8 @@
 //! Turns an RC QP's send WQEs into TX descriptors.
 //!
-//! There is one loop. Its specialised copy takes the WQEs that are new, fit one descriptor and have no
-//! fence flag, and at any other it hands over to the general copy.
+//! There is one loop. Its specialised copies take the WQEs that are new, fit one descriptor and have no
+//! fence flag, and at any other they hand over to the general copy. One of them is for a lone WQE on an
+//! idle QP, which needs no reckoning of what is in flight, and so leaves sooner.
 
 use core::hint::cold_path;
 
@@ -14,11 +15,13 @@ use ferronic_bindings::ids::Psn;
 use super::irregular::Step;
 use super::records::{IN_FLIGHT, Kind, Read, Record};
 use super::state::Requester;
-use crate::hal::{Clock, Events, Hardware, Lookup, Order, Reports, Side, Transmitter, WorkQueue};
+use crate::hal::{
+    Clock, Events, ExpectedResponses, Hardware, Lookup, Order, Reports, Side, Transmitter,
+    WorkQueue,
+};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::stream::Tag;
 use crate::queues::timers::is_before;
-use crate::transport::handled::Handled;
 
 /// What a QP may send now, as indices of its send queue.
 #[derive(Clone, Copy)]
@@ -52,33 +55,59 @@ enum Stop {
     NeedsAck,
 }
 
+/// Which copy of the loop a QP needs now.
+pub enum Work {
+    None,
+    Lone,
+    Stream,
+    General,
+}
+
 impl<H: Hardware> Requester<'_, H> {
-    /// Sends all that the QP may send now, if that needs nothing unusual.
+    /// Starts the lookup of the next WQE, and settles the cases in which nothing may be sent.
     #[inline(always)]
-    pub fn try_send(&mut self) -> Handled {
-        Lookup(self.hw).start_send(self.sq.next, 0);
+    pub fn find_work(&mut self) -> Work {
+        let (hw, slot, scheduler) = (self.hw, self.qp.slot, &mut self.hart.scheduler);
+        Lookup(hw).start_send(self.sq.next, 0);
+        let posted = WorkQueue(hw, Side::Send).posted();
         if self.state.is_restricted {
-            return Handled::Not;
-        }
-        let Ok(allowance) = self.allowance::<false>() else { return Handled::Not };
-        let stop = self.take_turn::<false>(allowance);
-        let is_short_of_room = self.is_short_of_room(allowance, stop);
-        if stop == Stop::Irregular || !self.state.is_timer_set {
-            Handled::Partly
-        } else if !is_short_of_room
-            || self.state.unasked == 0
-                && self.hart.scheduler.try_wait_for_window(self.hw, self.qp.slot)
-        {
-            Handled::Wholly
+            Work::General
+        } else if posted == self.sq.next {
+            Work::None
+        } else if !scheduler.has_request_room(hw, slot) {
+            let waits = self.state.unasked == 0 && scheduler.try_wait_for_window(hw, slot);
+            if waits { Work::None } else { Work::General }
+        } else if posted.wrapping_sub(self.sq.completed) == 1 {
+            Work::Lone
         } else {
-            Handled::Partly
+            Work::Stream
         }
+    }
+
+    /// Does [`Work::Lone`], and returns whether that was all there is to do.
+    #[inline(always)]
+    pub fn try_send_lone(&mut self) -> bool {
+        let end = self.sq.next.wrapping_add(1);
+        let stop = self.take_turn::<false>(Allowance { posted: end, room_end: end, end });
+        stop != Stop::Irregular && self.state.is_timer_set
+    }
+
+    /// Likewise for [`Work::Stream`].
+    #[inline(always)]
+    pub fn try_send_stream(&mut self) -> bool {
+        let Ok(allowance) = self.allowance::<false>() else { return false };
+        let stop = self.take_turn::<false>(allowance);
+        stop != Stop::Irregular
+            && self.state.is_timer_set
+            && (!self.is_short_of_room(allowance, stop)
+                || self.hart.scheduler.try_wait_for_window(self.hw, self.qp.slot))
     }
 
     /// Completes and sends all that the QP can now.
     #[inline(never)]
     pub fn advance(&mut self) -> Result<(), Failure> {
         let (hw, slot) = (self.hw, self.qp.slot);
+        self.collect_answers::<true>();
         self.complete();
         Lookup(hw).start_send(self.sq.next, self.state.offset);
         let allowance = self.allowance::<true>()?;
@@ -88,7 +117,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
         if (stop == Stop::NeedsAck || self.sq.next == allowance.posted) && self.state.unasked != 0 {
             // The last packets left their ACK to a later one that cannot go, and a responder need not
-            // acknowledge a packet that did not ask (`rxe_responder`). So they go again, and ask.
+            // acknowledge a packet that did not ask (`acknowledge`). So they go again, and ask.
             self.state.ack_interval = 0;
             self.go_back();
             Events(hw).notify(slot, NotificationFlags::PROGRESS);
@@ -107,13 +136,16 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     fn allowance<const GENERAL: bool>(&mut self) -> Result<Allowance, Failure> {
         let (hw, next, completed) = (self.hw, self.sq.next, self.sq.completed);
-        let mut room = self.hart.scheduler.request_room(hw, self.qp.slot);
+        let scheduler = &self.hart.scheduler;
+        let has_room = !GENERAL || scheduler.has_request_room(hw, self.qp.slot);
+        let mut room = if has_room { scheduler.request_room(hw) } else { 0 };
         let mut posted = WorkQueue(hw, Side::Send).posted();
         // Hardware has checked the doorbell against the WQEs that it holds, but not those in flight.
         if posted.wrapping_sub(completed) > self.sq.entries {
             cold_path();
             if GENERAL {
                 Reports(hw).count(Tally::BadDoorbells);
+                self.sq.end = Some(self.state.issued);
             }
             return Err(Failure(Fault::BadDoorbell, ErrorTarget::Event));
         }
@@ -202,7 +234,7 @@ impl<H: Hardware> Requester<'_, H> {
         if GENERAL || at.psn != first_psn {
             self.release();
         }
-        self.update_share();
+        self.update_share::<GENERAL>();
         stop
     }
 
@@ -262,7 +294,7 @@ impl<H: Hardware> Requester<'_, H> {
             if asks {
                 let mut offset = 0;
                 if kind.awaits_data() {
-                    if is_new && let Some(stop) = self.start_read(index, at.psn, kind, length) {
+                    if is_new && let Some(stop) = self.start_read(index, at.psn) {
                         return stop;
                     }
                 } else if end_psn.since(at.psn) > self.state.window.burst {
@@ -280,7 +312,7 @@ impl<H: Hardware> Requester<'_, H> {
                     self.state.offset = offset;
                 }
                 after.unasked = 0;
-                if self.is_window_full(after.psn) {
+                if after.next != allowance.end && self.is_window_full(after.psn) {
                     allowance.end = after.next;
                 }
             } else {
@@ -306,12 +338,13 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// Notes a new READ or atomic, unless the QP has as many in flight as it may (`check_init_depth`).
     #[inline(always)]
-    fn start_read(&mut self, index: u32, first_psn: Psn, kind: Kind, length: u32) -> Option<Stop> {
+    fn start_read(&mut self, index: u32, first_psn: Psn) -> Option<Stop> {
         let state = &mut *self.state;
         if state.reads.len() >= state.max_rd_atomic {
             return Some(if state.max_rd_atomic == 0 { Stop::Irregular } else { Stop::Waiting });
         }
-        state.reads.push(Read { index, first_psn, length, kind });
+        ExpectedResponses(self.hw).push(state.reads.started, first_psn);
+        state.reads.push(Read { index, first_psn });
         None
     }
 }

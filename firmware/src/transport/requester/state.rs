@@ -41,8 +41,8 @@ pub struct RequesterState {
     pub(super) ack_interval: u32,
     pub(super) window: Window,
     pub(super) share: Share,
-    pub(super) max_rd_atomic: u32,
-    /// Hardware may be placing the response to the oldest READ.
+    pub(super) max_rd_atomic: u8,
+    /// Firmware has placed a packet of the oldest READ's response, and admitted those behind it.
     pub(super) is_placing: bool,
 
     /// Its sending needs the general copy of the loop.
@@ -116,7 +116,7 @@ impl RequesterState {
         let psn = Psn::new(attributes.send_psn);
         (self.unacked_psn, self.next_psn, self.max_sent_psn) = (psn, psn, psn);
         self.window = Window::new(mtu_log);
-        self.max_rd_atomic = attributes.initiator_depth.into();
+        self.max_rd_atomic = attributes.initiator_depth;
         (self.retry_limit, self.rnr_limit) = (attributes.retry_count, attributes.rnr_retry);
         self.timeout = match attributes.ack_timeout {
             0 => 0,
@@ -168,16 +168,20 @@ impl<H: Hardware> Requester<'_, H> {
         WorkQueue(self.hw, Side::Send).release(needed);
     }
 
-    /// Tells the hart how many messages are in flight.
+    /// Tells the hart how many messages are in flight. Only if they `MAY_FALL` can that start a turn.
     #[inline(always)]
-    pub(super) fn update_share(&mut self) {
+    pub(super) fn update_share<const MAY_FALL: bool>(&mut self) {
         let messages = self.sq.next.wrapping_sub(self.sq.completed);
-        self.hart.scheduler.set_share(self.hw, &mut self.state.share, messages);
+        self.hart.scheduler.set_share(&mut self.state.share, messages);
+        if MAY_FALL {
+            self.hart.scheduler.offer_room(self.hw);
+        }
     }
 
     /// Stops sending for good. What has been acknowledged still completes.
     pub fn halt(&mut self) {
         (self.state.is_draining, self.state.is_timer_set) = (false, false);
-        self.hart.scheduler.set_share(self.hw, &mut self.state.share, 0);
+        self.hart.scheduler.set_share(&mut self.state.share, 0);
+        self.hart.scheduler.offer_room(self.hw);
     }
 }

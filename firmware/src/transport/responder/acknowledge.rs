@@ -40,7 +40,7 @@ impl<H: Hardware> Responder<'_, H> {
     /// Sends all that is owed and can go now. For the rest, the QP is looked at again.
     #[inline(never)]
     pub fn respond(&mut self) -> Result<(), Failure> {
-        if !self.queue_responses::<true>() {
+        if !self.queue_responses() {
             return Ok(());
         }
         let state = &mut *self.state;

@@ -18,7 +18,15 @@ use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::keys;
 use crate::queues::scatter::Cursor;
-use crate::transport::handled::Handled;
+
+/// How far a specialised copy got.
+pub enum Handled {
+    Wholly,
+    /// It has done its part, and the peer is still owed something.
+    Partly,
+    /// It has changed nothing, and leaves the packet to the general copy.
+    Not,
+}
 
 /// Why a packet with the expected PSN was not accepted.
 #[derive(Clone, Copy)]
@@ -84,13 +92,13 @@ impl<H: Hardware> Responder<'_, H> {
         match request.operation {
             Operation::Send => self.execute_send::<GENERAL>(request, flags, bytes)?,
             Operation::Write => self.execute_write::<GENERAL>(request, flags, bytes)?,
-            Operation::Read => self.accept_read::<GENERAL>().map_err(Nak::Fatal)?,
-            atomic => self.execute_atomic(atomic).map_err(Nak::Fatal)?,
+            Operation::Read => {
+                let is_answered = self.accept_read::<GENERAL>().map_err(Nak::Fatal)?;
+                return Ok(is_answered && !self.state.owes_ack);
+            }
+            atomic => return self.execute_atomic(atomic).map(|()| false).map_err(Nak::Fatal),
         }
-        Ok(match request.has(Parts::PAYLOAD) {
-            true => self.try_acknowledge(flags),
-            false => !GENERAL && self.queue_responses::<false>() && !self.state.owes_ack,
-        })
+        Ok(self.try_acknowledge(flags))
     }
 
     /// Lets hardware check the key of a new message while firmware checks the rest.
@@ -136,7 +144,8 @@ impl<H: Hardware> Responder<'_, H> {
     }
 
     /// `check_resource`: a SEND needs a receive from its first packet on, and a WRITE with immediate data
-    /// for its last. A READ or an atomic needs a responder resource.
+    /// for its last. A READ or an atomic needs a responder resource that has been answered, where
+    /// Soft-RoCE takes the oldest.
     #[inline(always)]
     fn check_resources(&self, request: Request) -> Result<(), Nak> {
         let needs_receive = match request.operation {

@@ -26,32 +26,58 @@ pub(super) const PEER_READ: Rights = Rights(Rights::REMOTE_READ.0 | Rights::HELD
 const MOST_QUEUED: u8 = 12;
 /// From this many on, each asks to hear of its retirement, so that a full stream is filled again.
 const NEARLY_FULL: u8 = 8;
+const READ_RESPONSE: Order = Order::response(Opcode::ReadResponseOnly);
 const ATOMIC_BYTES: u32 = 8;
 
 impl<H: Hardware> Responder<'_, H> {
-    /// Accepts the current READ request, whose lookup has been started.
+    /// Accepts the current READ request, whose lookup has been started. Returns whether its whole
+    /// response has been queued too, as it can be if no other is pending.
     #[inline(always)]
-    pub(super) fn accept_read<const GENERAL: bool>(&mut self) -> Result<(), Fault> {
-        let packet = Packet(self.hw);
+    pub(super) fn accept_read<const GENERAL: bool>(&mut self) -> Result<bool, Fault> {
+        let (hw, packet) = (self.hw, Packet(self.hw));
         let memory = packet.remote_memory(packet.reth_length());
-        keys::require::<GENERAL>(self.hw, self.qp.pd)?;
-        self.accept(memory, Lookup(self.hw).end_psn(self.state.expected_psn), false);
-        Ok(())
+        keys::require::<GENERAL>(hw, self.qp.pd)?;
+        let resource = self.accept(memory, Lookup(hw).end_psn(self.state.expected_psn), false);
+        let (state, number) = (&*self.state, self.state.accepted.wrapping_sub(1));
+        if state.pending.0 == state.pending.1
+            && state.answered == number
+            && memory.length <= self.qp.bytes(BURST_PACKETS)
+            && let Some(notify) = self.claim_descriptor::<false>()
+        {
+            Transmitter(hw).stage_psn(resource.first_psn);
+            Transmitter(hw).stage_aeth(Syndrome::ACK, resource.msn.get());
+            self.queue_descriptor(resource.end_psn.previous(), READ_RESPONSE.notify(notify));
+            let state = &mut *self.state;
+            (state.answered, state.pending) = (state.accepted, (state.accepted, state.accepted));
+            return Ok(true);
+        }
+        self.add_to_pending();
+        Ok(false)
     }
 
-    /// Finishes the current packet, and gives it a resource, whose response is then pending.
+    /// Finishes the current packet, and gives it a resource.
     #[inline(always)]
-    fn accept(&mut self, memory: Sge, end_psn: Psn, is_atomic: bool) {
+    fn accept(&mut self, memory: Sge, end_psn: Psn, is_atomic: bool) -> Resource {
         Packet(self.hw).finish();
         let state = &mut *self.state;
         let (number, first_psn, msn) = (state.accepted, state.expected_psn, state.msn.next());
-        *state.resource(number) = Resource { memory, first_psn, end_psn, msn, is_atomic };
+        let resource = Resource { memory, first_psn, end_psn, msn, is_atomic };
+        *state.resource(number) = resource;
         (state.expected_psn, state.msn, state.accepted) = (end_psn, msn, number.wrapping_add(1));
-        // The new one may have taken the place of one that a duplicate had asked for.
-        if state.pending.0 == state.pending.1 || number.wrapping_sub(state.pending.0) >= MAX_READS {
+        state.is_answering = true;
+        resource
+    }
+
+    /// Makes the response of the newest resource pending.
+    #[inline(always)]
+    fn add_to_pending(&mut self) {
+        let state = &mut *self.state;
+        // It may have taken the place of one that a duplicate had asked for.
+        let has_replaced = state.accepted.wrapping_sub(state.pending.0) > MAX_READS;
+        if state.pending.0 == state.pending.1 || has_replaced {
             (state.pending.0, state.served) = (state.answered, 0);
         }
-        (state.pending.1, state.is_answering) = (state.accepted, true);
+        state.pending.1 = state.accepted;
     }
 
     /// It is atomic among the atomics of this card, and sees every WRITE before it.
@@ -79,10 +105,12 @@ impl<H: Hardware> Responder<'_, H> {
             Dma(hw).flush().then_some(original).ok_or(Fault::DmaWriteFault)
         })?;
         self.accept(Sge { address: original, ..memory }, self.state.expected_psn.plus(1), true);
+        self.add_to_pending();
         Ok(())
     }
 
     /// Makes the response to the current duplicate pending again, if it is remembered (`find_resource`).
+    /// Unlike Soft-RoCE's, a READ may name other memory this time, and its key is checked as a new one's.
     pub(super) fn repeat_response(&mut self, is_read: bool) {
         let (packet, state) = (Packet(self.hw), &mut *self.state);
         let (psn, memory) = (packet.psn(), packet.remote_memory(packet.reth_length()));
@@ -144,8 +172,7 @@ impl<H: Hardware> Responder<'_, H> {
     }
 
     /// Queues as much of the pending responses as the transmitter takes, and returns whether that was all.
-    #[inline(always)]
-    pub(super) fn queue_responses<const GENERAL: bool>(&mut self) -> bool {
+    pub(super) fn queue_responses(&mut self) -> bool {
         let (hw, transmitter) = (self.hw, Transmitter(self.hw));
         while self.state.pending.0 != self.state.pending.1 {
             let (number, served) = (self.state.pending.0, self.state.served);
@@ -153,20 +180,18 @@ impl<H: Hardware> Responder<'_, H> {
             if !resource.is_atomic {
                 Lookup(hw).start_range(&resource.memory, served, PEER_READ);
             }
-            let Some(notify) = self.claim_descriptor::<GENERAL>() else { return false };
+            let Some(notify) = self.claim_descriptor::<true>() else { return false };
             let psn = resource.first_psn.plus(served >> self.qp.mtu_log);
             transmitter.stage_psn(psn);
             transmitter.stage_aeth(Syndrome::ACK, resource.msn.get());
-            let mut order = Order::response(Opcode::ReadResponseOnly);
+            let mut order = READ_RESPONSE;
             let mut is_finished = true;
             if resource.is_atomic {
                 transmitter.stage_original_value(resource.memory.address);
                 order = Order::response(Opcode::AtomicAcknowledge);
-            } else if let Err(fault) = keys::require::<GENERAL>(hw, self.qp.pd) {
-                if GENERAL {
-                    self.refuse_response(psn, fault);
-                }
-                return GENERAL;
+            } else if let Err(fault) = keys::require::<true>(hw, self.qp.pd) {
+                self.refuse_response(psn, fault);
+                return true;
             } else if resource.memory.length - served > self.qp.bytes(BURST_PACKETS) {
                 (order, is_finished) = (order.first_packets(BURST_PACKETS), false);
             }
@@ -180,10 +205,6 @@ impl<H: Hardware> Responder<'_, H> {
                 }
             } else {
                 state.served += self.qp.bytes(BURST_PACKETS);
-            }
-            // One is nearly always all, and a loop would cost the specialised copy its registers.
-            if !GENERAL {
-                return state.pending.0 == state.pending.1;
             }
         }
         true

@@ -12,6 +12,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::datapath::{Datapath, Probing};
 use super::descriptor::Descriptor;
+use super::expected::Admitted;
 use super::lookup::Mode;
 use super::placer::Current;
 use super::registers::{at, to_iova};
@@ -71,6 +72,7 @@ impl Datapath {
 
             probe => self.probe() as u32,
             fetched[index]..interrupt => self.fetched[index],
+            answered_reads => self.placer.expected(slot).answered.into(),
             tx_room => self.transmitter.room,
             posted[side]..queue_status => self.queues.get((slot, side)).posted,
             queue_status[side]..release => self.queues.get((slot, side)).status().0,
@@ -86,7 +88,7 @@ impl Datapath {
             iova_low => self.walker.first_bytes(1) as u32,
             missed[index]..missed_rights => word_of(&self.walker.missed(), index),
             missed_rights => self.walker.rights.0,
-            wqe[index]..place => word_of(&self.walker.wqe().1, index),
+            wqe[index]..expect_response => word_of(&self.walker.wqe().1, index),
         } else {
             panic!("register {register} cannot be read")
         })
@@ -102,7 +104,7 @@ impl Datapath {
                 let Notification { number, flags } = Notification::unpack(value);
                 self.events.notify(number, NotificationFlags(flags));
             },
-            stop_placing => self.placer.stop(&self.staged.contexts, &mut self.writes),
+            stop_placing => self.placer.stop(&self.staged.contexts),
             flush => self.probing = Probing::Flush(self.writes.queued()),
             interrupt => self.writes.interrupt(value),
             cq_control => self.writes.control_cq(CqControl::unpack(value), self.staged.longs()[0]),
@@ -110,6 +112,11 @@ impl Datapath {
             select => self.staged.current = value % MAX_QPS,
             release[side]..queue_control => self.queues.release((slot, side), value),
             queue_control => self.control_queue(QueueControl::unpack(value)),
+            answer_read => {
+                assert!(self.placer.has_current(), "the placer may be answering one itself");
+                self.placer.expected(slot).answer();
+            },
+            forget_reads => self.placer.forget_reads(slot),
             complete[side]..range => self.complete(side, value),
 
             look_up_send => self.look_up_wqe(Mode::Send, SEND, value),
@@ -121,6 +128,11 @@ impl Datapath {
             },
             resume => self.walker.resume(self.staged.context().settings().pd),
 
+            expect_response => {
+                let psn = Psn::from_register(value & !0xFF);
+                let admitted = self.walker.plain_read().map(|(iova, bytes)| Admitted { psn, iova, bytes });
+                self.placer.expected(slot).push(value as u8, admitted);
+            },
             place => self.placer.place(Place::unpack(value), slot, &mut self.walker, &mut self.writes),
             write => {
                 let (iova, data) = (self.walker.advance(value), self.staged.data());

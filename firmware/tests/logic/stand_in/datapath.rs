@@ -131,7 +131,7 @@ impl Datapath {
         let [places, lands, fetches, sends, takes_order, notifies] =
             self.slowness.map(|slow| rng.u8(..slow) == 0);
         if places {
-            self.placer.step(&self.staged.contexts, writes);
+            self.placer.step(&self.staged.contexts, writes, events);
         }
         if lands {
             writes.step(memory, events);

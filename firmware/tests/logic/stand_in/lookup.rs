@@ -116,6 +116,14 @@ impl Walker {
         self.walk(pd);
     }
 
+    /// The buffer of the READ that the last lookup found, if that has one SGE at most.
+    pub fn plain_read(&self) -> Option<(u64, u32)> {
+        let wqe = &self.wqe.1;
+        assert!(self.mode == Mode::Send && self.status == LookupStatus::Ready && awaits_data(wqe));
+        let piece = self.payload.pieces.front().copied().unwrap_or_default();
+        (wqe.opcode == SendOpcode::Read as u8 && wqe.count <= 1).then_some(piece)
+    }
+
     pub fn resume(&mut self, pd: u32) {
         assert_eq!(self.status, LookupStatus::Miss, "only a lookup that has missed can resume");
         self.walk(pd);

@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use ferronic_bindings::card::map::MAX_PLACED;
-use ferronic_bindings::card::words::{Event, FrameFlags, FrameKind, Place};
+use ferronic_bindings::card::words::{Event, FrameFlags, FrameKind, NotificationFlags, Place};
 use ferronic_bindings::ids::Psn;
-use ferronic_bindings::wire::roce::Opcode;
+use ferronic_bindings::wire::roce::{Opcode, Syndrome};
 
+use super::events::Events;
+use super::expected::{Admitted, Expected};
 use super::frame::Frame;
 use super::lookup::Walker;
 use super::registers::Context;
 use super::write_engine::WriteEngine;
 
-/// The packets that may follow one that firmware placed.
+/// The packets that may follow one that has been placed.
+#[derive(Clone, Copy)]
 struct Admission {
     is_stopped: bool,
+    /// It includes the last packet.
+    is_whole: bool,
     middle: Opcode,
     psn: Psn,
     iova: u64,
@@ -37,6 +42,7 @@ pub struct Placer {
     current: Option<Current>,
     /// By slot, and by whether they are for responses.
     admissions: BTreeMap<(u32, bool), Admission>,
+    expected: BTreeMap<u32, Expected>,
 }
 
 fn is_from_peer(frame: &Frame, context: &Context) -> bool {
@@ -72,42 +78,87 @@ impl Placer {
         self.has_current() || !self.waiting.is_empty()
     }
 
-    pub fn stop(&mut self, contexts: &[Context], writes: &mut WriteEngine) {
+    pub fn expected(&mut self, slot: u32) -> &mut Expected {
+        self.expected.entry(slot).or_default()
+    }
+
+    pub fn forget_reads(&mut self, slot: u32) {
+        self.expected.remove(&slot);
+        self.admissions.remove(&(slot, true));
+    }
+
+    pub fn stop(&mut self, contexts: &[Context]) {
         self.admissions.values_mut().for_each(|admission| admission.is_stopped = true);
+        self.expected.values_mut().for_each(Expected::stop);
         if let Some(current) = self.current.take() {
-            self.judge(current.frame, contexts, writes);
+            self.make_current(current.frame, contexts);
         }
     }
 
-    pub fn step(&mut self, contexts: &[Context], writes: &mut WriteEngine) {
-        if let Some(frame) = self.waiting.pop_front_if(|_| self.current.is_none()) {
-            self.judge(frame, contexts, writes);
+    pub fn step(&mut self, contexts: &[Context], writes: &mut WriteEngine, events: &mut Events) {
+        if let Some(frame) = self.waiting.pop_front_if(|_| self.current.is_none())
+            && self.try_place(&frame, &contexts[frame.slot() as usize], writes, events).is_none()
+        {
+            self.make_current(frame, contexts);
         }
     }
 
-    fn judge(&mut self, frame: Frame, contexts: &[Context], writes: &mut WriteEngine) {
-        let context = &contexts[frame.slot() as usize];
-        let is_from_peer = is_from_peer(&frame, context);
-        let admission = self.admissions.get_mut(&(frame.slot(), frame.is_response()));
+    fn try_place(
+        &mut self,
+        frame: &Frame,
+        context: &Context,
+        writes: &mut WriteEngine,
+        events: &mut Events,
+    ) -> Option<()> {
+        let payload = frame.payload().filter(|_| is_from_peer(frame, context))?;
+        let (slot, opcode) = (frame.slot(), Opcode::from_raw(frame.opcode)?);
+        let direction = (slot, frame.is_response());
+        let open = self.admissions.get(&direction).copied().filter(|open| !open.is_stopped);
+        let admission = match (open, opcode) {
+            (None, Opcode::ReadResponseFirst | Opcode::ReadResponseOnly) => {
+                let Admitted { psn, iova, bytes: room } = self.expected(slot).oldest()?;
+                let middle = Opcode::ReadResponseMiddle;
+                Admission { is_stopped: false, is_whole: true, middle, psn, iova, room, placed: 0 }
+            }
+            (Some(open), Opcode::ReadResponseLast) if open.is_whole => open,
+            (Some(open), _) if opcode == open.middle && open.placed < MAX_PLACED => open,
+            _ => return None,
+        };
+        let (bytes, mtu) = (payload.len() as u32, 1 << context.settings().mtu_log);
+        let ends = matches!(opcode, Opcode::ReadResponseLast | Opcode::ReadResponseOnly);
+        let fits = match ends {
+            true => bytes <= mtu && bytes == admission.room,
+            false => bytes == mtu && bytes < admission.room,
+        };
+        let is_plain = match opcode == admission.middle {
+            true => !frame.flags.contains(FrameFlags::ACK_REQUEST),
+            false => frame.word(0) >> 24 <= Syndrome::ACK.raw().into(),
+        };
+        if frame.psn != admission.psn || !fits || !is_plain {
+            return None;
+        }
+        writes.write(slot, admission.iova, payload);
+        if ends {
+            self.admissions.remove(&direction);
+            self.expected(slot).answer();
+            events.notify(slot, NotificationFlags::PROGRESS);
+        } else {
+            let (psn, placed) = (frame.psn.plus(1), admission.placed + 1);
+            let (iova, room) = (admission.iova + u64::from(bytes), admission.room - bytes);
+            self.admissions.insert(direction, Admission { psn, placed, iova, room, ..admission });
+        }
+        Some(())
+    }
+
+    fn make_current(&mut self, frame: Frame, contexts: &[Context]) {
+        let is_from_peer = is_from_peer(&frame, &contexts[frame.slot() as usize]);
+        let admission = self.admissions.get(&(frame.slot(), frame.is_response()));
         let (mut placed, mut left_off) = (0, None);
         if let (true, Some(admission), Some(payload)) = (is_from_peer, admission, frame.payload()) {
-            let (is_next, bytes) =
-                (!admission.is_stopped && frame.psn == admission.psn, payload.len() as u32);
-            if is_next
-                && frame.opcode == admission.middle as u8
-                && !frame.flags.contains(FrameFlags::ACK_REQUEST)
-                && admission.placed < MAX_PLACED
-                && bytes == 1 << context.settings().mtu_log
-                && bytes < admission.room
-            {
-                writes.write(frame.slot(), admission.iova, payload);
-                (admission.psn, admission.placed) = (frame.psn.plus(1), admission.placed + 1);
-                admission.iova += u64::from(bytes);
-                admission.room -= bytes;
-                return;
-            }
+            let is_next = !admission.is_stopped && frame.psn == admission.psn;
             placed = admission.placed;
-            left_off = (is_next && bytes <= admission.room).then_some(admission.iova);
+            left_off =
+                (is_next && payload.len() as u32 <= admission.room).then_some(admission.iova);
         }
         self.current = Some(Current { frame, is_from_peer, placed, left_off });
     }
@@ -135,7 +186,7 @@ impl Placer {
             assert_eq!((place.finish, place.whole, place.follow), (1, 1, 0), "{place:?}");
             let (middle, psn) = (middle_after(frame), frame.psn.plus(1));
             let (iova, room) = (walker.first_bytes(walker.length()), walker.length());
-            Admission { is_stopped: false, middle, psn, iova, room, placed: 0 }
+            Admission { is_stopped: false, is_whole: false, middle, psn, iova, room, placed: 0 }
         });
         let finished = self.current.take_if(|_| place.finish == 1);
         if let Some(Current { frame, is_from_peer: true, .. }) = finished {

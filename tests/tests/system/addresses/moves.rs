@@ -10,7 +10,7 @@ use ferronic::{
 use ferronic_bindings::wire::frame::{Body, Frame};
 use ferronic_sim::{Testbed, Verdict};
 
-use super::{HIGH_MAC, IP, LOW_MAC, Station, announcement, blank, blank_and_old, testbed};
+use super::{HIGH_MAC, IP, LOW_MAC, Station, announcement, blank, testbed};
 use crate::pair::{Host, PATIENCE, join, quick};
 
 const SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 2), 7000);
@@ -87,9 +87,9 @@ fn kill(testbed: &Testbed, card: usize, node: Node) {
 }
 
 /// A client whose card and CM both know the server's MAC address, and a server that has died.
-fn after_the_servers_death(open: fn(&Testbed, usize) -> Card) -> (Node, Connection, Testbed) {
+fn after_the_servers_death() -> (Node, Connection, Testbed) {
     let testbed = testbed(3);
-    let (mut client, mut server) = (Node::new(open(&testbed, 0), IP), Node::server(&testbed, 1));
+    let (mut client, mut server) = (Node::new(blank(&testbed, 0), IP), Node::server(&testbed, 1));
     let connection = client.connect(&quick());
     establish(&mut client, &mut server, &connection);
     kill(&testbed, 1, server);
@@ -98,20 +98,18 @@ fn after_the_servers_death(open: fn(&Testbed, usize) -> Card) -> (Node, Connecti
 
 #[test]
 fn an_announcement_redirects_new_connects_and_those_under_way() {
-    for open in [blank, blank_and_old] {
-        let (mut client, _old, testbed) = after_the_servers_death(open);
-        let under_way = client.connect(&quick());
-        let mut server = Node::server(&testbed, 2);
-        assert!(establish(&mut client, &mut server, &under_way) < AT_ONCE);
-        let new = client.connect(&quick());
-        assert!(establish(&mut client, &mut server, &new) < AT_ONCE);
-        assert_eq!(server.connections.len(), 2);
-    }
+    let (mut client, _old, testbed) = after_the_servers_death();
+    let under_way = client.connect(&quick());
+    let mut server = Node::server(&testbed, 2);
+    assert!(establish(&mut client, &mut server, &under_way) < AT_ONCE);
+    let new = client.connect(&quick());
+    assert!(establish(&mut client, &mut server, &new) < AT_ONCE);
+    assert_eq!(server.connections.len(), 2);
 }
 
 #[test]
 fn the_first_request_after_an_announcement_goes_to_the_new_card() {
-    let (client, _old, testbed) = after_the_servers_death(blank);
+    let (client, _old, testbed) = after_the_servers_death();
     let (qp, server) = (client.host.qp(), Node::server(&testbed, 2));
     let _connection = client.manager.connect(&qp, SERVER, &quick(), &[]).unwrap();
     // The client does not poll, so nothing can redirect the request later.
@@ -121,12 +119,8 @@ fn the_first_request_after_an_announcement_goes_to_the_new_card() {
 #[test]
 fn a_connect_finds_the_new_card_although_its_announcement_is_lost() {
     let hasty = quick().handshake_timeout(Duration::from_millis(4));
-    for (open, options, limit) in [
-        (blank as fn(&Testbed, usize) -> Card, quick(), SILENCE + AT_ONCE),
-        (blank_and_old, quick(), SILENCE + AT_ONCE),
-        (blank, hasty, 2 * AT_ONCE),
-    ] {
-        let (mut client, _old, testbed) = after_the_servers_death(open);
+    for (options, limit) in [(quick(), SILENCE + AT_ONCE), (hasty, 2 * AT_ONCE)] {
+        let (mut client, _old, testbed) = after_the_servers_death();
         lose_announcements(&testbed);
         let mut server = Node::server(&testbed, 2);
         let connections = [(); 3].map(|()| client.connect(&options));
@@ -139,7 +133,7 @@ fn a_connect_finds_the_new_card_although_its_announcement_is_lost() {
 
 #[test]
 fn a_disconnect_finds_the_new_card_too() {
-    let (mut client, old, testbed) = after_the_servers_death(blank);
+    let (mut client, old, testbed) = after_the_servers_death();
     lose_announcements(&testbed);
     let mut server = Node::server(&testbed, 2);
     old.disconnect().unwrap();
@@ -168,7 +162,7 @@ fn an_acceptance_that_went_to_an_old_mac_address_makes_way_for_the_next_request(
 
 #[test]
 fn stations_that_fight_over_an_address_cannot_keep_a_connect_going() {
-    let (mut client, _old, testbed) = after_the_servers_death(blank);
+    let (mut client, _old, testbed) = after_the_servers_death();
     let (station, card) = (Station::new(&testbed), client.host.card.clone());
     let timeout = Duration::from_millis(4);
     let connection = client.connect(&quick().handshake_timeout(timeout).handshake_retries(3));
@@ -183,24 +177,22 @@ fn stations_that_fight_over_an_address_cannot_keep_a_connect_going() {
 
 #[test]
 fn a_peer_that_acknowledges_nothing_is_asked_for_again() {
-    for open in [blank, blank_and_old] {
-        let testbed = testbed(3);
-        let client = Host::new(open(&testbed, 0));
-        client.card.set_address(IP).unwrap();
-        let server = Host::new(testbed.open(1).unwrap());
-        let (qp, old_mac) = (client.qp(), client.card.resolve(*SERVER.ip()).unwrap().mac);
-        join(&qp, &server.qp(), &quick().retry_count(1));
-        let remote = server.region(8).remote(0);
-        drop(server);
-        lose_announcements(&testbed);
-        let moved = blank(&testbed, 2);
-        moved.set_address(*SERVER.ip()).unwrap();
-        assert_eq!(client.card.resolve(*SERVER.ip()).unwrap().mac, old_mac);
+    let testbed = testbed(3);
+    let client = Host::new(blank(&testbed, 0));
+    client.card.set_address(IP).unwrap();
+    let server = Host::new(testbed.open(1).unwrap());
+    let (qp, old_mac) = (client.qp(), client.card.resolve(*SERVER.ip()).unwrap().mac);
+    join(&qp, &server.qp(), &quick().retry_count(1));
+    let remote = server.region(8).remote(0);
+    drop(server);
+    lose_announcements(&testbed);
+    let moved = blank(&testbed, 2);
+    moved.set_address(*SERVER.ip()).unwrap();
+    assert_eq!(client.card.resolve(*SERVER.ip()).unwrap().mac, old_mac);
 
-        qp.post_send(SendRequest::write(&client.region(8), remote)).unwrap();
-        client.failure(WcStatus::RetryExcErr, Fault::AckTimeout);
-        assert_eq!(client.card.resolve(*SERVER.ip()).unwrap().mac, moved.info().mac);
-    }
+    qp.post_send(SendRequest::write(&client.region(8), remote)).unwrap();
+    client.failure(WcStatus::RetryExcErr, Fault::AckTimeout);
+    assert_eq!(client.card.resolve(*SERVER.ip()).unwrap().mac, moved.info().mac);
 }
 
 #[test]

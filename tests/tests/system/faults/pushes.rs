@@ -60,7 +60,6 @@ fn a_push_that_is_not_allowed_is_ignored() {
     let honest = work::send(&[source.part(0..8)]);
     let lies = [
         work::send(&[source.part(2 * MTU - 7..2 * MTU + 1)]),
-        work::send(&[source.part(0..MTU + 1)]),
         work::send(&[foreign.all()]),
         SendWqe { count: 2, ..honest },
         SendWqe { opcode: 0x55, ..honest },

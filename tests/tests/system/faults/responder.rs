@@ -2,6 +2,7 @@
 
 use ferronic_bindings::host::command::{Access, ModifyQp, QpState, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
+use ferronic_bindings::host::limits::MAX_READS;
 use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Key;
@@ -156,26 +157,27 @@ fn reads_are_refused_only_beyond_the_resources_rounded_up_to_a_power_of_two() {
 #[test]
 fn an_atomic_is_performed_once_however_often_it_comes() {
     const START: u64 = 0x0102_0304_FFFF_FFFE;
-    let host = host();
+    const KEPT: u64 = MAX_READS as u64;
+    let (host, last) = (host(), KEPT as i32);
     let (script, word) = (Script::new(&host), host.region_of(&START.to_le_bytes()));
     let original = |request: Packet| {
         let expected = [Is(AtomicAcknowledge, request.psn())];
         script.expect(&[request], &expected)[0].headers.atomic_ack.unwrap().original.get()
     };
     let add = |psn| Packet::atomic(FetchAdd, psn, word.all(), 1, 0);
-    for psn in (0..8).chain((0..8).rev()) {
+    for psn in (0..last).chain((0..last).rev()) {
         assert_eq!(original(add(psn)), START + psn as u64);
     }
-    assert_eq!(word.word(), START + 8);
+    assert_eq!(word.word(), START + KEPT);
 
-    let swap = Packet::atomic(CompareSwap, 8, word.all(), 77, START + 8);
-    assert_eq!(original(swap.clone()), START + 8);
+    let swap = Packet::atomic(CompareSwap, last, word.all(), 77, START + KEPT);
+    assert_eq!(original(swap.clone()), START + KEPT);
     assert_eq!(word.word(), 77);
-    word.store(0, &(START + 8).to_le_bytes());
-    assert_eq!(original(swap), START + 8);
-    // The ninth has taken the place of the first, which must not be performed for want of it.
+    word.store(0, &(START + KEPT).to_le_bytes());
+    assert_eq!(original(swap), START + KEPT);
+    // The swap has taken the place of the first, which must not be performed for want of it.
     script.expect(&[add(0)], &[]);
-    assert_eq!(word.word(), START + 8);
+    assert_eq!(word.word(), START + KEPT);
 }
 
 #[test]

@@ -23,9 +23,9 @@ struct Stream {
 impl Stream {
     fn new(host: &Rc<Host>) -> Self {
         let qp = Qp::with(host, Transport::Rc, Qpn::new(host.new_number()), [7, 4, 8]);
-        let (script, source) = (Script::on(qp, |_| {}), host.region_of(&random_bytes(1, 512)));
+        let (script, source) =
+            (Script::on(qp, |qp| qp.mtu_log = 10), host.region_of(&random_bytes(1, 512)));
         let stream = Self { script, source };
-        // The single ones give it the hart's window to itself.
         for count in [1; 16].into_iter().chain([LEAD_IN - 16]) {
             stream.script.qp.post(&stream.writes(count));
             stream.script.acknowledge_when_asked();
@@ -52,7 +52,7 @@ fn a_stream_shares_its_acks_and_repairs_a_loss() {
             .map(|packet| packet.named().address)
             .eq(writes.iter().map(|w| w.remote_address))
     );
-    assert!(sent.iter().filter(|packet| packet.asks()).count() <= 4 && sent[28].asks());
+    assert!(sent.iter().filter(|packet| packet.asks()).count() <= 5 && sent[28].asks());
 
     script.send(&[Packet::nak(Sequence, sent[5].psn())]);
     assert_eq!(payloads(&script.acknowledge_when_asked()), payloads(&sent[5..]));

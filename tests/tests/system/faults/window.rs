@@ -1,4 +1,4 @@
-//! All the queue pairs of a hart together send no more than a peer's buffer holds.
+//! All the queue pairs of a hart together have no more messages in flight than a peer's hart can queue.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,8 +10,9 @@ use super::on_one_hart_and_eight;
 
 const MTU: usize = 4096;
 const MESSAGE: usize = 4 * MTU;
-/// Thirteen such messages fill the window.
-const FITTING: usize = 13;
+/// The messages that fill the window, and the room that a turn needs.
+const FITTING: usize = 48;
+const TURN: usize = 8;
 
 /// Queue pairs that have each been given one message, in turn.
 fn crowd(host: &Rc<Host>, count: usize) -> Vec<Script> {
@@ -40,6 +41,8 @@ fn queue_pairs_take_turns_at_what_an_ack_or_a_failure_frees() {
     on_one_hart_and_eight(|host| {
         let scripts = crowd(&host, FITTING + 3);
         assert_eq!(senders(&scripts), Vec::from_iter(0..FITTING));
+        scripts[3..][..TURN - 1].iter().for_each(|script| script.send(&[Packet::ack(3)]));
+        assert_eq!(senders(&scripts), []);
         scripts[FITTING].qp.destroy();
         scripts[0].qp.post(&[work::send(&[])]);
         scripts[0].send(&[Packet::ack(3)]);
