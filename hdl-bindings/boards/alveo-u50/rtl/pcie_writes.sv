@@ -74,8 +74,10 @@ module pcie_writes
     for (int lane = 0; lane < 16; lane++) used[lane+1] = |strobes_q[lane];
     {first_lane, first_enables, last_lane, last_enables} = '0;
     for (int lane = 0; lane < 16; lane++) begin
-      if (used[lane+:2] == 2'b10) {first_lane, first_enables} |= {lane_t'(lane), strobes_q[lane]};
-      if (used[lane+1+:2] == 2'b01) {last_lane, last_enables} |= {lane_t'(lane), strobes_q[lane]};
+      // Masks give a plain OR, which maps to a tree. Conditions would give a chain of multiplexers.
+      automatic logic [7:0] found = {lane_t'(lane), strobes_q[lane]};
+      {first_lane, first_enables} |= found & {8{used[lane+:2] == 2'b10}};
+      {last_lane, last_enables} |= found & {8{used[lane+1+:2] == 2'b01}};
     end
   end
 
