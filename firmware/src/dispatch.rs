@@ -11,7 +11,7 @@ use ferronic_bindings::host::status::Tally;
 
 use crate::hal::{Clock, CurrentQp, Events, Hardware, LogEvent, Packet, Reports};
 use crate::qp::{Qp, QpBlock, Qps, events};
-use crate::queues::scheduler::{self, Turn};
+use crate::queues::scheduler;
 use crate::queues::{Resources, cq};
 use crate::services::command::{Commands, Targets};
 use crate::services::echo::Echo;
@@ -41,11 +41,8 @@ pub struct Firmware<'a, H> {
 }
 
 impl<'a, H: Hardware> Firmware<'a, H> {
-    /// `blocks` has room for the hart's share of the QPs, a power of two. Shared RAM must have been
+    /// `blocks` has room for the hart's share of the QPs. Shared RAM must have been
     /// [prepared](Hardware::prepare_shared).
-    ///
-    /// # Panics
-    /// If there is no block.
     #[inline(always)]
     pub fn new(hw: H, blocks: &'a mut [QpBlock]) -> Self {
         Events(hw).heed_frames();
@@ -73,21 +70,12 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
     }
 
-    /// Waits for an event and handles it. Returns false if the hardware had none and did not wait.
+    /// Handles events up to the first that is not a connected QP's, and that one. Returns false if the
+    /// hardware had none and did not wait.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
-        let (hw, (event, block)) = (self.hw, Events(self.hw).next());
-        if let Some(qp) = self.qps.connected(block)
-            && let Some(handler) = events::handler(event)
-        {
-            handler(hw, qp, &mut self.hart);
-        } else if event == Event::TxRoom as u32 {
-            self.give_turn();
-        } else {
-            cold_path();
-            return self.handle_any(event);
-        }
-        true
+        let event = serve_connected(self.hw, &mut self.qps, &mut self.hart);
+        self.handle_any(event)
     }
 
     #[inline(never)]
@@ -96,30 +84,21 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             None | Some(Event::OtherFrame) => self.handle_other_frame(),
             Some(Event::Send | Event::Progress | Event::Notification) => self.handle_notification(),
             Some(Event::Alarm) => self.handle_alarm(),
-            Some(Event::TxRoom | Event::Nothing) => return false,
+            Some(Event::TxRoom) => self.handle_tx_room(),
+            Some(Event::Nothing) => return false,
         }
         true
     }
 
-    /// Lets one of the QPs that wait for the transmitter use it.
-    #[inline(always)]
-    fn give_turn(&mut self) {
+    /// The transmitter has drained, or has room for a QP that waits for a descriptor.
+    fn handle_tx_room(&mut self) {
         let (hw, hart) = (self.hw, &mut self.hart);
         if hart.scheduler.is_draining() {
             return hart.barriers.handle_drained(hw, &mut hart.scheduler);
         }
-        match hart.scheduler.start_turn() {
-            Some(Turn::Window(slot)) => {
-                CurrentQp(hw).select(slot);
-                if let Some(qp) = self.qps.connected_in(slot) {
-                    events::send(hw, qp, hart);
-                }
-            }
-            Some(Turn::Descriptors(slot)) => {
-                CurrentQp(hw).select(slot);
-                self.advance(slot, NotificationFlags::NONE);
-            }
-            None => {}
+        if let Some(slot) = hart.scheduler.start_descriptor_turn() {
+            CurrentQp(hw).select(slot);
+            self.advance(slot, NotificationFlags::NONE);
         }
         self.hart.scheduler.end_turn(hw);
     }
@@ -234,11 +213,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
         match self.qps.get(slot) {
             _ if !is_due => {}
-            _ if slot == scheduler::TIMER => {
-                if hart.scheduler.lapse(hw) {
-                    hart.alarms.set_after(hw, slot, scheduler::LAPSE_TICKS);
-                }
-            }
+            _ if slot == scheduler::TIMER => hart.handle_window_timer(hw),
             Some(qp) if qp.is_connected => {
                 let result = qp.requester(hw, hart).handle_timer();
                 qp.check(hw, hart, result);
@@ -249,5 +224,27 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             }
             _ => {}
         }
+    }
+}
+
+/// Handles the events of connected QPs, and their turns at the window. Returns the first other event.
+#[inline(never)]
+fn serve_connected<H: Hardware>(hw: H, qps: &mut Qps, hart: &mut Resources) -> u32 {
+    loop {
+        let event = match Events(hw).next() {
+            Ok(event) => {
+                events::handler(event)(hw, qps.of(event), hart);
+                continue;
+            }
+            Err(code) => code,
+        };
+        cold_path();
+        let turn = (event == Event::TxRoom as u32).then(|| hart.scheduler.start_window_turn());
+        let Some(slot) = turn.flatten() else { return event };
+        CurrentQp(hw).select(slot);
+        if let Some(qp) = qps.connected_in(slot) {
+            events::send(hw, qp, hart);
+        }
+        hart.scheduler.end_turn(hw);
     }
 }

@@ -15,7 +15,7 @@ pub mod shared;
 mod transmitter;
 
 pub(crate) use self::dma::Dma;
-pub(crate) use self::events::{Clock, Events, Reports};
+pub(crate) use self::events::{Clock, Events, QpEvent, Reports};
 pub use self::hardware::Hardware;
 pub use self::log::LogEvent;
 pub(crate) use self::lookup::{CachedRegion, Found, Lookup, MrCache};

@@ -43,4 +43,11 @@ impl Resources {
             self.scheduler.timer_set();
         }
     }
+
+    /// Handles [`scheduler::TIMER`].
+    pub fn handle_window_timer(&mut self, hw: impl Hardware) {
+        if self.scheduler.lapse(hw) {
+            self.alarms.set_after(hw, scheduler::TIMER, scheduler::LAPSE_TICKS);
+        }
+    }
 }

@@ -9,14 +9,36 @@ use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status,
 use super::hardware::Hardware;
 use super::shared::Lock;
 
+/// An event of a QP that firmware has told hardware is connected. The main loop uses both numbers
+/// unchecked, so only this module makes one.
+#[derive(Clone, Copy)]
+pub struct QpEvent {
+    entry: u32,
+    block: u32,
+}
+
+impl QpEvent {
+    /// Four times its code, which is a packet's opcode or at most `Event::Progress`.
+    pub fn code_times_four(self) -> usize {
+        (self.entry as usize).wrapping_sub(4)
+    }
+
+    /// Where its QP's block starts, in bytes from the hart's first.
+    pub fn block(self) -> usize {
+        self.block as usize
+    }
+}
+
 /// The hart's events.
 pub struct Events<H>(pub H);
 
 impl<H: Hardware> Events<H> {
-    /// Waits for an event. Returns its code, and where its QP's block starts.
+    /// Waits for an event. Unless it is a connected QP's own, the result is only its code.
     #[inline(always)]
-    pub fn next(self) -> (u32, u32) {
-        (self.0.read(|r| &r.event), self.0.read(|r| &r.event_block))
+    pub fn next(self) -> Result<QpEvent, u32> {
+        let code = self.0.read(|r| &r.event);
+        let (entry, block) = (self.0.read(|r| &r.event_entry), self.0.read(|r| &r.event_block));
+        if entry == 0 { Err(code) } else { Ok(QpEvent { entry, block }) }
     }
 
     /// The number and the flags of the notification that the last event took.

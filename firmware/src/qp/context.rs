@@ -18,7 +18,7 @@ use crate::transport::responder::{Responder, ResponderState};
 use crate::transport::{Attributes, datagram};
 
 pub struct Qp {
-    /// It is an RC QP that may receive, which is all that the main loop asks.
+    /// It is an RC QP that may receive. Hardware's settings say the same.
     pub is_connected: bool,
     pub attributes: Attributes,
     pub sq: SendQueue,

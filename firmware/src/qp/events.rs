@@ -9,22 +9,24 @@ use ferronic_bindings::card::words::Event;
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::context::Qp;
-use crate::hal::{Hardware, Packet};
+use crate::hal::{Hardware, Packet, QpEvent};
 use crate::queues::Resources;
-use crate::transport::requester::Work;
+use crate::transport::requester::Rest;
 use crate::transport::responder::Handled;
 
 const SPECIALISE: bool = cfg!(feature = "specialise");
-/// Events below this number can be a connected QP's.
+/// The events of a connected QP have numbers below this.
 const EVENTS: usize = Event::Progress as usize + 1;
 
 type Handler<H> = fn(H, &mut Qp, &mut Resources);
 
-/// The handler of an event of a connected QP, or `None` if the event is about something else.
+/// The handler of an event.
 #[inline(always)]
-pub fn handler<H: Hardware>(event: u32) -> Option<Handler<H>> {
-    let handlers: &[Option<Handler<H>>; EVENTS] = const { &table::<H>() };
-    handlers.get(event as usize).copied().flatten()
+#[allow(unsafe_code, reason = "it trusts a register, since a check would slow every event")]
+pub fn handler<H: Hardware>(event: QpEvent) -> Handler<H> {
+    let handlers: &[Handler<H>; EVENTS] = const { &table::<H>() };
+    // SAFETY: a `QpEvent`'s code is below `EVENTS`, and an entry is four or eight bytes.
+    unsafe { *handlers.as_ptr().byte_add(event.code_times_four() * (size_of::<Handler<H>>() / 4)) }
 }
 
 /// Defines the specialised handler of each opcode, and the table of all handlers.
@@ -35,13 +37,12 @@ macro_rules! specialised {
             $step(hw, qp, hart, Opcode::$opcode)
         })*
 
-        const fn table<H: Hardware>() -> [Option<Handler<H>>; EVENTS] {
-            let mut table: [Option<Handler<H>>; EVENTS] = [Some(any_packet); _];
-            table[Event::OtherFrame as usize] = None;
-            table[Event::Send as usize] = Some(send);
-            table[Event::Progress as usize] = Some(complete_and_send);
+        const fn table<H: Hardware>() -> [Handler<H>; EVENTS] {
+            let mut table: [Handler<H>; EVENTS] = [any_packet; _];
+            table[Event::Send as usize] = send;
+            table[Event::Progress as usize] = complete_and_send;
             if SPECIALISE {
-                $(table[Opcode::$opcode as usize] = Some($name);)*
+                $(table[Opcode::$opcode as usize] = $name;)*
             }
             table
         }
@@ -102,19 +103,30 @@ fn complete_and_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
 /// Sends all that a connected QP may send now.
 #[inline(never)]
 pub fn send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
-    match if SPECIALISE { qp.requester(hw, hart).find_work() } else { Work::General } {
-        Work::None => {}
-        Work::Lone if qp.requester(hw, hart).try_send_lone() => {}
-        Work::Stream => send_stream(hw, qp, hart),
-        Work::Lone | Work::General => advance_requester(hw, qp, hart),
-    }
+    let rest = if SPECIALISE { qp.requester(hw, hart).try_send() } else { Rest::General };
+    finish_sending(hw, qp, hart, rest);
 }
 
 #[inline(never)]
 fn send_stream<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
-    if !qp.requester(hw, hart).try_send_stream() {
-        advance_requester(hw, qp, hart);
+    let rest = qp.requester(hw, hart).try_send_stream();
+    finish_sending(hw, qp, hart, rest);
+}
+
+#[inline(always)]
+fn finish_sending<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, rest: Rest) {
+    match rest {
+        Rest::Nothing => {}
+        Rest::Stream => send_stream(hw, qp, hart),
+        Rest::Timer => start_timer(hw, qp, hart),
+        Rest::General => advance_requester(hw, qp, hart),
     }
+}
+
+#[cold]
+#[inline(never)]
+fn start_timer<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    qp.requester(hw, hart).start_timer();
 }
 
 #[cold]

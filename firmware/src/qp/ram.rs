@@ -1,6 +1,6 @@
 //! The part of a hart's RAM that holds its QPs.
 //!
-//! It is up to 2 MiB that no reset clears, so only one byte of a block is touched before a QP needs it.
+//! It is up to 2 MiB that no reset clears, so no block is touched before a QP needs it.
 
 #![allow(unsafe_code, reason = "the RAM starts with any bits")]
 
@@ -11,6 +11,7 @@ use ferronic_bindings::host::limits::MAX_QPS;
 use heapless::Vec;
 
 use super::context::Qp;
+use crate::hal::QpEvent;
 
 /// The RAM for one QP.
 #[repr(C, align(2048))]
@@ -31,8 +32,6 @@ const _: () = assert!(
 #[repr(C)]
 pub struct Qps<'a> {
     blocks: &'a mut [QpBlock],
-    /// The bits that the offset of a block may have.
-    starts: usize,
     harts_log: u32,
     /// Whether each block holds a QP. It grows on demand, and never beyond `blocks`.
     present: Vec<bool, { MAX_QPS as usize }>,
@@ -41,31 +40,21 @@ pub struct Qps<'a> {
 impl<'a> Qps<'a> {
     #[inline(always)]
     pub fn new(blocks: &'a mut [QpBlock], harts: u32) -> Self {
-        // The card's firmware passes a length that the compiler can see is not zero.
-        let starts = ((1 << blocks.len().ilog2()) - 1) * size_of::<QpBlock>();
-        for block in &mut *blocks {
-            // SAFETY: the field is inside the block.
-            unsafe { (&raw mut (*block.0.as_mut_ptr()).is_connected).write(false) };
-        }
-        Self { blocks, starts, harts_log: harts.trailing_zeros(), present: Vec::new() }
+        Self { blocks, harts_log: harts.trailing_zeros(), present: Vec::new() }
     }
 
-    /// The QP whose block starts at this byte, if it is connected.
+    /// The QP that an event is about.
     #[inline(always)]
-    pub fn connected(&mut self, start: u32) -> Option<&mut Qp> {
-        // SAFETY: the mask keeps it at the start of a block. `new` cleared the flag of each, and only
-        // a whole QP sets its own.
-        unsafe {
-            let qp = self.blocks.as_mut_ptr().byte_add(start as usize & self.starts).cast::<Qp>();
-            (*qp).is_connected.then(|| &mut *qp)
-        }
+    pub fn of(&mut self, event: QpEvent) -> &mut Qp {
+        // SAFETY: hardware has found the QP connected. A function reset clears that setting, and only
+        // a QP that is in its block sets it.
+        unsafe { &mut *self.blocks.as_mut_ptr().byte_add(event.block()).cast::<Qp>() }
     }
 
     /// The QP in one of the hart's slots, if it is connected.
     #[inline(always)]
     pub fn connected_in(&mut self, slot: u32) -> Option<&mut Qp> {
-        self.connected((slot >> self.harts_log) * QP_BLOCK_SIZE)
-            .filter(|qp| qp.attributes.slot == slot)
+        self.get(slot).filter(|qp| qp.is_connected)
     }
 
     /// The QP in a slot. Another hart's slot, or a timer's, may share its block, and gives none.
@@ -91,10 +80,11 @@ impl<'a> Qps<'a> {
         Some(())
     }
 
+    /// The QP must have been closed.
     pub fn remove(&mut self, slot: u32) {
-        let Some(qp) = self.get(slot) else { return };
-        qp.is_connected = false;
-        if let Some(present) = self.present.get_mut((slot >> self.harts_log) as usize) {
+        if self.get(slot).is_some()
+            && let Some(present) = self.present.get_mut((slot >> self.harts_log) as usize)
+        {
             *present = false;
         }
     }

@@ -1,7 +1,8 @@
 //! Shares a hart's TX descriptors and its window among its QPs.
 //!
 //! A peer's hart can be slower than the link, and what it has not seen must fit its card's buffer,
-//! however many QPs sent it. Only short messages can outrun a hart, so the window counts messages.
+//! however many QPs sent it. Only short messages can outrun a hart, so the window counts messages, and
+//! long ones for less.
 //! When it is full, or the descriptors are, QPs wait in line. The transmitter's `TxRoom` event then
 //! gives one turn at a time.
 //!
@@ -13,13 +14,18 @@ use ferronic_bindings::card::map::TX_DESCRIPTORS;
 use super::line::Line;
 use crate::hal::{Hardware, Transmitter};
 
-/// Messages that all the requesters of a hart may have in flight.
-const WINDOW: i32 = 48;
-/// A turn starts only with this much room, so that it sends several messages for one ACK.
-const TURN: i32 = 8;
+/// What a short message takes of the window, where a long one takes one.
+const SHORT: u32 = 4;
+/// A message is long from two to this power bytes on, since the link then takes longer over it than a hart.
+const LONG_LOG: u32 = 14;
+/// What all the requesters of a hart may have in flight.
+const WINDOW: i32 = 48 * SHORT as i32;
+/// A turn starts only with room for this many messages, so that they share an ACK.
+const TURN: u32 = 8;
+const TURN_ROOM: i32 = (TURN * SHORT) as i32;
 /// If no QP has had a turn for this many ticks, the window forgets what is in flight. So peers that
 /// have vanished hold nobody else up.
-pub const LAPSE_TICKS: u32 = 256;
+pub(super) const LAPSE_TICKS: u32 = 256;
 /// The owner of the timer for that. No QP has this slot.
 pub const TIMER: u32 = 0;
 
@@ -30,17 +36,9 @@ const NOBODY: u32 = u32::MAX;
 /// What each lapse adds to the epoch. A share is less.
 const EPOCH: u32 = 0x100;
 
-/// One QP's messages in flight, added to the epoch in which they were counted.
+/// What one QP takes of the window, added to the epoch in which that was counted.
 #[derive(Default)]
 pub struct Share(u32);
-
-/// What a turn is for.
-pub enum Turn {
-    /// A requester may send.
-    Window(u32),
-    /// Any part of the QP may queue descriptors.
-    Descriptors(u32),
-}
 
 #[repr(C)]
 pub struct Scheduler {
@@ -74,7 +72,14 @@ impl Scheduler {
         }
     }
 
-    /// Whether a QP may queue a request now.
+    /// Whether any QP may queue a request now.
+    #[inline(always)]
+    pub fn is_open(&self, hw: impl Hardware) -> bool {
+        let (descriptors, room, waiting) = (Transmitter(hw).room(), self.room, self.waiting);
+        descriptors != 0 && room > 0 && waiting == 0
+    }
+
+    /// Whether this one may.
     #[inline(always)]
     pub fn has_request_room(&self, hw: impl Hardware, slot: u32) -> bool {
         (self.waiting == 0 || self.turn == slot) && self.room > 0 && Transmitter(hw).room() != 0
@@ -83,7 +88,7 @@ impl Scheduler {
     /// How many it may, if so.
     #[inline(always)]
     pub fn request_room(&self, hw: impl Hardware) -> u32 {
-        Transmitter(hw).room().min(self.room as u32)
+        Transmitter(hw).room().min((self.room as u32).div_ceil(SHORT))
     }
 
     /// Whether a QP may queue a descriptor that the window does not count.
@@ -127,19 +132,20 @@ impl Scheduler {
         self.is_timer_set = true;
     }
 
-    /// Notes how many messages a QP has in flight now.
+    /// Notes how many messages a QP has in flight now, and the bytes that they are known to have.
     #[inline(always)]
-    pub fn set_share(&mut self, share: &mut Share, messages: u32) {
+    pub fn set_share(&mut self, share: &mut Share, messages: u32, bytes: i32) {
+        let taken = if bytes >> LONG_LOG >= messages as i32 { messages } else { messages * SHORT };
         let held = share.0.wrapping_sub(self.epoch);
-        self.room += if held < EPOCH { held as i32 } else { 0 } - messages as i32;
-        share.0 = self.epoch + messages;
+        self.room += if held < EPOCH { held as i32 } else { 0 } - taken as i32;
+        share.0 = self.epoch + taken;
     }
 
     /// Lets those that wait have the room that a share has given up.
     #[inline(always)]
     pub fn offer_room(&self, hw: impl Hardware) {
-        if self.waiting == FOR_WINDOW && self.room >= TURN {
-            Transmitter(hw).want_room(TURN as u32);
+        if self.waiting == FOR_WINDOW && self.room >= TURN_ROOM {
+            Transmitter(hw).want_room(TURN);
         }
     }
 
@@ -148,31 +154,35 @@ impl Scheduler {
     fn ask_for_turns(&self, hw: impl Hardware) {
         Transmitter(hw).want_room(match self.waiting {
             0 => 0,
-            FOR_WINDOW if self.room < TURN => 0,
+            FOR_WINDOW if self.room < TURN_ROOM => 0,
             FOR_DRAIN.. => TX_DESCRIPTORS,
-            _ => TURN as u32,
+            _ => TURN,
         });
     }
 
-    /// Handles the `TxRoom` event, unless a drain is under way. The two lines take turns too.
+    /// On a `TxRoom` event: the requester that may send, if it is one's turn. The two lines take turns too.
     #[inline(always)]
-    pub fn start_turn(&mut self) -> Option<Turn> {
-        self.was_window_last = self.room >= TURN
+    pub fn start_window_turn(&mut self) -> Option<u32> {
+        self.was_window_last = self.room >= TURN_ROOM
             && (self.waiting == FOR_WINDOW
-                || self.waiting & FOR_WINDOW != 0 && !self.was_window_last);
-        if self.was_window_last {
-            (self.turn, self.has_moved) = (self.window_line.pop()?, true);
-            if self.window_line.is_empty() {
-                self.waiting &= !FOR_WINDOW;
-            }
-            Some(Turn::Window(self.turn))
-        } else {
-            self.turn = self.descriptor_line.pop()?;
-            if self.descriptor_line.is_empty() {
-                self.waiting &= !FOR_DESCRIPTOR;
-            }
-            Some(Turn::Descriptors(self.turn))
+                || self.waiting == FOR_WINDOW | FOR_DESCRIPTOR && !self.was_window_last);
+        if !self.was_window_last {
+            return None;
         }
+        (self.turn, self.has_moved) = (self.window_line.pop()?, true);
+        if self.window_line.is_empty() {
+            self.waiting &= !FOR_WINDOW;
+        }
+        Some(self.turn)
+    }
+
+    /// Otherwise, unless a drain is under way: the QP any part of which may queue descriptors.
+    pub fn start_descriptor_turn(&mut self) -> Option<u32> {
+        self.turn = self.descriptor_line.pop()?;
+        if self.descriptor_line.is_empty() {
+            self.waiting &= !FOR_DESCRIPTOR;
+        }
+        Some(self.turn)
     }
 
     #[inline(always)]
@@ -182,7 +192,7 @@ impl Scheduler {
     }
 
     /// Handles [`TIMER`], and returns whether it must be set again.
-    pub fn lapse(&mut self, hw: impl Hardware) -> bool {
+    pub(super) fn lapse(&mut self, hw: impl Hardware) -> bool {
         self.is_timer_set = !self.window_line.is_empty();
         if self.is_timer_set && !core::mem::take(&mut self.has_moved) {
             (self.room, self.epoch) = (WINDOW, self.epoch.wrapping_add(EPOCH));

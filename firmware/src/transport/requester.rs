@@ -21,5 +21,5 @@ mod response;
 mod send;
 mod state;
 
-pub use self::send::Work;
+pub use self::send::Rest;
 pub use self::state::{Requester, RequesterState};

@@ -57,6 +57,7 @@ module hart_registers
     input logic        queues_settled_i,
     input work_queue_t queues_i        [2],
     input logic [3:0]  mtu_log_i,
+    input logic        connected_i,
 
     input logic              walking_i,
     input lookup_t           lookup_i,
@@ -76,7 +77,7 @@ module hart_registers
   logic ready, asks_event, event_valid, ringing, context_written_q;
   logic [2:0] stopped_q;
   logic [63:0] due;
-  logic [5:0] next_event;
+  logic [5:0] next_event, entry_q;
   number_t current_q, event_number;
   pending_t pending, wake_q;
   probe_e probe_q;
@@ -136,6 +137,10 @@ module hart_registers
     current_q <= current_o;
     context_written_q <= store_o && register inside {[REG_ROUTE : REG_CQS]};
     stopped_q <= {stopped_q[1:0], store_o && register == REG_STOP_PLACING};
+    if (asks_event && ready) begin
+      automatic logic is_own = next_event < EventOtherFrame || next_event inside {EventSend, EventProgress};
+      entry_q <= is_own ? next_event + 1'b1 : '0;
+    end
     if (notification_pop_o) {notification_q, fault_tags_q} <= {notification_i, fault_tags_i};
     if (probed_i) probe_q <= probe_failed_i ? ProbeFailed : ProbeDone;
     if (message_taken_i) message_valid_o <= 1'b0;
@@ -172,6 +177,7 @@ module hart_registers
     data_o = '0;
     case (register)
       REG_EVENT: data_o = 32'(next_event);
+      REG_EVENT_ENTRY: data_o = connected_i ? 32'({entry_q, 2'b0}) : '0;
       REG_EVENT_BLOCK: data_o = 32'(current_q) / HARTS * CARD_QP_BLOCK_SIZE;
       REG_LOOKUP: data_o = 32'(lookup_i);
       REG_LENGTH: data_o = payload_i.length;

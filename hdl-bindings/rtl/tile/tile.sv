@@ -424,6 +424,7 @@ module tile
       .queues_settled_i(queues_settled),
       .queues_i(queues),
       .mtu_log_i(qp_context.settings.mtu_log),
+      .connected_i(qp_context.settings.connected),
       .walking_i(walking),
       .lookup_i(lookup),
       .payload_i(payload),

@@ -62,6 +62,9 @@ registers! {
         /// Waits for an `Event`, and makes its QP the current one. The alarm comes first, and then
         /// frames, for `FRAME_BURST` at a time. A notification is taken from its queue.
         event: RO<u32>,
+        /// If that event is a packet from the QP's peer, `Send` or `Progress`, and the QP's settings say
+        /// `connected`: four times its code, plus four. Otherwise zero.
+        event_entry: RO<u32>,
         /// Where the current QP's block starts, in bytes from the hart's first.
         event_block: RO<u32>,
         /// The `Notification` last taken. Those for one number merge while they wait, so their

@@ -14,7 +14,7 @@ use ferronic_bindings::ids::Psn;
 
 use super::irregular::Step;
 use super::records::{IN_FLIGHT, Kind, Read, Record};
-use super::state::Requester;
+use super::state::{Requester, RequesterState};
 use crate::hal::{
     Clock, Events, ExpectedResponses, Hardware, Lookup, Order, Reports, Side, Transmitter,
     WorkQueue,
@@ -34,12 +34,14 @@ struct Allowance {
     end: u32,
 }
 
-/// The QP's place in its send queue, which the loop keeps in registers.
+/// The QP's place in its send queue, and what else the loop keeps in registers.
 #[derive(Clone, Copy)]
 struct Position {
     next: u32,
     psn: Psn,
     unasked: u32,
+    pass: u8,
+    ack_interval: u32,
 }
 
 /// Why the loop ended.
@@ -55,52 +57,71 @@ enum Stop {
     NeedsAck,
 }
 
-/// Which copy of the loop a QP needs now.
-pub enum Work {
-    None,
-    Lone,
+/// What a specialised copy leaves to do.
+pub enum Rest {
+    Nothing,
+    /// The copy for a stream.
     Stream,
+    Timer,
+    /// The general copy.
     General,
 }
 
 impl<H: Hardware> Requester<'_, H> {
-    /// Starts the lookup of the next WQE, and settles the cases in which nothing may be sent.
+    /// Sends a lone WQE, and settles the cases in which nothing may be sent.
     #[inline(always)]
-    pub fn find_work(&mut self) -> Work {
-        let (hw, slot, scheduler) = (self.hw, self.qp.slot, &mut self.hart.scheduler);
-        Lookup(hw).start_send(self.sq.next, 0);
-        let posted = WorkQueue(hw, Side::Send).posted();
-        if self.state.is_restricted {
-            Work::General
-        } else if posted == self.sq.next {
-            Work::None
-        } else if !scheduler.has_request_room(hw, slot) {
-            let waits = self.state.unasked == 0 && scheduler.try_wait_for_window(hw, slot);
-            if waits { Work::None } else { Work::General }
-        } else if posted.wrapping_sub(self.sq.completed) == 1 {
-            Work::Lone
+    pub fn try_send(&mut self) -> Rest {
+        let (hw, next, scheduler) = (self.hw, self.sq.next, &mut self.hart.scheduler);
+        Lookup(hw).start_send(next, 0);
+        let (posted, completed) = (WorkQueue(hw, Side::Send).posted(), self.sq.completed);
+        let is_restricted = self.state.is_restricted;
+        let end = next.wrapping_add(1);
+        if posted == end && completed == next && !is_restricted && scheduler.is_open(hw) {
+            let mut at = self.position();
+            let first_psn = at.psn;
+            match self.send_wqe::<false>(&mut at, &mut Allowance { posted, room_end: end, end }) {
+                Ok(()) => self.end_turn::<false>(first_psn, at),
+                Err(Stop::Irregular) => return Rest::General,
+                Err(_) => {}
+            }
+            return if self.state.is_timer_set { Rest::Nothing } else { Rest::Timer };
+        }
+        if is_restricted {
+            Rest::General
+        } else if posted == next {
+            Rest::Nothing
+        } else if scheduler.has_request_room(hw, self.qp.slot) {
+            Rest::Stream
+        } else if self.state.unasked == 0 && scheduler.try_wait_for_window(hw, self.qp.slot) {
+            Rest::Nothing
         } else {
-            Work::Stream
+            Rest::General
         }
     }
 
-    /// Does [`Work::Lone`], and returns whether that was all there is to do.
+    /// Does [`Rest::Stream`].
     #[inline(always)]
-    pub fn try_send_lone(&mut self) -> bool {
-        let end = self.sq.next.wrapping_add(1);
-        let stop = self.take_turn::<false>(Allowance { posted: end, room_end: end, end });
-        stop != Stop::Irregular && self.state.is_timer_set
+    pub fn try_send_stream(&mut self) -> Rest {
+        let Ok(allowance) = self.allowance::<false>() else { return Rest::General };
+        let stop = self.take_turn::<false>(allowance);
+        if stop == Stop::Irregular
+            || self.is_short_of_room(allowance, stop)
+                && !self.hart.scheduler.try_wait_for_window(self.hw, self.qp.slot)
+        {
+            Rest::General
+        } else if self.state.is_timer_set {
+            Rest::Nothing
+        } else {
+            Rest::Timer
+        }
     }
 
-    /// Likewise for [`Work::Stream`].
+    /// Starts the ACK timer, if it is not running and something is in flight.
     #[inline(always)]
-    pub fn try_send_stream(&mut self) -> bool {
-        let Ok(allowance) = self.allowance::<false>() else { return false };
-        let stop = self.take_turn::<false>(allowance);
-        stop != Stop::Irregular
-            && self.state.is_timer_set
-            && (!self.is_short_of_room(allowance, stop)
-                || self.hart.scheduler.try_wait_for_window(self.hw, self.qp.slot))
+    pub fn start_timer(&mut self) {
+        if !self.state.is_timer_set && self.state.next_psn != self.state.unacked_psn {
+            self.set_timer();
+        }
     }
 
     /// Completes and sends all that the QP can now.
@@ -112,9 +133,7 @@ impl<H: Hardware> Requester<'_, H> {
         Lookup(hw).start_send(self.sq.next, self.state.offset);
         let allowance = self.allowance::<true>()?;
         let stop = self.take_turn::<true>(allowance);
-        if !self.state.is_timer_set && self.state.next_psn != self.state.unacked_psn {
-            self.set_timer();
-        }
+        self.start_timer();
         if (stop == Stop::NeedsAck || self.sq.next == allowance.posted) && self.state.unasked != 0 {
             // The last packets left their ACK to a later one that cannot go, and a responder need not
             // acknowledge a packet that did not ask (`acknowledge`). So they go again, and ask.
@@ -214,16 +233,33 @@ impl<H: Hardware> Requester<'_, H> {
     }
 
     #[inline(always)]
-    fn take_turn<const GENERAL: bool>(&mut self, allowance: Allowance) -> Stop {
-        let first_psn = self.state.next_psn;
-        let mut at = Position { next: self.sq.next, psn: first_psn, unasked: self.state.unasked };
-        let stop = self.send_wqes::<GENERAL>(&mut at, allowance);
-        if GENERAL || at.psn != first_psn {
-            self.move_to::<GENERAL>(at);
+    fn position(&self) -> Position {
+        let RequesterState { next_psn: psn, unasked, pass, ack_interval, .. } = *self.state;
+        Position { next: self.sq.next, psn, unasked, pass, ack_interval }
+    }
+
+    #[inline(always)]
+    fn take_turn<const GENERAL: bool>(&mut self, mut allowance: Allowance) -> Stop {
+        let (mut at, mut stop) = (self.position(), Stop::Spent);
+        let first_psn = at.psn;
+        while is_before_end::<GENERAL>(at.next, allowance) {
+            if let Err(early) = self.send_wqe::<GENERAL>(&mut at, &mut allowance) {
+                stop = early;
+                break;
+            }
         }
+        if GENERAL || at.psn != first_psn {
+            self.end_turn::<GENERAL>(first_psn, at);
+        }
+        stop
+    }
+
+    #[inline(always)]
+    fn end_turn<const GENERAL: bool>(&mut self, first_psn: Psn, at: Position) {
+        self.move_to::<GENERAL>(at);
         let state = &mut *self.state;
-        if at.psn != first_psn {
-            self.sq.stream.last = Tag::new(at.psn.previous(), state.pass);
+        if !GENERAL || at.psn != first_psn {
+            self.sq.stream.last = Tag::new(at.psn.previous(), at.pass);
             if !GENERAL || state.max_sent_psn.since(first_psn) < at.psn.since(first_psn) {
                 state.max_sent_psn = at.psn;
             }
@@ -231,11 +267,8 @@ impl<H: Hardware> Requester<'_, H> {
                 state.waiting_since = Clock(self.hw).now();
             }
         }
-        if GENERAL || at.psn != first_psn {
-            self.release();
-        }
+        self.release();
         self.update_share::<GENERAL>();
-        stop
     }
 
     #[inline(always)]
@@ -246,106 +279,93 @@ impl<H: Hardware> Requester<'_, H> {
         }
     }
 
-    /// The lookup of the WQE at `next` must have been started.
+    /// Sends the WQE at `next`, whose lookup must have been started, or one burst of it.
     #[inline(always)]
-    fn send_wqes<const GENERAL: bool>(
+    fn send_wqe<const GENERAL: bool>(
         &mut self,
         at: &mut Position,
-        mut allowance: Allowance,
-    ) -> Stop {
+        allowance: &mut Allowance,
+    ) -> Result<(), Stop> {
         let (lookup, transmitter) = (Lookup(self.hw), Transmitter(self.hw));
-        let (pass, ack_interval) = (self.state.pass, self.state.ack_interval);
-        while is_before_end::<GENERAL>(at.next, allowance) {
-            transmitter.stage_psn(at.psn);
-            let (mut found, is_new) = (lookup.result(), !GENERAL || at.next == self.state.issued);
-            if GENERAL {
-                self.move_to::<true>(*at);
-                match self.examine(is_new) {
-                    Step::Send(ready) => found = ready,
-                    Step::Done => {
-                        at.next = self.sq.next;
-                        continue;
-                    }
-                    Step::Wait => return Stop::Waiting,
-                    Step::WaitForAck => return Stop::NeedsAck,
+        transmitter.stage_psn(at.psn);
+        let (mut found, is_new) = (lookup.result(), !GENERAL || at.next == self.state.issued);
+        if GENERAL {
+            self.move_to::<true>(*at);
+            match self.examine(is_new) {
+                Step::Send(ready) => found = ready,
+                Step::Done => {
+                    at.next = self.sq.next;
+                    return Ok(());
                 }
-            } else if !found.is_plain() {
-                cold_path();
-                return if found.is(LookupStatus::Absent) {
-                    Stop::Waiting
-                } else {
-                    Stop::Irregular
-                };
+                Step::Wait => return Err(Stop::Waiting),
+                Step::WaitForAck => return Err(Stop::NeedsAck),
             }
-
-            let (kind, length) = (Kind(found.kind()), lookup.length());
-            let (index, end_psn) = (at.next, lookup.end_psn(at.psn));
-            let mut after = Position {
-                next: index.wrapping_add(1),
-                psn: end_psn,
-                unasked: at.unasked + length + kind.weight(),
-            };
-            let asks = after.unasked >= ack_interval
-                || after.next == allowance.room_end
-                || GENERAL && (after.next == allowance.posted || self.state.ack_interval == 0);
-            // A fenced request may send what a READ has just fetched.
-            let mut order = Order::WQE.after_writes(GENERAL && found.has_fence());
-            // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
-            if asks {
-                let mut offset = 0;
-                if kind.awaits_data() {
-                    if is_new && let Some(stop) = self.start_read(index, at.psn) {
-                        return stop;
-                    }
-                } else if end_psn.since(at.psn) > self.state.window.burst {
-                    if !GENERAL {
-                        return Stop::Irregular;
-                    }
-                    let packets = self.state.window.burst;
-                    (after.next, after.psn) = (index, at.psn.plus(packets));
-                    order = order.first_packets(packets);
-                    offset = self.state.offset + self.qp.bytes(packets);
-                    allowance.room_end = allowance.room_end.wrapping_sub(1);
-                }
-                transmitter.queue(Tag::new(after.psn.previous(), pass).0, order.ack_request(true));
-                if GENERAL {
-                    self.state.offset = offset;
-                }
-                after.unasked = 0;
-                if after.next != allowance.end && self.is_window_full(after.psn) {
-                    allowance.end = after.next;
-                }
-            } else {
-                transmitter.queue(Tag::new(after.psn.previous(), pass).0, order);
-                if GENERAL {
-                    self.state.offset = 0;
-                }
-            }
-
-            // This is the only place where the PSN advances.
-            *at = after;
-            if is_new {
-                self.state.records.set(index, Record::new(end_psn.previous(), kind, length));
-            }
-            if GENERAL {
-                self.state.issued = self.state.issued.wrapping_add(is_new.into());
-                at.next = self.pass_over_local_work(at.next);
-            }
-            lookup.start_send(at.next, if GENERAL { self.state.offset } else { 0 });
         }
-        Stop::Spent
+        let (index, end_psn) = (at.next, lookup.end_psn(at.psn));
+        if !GENERAL && !found.is_plain() {
+            cold_path();
+            let is_absent = found.is(LookupStatus::Absent);
+            return Err(if is_absent { Stop::Waiting } else { Stop::Irregular });
+        }
+
+        let (kind, length) = (Kind(found.kind()), lookup.length());
+        let unasked = at.unasked + length + kind.weight();
+        let mut after = Position { next: index.wrapping_add(1), psn: end_psn, unasked, ..*at };
+        let asks = unasked >= at.ack_interval
+            || after.next == allowance.room_end
+            || GENERAL && (after.next == allowance.posted || self.state.ack_interval == 0);
+        // A fenced request may send what a READ has just fetched.
+        let mut order = Order::WQE.after_writes(GENERAL && found.has_fence());
+        let mut offset = 0;
+        // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
+        if asks {
+            if kind.awaits_data() {
+                if is_new {
+                    self.start_read(index, at.psn)?;
+                }
+            } else if end_psn.since(at.psn) > self.state.window.burst {
+                if !GENERAL {
+                    return Err(Stop::Irregular);
+                }
+                let packets = self.state.window.burst;
+                (after.next, after.psn) = (index, at.psn.plus(packets));
+                order = order.first_packets(packets);
+                offset = self.state.offset + self.qp.bytes(packets);
+                allowance.room_end = allowance.room_end.wrapping_sub(1);
+            }
+            transmitter.queue(Tag::new(after.psn.previous(), at.pass).0, order.ack_request(true));
+            after.unasked = 0;
+            if after.next != allowance.end && self.is_window_full(after.psn) {
+                allowance.end = after.next;
+            }
+        } else {
+            transmitter.queue(Tag::new(after.psn.previous(), at.pass).0, order);
+        }
+
+        // This is the only place where the PSN advances.
+        *at = after;
+        if is_new {
+            self.state.records.set(index, Record::new(end_psn.previous(), kind, length));
+        }
+        if GENERAL {
+            self.state.offset = offset;
+            self.state.issued = self.state.issued.wrapping_add(is_new.into());
+            at.next = self.pass_over_local_work(at.next);
+        }
+        lookup.start_send(at.next, offset);
+        Ok(())
     }
 
     /// Notes a new READ or atomic, unless the QP has as many in flight as it may (`check_init_depth`).
     #[inline(always)]
-    fn start_read(&mut self, index: u32, first_psn: Psn) -> Option<Stop> {
+    fn start_read(&mut self, index: u32, first_psn: Psn) -> Result<(), Stop> {
         let state = &mut *self.state;
         if state.reads.len() >= state.max_rd_atomic {
-            return Some(if state.max_rd_atomic == 0 { Stop::Irregular } else { Stop::Waiting });
+            return Err(if state.max_rd_atomic == 0 { Stop::Irregular } else { Stop::Waiting });
         }
         ExpectedResponses(self.hw).push(state.reads.started, first_psn);
         state.reads.push(Read { index, first_psn });
-        None
+        Ok(())
     }
 }
 

@@ -172,7 +172,10 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     pub(super) fn update_share<const MAY_FALL: bool>(&mut self) {
         let messages = self.sq.next.wrapping_sub(self.sq.completed);
-        self.hart.scheduler.set_share(&mut self.state.share, messages);
+        // Every packet but a message's last is full.
+        let full = self.state.next_psn.since(self.state.unacked_psn).wrapping_sub(messages);
+        let bytes = (full << self.qp.mtu_log) as i32;
+        self.hart.scheduler.set_share(&mut self.state.share, messages, bytes);
         if MAY_FALL {
             self.hart.scheduler.offer_room(self.hw);
         }
@@ -181,7 +184,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// Stops sending for good. What has been acknowledged still completes.
     pub fn halt(&mut self) {
         (self.state.is_draining, self.state.is_timer_set) = (false, false);
-        self.hart.scheduler.set_share(&mut self.state.share, 0);
+        self.hart.scheduler.set_share(&mut self.state.share, 0, 0);
         self.hart.scheduler.offer_room(self.hw);
     }
 }

@@ -5,7 +5,9 @@ use ferronic_bindings::wire::roce::{Opcode, Parts};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     /// An opcode that RC reserves, or that the card does not support.
-    Unknown,
+    ///
+    /// Zero is left for `None`, which is then quicker to test.
+    Unknown = 1,
     Send,
     Write,
     Read,

@@ -78,14 +78,15 @@ impl<H: Hardware> Responder<'_, H> {
         if !request.is_first() {
             self.count_placed();
         }
-        self.check_psn() && self.check_opcode_sequence(request)
+        self.check_psn() & self.check_opcode_sequence(request)
     }
 
     /// Returns whether the peer has had all that it is owed.
     #[inline(always)]
     fn check_and_execute<const GENERAL: bool>(&mut self, request: Request) -> Result<bool, Nak> {
-        let (flags, bytes) = (Packet(self.hw).flags(), Packet(self.hw).payload_bytes());
-        self.check_operation(request)?;
+        let (access, packet) = (self.qp.access, Packet(self.hw));
+        let (flags, bytes) = (packet.flags(), packet.payload_bytes());
+        check_operation(request, access)?;
         self.check_resources(request)?;
         self.check_length(request, bytes)?;
         // Each of these checks its key (`check_rkey`), and on success has finished the packet.
@@ -120,27 +121,13 @@ impl<H: Hardware> Responder<'_, H> {
     /// `check_psn`.
     #[inline(always)]
     fn check_psn(&self) -> bool {
-        Packet(self.hw).psn() == self.state.expected_psn && self.state.mode == Mode::Serving
+        (Packet(self.hw).psn() == self.state.expected_psn) & (self.state.mode == Mode::Serving)
     }
 
     /// `check_op_seq`: a message starts only when none is open, and goes on as it started.
     #[inline(always)]
     pub(super) fn check_opcode_sequence(&self, request: Request) -> bool {
         self.state.open == (!request.is_first()).then_some(request.operation)
-    }
-
-    /// `check_op_valid`: the QP must allow the operation.
-    #[inline(always)]
-    fn check_operation(&self, request: Request) -> Result<(), Nak> {
-        let needs = match request.operation {
-            Operation::Unknown => return Err(Nak::Fatal(Fault::RequestOpcode)),
-            Operation::Send => return Ok(()),
-            Operation::Write if !request.is_first() => return Ok(()),
-            Operation::Write => Access::REMOTE_WRITE,
-            Operation::Read => Access::REMOTE_READ,
-            Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
-        };
-        require(self.qp.access.contains(needs), Fault::RequestForbidden)
     }
 
     /// `check_resource`: a SEND needs a receive from its first packet on, and a WRITE with immediate data
@@ -178,7 +165,7 @@ impl<H: Hardware> Responder<'_, H> {
                     state.target.length - state.received
                 };
                 if is_last {
-                    bytes == rest && rest <= mtu
+                    bytes <= mtu && bytes == rest
                 } else {
                     bytes == mtu && rest > mtu && rest <= MAX_MESSAGE
                 }
@@ -296,6 +283,20 @@ impl<H: Hardware> Responder<'_, H> {
             Nak::FatalForReceive(fault) => self.refuse(psn, Failure(fault, ErrorTarget::Receive)),
         }
     }
+}
+
+/// `check_op_valid`: the QP must allow the operation.
+#[inline(always)]
+fn check_operation(request: Request, access: Access) -> Result<(), Nak> {
+    let needs = match request.operation {
+        Operation::Unknown => return Err(Nak::Fatal(Fault::RequestOpcode)),
+        Operation::Send => return Ok(()),
+        Operation::Write if !request.is_first() => return Ok(()),
+        Operation::Write => Access::REMOTE_WRITE,
+        Operation::Read => Access::REMOTE_READ,
+        Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
+    };
+    require(access.contains(needs), Fault::RequestForbidden)
 }
 
 /// The outcome of the receive that a message's last packet completes.

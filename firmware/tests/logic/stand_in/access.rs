@@ -50,7 +50,16 @@ impl Datapath {
             ticks => self.ticks() as u32,
             ticks_high => (self.ticks() >> 32) as u32,
             pending => self.pending().0,
-            event => self.take_event(),
+            event => {
+                self.last_event = self.take_event();
+                self.last_event
+            },
+            event_entry => {
+                let is_own = self.last_event < Event::OtherFrame as u32
+                    || [Event::Send as u32, Event::Progress as u32].contains(&self.last_event);
+                let is_connected = self.staged.context().settings().connected == 1;
+                if is_own && is_connected { 4 * (self.last_event + 1) } else { 0 }
+            },
             event_block => slot * QP_BLOCK_SIZE,
             notification => {
                 let news = self.events.taken;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ferronic_bindings::card::map::TICK_LOG;
-use ferronic_bindings::card::words::{NotificationFlags, Pending, Probe};
+use ferronic_bindings::card::words::{Event, NotificationFlags, Pending, Probe};
 use ferronic_bindings::host::bar;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_rig::Memory;
@@ -37,6 +37,7 @@ pub struct Datapath {
     pub alarm: Option<Duration>,
     pub staged: Staged,
     pub events: Events,
+    pub last_event: u32,
     pub placer: Placer,
     pub queues: WorkQueues,
     pub walker: Walker,
@@ -61,6 +62,7 @@ impl Datapath {
             alarm: None,
             staged: Staged::new(),
             events: Events::default(),
+            last_event: Event::Nothing as u32,
             placer: Placer::default(),
             queues: WorkQueues::new(first_index),
             walker: Walker::new(),

@@ -42,7 +42,7 @@ fn queue_pairs_take_turns_at_what_an_ack_or_a_failure_frees() {
         let scripts = crowd(&host, FITTING + 3);
         assert_eq!(senders(&scripts), Vec::from_iter(0..FITTING));
         scripts[3..][..TURN - 1].iter().for_each(|script| script.send(&[Packet::ack(3)]));
-        assert_eq!(senders(&scripts), []);
+        assert!(senders(&scripts).is_empty());
         scripts[FITTING].qp.destroy();
         scripts[0].qp.post(&[work::send(&[])]);
         scripts[0].send(&[Packet::ack(3)]);
