@@ -131,7 +131,7 @@ pub struct Target {
     pub io_queues: u16,
     /// The most queues of all hosts together: 1,000 by default.
     pub connections: usize,
-    /// The most READs that a host may have in flight: by default the card's 8.
+    /// The most READs that a host may have in flight: by default the card's 16.
     pub host_reads: u8,
 }
 
@@ -203,7 +203,10 @@ mod tests {
         assert_eq!(Queue::io(1, 128, 1).connect_data()[..], data([0, 1, 128, 127, 1]));
         assert_eq!(Queue::io(1, 128, 1).accept_data()[..5], [0, 0, 128, 0, 0]);
         for queue in [Queue::ADMIN, Queue::io(1, 2, 0), Queue::io(128, 1024, 0xFFEF)] {
-            assert_eq!(Target::default().check_data(&queue.connect_data(), (1, 8), 999), Ok(queue));
+            assert_eq!(
+                Target::default().check_data(&queue.connect_data(), (1, 16), 999),
+                Ok(queue)
+            );
         }
     }
 
@@ -220,7 +223,7 @@ mod tests {
             (data([0, 0, 30, 31, 0]), depths, 0, "5 (invalid host RQ size)"),
             (good.clone(), depths, 1000, "6 (resource not found)"),
             (good.clone(), (0, 0), 0, "7 (invalid IRD)"),
-            (good.clone(), (1, 9), 0, "8 (Invalid ORD)"),
+            (good.clone(), (1, 17), 0, "8 (Invalid ORD)"),
             (data([0, 1, 32, 31, 0xFFF0]), depths, 0, "9 (invalid controller ID)"),
         ] {
             let status = Target::default().check_data(&data, depths, connected).unwrap_err();
