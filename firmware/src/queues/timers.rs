@@ -49,11 +49,6 @@ impl<const N: usize> Timers<N> {
         Self { heap: Vec::new(), places: Vec::new() }
     }
 
-    pub fn clear(&mut self) {
-        self.heap.clear();
-        self.places.clear();
-    }
-
     pub fn earliest(&self) -> Option<u32> {
         self.heap.first().map(|timer| timer.deadline)
     }

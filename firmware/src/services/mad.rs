@@ -5,6 +5,7 @@
 
 mod allowance;
 mod matching;
+mod ring;
 mod state;
 mod table;
 
@@ -63,14 +64,15 @@ impl Agent {
     }
 
     /// Does all that QP1 can do now.
+    ///
+    /// This runs several times for each connection, and mostly finds one step to take. So the steps
+    /// that need many registers are functions of their own, which keeps its stack frame small.
     #[inline(never)]
     pub fn advance(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
-        let now = Clock(hw).now();
         if !qp.datagrams.is_busy
-            && let Some(id) = self.transmitting.take()
+            && let Some(id) = self.transmitting
         {
-            let has_failed = core::mem::take(&mut self.is_unreadable);
-            self.apply(hw, qp, id, if has_failed { Event::Fail } else { self.table.departure(id) });
+            self.handle_departure(hw, qp, id);
         }
         if WorkQueue(hw, Side::Send).posted() != qp.sq.next
             && (qp.attributes.may_send() || qp.attributes.state == QpState::Error)
@@ -78,35 +80,62 @@ impl Agent {
             self.take_wqes(hw, qp, hart);
         }
         if qp.attributes.state == QpState::Error {
-            self.table.ids().for_each(|id| self.apply(hw, qp, id, Event::Cancel));
-            qp.rq.flush(hw, qp.attributes.slot);
+            self.flush(hw, qp);
         } else {
-            self.table.admit(receives(hw, qp), now);
-            self.transmit(hw, qp, hart);
+            self.table.admit(receives(hw, qp));
+            while !qp.datagrams.is_busy
+                && self.table.has_ready()
+                && hart.scheduler.claim_descriptor(hw, qp.attributes.slot)
+            {
+                self.transmit(hw, qp);
+            }
             self.set_timer(hw, hart);
         }
         self.publish(hw, receives(hw, qp).available());
     }
 
+    /// The transmitter has finished with a send.
+    #[inline(always)]
+    fn handle_departure(&mut self, hw: impl Hardware, qp: &Qp, id: u8) {
+        self.transmitting = None;
+        if self.is_unreadable {
+            self.is_unreadable = false;
+            self.apply_rare(hw, qp, id, Event::Fail);
+        } else if self.table.departure(id) == Event::Leave {
+            self.apply(hw, qp, id, Event::Leave);
+        } else {
+            self.apply(hw, qp, id, Event::Await);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn flush(&mut self, hw: impl Hardware, qp: &mut Qp) {
+        self.table.ids().for_each(|id| self.apply_rare(hw, qp, id, Event::Cancel));
+        qp.rq.flush(hw, qp.attributes.slot);
+    }
+
     /// Handles QP1's timer.
     #[cold]
+    #[inline(never)]
     pub fn handle_timer(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
-        self.alarm = None;
         // A send that has just left or been cancelled is not due.
         self.advance(hw, qp, hart);
-        let now = Clock(hw).now();
-        while let Some((id, event)) = self.table.take_due(now) {
+        for &id in &self.table.sweep(Clock(hw).now()) {
+            let Some(event) = self.table.due_event(id) else { continue };
             if event == Event::Retry {
                 Reports(hw).count(Tally::MadRetries);
             }
-            self.apply(hw, qp, id, event);
+            self.apply_rare(hw, qp, id, event);
             // No send expires in the backlog beside a slot that has just come free.
-            self.table.admit(receives(hw, qp), now);
+            self.table.admit(receives(hw, qp));
         }
+        self.alarm = None;
         self.advance(hw, qp, hart);
     }
 
     /// Most sends are answered long before they are due, so the timer is only ever brought forward.
+    #[inline(always)]
     fn set_timer(&mut self, hw: impl Hardware, hart: &mut Resources) {
         if let Some(deadline) = self.table.next_deadline()
             && self.alarm.is_none_or(|alarm| timers::is_before(deadline, alarm))
@@ -116,6 +145,7 @@ impl Agent {
         }
     }
 
+    #[inline(always)]
     fn publish(&self, hw: impl Hardware, available: u32) {
         let reserved = self.table.reserved();
         let free = available.saturating_sub(reserved);
@@ -126,14 +156,23 @@ impl Agent {
         }
     }
 
+    /// Moves a send on, and completes it if that ends it. `event` should be a constant.
+    #[inline(always)]
     fn apply(&mut self, hw: impl Hardware, qp: &Qp, id: u8, event: Event) {
         if let Some(end) = self.table.apply(id, event, Clock(hw).now()) {
             complete(hw, qp, id, end);
         }
     }
 
-    /// Copies every fetched WQE into the table, which frees its entry of the ring.
+    /// The one copy of [`Self::apply`] that takes any event.
+    #[cold]
     #[inline(never)]
+    fn apply_rare(&mut self, hw: impl Hardware, qp: &Qp, id: u8, event: Event) {
+        self.apply(hw, qp, id, event);
+    }
+
+    /// Copies every fetched WQE into the table, which frees its entry of the ring.
+    #[inline(always)]
     fn take_wqes(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
         loop {
             Lookup(hw).start_send(qp.sq.next, 0);
@@ -156,7 +195,7 @@ impl Agent {
     }
 
     /// An error is one that no CQE can report, since the WQE names no send of its own.
-    #[inline(always)]
+    #[inline(never)]
     fn take_wqe(&mut self, hw: impl Hardware, qp: &Qp) -> Result<(), Fault> {
         let ((opcode, flags, count), detail) = (Lookup(hw).wqe_head(), Lookup(hw).wqe_detail());
         let MadSend { route, reply_id, class, retries, id, .. } = detail;
@@ -164,7 +203,7 @@ impl Agent {
         let id = match SendOpcode::from_raw(opcode) {
             Some(SendOpcode::SendMad) => id?,
             Some(SendOpcode::CancelMad) => {
-                self.apply(hw, qp, id?, Event::Cancel);
+                self.apply_rare(hw, qp, id?, Event::Cancel);
                 return Ok(());
             }
             _ => return Err(Fault::BadOpcode),
@@ -187,25 +226,29 @@ impl Agent {
         Ok(())
     }
 
-    fn transmit(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
-        let slot = qp.attributes.slot;
-        while let Some((id, request)) = self.table.next_ready()
-            && qp.datagrams.is_ready(hw, &mut hart.scheduler, slot)
-        {
-            Lookup(hw).start_range(&request.buffer, 0, Rights::HELD);
-            if let Err(fault) = keys::require::<true>(hw, qp.attributes.pd) {
-                self.table.apply(id, Event::Fail, Clock(hw).now());
-                complete(hw, qp, id, Err(fault));
-                // Its slot is free for the backlog.
-                Events(hw).resume(slot);
-                continue;
-            }
-            let (route, qpn, qkey) = (&request.route, Qpn::MANAGEMENT, mad::QKEY);
-            let envelope = Envelope { route, qpn, qkey, immediate: None, is_solicited: false };
-            qp.datagrams.transmit(hw, qpn, &mut qp.sq, &envelope);
-            self.transmitting = Some(id);
-            self.apply(hw, qp, id, Event::Transmit);
+    /// Hands the first ready send to the transmitter, which must have room, or fails it.
+    #[inline(never)]
+    fn transmit(&mut self, hw: impl Hardware, qp: &mut Qp) {
+        let Some((id, request)) = self.table.next_ready() else { return };
+        Lookup(hw).start_range(&request.buffer, 0, Rights::HELD);
+        if let Err(fault) = keys::require::<true>(hw, qp.attributes.pd) {
+            return self.refuse_buffer(hw, qp, id, fault);
         }
+        let (route, qpn, qkey) = (&request.route, Qpn::MANAGEMENT, mad::QKEY);
+        let envelope = Envelope { route, qpn, qkey, immediate: None, is_solicited: false };
+        qp.datagrams.transmit(hw, qpn, &mut qp.sq, &envelope);
+        self.transmitting = Some(id);
+        self.apply(hw, qp, id, Event::Transmit);
+    }
+
+    /// Ends a ready send whose buffer has a bad key.
+    #[cold]
+    #[inline(never)]
+    fn refuse_buffer(&mut self, hw: impl Hardware, qp: &Qp, id: u8, fault: Fault) {
+        self.table.apply(id, Event::Fail, Clock(hw).now());
+        complete(hw, qp, id, Err(fault));
+        // Its slot is free for the backlog.
+        Events(hw).resume(qp.attributes.slot);
     }
 
     /// Handles the current packet, for QP1 in a state to receive.
@@ -232,7 +275,6 @@ impl Agent {
             return Ok(());
         }
         let is_free = self.table.has_free_slot(receives(hw, qp));
-        let is_allowed = self.allowance.permits(self.table.slots(), now);
         let why = match matching::find(packet, &self.table) {
             Match::Reply(id) => {
                 // The receive's CQE precedes that of the send that it answers.
@@ -245,7 +287,9 @@ impl Agent {
                 self.publish(hw, receives(hw, qp).available());
                 return Ok(());
             }
-            Match::Unsolicited | Match::Unawaited if is_free && is_allowed => {
+            Match::Unsolicited | Match::Unawaited
+                if is_free && self.allowance.permits(self.table.slots(), now) =>
+            {
                 arrival.deliver(hw, &qp.attributes, &mut qp.rq, None)?;
                 self.allowance.spend(now);
                 self.publish(hw, receives(hw, qp).available());
@@ -271,19 +315,26 @@ fn receives(hw: impl Hardware, qp: &Qp) -> Receives {
     Receives { posted: WorkQueue(hw, Side::Receive).posted(), consumed: qp.rq.next }
 }
 
-#[inline(never)]
+/// Writes the CQE of a send.
+#[inline(always)]
 fn complete(hw: impl Hardware, qp: &Qp, id: u8, end: End) {
     match end {
-        Err(Fault::MadTimeout) => Reports(hw).count(Tally::MadTimeouts),
-        Err(Fault::MadBacklogTimeout) => Reports(hw).count(Tally::MadBacklogTimeouts),
+        Ok(()) => {
+            let outcome = Outcome::success(WcOpcode::Send, WcFlags::NONE);
+            cq::complete(hw, Side::Send, id.into(), BYTES, outcome);
+        }
+        Err(fault) => complete_in_error(hw, qp, id, fault),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn complete_in_error(hw: impl Hardware, qp: &Qp, id: u8, mut fault: Fault) {
+    match fault {
+        Fault::MadTimeout => Reports(hw).count(Tally::MadTimeouts),
+        Fault::MadBacklogTimeout => Reports(hw).count(Tally::MadBacklogTimeouts),
+        Fault::Cancelled if qp.attributes.state == QpState::Error => fault = Fault::Flushed,
         _ => {}
     }
-    let (outcome, length) = match end {
-        Ok(()) => (Outcome::success(WcOpcode::Send, WcFlags::NONE), BYTES),
-        Err(Fault::Cancelled) if qp.attributes.state == QpState::Error => {
-            (Outcome::failure(WcOpcode::Send, Fault::Flushed), 0)
-        }
-        Err(fault) => (Outcome::failure(WcOpcode::Send, fault), 0),
-    };
-    cq::complete(hw, Side::Send, id.into(), length, outcome);
+    cq::complete(hw, Side::Send, id.into(), 0, Outcome::failure(WcOpcode::Send, fault));
 }

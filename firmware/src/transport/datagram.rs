@@ -29,6 +29,8 @@ use crate::queues::work::{self, ReceiveQueue, SendQueue};
 const OWN_QKEY: u32 = 1 << 31;
 const DETH_BYTES: u32 = size_of::<Deth>() as u32;
 const IP_HEADER_BYTES: u32 = size_of::<ip::Header>() as u32;
+/// What comes before the IP header in the place of a GRH.
+const ZERO_BYTES: u32 = DATAGRAM_HEADER_BYTES - IP_HEADER_BYTES;
 
 /// The current packet, once it is known to be a datagram for its QP.
 #[derive(Clone, Copy)]
@@ -40,6 +42,7 @@ pub struct Arrival {
 impl Arrival {
     /// Checks the packet's opcode (`check_type_state`), length and Q_Key (`check_keys`), and drops it if
     /// they are wrong.
+    #[inline(always)]
     pub fn admit(hw: impl Hardware, qp: &Attributes) -> Option<Self> {
         let (packet, opcode) = (Packet(hw), Packet(hw).opcode());
         let has_immediate = opcode == Opcode::UdSendOnlyImmediate as u32;
@@ -55,7 +58,7 @@ impl Arrival {
 
     /// Completes the next receive, which must be posted, with the datagram. `answers` is the MAD send that
     /// it is the reply to.
-    #[inline(never)]
+    #[inline(always)]
     pub fn deliver<H: Hardware>(
         self,
         hw: H,
@@ -87,27 +90,49 @@ impl Arrival {
 
     /// Writes the GRH's place, which for IPv4 is zeros and then the IP header, and the payload.
     #[inline(always)]
-    fn place<H: Hardware>(self, hw: H, pd: u32, index: u32) -> Result<(), Fault> {
-        let (packet, lookup, total) = (Packet(hw), Lookup(hw), DATAGRAM_HEADER_BYTES + self.bytes);
-        let mut cursor = Cursor { side: Side::Receive, index, offset: 0 };
+    fn place(self, hw: impl Hardware, pd: u32, index: u32) -> Result<(), Fault> {
+        let cursor = Cursor { side: Side::Receive, index, offset: 0 };
         cursor.look_up(hw);
-        if !lookup.result().is_plain() || lookup.length() < total {
-            cursor.await_wqe(hw)?;
-            if lookup.wqe_sgl_bytes(MAX_SGES) < total {
-                return Err(Fault::ReceiveTooShort);
+        if !Lookup(hw).result().is_plain()
+            || Lookup(hw).length() < DATAGRAM_HEADER_BYTES + self.bytes
+        {
+            return self.place_in_parts(hw, pd, index);
+        }
+        Dma(hw).write_zeros(ZERO_BYTES);
+        for (from, bytes) in self.ranges(hw) {
+            if bytes != 0 {
+                Packet(hw).place_part(from, bytes);
             }
         }
-        let zeros = DATAGRAM_HEADER_BYTES - IP_HEADER_BYTES;
-        cursor.fill(hw, pd, zeros, |_, part| Dma(hw).write_zeros(part))?;
-        let payload_at = Packet::<H>::AFTER_BTH + packet.length() - self.bytes;
-        for (from, bytes) in [(Packet::<H>::IP_AT, IP_HEADER_BYTES), (payload_at, self.bytes)] {
-            cursor.fill(hw, pd, bytes, |done, part| packet.place_part(from + done, part))?;
+        Ok(())
+    }
+
+    /// The same, if the receive's WQE or key is not at hand, or its first SGE is too short.
+    #[cold]
+    #[inline(never)]
+    fn place_in_parts(self, hw: impl Hardware, pd: u32, index: u32) -> Result<(), Fault> {
+        let mut cursor = Cursor { side: Side::Receive, index, offset: 0 };
+        cursor.await_wqe(hw)?;
+        if Lookup(hw).wqe_sgl_bytes(MAX_SGES) < DATAGRAM_HEADER_BYTES + self.bytes {
+            return Err(Fault::ReceiveTooShort);
+        }
+        cursor.fill(hw, pd, ZERO_BYTES, |_, part| Dma(hw).write_zeros(part))?;
+        for (from, bytes) in self.ranges(hw) {
+            cursor.fill(hw, pd, bytes, |done, part| Packet(hw).place_part(from + done, part))?;
         }
         Ok(())
+    }
+
+    /// Where the frame has its IP header and its payload, and their lengths.
+    #[inline(always)]
+    fn ranges<H: Hardware>(self, hw: H) -> [(u32, u32); 2] {
+        let payload_at = Packet::<H>::AFTER_BTH + Packet(hw).length() - self.bytes;
+        [(Packet::<H>::IP_AT, IP_HEADER_BYTES), (payload_at, self.bytes)]
     }
 }
 
 /// Handles the current packet, for a UD QP that may receive.
+#[inline(never)]
 pub fn handle_packet(
     hw: impl Hardware,
     qp: &Attributes,

@@ -50,7 +50,13 @@ impl State {
         matches!(self, Self::Ready | Self::Sending | Self::Waiting)
     }
 
+    /// Whether a send in this state has a deadline.
+    pub const fn is_timed(self) -> bool {
+        matches!(self, Self::Backlogged | Self::Waiting)
+    }
+
     /// The state that an event leads to, or `None` if it cannot happen here.
+    #[inline(always)]
     pub const fn after(self, event: Event) -> Option<Self> {
         use Event::*;
         Some(match (self, event) {

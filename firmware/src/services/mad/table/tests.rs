@@ -1,5 +1,3 @@
-use zerocopy::FromZeros;
-
 use super::*;
 
 fn request(awaits: Awaits, retries: u8) -> Request {
@@ -11,15 +9,23 @@ fn receives(posted: u32, consumed: u32) -> Receives {
     Receives { posted, consumed }
 }
 
+/// What the agent finds if its timer fires as the table asks.
+fn due(table: &mut Table, now: u32) -> std::vec::Vec<(u8, Event)> {
+    if table.next_deadline().is_none_or(|deadline| timers::is_before(now, deadline)) {
+        return vec![];
+    }
+    table.sweep(now).into_iter().map(|id| (id, table.due_event(id).unwrap())).collect()
+}
+
 #[test]
 fn a_rep_and_an_unsolicited_send_pass_a_backlog_of_reqs() {
     let mut table = Table::new();
     (0..5).for_each(|id| table.post(id, request(Awaits::ConnectReply, 0), 0));
-    table.admit(receives(8, 0), 0);
+    table.admit(receives(8, 0));
     table.post(5, request(Awaits::ReadyToUse, 0), 0);
     table.post(6, request(Awaits::Nothing, 0), 0);
-    table.admit(receives(8, 0), 0);
-    assert_eq!(table.ready.iter().copied().collect::<std::vec::Vec<_>>(), [0, 1, 6, 5]);
+    table.admit(receives(8, 0));
+    assert_eq!(table.ready.iter().collect::<std::vec::Vec<_>>(), [0, 1, 6, 5]);
     assert_eq!((table.reserved(), table.backlog()), (3, 3));
 }
 
@@ -28,7 +34,7 @@ fn a_quota_is_a_quarter_of_the_slots_whatever_their_number() {
     for (slots, quota) in [(4, 1), (7, 1), (33, 8), (64, 16), (512, 128), (32768, 128)] {
         let mut table = Table::new();
         (0..200).for_each(|id| table.post(id, request(Awaits::Response, 0), 0));
-        table.admit(receives(slots, 0), 0);
+        table.admit(receives(slots, 0));
         assert_eq!(table.reserved(), quota, "of {slots}");
     }
 }
@@ -37,16 +43,16 @@ fn a_quota_is_a_quarter_of_the_slots_whatever_their_number() {
 fn a_request_waits_for_the_very_slot_that_the_last_reply_took() {
     let mut table = Table::new();
     (0..3).for_each(|id| table.post(id, request(Awaits::ConnectReply, 0), 0));
-    table.admit(receives(4, 0), 0);
+    table.admit(receives(4, 0));
     // An unsolicited MAD took receive 0.
     assert_eq!(table.answer(0, 1, 0), Some(Ok(())));
-    table.admit(receives(5, 2), 0);
+    table.admit(receives(5, 2));
     assert_eq!(table.state(1), State::Backlogged);
-    table.admit(receives(6, 2), 0);
+    table.admit(receives(6, 2));
     assert_eq!((table.state(1), table.state(2)), (State::Ready, State::Backlogged));
 
-    assert_eq!(table.take_due(299), None);
-    assert_eq!(table.take_due(300), Some((2, Event::Expire)));
+    assert_eq!(due(&mut table, 299), []);
+    assert_eq!(due(&mut table, 300), [(2, Event::Expire)]);
     assert_eq!(table.apply(2, Event::Expire, 300), Some(Err(Fault::MadBacklogTimeout)));
 }
 
@@ -54,16 +60,16 @@ fn a_request_waits_for_the_very_slot_that_the_last_reply_took() {
 fn a_retry_keeps_its_slot_and_an_mra_lengthens_every_wait() {
     let mut table = Table::new();
     table.post(9, request(Awaits::ConnectReply, 1), 0);
-    table.admit(receives(4, 0), 0);
+    table.admit(receives(4, 0));
     table.apply(9, Event::Transmit, 0);
     table.apply(9, Event::Await, 0);
     table.extend(9, 1000, 50);
-    assert_eq!(table.take_due(1149), None);
-    assert_eq!(table.take_due(1150), Some((9, Event::Retry)));
+    assert_eq!(due(&mut table, 1149), []);
+    assert_eq!(due(&mut table, 1150), [(9, Event::Retry)]);
     for event in [Event::Retry, Event::Transmit, Event::Await] {
         assert_eq!((table.apply(9, event, 1150), table.reserved()), (None, 1));
     }
-    assert_eq!(table.take_due(2250), Some((9, Event::Expire)));
+    assert_eq!(due(&mut table, 2250), [(9, Event::Expire)]);
     assert_eq!(table.apply(9, Event::Expire, 2250), Some(Err(Fault::MadTimeout)));
     assert_eq!(table.reserved(), 0);
 }
@@ -72,11 +78,12 @@ fn a_retry_keeps_its_slot_and_an_mra_lengthens_every_wait() {
 fn a_send_whose_reply_overtakes_it_ends_only_when_it_has_left() {
     let mut table = Table::new();
     table.post(0, request(Awaits::Response, 3), 0);
-    table.admit(receives(4, 0), 0);
+    table.admit(receives(4, 0));
     table.apply(0, Event::Transmit, 0);
     assert_eq!((table.answer(0, 0, 0), table.reserved()), (None, 0));
     assert_eq!(table.apply(0, Event::Cancel, 0), None);
     assert_eq!(table.apply(0, table.departure(0), 0), Some(Ok(())));
+    assert_eq!(due(&mut table, 300), []);
     assert_eq!(table.next_deadline(), None);
 }
 
@@ -134,7 +141,7 @@ impl World {
                 }
                 (None, None) => {}
             },
-            5..7 if self.table.holders.contains(&id) => {
+            5..7 if self.table.holders.iter().any(|holder| holder == id) => {
                 let receive = self.consume();
                 let end = self.table.answer(id, receive, self.now);
                 self.end(id, end);
@@ -151,10 +158,10 @@ impl World {
                 .for_each(|id| self.apply(id, Event::Cancel)),
             _ => {}
         }
-        while let Some((id, event)) = self.table.take_due(self.now) {
+        for (id, event) in due(&mut self.table, self.now) {
             self.apply(id, event);
         }
-        self.table.admit(self.receives, self.now);
+        self.table.admit(self.receives);
     }
 
     fn check(&self) {
@@ -164,11 +171,14 @@ impl World {
             (0..Self::IDS).filter(solicited).filter(|id| wanted(self.table.state(*id))).count()
         };
         assert_eq!(self.table.reserved() as usize, count(State::holds_slot));
-        assert_eq!(self.table.reserved() as usize, self.table.holders.len());
+        assert_eq!(self.table.reserved(), self.table.quotas.iter().map(|q| q.reserved).sum());
+        for send in self.table.sends.iter().filter(|send| send.state.is_timed()) {
+            assert!(timers::is_before(self.now, send.deadline), "a deadline was missed");
+        }
         assert_eq!(self.table.backlog() as usize, count(|state| state == State::Backlogged));
         assert!(self.table.reserved() <= self.receives.available());
         for quota in &self.table.quotas {
-            assert!(quota.reserved + quota.spent.len() as u32 <= self.slots / 4);
+            assert!(quota.reserved + quota.spent.len() <= self.slots / 4);
         }
     }
 }
@@ -188,7 +198,7 @@ fn slots_are_conserved_and_each_send_ends_once() {
             live: [None; _],
             ends: Default::default(),
         };
-        world.table.admit(world.receives, world.now);
+        world.table.admit(world.receives);
         for step in 0..40_000 {
             world.step(&mut random, step < 35_000);
             world.check();
@@ -197,8 +207,8 @@ fn slots_are_conserved_and_each_send_ends_once() {
         assert_eq!(world.ends.len(), 5, "not every kind of end came about: {:?}", world.ends);
 
         let consumed = world.receives.consumed;
-        world.table.admit(receives(consumed.wrapping_add(slots), consumed), world.now);
-        assert!(world.table.quotas.iter().all(|quota| quota.spent.is_empty()));
+        world.table.admit(receives(consumed.wrapping_add(slots), consumed));
+        assert!(world.table.quotas.iter().all(|quota| quota.spent.front().is_none()));
         assert_eq!((world.table.reserved(), world.table.next_deadline()), (0, None));
     }
 }
