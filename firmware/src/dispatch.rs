@@ -8,6 +8,7 @@ use core::hint::cold_path;
 use ferronic_bindings::card::words::{Event, FrameKind, NotificationFlags};
 use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::status::Tally;
+use ferronic_bindings::ids::Qpn;
 
 use crate::hal::{Clock, CurrentQp, Events, Hardware, LogEvent, Packet, Reports};
 use crate::qp::{Qp, QpBlock, Qps, events};
@@ -22,6 +23,10 @@ use crate::transport::datagram;
 /// Flags that are about a hart or a CQ, and not about the QP with their number.
 const NOT_FOR_QP: NotificationFlags = NotificationFlags(
     NotificationFlags::ARM.0 | NotificationFlags::COMMAND.0 | NotificationFlags::MAIL.0,
+);
+/// Flags that tell a QP of no fault.
+const ROUTINE: NotificationFlags = NotificationFlags(
+    NotificationFlags::SEND.0 | NotificationFlags::RECEIVE.0 | NotificationFlags::RETIRED.0,
 );
 /// Ticks for which waiting frames go ahead of the alarm. The ACK that a timer misses may be there.
 const ALARM_PATIENCE: u32 = 64;
@@ -91,6 +96,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     }
 
     /// The transmitter has drained, or has room for a QP that waits for a descriptor.
+    #[inline(never)]
     fn handle_tx_room(&mut self) {
         let (hw, hart) = (self.hw, &mut self.hart);
         if hart.scheduler.is_draining() {
@@ -144,11 +150,29 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
     }
 
-    #[inline(never)]
+    /// Every connection brings a command and several notifications for QP1, so those have fast paths.
+    #[inline(always)]
     fn handle_notification(&mut self) {
         let (hw, (number, flags)) = (self.hw, Events(self.hw).notification());
         // It may be what a stalled frame waits for.
         Events(hw).heed_frames();
+        if number == Qpn::MANAGEMENT.slot()
+            && ROUTINE.contains(flags)
+            && let Some(qp) = self.qps.get(number)
+            && qp.attributes.state == QpState::ReadyToSend
+        {
+            qp.handle_news(hw, &mut self.hart, flags);
+            self.agent.advance(hw, qp, &mut self.hart);
+        } else if flags == NotificationFlags::COMMAND {
+            self.handle_command();
+        } else {
+            self.handle_any_notification(number, flags);
+        }
+    }
+
+    #[inline(never)]
+    fn handle_any_notification(&mut self, number: u32, flags: NotificationFlags) {
+        let hw = self.hw;
         if flags.0 & !NOT_FOR_QP.0 != 0 {
             self.advance(number, flags);
         }
@@ -161,9 +185,14 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             commands.handle_mail(hw, targets);
         }
         if flags.contains(NotificationFlags::COMMAND) {
-            let (commands, targets) = self.commands();
-            commands.handle_command(hw, targets);
+            self.handle_command();
         }
+    }
+
+    #[inline(never)]
+    fn handle_command(&mut self) {
+        let (hw, (commands, targets)) = (self.hw, self.commands());
+        commands.handle_command(hw, targets);
     }
 
     fn commands(&mut self) -> (&mut Commands, Targets<'_, 'a>) {

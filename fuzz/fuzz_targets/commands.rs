@@ -29,7 +29,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             Some(Opcode::CreateCq) => qp.cq.as_bytes(),
             Some(Opcode::DestroyCq) => qp.cq.cq.as_bytes(),
             Some(Opcode::CreateQp) => qp.arguments.as_bytes(),
-            Some(Opcode::ModifyQp | Opcode::QueryQp | Opcode::DestroyQp) => modify.as_bytes(),
+            Some(Opcode::ModifyQp | Opcode::ConnectQp | Opcode::QueryQp | Opcode::DestroyQp) => {
+                modify.as_bytes()
+            }
         };
         arguments[..valid.len()].copy_from_slice(valid);
         step.damage(&mut arguments);

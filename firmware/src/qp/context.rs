@@ -125,6 +125,7 @@ impl Qp {
     }
 
     /// Takes the news in a notification. What follows from it is left to [`Self::advance`].
+    #[inline(always)]
     pub fn handle_news(
         &mut self,
         hw: impl Hardware,

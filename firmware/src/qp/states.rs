@@ -27,32 +27,60 @@ pub fn is_legal(from: QpState, to: QpState) -> bool {
     }
 }
 
+fn is_valid_access(access: Access) -> bool {
+    (Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC)
+        .contains(access)
+}
+
+/// Checks what every move to RTS reads.
+fn can_resume(new: &ModifyQp) -> bool {
+    is_valid_access(new.access) && new.rnr_timer <= MAX_TIMER_CODE
+}
+
+/// Checks what the move from RTR to RTS reads.
+#[inline(always)]
+fn can_start_sending(new: &ModifyQp) -> bool {
+    can_resume(new)
+        && u32::from(new.initiator_depth) <= MAX_READS
+        && new.ack_timeout <= MAX_TIMER_CODE
+        && new.retry_count.max(new.rnr_retry) <= MAX_RETRIES
+}
+
 impl Qp {
     /// Checks the attributes that a legal transition reads.
     pub fn accepts(&self, state: QpState, new: &ModifyQp) -> bool {
-        let rights = Access::LOCAL_WRITE
-            | Access::REMOTE_WRITE
-            | Access::REMOTE_READ
-            | Access::REMOTE_ATOMIC;
-        let access = rights.contains(new.access);
-        let mtu =
-            self.attributes.transport == Transport::Management || (8..=12).contains(&new.mtu_log);
-        let rnr_timer = new.rnr_timer <= MAX_TIMER_CODE;
         match state {
-            QpState::Init => access,
-            QpState::ReadyToReceive => {
-                mtu && rnr_timer && u32::from(new.responder_resources) <= MAX_READS
-            }
+            QpState::Init => is_valid_access(new.access),
+            QpState::ReadyToReceive => self.can_start_receiving(new),
             QpState::ReadyToSend if self.attributes.state == QpState::ReadyToReceive => {
-                access
-                    && rnr_timer
-                    && u32::from(new.initiator_depth) <= MAX_READS
-                    && new.ack_timeout <= MAX_TIMER_CODE
-                    && new.retry_count.max(new.rnr_retry) <= MAX_RETRIES
+                can_start_sending(new)
             }
-            QpState::ReadyToSend => access && rnr_timer,
+            QpState::ReadyToSend => can_resume(new),
             QpState::Reset | QpState::SendDrained | QpState::SendError | QpState::Error => true,
         }
+    }
+
+    /// Checks the attributes that [`Self::connect`] reads.
+    #[inline(always)]
+    pub fn accepts_connection(&self, new: &ModifyQp) -> bool {
+        self.can_start_receiving(new) && can_start_sending(new)
+    }
+
+    #[inline(always)]
+    fn can_start_receiving(&self, new: &ModifyQp) -> bool {
+        (self.attributes.transport == Transport::Management || (8..=12).contains(&new.mtu_log))
+            && new.rnr_timer <= MAX_TIMER_CODE
+            && u32::from(new.responder_resources) <= MAX_READS
+    }
+
+    /// Goes from Init through RTR to RTS.
+    #[inline(always)]
+    pub fn connect(&mut self, hw: impl Hardware, new: &ModifyQp) {
+        self.start_receiving(hw, new);
+        self.allow_sending(new);
+        self.start_sending(new);
+        self.notice_sends(hw);
+        self.attributes.state = QpState::ReadyToSend;
     }
 
     /// Makes a legal transition, other than that to reset.
@@ -73,24 +101,17 @@ impl Qp {
                     self.open_queues(hw);
                 }
             }
-            QpState::ReadyToReceive if is_management => {}
             QpState::ReadyToReceive => self.start_receiving(hw, new),
             QpState::ReadyToSend => {
-                self.attributes.access = new.access;
-                self.responder.set_rnr_timer(new.rnr_timer);
-                self.start_or_drain(state);
+                self.allow_sending(new);
                 if from == QpState::ReadyToReceive {
-                    self.requester.start(new, self.attributes.mtu_log);
-                    self.datagrams.start(Psn::new(new.send_psn));
+                    self.start_sending(new);
                 }
                 if from == QpState::SendError {
                     while self.flush_sends(hw, hart) {}
                     self.fault = None;
                 }
-                // Nothing else needs looking at, which spares each new connection an event.
-                if WorkQueue(hw, Side::Send).posted() != self.sq.completed {
-                    Events(hw).resume(slot);
-                }
+                self.notice_sends(hw);
             }
             QpState::SendDrained if from == QpState::ReadyToSend => {
                 self.start_or_drain(state);
@@ -100,6 +121,27 @@ impl Qp {
             QpState::Reset | QpState::SendDrained | QpState::SendError => {}
         }
         self.attributes.state = state;
+    }
+
+    /// The part of every move to RTS.
+    #[inline(always)]
+    fn allow_sending(&mut self, new: &ModifyQp) {
+        self.attributes.access = new.access;
+        self.responder.set_rnr_timer(new.rnr_timer);
+        self.start_or_drain(QpState::ReadyToSend);
+    }
+
+    #[inline(always)]
+    fn start_sending(&mut self, new: &ModifyQp) {
+        self.requester.start(new, self.attributes.mtu_log);
+        self.datagrams.start(Psn::new(new.send_psn));
+    }
+
+    /// Has the QP looked at again only if sends wait, which spares each new connection an event.
+    fn notice_sends(&self, hw: impl Hardware) {
+        if WorkQueue(hw, Side::Send).posted() != self.sq.completed {
+            Events(hw).resume(self.attributes.slot);
+        }
     }
 
     fn start_or_drain(&mut self, state: QpState) {
@@ -117,8 +159,12 @@ impl Qp {
         }
     }
 
+    #[inline(always)]
     fn start_receiving(&mut self, hw: impl Hardware, new: &ModifyQp) {
         let attributes = &mut self.attributes;
+        if attributes.transport == Transport::Management {
+            return;
+        }
         (attributes.mtu_log, attributes.mtu) = (new.mtu_log, 1 << new.mtu_log);
         attributes.peer_ip = new.peer.ip;
         self.is_connected = attributes.transport == Transport::Rc;

@@ -1,6 +1,6 @@
 //! Takes the host's commands, one at a time.
 //!
-//! Hart 0 copies each command out of the host's reach. One about a QP goes on to that QP's hart, which
+//! Hart 0 takes each command from the host's mailbox. One about a QP goes on to that QP's hart, which
 //! replies by itself. Some commands must wait for other harts or for the hardware, and their replies
 //! come from a later event.
 
@@ -8,11 +8,11 @@ mod mailbox;
 mod objects;
 mod qp;
 
-use ferronic_bindings::host::command::{Command, Opcode, Refusal, SetAddress};
+use ferronic_bindings::host::command::{Opcode, Refusal, SetAddress};
 use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
 use ferronic_bindings::ids::{Key, Qpn};
 
-use self::mailbox::{Mailbox, arguments};
+use self::mailbox::{Mailbox, Taken};
 use self::qp::Closing;
 use super::echo::Echo;
 use super::mad::Agent;
@@ -47,16 +47,17 @@ pub struct Commands {
 
 impl Commands {
     /// Hart 0: the host has written a command.
+    #[inline(always)]
     pub fn handle_command(&mut self, hw: impl Hardware, targets: Targets) {
         if let Some(command) = self.mailbox.take_from_host(hw) {
-            self.perform(hw, targets, &command);
+            self.perform(hw, targets, command);
         }
     }
 
     /// Handles mail, which may bring a command or end the barrier that one waits for.
     pub fn handle_mail(&mut self, hw: impl Hardware, targets: Targets) {
         if let Some(command) = self.mailbox.take_forwarded(hw) {
-            self.perform(hw, targets, &command);
+            self.perform(hw, targets, command);
         }
         if let Pending::Barrier(barrier) = self.pending
             && barrier.is_passed(hw)
@@ -89,8 +90,20 @@ impl Commands {
         self.mailbox.reply(hw, result);
     }
 
+    /// Connections come in bulk, so their command does not pay for the stack frame of all the others.
+    #[inline(always)]
+    fn perform(&mut self, hw: impl Hardware, targets: Targets, command: Taken) {
+        if self.mailbox.opcode() != Some(Opcode::ConnectQp) {
+            return self.perform_any(hw, targets, command);
+        }
+        match qp::connect(hw, targets.qps, command) {
+            Ok(()) => self.mailbox.finish(hw, None),
+            Err(refusal) => self.reply(hw, Err(refusal)),
+        }
+    }
+
     #[inline(never)]
-    fn perform(&mut self, hw: impl Hardware, targets: Targets, command: &Command) {
+    fn perform_any(&mut self, hw: impl Hardware, targets: Targets, command: Taken) {
         let result = self.try_perform(hw, targets, command);
         if result.is_err() || matches!(self.pending, Pending::Nothing) {
             self.reply(hw, result);
@@ -102,12 +115,12 @@ impl Commands {
         &mut self,
         hw: impl Hardware,
         Targets { qps, hart, neighbours, echo }: Targets,
-        command: &Command,
+        command: Taken,
     ) -> Result<[u32; 2], Refusal> {
-        let number = command.arguments[0];
-        match mailbox::opcode_of(command).ok_or(Refusal::UnknownCommand)? {
+        let number = command.number;
+        match self.mailbox.opcode().ok_or(Refusal::UnknownCommand)? {
             Opcode::SetAddress => {
-                let SetAddress { ip, echo_iova, .. } = arguments(command)?;
+                let SetAddress { ip, echo_iova, .. } = command.arguments();
                 objects::check_ring(echo_iova, 0, ECHO_BUFFER_SIZE as usize)?;
                 echo.iova = echo_iova;
                 return Ok(zerocopy::transmute!(neighbours.set_address(hw, ip)));
@@ -117,17 +130,18 @@ impl Commands {
             Opcode::Forget => neighbours.forget(number),
             Opcode::AllocPd => objects::alloc_pd(hw, number)?,
             Opcode::FreePd => objects::free_pd(hw, number)?,
-            Opcode::RegisterMr => objects::register_mr(hw, &arguments(command)?)?,
+            Opcode::RegisterMr => objects::register_mr(hw, &command.arguments())?,
             Opcode::DeregisterMr => {
                 self.pending = Pending::Barrier(objects::deregister_mr(hw, Key::new(number))?);
             }
-            Opcode::CreateCq => objects::create_cq(hw, &arguments(command)?)?,
+            Opcode::CreateCq => objects::create_cq(hw, &command.arguments())?,
             Opcode::DestroyCq => objects::destroy_cq(hw, number)?,
-            Opcode::CreateQp => qp::create(hw, qps, &arguments(command)?)?,
+            Opcode::CreateQp => qp::create(hw, qps, &command.arguments())?,
             Opcode::ModifyQp => {
-                let closing = qp::modify(hw, qps, hart, &arguments(command)?)?;
+                let closing = qp::modify(hw, qps, hart, &command.arguments())?;
                 self.pending = closing.map_or(Pending::Nothing, Pending::Closing);
             }
+            Opcode::ConnectQp => qp::connect(hw, qps, command)?,
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
             Opcode::DestroyQp => {
                 self.pending = Pending::Closing(qp::destroy(hw, qps, hart, Qpn::new(number))?);

@@ -1,5 +1,6 @@
 //! Tests of the firmware's logic on the host, for what needs more runs than the RTL has time for.
 
+mod commands;
 mod delivery;
 mod mixed;
 mod requester;

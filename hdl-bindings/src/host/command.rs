@@ -3,7 +3,7 @@
 //! The driver chooses every number (PD, key, CQ, QPN), and firmware checks that it is free.
 //! It writes `opcode` and `arguments`, and then a `sequence` that differs from the last. The
 //! command is finished when [`Status::reply`](super::status::Status) shows that sequence; vector 0
-//! is raised then. A function reset sets both sequences to zero.
+//! is raised then, unless the host polls. A function reset sets both sequences to zero.
 
 use crate::ids::{Key, Qpn};
 
@@ -11,21 +11,37 @@ descriptor! {
     /// The command mailbox.
     Command {
         /// Written last.
-        sequence: u32,
+        start: Start,
         /// An [`Opcode`].
         opcode: u32,
         /// The structure that the opcode names, from the first word on.
         arguments: [u32; 14],
     }
 
+    /// The word that starts a command.
+    Start {
+        /// Any number but that of the last command.
+        sequence: u16,
+        /// Unless this is zero, the host polls for the reply, which then raises no interrupt.
+        is_polled: u16,
+    }
+
     /// The answer to the last command.
     Reply {
-        /// The command's sequence, written last.
-        sequence: u32,
-        /// Zero, or a [`Refusal`].
-        refusal: u32,
-        /// What the opcode returns.
+        /// Written last.
+        verdict: Verdict,
+        /// Zero.
+        reserved: u32,
+        /// What the opcode returns, if it [has values](Opcode::has_values) and was not refused.
         values: [u32; 2],
+    }
+
+    /// How a command ended. It is one word, since each read of the BAR is a PCIe round trip.
+    Verdict {
+        /// The command's sequence.
+        sequence: u16,
+        /// Zero, or a [`Refusal`].
+        refusal: u16,
     }
 
     /// Arguments of [`Opcode::SetAddress`].
@@ -206,6 +222,16 @@ codes! {
         Probe = 13,
         /// Takes an IPv4 address, and drops that neighbour. Firmware has it if it has `Probe`.
         Forget = 14,
+        /// Takes `ModifyQp`, whose `state` is not read, and moves a QP from `Init` through
+        /// `ReadyToReceive` to `ReadyToSend`. If it is refused, the QP makes neither move.
+        ConnectQp = 15,
+    }
+}
+
+impl Opcode {
+    /// Whether it returns anything in [`Reply::values`].
+    pub const fn has_values(self) -> bool {
+        matches!(self, Self::SetAddress | Self::Resolve | Self::Probe | Self::QueryQp)
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock, TryLockError};
 use std::time::Duration;
 
 use ferronic_bindings::host::bar;
-use ferronic_bindings::host::command::{Command, Opcode, Refusal, Reply};
+use ferronic_bindings::host::command::{Command, Opcode, Refusal, Start, Verdict};
 use ferronic_bindings::host::limits::MAX_HARTS;
 use ferronic_bindings::host::status::{Crash, Status};
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::events::Events;
 use crate::device::{Device, Vectors, Wake};
@@ -22,11 +22,15 @@ const CONTROL_VECTOR: u32 = 0;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a thread pauses while another one waits on the device.
 const FOLLOWER_PAUSE: Duration = Duration::from_micros(50);
+/// How often a polled command's verdict is read without a pause. A read takes about 0.7 µs.
+const EAGER_POLLS: u32 = 64;
+/// The first pause after those. Each is twice as long as the last.
+const POLL_PAUSE: Duration = Duration::from_micros(20);
 
 pub(crate) struct Control {
     device: Arc<dyn Device>,
     /// The last command's sequence. It is locked for as long as a command runs.
-    sequence: Mutex<u32>,
+    sequence: Mutex<u16>,
     /// Held by the one thread that waits on the device, so that no other takes its interrupt.
     waiter: Mutex<()>,
     push_window: Mutex<()>,
@@ -134,16 +138,21 @@ impl Control {
         let mut sequence = lock(&self.sequence);
         self.alive()?;
         *sequence = sequence.wrapping_add(1);
-        let reply = self
+        let verdict = self
             .exchange(opcode, *sequence, &words[..1 + size_of::<T>().div_ceil(4)])
             .map_err(|error| self.fail(error))?;
-        if reply.refusal == 0 {
-            return Ok(reply.values);
+        match verdict.refusal {
+            0 if opcode.has_values() => self.status(offset_of!(Status, reply.values)),
+            0 => Ok([0; 2]),
+            code => match u8::try_from(code).ok().and_then(Refusal::from_raw) {
+                Some(refusal) => Err(Error::Refused { command: opcode.name(), refusal }),
+                None => {
+                    // A card that has gone reads as all ones, which is a sequence too.
+                    self.check_harts()?;
+                    Err(self.unusable(format!("{opcode:?} was refused with code {code}")))
+                }
+            },
         }
-        Err(match u8::try_from(reply.refusal).ok().and_then(Refusal::from_raw) {
-            Some(refusal) => Error::Refused { command: opcode.name(), refusal },
-            None => self.unusable(format!("{opcode:?} was refused with code {}", reply.refusal)),
-        })
     }
 
     /// Runs a command that destroys something. If it fails, the card may still use that thing, so
@@ -155,15 +164,54 @@ impl Control {
         }
     }
 
-    fn exchange(&self, opcode: Opcode, sequence: u32, words: &[u32]) -> Result<Reply> {
+    fn exchange(&self, opcode: Opcode, sequence: u16, words: &[u32]) -> Result<Verdict> {
+        // Connections come in bulk, and their command takes a few microseconds. An interrupt would
+        // add its latency, and two reads to rule out a crash or an event on the same vector.
+        let is_polled = opcode == Opcode::ConnectQp && self.device.has_cheap_writes();
         // What was raised until now is not this command's answer.
         self.listen(Duration::ZERO, Wake::Interrupt, None)?;
-        let mut seen = self.interrupts();
+        let seen = self.interrupts();
+        let start = Start { sequence, is_polled: is_polled.into() };
         self.device.write_words(bar::COMMAND + offset_of!(Command, opcode) as u32, words)?;
-        self.device.write(bar::COMMAND, sequence)?;
+        self.device.write(bar::COMMAND, transmute!(start))?;
+        if is_polled {
+            self.poll_for_verdict(opcode, sequence)
+        } else {
+            self.sleep_for_verdict(opcode, sequence, seen)
+        }
+    }
 
-        let timeout = self.device.response_timeout();
-        let deadline = self.device.now() + timeout;
+    /// The verdict on the command with this sequence, if it has finished.
+    fn verdict(&self, sequence: u16) -> Result<Option<Verdict>> {
+        let verdict: Verdict = self.status(offset_of!(Status, reply.verdict))?;
+        Ok((verdict.sequence == sequence).then_some(verdict))
+    }
+
+    fn poll_for_verdict(&self, opcode: Opcode, sequence: u16) -> Result<Verdict> {
+        let deadline = self.device.now() + self.device.response_timeout();
+        for _ in 0..EAGER_POLLS {
+            if let Some(verdict) = self.verdict(sequence)? {
+                return Ok(verdict);
+            }
+        }
+        let mut pause = POLL_PAUSE;
+        loop {
+            let now = self.device.now();
+            if let Some(verdict) = self.verdict(sequence)? {
+                return Ok(verdict);
+            }
+            self.check_harts()?;
+            if now >= deadline {
+                return Err(self.unfinished(opcode));
+            }
+            self.listen(deadline.min(now + pause), Wake::Interrupt, None)?;
+            pause = CHECK_INTERVAL.min(2 * pause);
+        }
+    }
+
+    /// `seen` is the count of interrupts from before the command started.
+    fn sleep_for_verdict(&self, opcode: Opcode, sequence: u16, mut seen: u64) -> Result<Verdict> {
+        let deadline = self.device.now() + self.device.response_timeout();
         let next_look = || deadline.min(self.device.now() + CHECK_INTERVAL);
         let mut look = next_look();
         loop {
@@ -177,20 +225,22 @@ impl Control {
                 continue;
             }
             look = next_look();
-            // The sequence is read first, and firmware writes it last.
-            let reply: Reply = self.status(offset_of!(Status, reply))?;
-            if reply.sequence == sequence {
-                return Ok(reply);
+            if let Some(verdict) = self.verdict(sequence)? {
+                return Ok(verdict);
             }
             if vectors.contains(CONTROL_VECTOR) {
                 self.count_announcement();
             }
             self.check_harts()?;
             if expired {
-                let what = format!("the firmware of {} to finish {opcode:?}", self.device.name());
-                return Err(Error::timeout(what, timeout));
+                return Err(self.unfinished(opcode));
             }
         }
+    }
+
+    fn unfinished(&self, opcode: Opcode) -> Error {
+        let what = format!("the firmware of {} to finish {opcode:?}", self.device.name());
+        Error::timeout(what, self.device.response_timeout())
     }
 
     /// Waits as [`Device::wait`] does, and then checks the card. It does not block if

@@ -288,8 +288,7 @@ impl Engine {
         else {
             unreachable!("both ends are known before a QP starts");
         };
-        qp.ready_to_receive(route, remote.qpn, *psn, options)?;
-        qp.ready_to_send(remote.psn, options)
+        qp.connect(route, remote.qpn, (*psn, remote.psn), options)
     }
 
     /// Changes state, and stops the send that the old state was repeating.

@@ -176,24 +176,29 @@ impl QueuePair {
     ) -> Result<()> {
         options.check()?;
         self.enter(QpState::ReadyToReceive, |change| {
-            change.peer = route.encode(self.qpn(), peer);
-            change.peer_qpn = peer;
-            change.receive_psn = first_psn.get();
-            change.mtu_log = options.mtu.log();
-            change.rnr_timer = options.rnr_timer;
-            change.responder_resources = options.responder_resources;
+            set_receiving(change, route, peer, first_psn, options)
         })
     }
 
     /// Starts to send, from `first_psn` on.
     pub fn ready_to_send(&self, first_psn: Psn, options: &ConnectOptions) -> Result<()> {
         options.check()?;
-        self.enter(QpState::ReadyToSend, |change| {
-            change.send_psn = first_psn.get();
-            change.initiator_depth = options.initiator_depth;
-            change.ack_timeout = options.ack_timeout;
-            change.retry_count = options.retry_count;
-            change.rnr_retry = options.rnr_retry;
+        self.enter(QpState::ReadyToSend, |change| set_sending(change, first_psn, options))
+    }
+
+    /// [`ready_to_receive`](Self::ready_to_receive) and [`ready_to_send`](Self::ready_to_send) in
+    /// one command.
+    pub(crate) fn connect(
+        &self,
+        route: &Route,
+        peer: Qpn,
+        (receive_psn, send_psn): (Psn, Psn),
+        options: &ConnectOptions,
+    ) -> Result<()> {
+        options.check()?;
+        self.transition(Opcode::ConnectQp, QpState::ReadyToSend, |change| {
+            set_receiving(change, route, peer, receive_psn, options);
+            set_sending(change, send_psn, options);
         })
     }
 
@@ -246,12 +251,22 @@ impl QueuePair {
     /// Makes a transition. Attributes that `set` leaves alone keep their last values.
     #[doc(hidden)]
     pub fn enter(&self, state: QpState, set: impl FnOnce(&mut ModifyQp)) -> Result<()> {
+        self.transition(Opcode::ModifyQp, state, set)
+    }
+
+    fn transition(
+        &self,
+        opcode: Opcode,
+        state: QpState,
+        set: impl FnOnce(&mut ModifyQp),
+    ) -> Result<()> {
         let mut asked = self.0.asked.write().unwrap_or_else(|poisoned| poisoned.into_inner());
         let mut next = ModifyQp { qpn: self.qpn(), state: state as u8, ..*asked };
         set(&mut next);
-        self.0.rings.modify(state, |change| *change = next)?;
+        self.card().control().command(opcode, &next)?;
         *asked = next;
-        if state == QpState::ReadyToReceive && self.0.options.qkey.is_none() {
+        let has_new_peer = state == QpState::ReadyToReceive || opcode == Opcode::ConnectQp;
+        if has_new_peer && self.0.options.qkey.is_none() {
             lock(&self.0.sends.outstanding).peer = Some(next.peer.ip.into());
         }
         if state == QpState::Reset {
@@ -264,6 +279,31 @@ impl QueuePair {
     fn not_yet(&self, work: &str, remedy: &str) -> Error {
         Error::Invalid(format!("QP {} takes no {work} yet: {remedy}", self.qpn()))
     }
+}
+
+/// Sets what the move to [`QpState::ReadyToReceive`] reads.
+fn set_receiving(
+    change: &mut ModifyQp,
+    route: &Route,
+    peer: Qpn,
+    first_psn: Psn,
+    options: &ConnectOptions,
+) {
+    change.peer = route.encode(change.qpn, peer);
+    change.peer_qpn = peer;
+    change.receive_psn = first_psn.get();
+    change.mtu_log = options.mtu.log();
+    change.rnr_timer = options.rnr_timer;
+    change.responder_resources = options.responder_resources;
+}
+
+/// Sets what the move from there to [`QpState::ReadyToSend`] reads.
+fn set_sending(change: &mut ModifyQp, first_psn: Psn, options: &ConnectOptions) {
+    change.send_psn = first_psn.get();
+    change.initiator_depth = options.initiator_depth;
+    change.ack_timeout = options.ack_timeout;
+    change.retry_count = options.retry_count;
+    change.rnr_retry = options.rnr_retry;
 }
 
 /// Whether a push holds all that the card needs of a WQE.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ferronic_bindings::host::bar::{self, Counter};
 use ferronic_bindings::host::command::{
-    Access, Command, Opcode, Refusal, RegisterMr, Reply, SetAddress,
+    Access, Command, Opcode, Refusal, RegisterMr, Reply, SetAddress, Start,
 };
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::{ECHO_BUFFER_SIZE, MAX_QPS};
@@ -48,7 +48,7 @@ pub struct Host {
     pub memory: Arc<Memory>,
     /// Every fault that a completion or an event has reported.
     pub faults_seen: RefCell<HashSet<Fault>>,
-    sequence: Cell<u32>,
+    sequence: Cell<u16>,
     numbers: Cell<u32>,
     /// The hart of every new RC or UD queue pair, and how many harts there are.
     pinned: Cell<Option<(u32, u32)>>,
@@ -141,8 +141,9 @@ impl Host {
             self.write(offset, u32::from_le_bytes(word));
         }
         self.write(bar::COMMAND + offset_of!(Command, opcode) as u32, opcode);
-        self.sequence.update(|sequence| sequence + 1);
-        self.write(bar::COMMAND, self.sequence.get());
+        self.sequence.update(|sequence| sequence.wrapping_add(1));
+        let start = Start { sequence: self.sequence.get(), is_polled: 0 };
+        self.write(bar::COMMAND, zerocopy::transmute!(start));
     }
 
     /// Gives a command, and returns as soon as it has been answered.
@@ -155,8 +156,8 @@ impl Host {
                 continue;
             }
             let reply: Reply = self.status(offset_of!(Status, reply));
-            if reply.sequence == self.sequence.get() {
-                return match reply.refusal {
+            if reply.verdict.sequence == self.sequence.get() {
+                return match reply.verdict.refusal {
                     0 => Ok(reply.values),
                     code => Err(Refusal::from_raw(code as u8).expect("the refusal is known")),
                 };

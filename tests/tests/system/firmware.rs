@@ -1,16 +1,16 @@
 //! What the firmware does besides RDMA: ARP, pings, its log, and reporting its own crash.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use ferronic::{Card, Image};
+use ferronic::{Card, ConnectOptions, ConnectionManager, Image};
 use ferronic_bindings::host::bar;
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
 use ferronic_bindings::wire::frame::{Body, Frame, Ip};
 use ferronic_bindings::wire::ip::Echo;
 use ferronic_sim::{Config, Port, Testbed};
 
-use crate::pair::random_bytes;
+use crate::pair::{Pair, random_bytes};
 
 const CARD_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const STATION_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 77);
@@ -76,6 +76,23 @@ fn a_trap_under_a_lock_reaches_the_host_and_new_firmware_recovers() {
     drop(card);
 
     load(&testbed, ferronic_sim::firmware()).alloc_pd().unwrap();
+}
+
+#[test]
+fn a_polled_command_gives_up_on_harts_that_have_stopped() {
+    let (pair, options) = (Pair::new(1), ConnectOptions::default());
+    let [a, b] = [&pair.a, &pair.b].map(|host| ConnectionManager::new(&host.card).unwrap());
+    let (listener, qps) = (b.listen(1).unwrap(), [pair.a.qp(), pair.b.qp()]);
+    let address = SocketAddrV4::new(pair.b.card.address().unwrap(), 1);
+    let _connection = a.connect(&qps[0], address, &options, &[]).unwrap();
+    let request = (0..20).find_map(|_| {
+        pair.idle(Duration::from_micros(100));
+        a.poll(pair.a.card.now()).and(b.poll(pair.b.card.now())).unwrap();
+        listener.next_request()
+    });
+    pair.b.card.device().write(bar::RUN, 0).unwrap();
+    let error = request.unwrap().accept(&qps[1], &options, &[]).map(drop).unwrap_err();
+    assert!(error.to_string().contains("to finish ConnectQp"), "{error}");
 }
 
 #[test]

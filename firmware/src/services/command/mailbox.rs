@@ -3,86 +3,113 @@
 use core::mem::offset_of;
 
 use ferronic_bindings::card::words::NotificationFlags;
-use ferronic_bindings::host::command::{Command, Opcode, Refusal, Reply};
+use ferronic_bindings::host::command::{Command, Opcode, Refusal, Start, Verdict};
 use ferronic_bindings::host::status::{Status, Tally};
 use ferronic_bindings::ids::Qpn;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use crate::hal::shared::{COMMAND_WORDS, Word};
 use crate::hal::{Events, Hardware, LogEvent, Reports};
 
-const REPLY: usize = offset_of!(Status, reply);
+// The words of a `Command`.
+const START: usize = offset_of!(Command, start) / 4;
+const OPCODE: usize = offset_of!(Command, opcode) / 4;
+const ARGUMENTS: usize = offset_of!(Command, arguments) / 4;
 
-pub fn opcode_of(command: &Command) -> Option<Opcode> {
-    u8::try_from(command.opcode).ok().and_then(Opcode::from_raw)
+const VERDICT: usize = offset_of!(Status, reply.verdict);
+const VALUES: usize = offset_of!(Status, reply.values);
+
+/// A command that this hart is to perform.
+///
+/// The host can rewrite its mailbox at any time, so no word of it is read twice: what has been checked
+/// is what is used.
+#[derive(Clone, Copy)]
+pub struct Taken {
+    /// The first argument. A QPN there has chosen the hart.
+    pub number: u32,
+    words: &'static [Word; COMMAND_WORDS],
 }
 
-/// A command's arguments, as the structure that its opcode names.
-#[inline(always)]
-pub fn arguments<T: FromBytes>(command: &Command) -> Result<T, Refusal> {
-    const { assert!(size_of::<T>() <= size_of::<Command>() - offset_of!(Command, arguments)) };
-    let parsed = T::read_from_prefix(command.arguments.as_bytes());
-    parsed.map(|(arguments, _)| arguments).map_err(|_| Refusal::UnknownCommand)
-}
-
-#[inline(always)]
-fn load(words: &[Word; COMMAND_WORDS]) -> Command {
-    let words: [u32; COMMAND_WORDS] = core::array::from_fn(|index| words[index].get());
-    zerocopy::transmute!(words)
+impl Taken {
+    /// Reads the arguments, as the structure that the opcode names.
+    #[inline(always)]
+    pub fn arguments<T: FromBytes + IntoBytes>(self) -> T {
+        const { assert!(size_of::<T>() <= 4 * (COMMAND_WORDS - ARGUMENTS)) };
+        let mut arguments = T::new_zeroed();
+        for (index, bytes) in arguments.as_mut_bytes().as_chunks_mut().0.iter_mut().enumerate() {
+            let word = if index == 0 { self.number } else { self.words[ARGUMENTS + index].get() };
+            *bytes = word.to_le_bytes();
+        }
+        arguments
+    }
 }
 
 #[derive(Default)]
 pub struct Mailbox {
     /// Hart 0: the sequence of the last command that it took from the host.
-    taken: u32,
-    /// The sequence and the opcode of the command that this hart performs.
-    sequence: u32,
+    taken: u16,
+    /// The first two words of the command that this hart performs.
+    start: u32,
     opcode: u32,
 }
 
 impl Mailbox {
+    /// The opcode of the command that this hart performs.
+    pub fn opcode(&self) -> Option<Opcode> {
+        u8::try_from(self.opcode).ok().and_then(Opcode::from_raw)
+    }
+
     /// Hart 0: takes the host's command, if it is new and the last has been answered. Returns it unless
     /// it is another hart's.
     #[inline(always)]
-    pub fn take_from_host(&mut self, hw: impl Hardware) -> Option<Command> {
-        let shared = hw.shared();
-        let answered = shared.status(REPLY + offset_of!(Reply, sequence)).get();
-        let command = load(&shared.command);
-        if answered != self.taken || command.sequence == answered {
+    pub fn take_from_host(&mut self, hw: impl Hardware) -> Option<Taken> {
+        let words = &hw.shared().command;
+        let answered: Verdict = transmute!(hw.shared().status(VERDICT).get());
+        let start = words[START].get();
+        if answered.sequence != self.taken || sequence_of(start) == self.taken {
             return None;
         }
-        self.taken = command.sequence;
-        let owner = Qpn::new(command.arguments[0]).slot() & (hw.harts() - 1);
-        let is_about_qp = matches!(
-            opcode_of(&command),
-            Some(Opcode::CreateQp | Opcode::ModifyQp | Opcode::QueryQp | Opcode::DestroyQp)
-        );
-        if !is_about_qp || owner == 0 {
-            (self.sequence, self.opcode) = (command.sequence, command.opcode);
-            return Some(command);
+        self.taken = sequence_of(start);
+        let command = self.take(start, words);
+        let owner = Qpn::new(command.number).slot() & (hw.harts() - 1);
+        if owner != 0 && self.opcode().is_some_and(is_about_qp) {
+            self.forward(hw, command, owner);
+            return None;
         }
-        let words: [u32; COMMAND_WORDS] = zerocopy::transmute!(command);
-        shared.private.forwarded.iter().zip(words).for_each(|(copy, word)| copy.set(word));
-        shared.private.forwarded_to.publish(owner + 1);
+        Some(command)
+    }
+
+    /// Copies a command out of the host's reach, and mails it to its hart.
+    #[inline(never)]
+    fn forward(&self, hw: impl Hardware, command: Taken, owner: u32) {
+        let private = &hw.shared().private;
+        let rest = private.forwarded.iter().zip(command.words).skip(ARGUMENTS + 1);
+        rest.for_each(|(copy, word)| copy.set(word.get()));
+        private.forwarded[START].set(self.start);
+        private.forwarded[OPCODE].set(self.opcode);
+        private.forwarded[ARGUMENTS].set(command.number);
+        private.forwarded_to.publish(owner + 1);
         Events(hw).notify(owner, NotificationFlags::MAIL);
-        None
     }
 
     /// Takes the command that hart 0 has passed on to this hart, if there is one.
     #[inline(always)]
-    pub fn take_forwarded(&mut self, hw: impl Hardware) -> Option<Command> {
+    pub fn take_forwarded(&mut self, hw: impl Hardware) -> Option<Taken> {
         let private = &hw.shared().private;
         (private.forwarded_to.get() == hw.hart() + 1).then(|| {
             private.forwarded_to.publish(0);
-            let command = load(&private.forwarded);
-            (self.sequence, self.opcode) = (command.sequence, command.opcode);
-            command
+            self.take(private.forwarded[START].get(), &private.forwarded)
         })
+    }
+
+    #[inline(always)]
+    fn take(&mut self, start: u32, words: &'static [Word; COMMAND_WORDS]) -> Taken {
+        (self.start, self.opcode) = (start, words[OPCODE].get());
+        Taken { number: words[ARGUMENTS].get(), words }
     }
 
     #[inline(never)]
     pub fn reply(&self, hw: impl Hardware, result: Result<[u32; 2], Refusal>) {
-        let shared = hw.shared();
         if let Err(refusal) = result
             && refusal != Refusal::Unresolved
         {
@@ -90,14 +117,33 @@ impl Mailbox {
             hw.log(LogEvent::Refused { opcode: self.opcode, refusal });
         }
         let [low, high] = result.unwrap_or_default();
-        shared.status(REPLY + offset_of!(Reply, refusal)).set(result.err().map_or(0, |r| r as u32));
-        shared.status(REPLY + offset_of!(Reply, values)).set(low);
-        shared.status(REPLY + offset_of!(Reply, values) + 4).set(high);
-        shared.status(REPLY + offset_of!(Reply, sequence)).publish(self.sequence);
-        Reports(hw).interrupt();
-        if shared.command[0].get() != self.sequence {
+        hw.shared().status(VALUES).set(low);
+        hw.shared().status(VALUES + 4).set(high);
+        self.finish(hw, result.err());
+    }
+
+    /// Ends the command. Its values, if it has any, must have been written.
+    #[inline(always)]
+    pub fn finish(&self, hw: impl Hardware, refusal: Option<Refusal>) {
+        let Start { sequence, is_polled } = transmute!(self.start);
+        let verdict = Verdict { sequence, refusal: refusal.map_or(0, |refusal| refusal as u16) };
+        hw.shared().status(VERDICT).publish(transmute!(verdict));
+        if is_polled == 0 {
+            Reports(hw).interrupt();
+        }
+        if sequence_of(hw.shared().command[START].get()) != sequence {
             // The host did not wait, and hart 0 has passed over its notification.
             Events(hw).notify(0, NotificationFlags::COMMAND);
         }
     }
+}
+
+fn sequence_of(start: u32) -> u16 {
+    let start: Start = transmute!(start);
+    start.sequence
+}
+
+fn is_about_qp(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(opcode, CreateQp | ModifyQp | ConnectQp | QueryQp | DestroyQp)
 }

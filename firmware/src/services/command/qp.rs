@@ -4,6 +4,7 @@ use ferronic_bindings::host::command::{CreateQp, ModifyQp, QpState, Refusal, Tra
 use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
 use ferronic_bindings::ids::Qpn;
 
+use super::mailbox::Taken;
 use super::objects::{check_ring, cq_users, pd_users, require};
 use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
 use crate::qp::{self, Qp, Qps};
@@ -78,6 +79,18 @@ pub fn modify(
     }
     qp.enter(hw, hart, state, new);
     Ok(None)
+}
+
+/// Makes the moves to RTR and to RTS, or neither.
+#[inline(never)]
+pub fn connect(hw: impl Hardware, qps: &mut Qps, command: Taken) -> Result<(), Refusal> {
+    let qp = select(hw, qps, Qpn::new(command.number))?;
+    require(qp.attributes.state == QpState::Init, Refusal::BadTransition)?;
+    let new: ModifyQp = command.arguments();
+    require(qp.accepts_connection(&new), Refusal::BadAttribute)?;
+    hw.log(LogEvent::QpMoved { qpn: qp.attributes.qpn, state: QpState::ReadyToSend });
+    qp.connect(hw, &new);
+    Ok(())
 }
 
 pub fn destroy(

@@ -54,7 +54,7 @@ async def await_ready(host: Host) -> None:
 
 async def set_address(host: Host) -> int:
     """Starts the command, and returns its sequence."""
-    sequence = random.randrange(1, 1 << 32)
+    sequence = random.randrange(1, 1 << 16)
     arguments = struct.pack(
         "<3IQ", SET_ADDRESS, int.from_bytes(CARD_IP, "big"), 0, HIGH
     )
@@ -64,7 +64,7 @@ async def set_address(host: Host) -> int:
 
 
 async def reply(host: Host) -> list[int]:
-    """Its sequence and its refusal."""
+    """Its verdict, which is the sequence alone unless it was refused, and the zero behind that."""
     return list(await host.bar.read_dwords(at("STATUS") + REPLY, 2))
 
 
