@@ -189,12 +189,12 @@ module placer_tb;
     bit is_placing = read.admitted;
     for (int i = 0; i < packets; i++) begin
       bit is_last = i == packets - 1, is_middle = i != 0 && !is_last;
-      int count = is_placing ? i : 0;
+      int count = is_placing ? i : 0, flaw = i == flawed ? below(is_middle ? 3 : 4) : -1;
       headers_i = streams[2*qp+1].next;
       headers_i.psn = read.psn + i;
       headers_i.opcode = packets == 1 ? 'h10 : i == 0 ? 'h0D : is_last ? 'h0F : 'h0E;
       headers_i.length = smaller(mtu, read.bytes - i * mtu) + (is_middle ? 0 : 4);
-      case (i == flawed ? below(is_middle ? 3 : 4) : -1)
+      case (flaw)
         0: headers_i.psn ^= 1 << below(24);
         1: headers_i.length++;
         2: headers_i.opcode = is_last ? 'h11 : 'h10;
@@ -215,6 +215,7 @@ module placer_tb;
     if (chance(2)) store(REG_FORGET_READS, 0);
     `CYCLES(2);
     first = answered_o;
+    reads.delete();
     for (int i = 0; i < count; i++) begin
       expected_t read = noise();
       read.admitted = chance(85);

@@ -1,8 +1,8 @@
 //! How many packets one requester may have unacknowledged.
 //!
 //! It hears of acknowledgements, losses and timeouts, and touches no hardware. A loss halves the window,
-//! in case the peer is overrun. A timeout cuts it to one packet: the peer may only be busy, and a window
-//! of duplicates would make it busier.
+//! in case the peer is overrun. After a timeout one descriptor goes at a time: the peer may only be busy,
+//! and a window of duplicates would make it busier.
 
 use crate::queues::stream::BURST_PACKETS;
 
@@ -18,8 +18,8 @@ const LONGEST_ACK_INTERVAL: u32 = 64 << 10;
 pub struct Window {
     /// No descriptor is queued while this many packets are in flight.
     pub packets: u32,
-    /// The most packets in one descriptor.
-    pub burst: u32,
+    /// The most payload in one descriptor, which is a number of whole packets.
+    pub burst_bytes: u32,
     /// Bytes between two AckReqs. It is a quarter of the window at most, so that ACKs open the window
     /// in steps, and no more than a burst.
     pub ack_interval: u32,
@@ -32,9 +32,9 @@ impl Window {
     }
 
     fn of(packets: u32, mtu_log: u8) -> Self {
-        let burst = (packets / 4).clamp(SHORTEST_BURST, BURST_PACKETS);
+        let burst_bytes = (packets / 4).clamp(SHORTEST_BURST, BURST_PACKETS) << mtu_log;
         let ack_interval = ((packets << mtu_log) / 4).min(LONGEST_ACK_INTERVAL);
-        Self { packets, burst, ack_interval, mtu_log }
+        Self { packets, burst_bytes, ack_interval, mtu_log }
     }
 
     /// Whether acknowledgements can widen it no further.

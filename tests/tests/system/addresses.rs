@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use ferronic::device::{HostMemory, Vectors, Wake};
 use ferronic::{Card, Device, Error, SendRequest};
-use ferronic_bindings::host::bar;
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
 use ferronic_bindings::wire::frame::{Body, Frame, Ip};
 use ferronic_bindings::wire::ip::Echo;

@@ -72,8 +72,8 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     pub fn try_send(&mut self) -> Rest {
         let (hw, next, scheduler) = (self.hw, self.sq.next, &mut self.hart.scheduler);
-        Lookup(hw).start_send(next, 0);
         let (posted, completed) = (WorkQueue(hw, Side::Send).posted(), self.sq.completed);
+        Lookup(hw).start_send(next, 0);
         let is_restricted = self.state.is_restricted;
         let end = next.wrapping_add(1);
         if posted == end && completed == next && !is_restricted && scheduler.is_open(hw) {
@@ -319,18 +319,20 @@ impl<H: Hardware> Requester<'_, H> {
         let mut offset = 0;
         // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
         if asks {
+            let burst_bytes = self.state.window.burst_bytes;
             if kind.awaits_data() {
                 if is_new {
                     self.start_read(index, at.psn)?;
                 }
-            } else if end_psn.since(at.psn) > self.state.window.burst {
+            } else if length > burst_bytes {
                 if !GENERAL {
+                    cold_path();
                     return Err(Stop::Irregular);
                 }
-                let packets = self.state.window.burst;
+                let packets = burst_bytes >> self.qp.mtu_log;
                 (after.next, after.psn) = (index, at.psn.plus(packets));
                 order = order.first_packets(packets);
-                offset = self.state.offset + self.qp.bytes(packets);
+                offset = self.state.offset + burst_bytes;
                 allowance.room_end = allowance.room_end.wrapping_sub(1);
             }
             transmitter.queue(Tag::new(after.psn.previous(), at.pass).0, order.ack_request(true));
