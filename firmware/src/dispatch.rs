@@ -25,6 +25,8 @@ const NOT_FOR_QP: NotificationFlags = NotificationFlags(
 );
 /// Ticks for which waiting frames go ahead of the alarm. The ACK that a timer misses may be there.
 const ALARM_PATIENCE: u32 = 64;
+/// The alarm goes ahead of frames, so it must leave the hart time for some before it comes again.
+const ALARM_DELAY: u32 = 8;
 
 /// Everything that one hart runs. The busiest fields come first, within one instruction's reach.
 #[repr(C)]
@@ -204,8 +206,8 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             return;
         }
         if Events(hw).has_frame() && self.overdue < ALARM_PATIENCE {
-            self.overdue += 1;
-            return Clock(hw).set_alarm(1);
+            self.overdue += ALARM_DELAY;
+            return Clock(hw).set_alarm(ALARM_DELAY);
         }
         let is_due = hart.alarms.take_due(hw).is_some();
         if !hart.alarms.is_due(hw) {

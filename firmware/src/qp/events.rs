@@ -5,11 +5,11 @@
 //! would call a function, before it has changed anything. So it needs no stack frame, which on these
 //! harts is a fifth of an event. Without the feature `specialise`, only the general copies exist.
 
-use ferronic_bindings::card::words::Event;
+use ferronic_bindings::card::words::{Event, NotificationFlags};
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::context::Qp;
-use crate::hal::{Hardware, Packet, QpEvent};
+use crate::hal::{Events, Hardware, Packet, QpEvent};
 use crate::queues::Resources;
 use crate::transport::requester::Rest;
 use crate::transport::responder::Handled;
@@ -70,14 +70,19 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
     match qp.responder(hw, hart).try_request(opcode) {
         Handled::Wholly => {}
         Handled::Partly => respond(hw, qp, hart),
-        Handled::Not => any_packet(hw, qp, hart),
+        Handled::Not => unexpected_request(hw, qp, hart),
     }
 }
 
-/// Hardware places nearly every MIDDLE packet, so one that comes here is likely behind a gap.
+/// Hardware places nearly every MIDDLE packet, so one that comes here is likely out of sequence.
 #[inline(always)]
 fn middle<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
-    if !qp.responder(hw, hart).discard_behind_gap() {
+    unexpected_request(hw, qp, hart);
+}
+
+#[inline(never)]
+fn unexpected_request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    if !qp.responder(hw, hart).try_discard() {
         any_packet(hw, qp, hart);
     }
 }
@@ -135,9 +140,17 @@ fn any_packet<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
     let opcode = Packet(hw).opcode();
     let result = match Opcode::from_raw(opcode as u8).filter(|opcode| opcode.is_response()) {
         Some(opcode) => qp.requester(hw, hart).handle_response(opcode),
-        None => qp.responder(hw, hart).handle_request(opcode),
+        None => qp.responder(hw, hart).handle_request(opcode).map(|()| false),
     };
-    qp.check(hw, hart, result);
+    match result {
+        Ok(false) => {}
+        // A hart that is behind makes up for it by completing and sending once for several ACKs.
+        Ok(true) if Events(hw).has_frame() => {
+            Events(hw).notify(qp.attributes.slot, NotificationFlags::PROGRESS);
+        }
+        Ok(true) => complete_and_send(hw, qp, hart),
+        Err(failure) => qp.fail(hw, hart, failure),
+    }
 }
 
 #[cold]

@@ -43,7 +43,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// Completes all that has been acknowledged, if all of it has left too, and returns whether it has.
     #[inline(always)]
     pub fn try_complete(&mut self) -> bool {
-        if self.state.is_recovering {
+        if self.state.is_recovering && !self.state.reads.is_empty() {
             return false;
         }
         self.collect_answers::<false>();

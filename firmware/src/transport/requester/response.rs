@@ -58,18 +58,19 @@ impl<H: Hardware> Requester<'_, H> {
         }
     }
 
-    /// Handles the current packet, which is any response from the QP's peer.
-    pub fn handle_response(&mut self, opcode: Opcode) -> Result<(), Failure> {
+    /// Handles the current packet, which is any response from the QP's peer. Returns whether completing
+    /// and sending are left to do.
+    pub fn handle_response(&mut self, opcode: Opcode) -> Result<bool, Failure> {
         let packet = Packet(self.hw);
         self.collect_answers::<true>();
         self.count_placed();
         let psn = packet.psn();
         if !self.is_outstanding(psn) {
             packet.discard(if self.qp.may_send() { Tally::StaleResponses } else { Tally::NoQp });
-            return Ok(());
+            return Ok(false);
         }
         if opcode != Opcode::Acknowledge {
-            return self.handle_data(psn, opcode);
+            return self.handle_data(psn, opcode).map(|()| false);
         }
         let syndrome = packet.syndrome();
         packet.finish();
@@ -78,7 +79,7 @@ impl<H: Hardware> Requester<'_, H> {
         } else if !self.acknowledge(psn.plus(1)) {
             self.handle_lost_response()?;
         }
-        self.advance()
+        Ok(true)
     }
 
     fn handle_data(&mut self, psn: Psn, opcode: Opcode) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use ferronic_bindings::card::words::FrameFlags;
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::{EventKind, Tally};
-use ferronic_bindings::wire::roce::Parts;
+use ferronic_bindings::wire::roce::{Opcode, Parts};
 
 use super::operation::{Operation, Request};
 use super::state::{Mode, Responder};
@@ -25,17 +25,33 @@ impl<H: Hardware> Responder<'_, H> {
         }
     }
 
-    /// Drops the current packet if it is behind a gap that has had its NAK. That must be quick, since a
-    /// window of them follows each loss.
+    /// Drops the current packet if it needs no answer: it is behind a gap that has had its NAK, or is a
+    /// duplicate MIDDLE that does not ask. That must be quick, since a window of them follows each loss.
     #[inline(always)]
-    pub fn discard_behind_gap(&self) -> bool {
+    pub fn try_discard(&self) -> bool {
         let (packet, state) = (Packet(self.hw), &*self.state);
-        let is_behind = state.mode == Mode::NakSent && state.expected_psn.is_before(packet.psn());
-        if is_behind {
-            packet.finish();
-            Reports(self.hw).count(Tally::OutOfOrderRequests);
-        }
-        is_behind
+        let is_middle = || {
+            [Opcode::WriteMiddle as u32, Opcode::SendMiddle as u32].contains(&packet.opcode())
+                && !packet.flags().contains(FrameFlags::ACK_REQUEST)
+        };
+        let why = if state.mode == Mode::NakSent && state.expected_psn.is_before(packet.psn()) {
+            // Half a lap away, each is before the other, and the packet counts as a duplicate.
+            if packet.psn().is_before(state.expected_psn) {
+                return false;
+            }
+            Tally::OutOfOrderRequests
+        } else if matches!(state.mode, Mode::Serving | Mode::NakSent)
+            && !state.is_placing
+            && packet.psn().is_before(state.expected_psn)
+            && is_middle()
+        {
+            Tally::DuplicateRequests
+        } else {
+            return false;
+        };
+        packet.finish();
+        Reports(self.hw).count(why);
+        true
     }
 
     /// A packet that turns out to be in order stays the current one, and is handled again.
