@@ -23,7 +23,7 @@ fn read() -> Vec<Symbol> {
     let mut symbols = vec![Symbol { address: 0, name: "start".into() }];
     for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
         let path = format!("{:#}", rustc_demangle::demangle(symbol.name().unwrap_or_default()));
-        // A method's path repeats its type, which says little here: nearly all are `Hart`'s.
+        // A method's path repeats its type, which its module has named already.
         let parts = path.trim_start_matches("ferronic_firmware::").split("::");
         let modules = parts.clone().take_while(|part| !part.starts_with('<'));
         let method = parts.last().filter(|_| path.contains("::<") || path.starts_with('<'));

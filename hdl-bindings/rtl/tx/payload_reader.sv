@@ -28,6 +28,10 @@ module payload_reader
 );
   localparam int Slots = 64;
 
+  if (ferronic_regs_pkg::MAX_SGES > 6) begin : gen_bad_parameters
+    $error("%m: the queue of pieces must have slack for all those of one packet");
+  end
+
   typedef enum logic [1:0] {
     Idle,
     Measure,
@@ -54,8 +58,8 @@ module payload_reader
 
   fifo #(
       .T(piece_t),
-      .Depth(8),  // Each piece that waits here delays a newcomer from another QP.
-      .Slack(ferronic_regs_pkg::MAX_SGES)
+      .Depth(8),
+      .Slack(6)  // It has room only while empty, since each piece here delays a newcomer from another QP.
   ) u_pieces (
       .rst_ni,
       .push_clk_i(clk_i),

@@ -7,6 +7,7 @@ mod floods;
 mod flushing;
 mod pauses;
 mod pushes;
+mod reads;
 mod requester;
 mod responder;
 mod reuse;

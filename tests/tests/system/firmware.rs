@@ -42,6 +42,12 @@ fn exchange(testbed: &Testbed, port: Port, to: Mac, bodies: &[Body]) -> Vec<Vec<
     std::iter::from_fn(|| simulation.receive(port)).collect()
 }
 
+#[test]
+fn a_fifth_of_the_code_ram_is_left_for_what_users_add() {
+    let (used, size) = (ferronic_sim::firmware().code().len(), bar::CODE_SIZE as usize);
+    assert!(used <= size / 5 * 4, "the firmware takes {used} of {size} bytes");
+}
+
 /// A panic passes its location to the handler, so an image that can panic names a source file.
 #[test]
 fn no_panic_is_linked_into_the_firmware() {

@@ -1,12 +1,13 @@
 //! What the host pushes is checked like the ring's own copy, and need not agree with it.
 
 use ferronic_bindings::host::bar;
-use ferronic_bindings::host::command::QpState;
+use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::work::{SendFlags, SendWqe};
 use ferronic_bindings::wire::roce::Nak::Sequence;
 use ferronic_rig::{
-    ALL_RIGHTS, FOREIGN_PD, MTU, Packet, Region, Script, payloads, random_bytes, work,
+    ALL_RIGHTS, FOREIGN_PD, MTU, Packet, Qp, Region, Script, payloads, peer_route, random_bytes,
+    work,
 };
 use zerocopy::IntoBytes;
 
@@ -99,4 +100,14 @@ fn a_pushed_line_stands_in_for_memory_only_until_the_next_doorbell() {
         assert_eq!(payloads(&script.acknowledge_when_asked()), b"ring");
     });
     assert_eq!(counts, [("PushedPayloads", 1)].into());
+}
+
+#[test]
+fn a_datagram_is_read_from_the_ring_since_a_push_lacks_its_destination() {
+    let host = host();
+    let (qp, source) = (Qp::new(&host, Transport::Ud), host.region_of(&random_bytes(2, 16)));
+    let script = Script::on(qp, |_| {});
+    let datagram = |range| work::datagram(&[source.part(range)], peer_route(), script.qp.qpn);
+    push(&script, datagram(0..8), datagram(8..16));
+    assert_eq!(payloads(&script.take()), source.load(0..8));
 }
