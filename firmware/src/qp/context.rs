@@ -193,7 +193,10 @@ impl Qp {
         if self.is_connected {
             let mut responder = self.responder(hw, hart);
             responder.complete_held_receive();
-            let result = responder.respond().and_then(|()| self.requester(hw, hart).advance());
+            let result = responder.respond().and_then(|()| {
+                let mut requester = self.requester(hw, hart);
+                if requester.is_idle() { Ok(()) } else { requester.advance() }
+            });
             return self.check(hw, hart, result);
         }
         match self.attributes.state {

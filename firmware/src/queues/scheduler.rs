@@ -94,8 +94,11 @@ impl Scheduler {
     /// Whether a QP may queue a descriptor that the window does not count.
     #[inline(always)]
     pub fn has_descriptor(&self, hw: impl Hardware, slot: u32) -> bool {
-        Transmitter(hw).room() != 0
-            && (self.waiting <= FOR_WINDOW || !self.is_draining() && self.turn == slot)
+        let room = Transmitter(hw).room();
+        // Waiting in line costs the hart more than the descriptor does, so while there are enough for
+        // those in line, nobody else joins it.
+        let may_pass = || !self.is_draining() && (self.turn == slot || room > TURN);
+        room != 0 && (self.waiting <= FOR_WINDOW || may_pass())
     }
 
     /// The same, but a QP that may not joins the line.

@@ -159,6 +159,11 @@ pub struct Requester<'a, H> {
 }
 
 impl<H: Hardware> Requester<'_, H> {
+    /// Whether it has completed all that was posted, and owes the host nothing.
+    pub fn is_idle(&self) -> bool {
+        WorkQueue(self.hw, Side::Send).posted() == self.sq.completed && !self.state.is_draining
+    }
+
     /// Lets the card replace the WQEs that have been sent. A READ or an atomic stays, since its response
     /// needs its SGL.
     #[inline(always)]
