@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ferronic::flash::{Flash, FlashStatus, Progress, Slot, Stage};
 use ferronic::vfio::{self, Address, Monitor};
-use ferronic_bindings::host::ABI_VERSION;
+use ferronic_bindings::host::{ABI_VERSION, bar};
 use heck::ToSnakeCase;
 use macaddr::MacAddr6;
 use serde_json::json;
@@ -75,7 +75,8 @@ fn change(
 fn write(address: &Address, path: &Path) -> anyhow::Result<FlashStatus> {
     let image = image::read(path)?;
     let flash = open(address)?;
-    if image.abi() != ABI_VERSION {
+    // An image for other hardware is refused below.
+    if image.abi() != ABI_VERSION && image.hardware() == bar::HARDWARE_VERSION {
         log::warn!(
             "the image has ABI version {}, and this program {ABI_VERSION}: to use the card, \
              update ferronic too",

@@ -42,8 +42,8 @@ fn the_instruments_name_the_firmwares_functions_and_change_nothing() {
         (bench("latency --count 4"), bench("latency --count 4 --profile --timeline"));
     assert_eq!(plain["simulated_ns"], watched["simulated_ns"]);
     let functions = watched["profile"][0]["functions"].as_array().unwrap();
-    let push = functions.iter().find(|f| f["name"].as_str().unwrap().ends_with("take_push"));
-    assert_eq!(push.unwrap()["calls_per_message"], 1.0);
+    let ack = functions.iter().find(|function| function["name"] == "qp::events::acknowledge");
+    assert_eq!(ack.unwrap()["calls_per_message"], 1.0);
     let steps = watched["timeline"].as_array().unwrap();
     let landed = steps.iter().filter(|step| step["event"] == "a write has landed");
     assert_eq!(landed.map(|step| &step["card"]).collect::<Vec<_>>(), ["server", "client"]);

@@ -142,19 +142,35 @@ fn a_file_that_is_no_flash_is_left_alone() {
 
 /// Release 0.1.0 made both files, which stand for what users have stored. Never remake them.
 #[test]
-fn the_flash_and_the_image_of_the_first_release_still_work() {
+fn the_flash_of_the_first_release_gives_a_working_card_and_its_image_is_explained() {
+    const STORED_MAC: &str = "02:46:45:52:52:01";
     let released = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/released");
     let folder = tempfile::tempdir().unwrap();
-    fs::copy(format!("{released}/card0-0.1.0.flash"), folder.path().join("card0.flash")).unwrap();
+    let stored = fs::read(format!("{released}/card0-0.1.0.flash")).unwrap();
+    fs::write(folder.path().join("card0.flash"), &stored).unwrap();
     let arguments = ["sim", "--dir", folder.path().to_str().unwrap()];
     let sim = Sim { process: Process::serving(&arguments), folder };
-    let info = sim.info(0);
-    assert_eq!((&info["mac"], &info["state"]), (&json!("02:46:45:52:52:01"), &json!("running")));
-    assert_ne!(info["firmware"]["build_id"], built());
+    let before = status(&sim);
+    assert_eq!((&before["mac"], &before["mac_in_flash"]), (&json!(STORED_MAC), &json!(true)));
+    assert_eq!(before["slots"][0]["state"], "incompatible");
 
-    let _server = sim.server(&["ping", "--listen"]);
+    let server = sim.server(&["ping", "--listen"]);
     sim.start_client(&["ping", "192.0.2.2", "--size", "5000", "--count", "1"]).wait().success();
+    drop(server);
+    let info = sim.info(0);
+    assert_eq!((&info["mac"], &info["state"]), (&json!(STORED_MAC), &json!("running")));
+
     let image = format!("{released}/ferronic-0.1.0.img");
-    let log = run(&["log", "--image", &image, "--device", &sim.card(0)]).success();
-    assert!(log.contains("address 192.0.2.1"), "{log}");
+    let parsed = ferronic::Image::parse(&fs::read(&image).unwrap()).unwrap();
+    assert_eq!((parsed.hardware(), parsed.abi()), (1, 1));
+    assert_eq!(parsed.to_bytes(), fs::read(&image).unwrap());
+    flash(&sim, &["write", &image]).assert_failure(1, "for hardware version 1, and the card is");
+    assert!(fs::read(sim.path("card0.flash")).unwrap() == stored, "the flash has changed");
+
+    flash(&sim, &["write", &variant(&sim, &[])]).success();
+    let info = restart(sim, Signal::TERM).info(0);
+    assert_eq!(
+        (&info["mac"], &info["firmware"]["build_id"]),
+        (&json!(STORED_MAC), &json!(built()))
+    );
 }
