@@ -69,6 +69,6 @@ impl Hardware for Card {
 
     #[inline(always)]
     fn log(self, event: LogEvent) {
-        crate::log::write(event);
+        crate::messages::write(event);
     }
 }

@@ -7,6 +7,7 @@
 mod card;
 mod crash;
 mod log;
+mod messages;
 mod start;
 
 pub use card::Card;
