@@ -15,6 +15,8 @@ use crate::queues::{keys, work};
 /// A message of more packets than this starts only when nothing is in flight. With over half of the
 /// PSNs in flight, the peer would take a duplicate for a gap (`psn_compare`).
 const HUGE_PACKETS: u32 = 1 << 22;
+/// No message of this many bytes has that many packets, even at the smallest MTU.
+pub(super) const NEVER_HUGE: u32 = HUGE_PACKETS * 256;
 
 /// What the loop is to do about the WQE at `next`.
 pub(super) enum Step {

@@ -38,8 +38,10 @@ impl Kind {
     /// share an ACK. A signalled one has 8 KiB more, so that its CQE is not held up for long, and a READ
     /// or an atomic 64 KiB, so that it always asks.
     pub fn weight(self) -> u32 {
-        const { assert!(Found::SIGNALED == 16 && Found::AWAITS_DATA == 128) };
-        (self.0 & (Found::SIGNALED | Found::AWAITS_DATA) | 8) << 9
+        // The two flags are placed so that one shift turns them into their weights.
+        const UNIT: u32 = 512;
+        const { assert!(Found::SIGNALED * UNIT == 8 << 10 && Found::AWAITS_DATA * UNIT == 64 << 10) };
+        (self.0 & (Found::SIGNALED | Found::AWAITS_DATA)) * UNIT + (4 << 10)
     }
 
     pub fn is_read(self) -> bool {

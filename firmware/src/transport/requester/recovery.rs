@@ -36,7 +36,7 @@ impl<H: Hardware> Requester<'_, H> {
         let record = self.state.records.get(index);
         let sent = || self.qp.packets(record.length) - 1 - record.last_psn().since(psn);
         self.state.offset = if index == self.state.issued { 0 } else { self.qp.bytes(sent()) };
-        (self.sq.next, self.state.next_psn, self.state.unasked) = (index, psn, 0);
+        (self.sq.next, self.state.next_psn, self.state.noack_weight) = (index, psn, 0);
         self.state.is_restricted = true;
         self.release();
         self.update_share::<true>();

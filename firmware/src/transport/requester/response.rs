@@ -33,7 +33,7 @@ impl<H: Hardware> Requester<'_, H> {
         let is_usual = !state.is_recovering
             && self.is_outstanding(psn)
             && is_ack(syndrome)
-            && !self.passes_read(psn.plus(1));
+            && self.precedes_reads(psn);
         if is_usual {
             packet.finish();
             self.advance_to::<false>(psn.plus(1));
@@ -105,10 +105,15 @@ impl<H: Hardware> Requester<'_, H> {
         psn.is_between(self.state.unacked_psn, self.state.max_sent_psn)
     }
 
-    /// Whether a READ or an atomic that lacks some of its response starts before this PSN.
+    /// Whether the current ACK, of this outstanding PSN, has nothing to do with any READ or atomic in flight.
     #[inline(always)]
-    fn passes_read(&self, psn: Psn) -> bool {
-        self.state.reads.oldest().is_some_and(|read| read.first_psn.is_before(psn))
+    fn precedes_reads(&self, psn: Psn) -> bool {
+        self.state.reads.oldest().is_none_or(|read| {
+            // The longest READ takes half of the PSNs, so only its own start is safe to compare with.
+            !read.first_psn.is_before(self.state.unacked_psn)
+                && psn.is_before(read.first_psn)
+                && Packet(self.hw).placed_before() == 0
+        })
     }
 
     /// The READ or atomic whose next packet has this PSN, if no other response is due first.

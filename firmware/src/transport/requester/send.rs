@@ -12,7 +12,7 @@ use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::ids::Psn;
 
-use super::irregular::Step;
+use super::irregular::{NEVER_HUGE, Step};
 use super::records::{IN_FLIGHT, Kind, Read, Record};
 use super::state::{Requester, RequesterState};
 use crate::hal::{
@@ -28,7 +28,8 @@ use crate::queues::timers::is_before;
 struct Allowance {
     /// The end of the WQEs that are to be sent for the time being.
     posted: u32,
-    /// Where they or the hart's room run out, at one descriptor each. The WQE before it asks for an ACK.
+    /// Where they or the hart's room run out, at one descriptor each, so it moves back by one for each
+    /// further burst of a long message. The WQE before it asks for an ACK.
     room_end: u32,
     /// Where the loop stops: there, or sooner if the QP has too much in flight.
     end: u32,
@@ -39,7 +40,7 @@ struct Allowance {
 struct Position {
     next: u32,
     psn: Psn,
-    unasked: u32,
+    noack_weight: u32,
     pass: u8,
     ack_interval: u32,
 }
@@ -92,7 +93,7 @@ impl<H: Hardware> Requester<'_, H> {
             Rest::Nothing
         } else if scheduler.has_request_room(hw, self.qp.slot) {
             Rest::Stream
-        } else if self.state.unasked == 0 && scheduler.try_wait_for_window(hw, self.qp.slot) {
+        } else if self.state.noack_weight == 0 && scheduler.try_wait_for_window(hw, self.qp.slot) {
             Rest::Nothing
         } else {
             Rest::General
@@ -134,11 +135,16 @@ impl<H: Hardware> Requester<'_, H> {
         let allowance = self.allowance::<true>()?;
         let stop = self.take_turn::<true>(allowance);
         self.start_timer();
-        if (stop == Stop::NeedsAck || self.sq.next == allowance.posted) && self.state.unasked != 0 {
+        if (stop == Stop::NeedsAck || self.sq.next == allowance.posted)
+            && self.state.noack_weight != 0
+        {
             // The last packets left their ACK to a later one that cannot go, and a responder need not
             // acknowledge a packet that did not ask (`acknowledge`). So they go again, and ask.
             self.state.ack_interval = 0;
+            let has_gone_back = self.state.retries.has_gone_back;
             self.go_back();
+            // Nothing is known to be lost, so the next sign of a loss is news.
+            self.state.retries.has_gone_back = has_gone_back;
             Events(hw).notify(slot, NotificationFlags::PROGRESS);
         } else if stop == Stop::Spent && self.sq.next != allowance.posted {
             self.wait_for_room();
@@ -172,7 +178,7 @@ impl<H: Hardware> Requester<'_, H> {
             posted = self.restrict(posted)?;
             // Messages that have not asked for an ACK would hold the hart's window for ever. One more
             // may go beyond it, to ask for them.
-            if room == 0 && self.state.unasked != 0 {
+            if room == 0 && self.state.noack_weight != 0 {
                 room = self.hart.scheduler.has_descriptor(hw, self.qp.slot).into();
             }
         }
@@ -194,12 +200,14 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// Cuts the WQEs that are posted down to those that the QP's state and setbacks let it send.
     fn restrict(&mut self, mut posted: u32) -> Result<u32, Failure> {
-        let (state, next) = (&*self.state, self.sq.next);
+        let (state, next) = (&mut *self.state, self.sq.next);
+        // A WQE that could not be sent again may have been acknowledged from the first time.
+        state.doomed.take_if(|(index, _)| is_before(*index, self.sq.completed));
         if self.qp.state != QpState::ReadyToSend {
             posted = state.issued;
         }
         if let Some((index, fault)) = state.doomed {
-            if !is_before(self.sq.completed, index) {
+            if self.sq.completed == index {
                 if matches!(fault, Fault::BadOpcode | Fault::MalformedWqe | Fault::MessageTooLong) {
                     Reports(self.hw).count(Tally::BadWqes);
                 }
@@ -225,7 +233,7 @@ impl<H: Hardware> Requester<'_, H> {
             || self.is_window_full(self.state.next_psn)
         {
             // A packet in flight has asked for an ACK, which brings the QP back.
-        } else if self.state.unasked == 0 {
+        } else if self.state.noack_weight == 0 {
             self.hart.wait_for_window(hw, slot);
         } else if self.hart.scheduler.claim_descriptor(hw, slot) {
             Events(hw).notify(slot, NotificationFlags::PROGRESS);
@@ -234,8 +242,8 @@ impl<H: Hardware> Requester<'_, H> {
 
     #[inline(always)]
     fn position(&self) -> Position {
-        let RequesterState { next_psn: psn, unasked, pass, ack_interval, .. } = *self.state;
-        Position { next: self.sq.next, psn, unasked, pass, ack_interval }
+        let RequesterState { next_psn: psn, noack_weight, pass, ack_interval, .. } = *self.state;
+        Position { next: self.sq.next, psn, noack_weight, pass, ack_interval }
     }
 
     #[inline(always)]
@@ -273,7 +281,8 @@ impl<H: Hardware> Requester<'_, H> {
 
     #[inline(always)]
     fn move_to<const GENERAL: bool>(&mut self, at: Position) {
-        (self.sq.next, self.state.next_psn, self.state.unasked) = (at.next, at.psn, at.unasked);
+        (self.sq.next, self.state.next_psn, self.state.noack_weight) =
+            (at.next, at.psn, at.noack_weight);
         if !GENERAL {
             self.state.issued = at.next;
         }
@@ -309,9 +318,9 @@ impl<H: Hardware> Requester<'_, H> {
         }
 
         let (kind, length) = (Kind(found.kind()), lookup.length());
-        let unasked = at.unasked + length + kind.weight();
-        let mut after = Position { next: index.wrapping_add(1), psn: end_psn, unasked, ..*at };
-        let asks = unasked >= at.ack_interval
+        let noack_weight = at.noack_weight + length + kind.weight();
+        let mut after = Position { next: index.wrapping_add(1), psn: end_psn, noack_weight, ..*at };
+        let asks = noack_weight >= at.ack_interval
             || after.next == allowance.room_end
             || GENERAL && (after.next == allowance.posted || self.state.ack_interval == 0);
         // A fenced request may send what a READ has just fetched.
@@ -321,6 +330,9 @@ impl<H: Hardware> Requester<'_, H> {
         if asks {
             let burst_bytes = self.state.window.burst_bytes;
             if kind.awaits_data() {
+                if !GENERAL && length > NEVER_HUGE {
+                    return Err(Stop::Irregular);
+                }
                 if is_new {
                     self.start_read(index, at.psn)?;
                 }
@@ -336,7 +348,7 @@ impl<H: Hardware> Requester<'_, H> {
                 allowance.room_end = allowance.room_end.wrapping_sub(1);
             }
             transmitter.queue(Tag::new(after.psn.previous(), at.pass).0, order.ack_request(true));
-            after.unasked = 0;
+            after.noack_weight = 0;
             if after.next != allowance.end && self.is_window_full(after.psn) {
                 allowance.end = after.next;
             }
@@ -344,7 +356,7 @@ impl<H: Hardware> Requester<'_, H> {
             transmitter.queue(Tag::new(after.psn.previous(), at.pass).0, order);
         }
 
-        // This is the only place where the PSN advances.
+        // This is the only place where a request takes its PSNs.
         *at = after;
         if is_new {
             self.state.records.set(index, Record::new(end_psn.previous(), kind, length));

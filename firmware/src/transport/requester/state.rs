@@ -35,7 +35,7 @@ pub struct RequesterState {
     /// not taken for the one that repeats it.
     pub(super) pass: u8,
     /// The weight of what has been sent since the last AckReq.
-    pub(super) unasked: u32,
+    pub(super) noack_weight: u32,
     /// The weight at which a message asks for an ACK. It is zero until the first ACK, since the QP may be
     /// no stream at all.
     pub(super) ack_interval: u32,
@@ -86,7 +86,7 @@ impl RequesterState {
             next_psn: Psn::new(0),
             max_sent_psn: Psn::new(0),
             pass: sq.stream.last.serial().wrapping_add(1),
-            unasked: 0,
+            noack_weight: 0,
             ack_interval: 0,
             window: Window::new(12),
             share: Share::default(),
@@ -186,7 +186,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
     }
 
-    /// Stops sending for good. What has been acknowledged still completes.
+    /// Stops sending for good. What it knows to be acknowledged still completes.
     pub fn halt(&mut self) {
         (self.state.is_draining, self.state.is_timer_set) = (false, false);
         self.hart.scheduler.set_share(&mut self.state.share, 0, 0);

@@ -3,6 +3,8 @@
 //! A READ's rkey is checked when its request comes, and again for each burst of its response, since it
 //! may be withdrawn meanwhile.
 
+use core::ops::Range;
+
 use ferronic_bindings::card::words::Rights;
 use ferronic_bindings::host::command::Access;
 use ferronic_bindings::host::completion::Fault;
@@ -39,7 +41,7 @@ impl<H: Hardware> Responder<'_, H> {
         keys::require::<GENERAL>(hw, self.qp.pd)?;
         let resource = self.accept(memory, Lookup(hw).end_psn(self.state.expected_psn), false);
         let (state, number) = (&*self.state, self.state.accepted.wrapping_sub(1));
-        if state.pending.0 == state.pending.1
+        if state.pending.start == state.pending.end
             && state.answered == number
             && memory.length <= self.qp.bytes(BURST_PACKETS)
             && let Some(notify) = self.claim_descriptor::<false>()
@@ -48,7 +50,7 @@ impl<H: Hardware> Responder<'_, H> {
             Transmitter(hw).stage_aeth(Syndrome::ACK, resource.msn.get());
             self.queue_descriptor(resource.end_psn.previous(), READ_RESPONSE.notify(notify));
             let state = &mut *self.state;
-            (state.answered, state.pending) = (state.accepted, (state.accepted, state.accepted));
+            (state.answered, state.pending) = (state.accepted, state.accepted..state.accepted);
             return Ok(true);
         }
         self.add_to_pending();
@@ -61,7 +63,7 @@ impl<H: Hardware> Responder<'_, H> {
         Packet(self.hw).finish();
         let state = &mut *self.state;
         let (number, first_psn, msn) = (state.accepted, state.expected_psn, state.msn.next());
-        let resource = Resource { memory, first_psn, end_psn, msn, is_atomic };
+        let resource = Resource { memory, first_psn, end_psn, msn, is_atomic, is_wanted: false };
         *state.resource(number) = resource;
         (state.expected_psn, state.msn, state.accepted) = (end_psn, msn, number.wrapping_add(1));
         state.is_answering = true;
@@ -72,12 +74,13 @@ impl<H: Hardware> Responder<'_, H> {
     #[inline(always)]
     fn add_to_pending(&mut self) {
         let state = &mut *self.state;
+        state.resource(state.accepted.wrapping_sub(1)).is_wanted = true;
         // It may have taken the place of one that a duplicate had asked for.
-        let has_replaced = state.accepted.wrapping_sub(state.pending.0) > MAX_READS;
-        if state.pending.0 == state.pending.1 || has_replaced {
-            (state.pending.0, state.served) = (state.answered, 0);
+        let has_replaced = state.accepted.wrapping_sub(state.pending.start) > MAX_READS;
+        if state.pending.start == state.pending.end || has_replaced {
+            (state.pending.start, state.served) = (state.answered, 0);
         }
-        state.pending.1 = state.accepted;
+        state.pending.end = state.accepted;
     }
 
     /// It is atomic among the atomics of this card, and sees every WRITE before it.
@@ -131,20 +134,26 @@ impl<H: Hardware> Responder<'_, H> {
         // Newest first, since an old one may have had the same PSN before the last wrap.
         let mut newest = (1..=MAX_READS).map(|age| state.accepted.wrapping_sub(age));
         let Some(number) = newest.find(fits) else { return };
+        let resource = state.resource(number);
+        let resumes = psn != resource.first_psn;
         if is_read {
-            let resource = state.resource(number);
             (resource.memory, resource.first_psn) = (memory, psn);
         }
+        resource.is_wanted = true;
 
-        let (after, (first, end)) = (number.wrapping_add(1), state.pending);
+        let (after, Range { start: first, end }) = (number.wrapping_add(1), state.pending.clone());
         if is_before(number, first) || number == first && state.served != 0 {
-            // The peer has gone back. It drops what is on its way, and will ask for that again.
-            state.stream.abort(self.hw);
-            (state.pending, state.served) = ((number, after), 0);
+            // A peer that has gone back drops what is on its way. But a request that is the same as before
+            // may only have been repeated by the network, and then the peer still awaits all of that.
+            if resumes {
+                state.stream.abort(self.hw);
+            }
+            let keeps_rest = !resumes && first != end;
+            (state.pending, state.served) = (number..if keeps_rest { end } else { after }, 0);
         } else if first == end {
-            state.pending = (number, after);
+            state.pending = number..after;
         } else if !is_before(number, end) {
-            state.pending.1 = after;
+            state.pending.end = after;
         }
         state.is_answering = true;
     }
@@ -174,10 +183,13 @@ impl<H: Hardware> Responder<'_, H> {
     /// Queues as much of the pending responses as the transmitter takes, and returns whether that was all.
     pub(super) fn queue_responses(&mut self) -> bool {
         let (hw, transmitter) = (self.hw, Transmitter(self.hw));
-        while self.state.pending.0 != self.state.pending.1 {
-            let (number, served) = (self.state.pending.0, self.state.served);
+        while self.state.pending.start != self.state.pending.end {
+            let (number, served) = (self.state.pending.start, self.state.served);
             let resource = *self.state.resource(number);
-            if !resource.is_atomic {
+            if !resource.is_wanted {
+                self.state.pending.start = number.wrapping_add(1);
+                continue;
+            } else if !resource.is_atomic {
                 Lookup(hw).start_range(&resource.memory, served, PEER_READ);
             }
             let Some(notify) = self.claim_descriptor::<true>() else { return false };
@@ -199,9 +211,10 @@ impl<H: Hardware> Responder<'_, H> {
 
             let state = &mut *self.state;
             if is_finished {
-                (state.pending.0, state.served) = (number.wrapping_add(1), 0);
-                if is_before(state.answered, state.pending.0) {
-                    state.answered = state.pending.0;
+                state.resource(number).is_wanted = false;
+                (state.pending.start, state.served) = (number.wrapping_add(1), 0);
+                if is_before(state.answered, state.pending.start) {
+                    state.answered = state.pending.start;
                 }
             } else {
                 state.served += self.qp.bytes(BURST_PACKETS);

@@ -1,5 +1,7 @@
 //! A responder's state, and the parts of its QP and its hart that it works on.
 
+use core::ops::Range;
+
 use ferronic_bindings::host::command::ModifyQp;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_READS;
@@ -58,6 +60,8 @@ pub(super) struct Resource {
     pub end_psn: Psn,
     pub msn: Msn,
     pub is_atomic: bool,
+    /// The peer has asked for its response, which has not been queued whole since.
+    pub is_wanted: bool,
 }
 
 /// A receive that has its message, and completes once the key that it invalidated is dead everywhere.
@@ -96,8 +100,8 @@ pub struct ResponderState {
     pub(super) accepted: u32,
     /// Those before this have had their whole response queued once.
     pub(super) answered: u32,
-    /// Those whose response is pending, from the first to before the second.
-    pub(super) pending: (u32, u32),
+    /// Those of these that are wanted have a pending response.
+    pub(super) pending: Range<u32>,
     /// Bytes of the first of them that have been queued.
     pub(super) served: u32,
     pub(super) resources: [Resource; MAX_READS as usize],
@@ -107,6 +111,14 @@ impl ResponderState {
     #[inline(always)]
     pub fn new(hw: impl Hardware) -> Self {
         let (memory, psn, msn) = (Sge::new_zeroed(), Psn::new(0), Msn::default());
+        let unused = Resource {
+            memory,
+            first_psn: psn,
+            end_psn: psn,
+            msn,
+            is_atomic: false,
+            is_wanted: false,
+        };
         Self {
             expected_psn: psn,
             msn,
@@ -124,10 +136,9 @@ impl ResponderState {
             max_dest_rd_atomic: 0,
             accepted: 0,
             answered: 0,
-            pending: (0, 0),
+            pending: 0..0,
             served: 0,
-            resources: [Resource { memory, first_psn: psn, end_psn: psn, msn, is_atomic: false };
-                _],
+            resources: [unused; _],
         }
     }
 
@@ -151,7 +162,7 @@ impl ResponderState {
     }
 
     pub(super) fn forget_pending(&mut self) {
-        (self.pending.0, self.served) = (self.pending.1, 0);
+        (self.pending.start, self.served) = (self.pending.end, 0);
     }
 }
 

@@ -94,3 +94,26 @@ fn a_queue_pair_that_starts_again_knows_nothing_of_its_old_reads() {
         assert_eq!((script.qp.sent().len(), new.bytes()), (1, bytes));
     });
 }
+
+#[test]
+fn an_ack_that_comes_late_costs_a_response_nothing() {
+    let host = host();
+    let (script, buffer) = (Script::new(&host), host.region(4 * MTU));
+    script.qp.post(&[work::send(&[])]);
+    script.acknowledge_when_asked();
+    script.qp.post(&[work::send(&[]), work::read(buffer.all(), FAR)]);
+    script.take();
+    let bytes = random_bytes(4, buffer.length);
+    let response = Packet::response(2, &bytes);
+    script.expect(&[&response[..2], &[Packet::ack(1)], &response[2..]].concat(), &[]);
+    assert_eq!((script.qp.sent(), buffer.bytes()), (vec![0, 1, 2], bytes));
+}
+
+#[test]
+fn a_request_that_the_network_repeats_costs_no_other_read_its_response() {
+    let host = host();
+    let (script, source) = (Script::new(&host), host.region(40 * MTU));
+    let read = |number: i32| Packet::read(40 * number, source.all());
+    let answers = script.exchange(&[read(0), read(1), read(2), read(3), read(0)]);
+    assert!(answers.iter().map(Packet::psn).eq((0..160).chain(0..40)));
+}

@@ -62,7 +62,7 @@ fn timeout_code_zero_waits_for_ever_and_an_answered_request_never_times_out() {
 }
 
 #[test]
-fn a_peer_that_vanishes_inside_a_read_is_asked_for_the_rest() {
+fn a_peer_that_vanishes_inside_a_read_is_asked_again() {
     on_one_hart_and_eight(|host| {
         let script = Script::with(&host, |qp| (qp.ack_timeout, qp.retry_count) = (6, 2));
         let buffer = host.region(8 * MTU);
@@ -70,8 +70,8 @@ fn a_peer_that_vanishes_inside_a_read_is_asked_for_the_rest() {
         script.take();
         script.expect(&Packet::response(0, &[1; 8 * MTU])[..5], &[]);
         for _ in 0..2 {
-            // Hardware placed the middle packets, and firmware may not have heard of them.
-            let [Is(ReadRequest, 1..=5)] = briefs(&script.wait().1)[..] else { panic!("no retry") };
+            // Hardware placed these packets, and firmware hears of them only with the next one.
+            let [Is(ReadRequest, 0..=5)] = briefs(&script.wait().1)[..] else { panic!("no retry") };
         }
         assert_eq!(script.wait().1, []);
         assert_eq!(script.qp.ended_sends(), [(0, Some(Fault::AckTimeout))]);
