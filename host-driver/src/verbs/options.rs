@@ -175,12 +175,12 @@ impl ConnectOptions {
         Self { rnr_timer: code, ..self }
     }
 
-    /// READs and atomics that we may have in flight, from 0 to the default of 8.
+    /// READs and atomics that we may have in flight, from 0 to the default of 16.
     pub fn initiator_depth(self, initiator_depth: u8) -> Self {
         Self { initiator_depth, ..self }
     }
 
-    /// READs and atomics that the peer may have in flight, from 0 to the default of 8.
+    /// READs and atomics that the peer may have in flight, from 0 to the default of 16.
     pub fn responder_resources(self, responder_resources: u8) -> Self {
         Self { responder_resources, ..self }
     }
