@@ -98,10 +98,10 @@ fn acknowledgement<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opc
 
 #[inline(never)]
 fn complete_and_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
-    if SPECIALISE && qp.requester(hw, hart).try_complete() {
-        send(hw, qp, hart);
-    } else {
+    if !SPECIALISE || !qp.requester(hw, hart).try_complete() {
         advance_requester(hw, qp, hart);
+    } else if qp.requester(hw, hart).has_work() {
+        send(hw, qp, hart);
     }
 }
 

@@ -18,6 +18,10 @@ use crate::hal::{Hardware, Transmitter};
 const SHORT: u32 = 4;
 /// A message is long from two to this power bytes on, since the link then takes longer over it than a hart.
 const LONG_LOG: u32 = 14;
+/// A QP with this many bytes in flight takes at least `BULK`. A few such fill the link, and the longest
+/// wait is shorter if the others take turns than if all share it.
+const BULK_BYTES: i32 = 96 << 10;
+const BULK: u32 = 16;
 /// What all the requesters of a hart may have in flight.
 const WINDOW: i32 = 48 * SHORT as i32;
 /// A turn starts only with room for this many messages, so that they share an ACK.
@@ -39,6 +43,18 @@ const EPOCH: u32 = 0x100;
 /// What one QP takes of the window, added to the epoch in which that was counted.
 #[derive(Default)]
 pub struct Share(u32);
+
+/// What a QP takes with this many messages in flight, which are known to have this many bytes.
+#[inline(always)]
+pub fn share_for(messages: u32, bytes: i32) -> u32 {
+    if bytes >> LONG_LOG < messages as i32 {
+        messages * SHORT
+    } else if bytes < BULK_BYTES {
+        messages
+    } else {
+        messages.max(BULK)
+    }
+}
 
 #[repr(C)]
 pub struct Scheduler {
@@ -82,13 +98,13 @@ impl Scheduler {
     /// Whether this one may.
     #[inline(always)]
     pub fn has_request_room(&self, hw: impl Hardware, slot: u32) -> bool {
-        (self.waiting == 0 || self.turn == slot) && self.room > 0 && Transmitter(hw).room() != 0
+        self.is_open(hw) || self.turn == slot && self.room > 0 && Transmitter(hw).room() != 0
     }
 
     /// How many it may, if so.
     #[inline(always)]
     pub fn request_room(&self, hw: impl Hardware) -> u32 {
-        Transmitter(hw).room().min((self.room as u32).div_ceil(SHORT))
+        Transmitter(hw).room().min((self.room + SHORT as i32 - 1) as u32 / SHORT)
     }
 
     /// Whether a QP may queue a descriptor that the window does not count.
@@ -135,10 +151,9 @@ impl Scheduler {
         self.is_timer_set = true;
     }
 
-    /// Notes how many messages a QP has in flight now, and the bytes that they are known to have.
+    /// Notes what a QP takes of the window now.
     #[inline(always)]
-    pub fn set_share(&mut self, share: &mut Share, messages: u32, bytes: i32) {
-        let taken = if bytes >> LONG_LOG >= messages as i32 { messages } else { messages * SHORT };
+    pub fn set_share(&mut self, share: &mut Share, taken: u32) {
         let held = share.0.wrapping_sub(self.epoch);
         self.room += if held < EPOCH { held as i32 } else { 0 } - taken as i32;
         share.0 = self.epoch + taken;

@@ -18,6 +18,9 @@ const LONGEST_ACK_INTERVAL: u32 = 64 << 10;
 pub struct Window {
     /// No descriptor is queued while this many packets are in flight.
     pub packets: u32,
+    /// A QP that has stopped sends again once no more than this many are. While all is well, that leaves room
+    /// for several messages, which then share the cost of a turn.
+    pub resume_at: u32,
     /// The most payload in one descriptor, which is a number of whole packets.
     pub burst_bytes: u32,
     /// Bytes between two AckReqs. It is a quarter of the window at most, so that ACKs open the window
@@ -34,7 +37,8 @@ impl Window {
     fn of(packets: u32, mtu_log: u8) -> Self {
         let burst_bytes = (packets / 4).clamp(SHORTEST_BURST, BURST_PACKETS) << mtu_log;
         let ack_interval = ((packets << mtu_log) / 4).min(LONGEST_ACK_INTERVAL);
-        Self { packets, burst_bytes, ack_interval, mtu_log }
+        let resume_at = if packets == LARGEST { packets / 4 * 3 } else { packets - 1 };
+        Self { packets, resume_at, burst_bytes, ack_interval, mtu_log }
     }
 
     /// Whether acknowledgements can widen it no further.

@@ -87,9 +87,10 @@ impl<H: Hardware> Requester<'_, H> {
             }
             return if self.state.is_timer_set { Rest::Nothing } else { Rest::Timer };
         }
+        let in_flight = self.state.next_psn.since(self.state.unacked_psn);
         if is_restricted {
             Rest::General
-        } else if posted == next {
+        } else if posted == next || in_flight > self.state.window.resume_at {
             Rest::Nothing
         } else if scheduler.has_request_room(hw, self.qp.slot) {
             Rest::Stream
@@ -157,7 +158,7 @@ impl<H: Hardware> Requester<'_, H> {
         Ok(())
     }
 
-    /// The one test of whether, and how much, the QP may send.
+    /// How much the QP may send. The specialised copy leaves out what [`Self::try_send`] has tested.
     #[inline(always)]
     fn allowance<const GENERAL: bool>(&mut self) -> Result<Allowance, Failure> {
         let (hw, next, completed) = (self.hw, self.sq.next, self.sq.completed);
@@ -185,7 +186,7 @@ impl<H: Hardware> Requester<'_, H> {
         let wanted = posted.wrapping_sub(next);
         // A long message takes several descriptors, so the general copy counts them itself.
         let room_end = next.wrapping_add(if GENERAL { room } else { wanted.min(room) });
-        let records = if self.is_window_full(self.state.next_psn) {
+        let records = if GENERAL && self.is_window_full(self.state.next_psn) {
             0
         } else {
             completed.wrapping_add(IN_FLIGHT).wrapping_sub(next)

@@ -8,7 +8,7 @@ use super::records::{Reads, Records};
 use crate::hal::{Hardware, Side, WorkQueue};
 use crate::queues::Resources;
 use crate::queues::barrier::Barrier;
-use crate::queues::scheduler::Share;
+use crate::queues::scheduler::{self, Share};
 use crate::queues::timers::{self, is_before};
 use crate::queues::work::SendQueue;
 use crate::transport::attributes::Attributes;
@@ -164,6 +164,12 @@ impl<H: Hardware> Requester<'_, H> {
         WorkQueue(self.hw, Side::Send).posted() == self.sq.completed && !self.state.is_draining
     }
 
+    /// Whether the send loop has anything to look at.
+    #[inline(always)]
+    pub fn has_work(&self) -> bool {
+        WorkQueue(self.hw, Side::Send).posted() != self.sq.next || self.state.is_restricted
+    }
+
     /// Lets the card replace the WQEs that have been sent. A READ or an atomic stays, since its response
     /// needs its SGL.
     #[inline(always)]
@@ -177,10 +183,14 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     pub(super) fn update_share<const MAY_FALL: bool>(&mut self) {
         let messages = self.sq.next.wrapping_sub(self.sq.completed);
-        // Every packet but a message's last is full.
-        let full = self.state.next_psn.since(self.state.unacked_psn).wrapping_sub(messages);
-        let bytes = (full << self.qp.mtu_log) as i32;
-        self.hart.scheduler.set_share(&mut self.state.share, messages, bytes);
+        let taken = if MAY_FALL && messages == 0 {
+            0
+        } else {
+            // Every packet but a message's last is full.
+            let full = self.state.next_psn.since(self.state.unacked_psn).wrapping_sub(messages);
+            scheduler::share_for(messages, (full << self.qp.mtu_log) as i32)
+        };
+        self.hart.scheduler.set_share(&mut self.state.share, taken);
         if MAY_FALL {
             self.hart.scheduler.offer_room(self.hw);
         }
@@ -189,7 +199,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// Stops sending for good. What it knows to be acknowledged still completes.
     pub fn halt(&mut self) {
         (self.state.is_draining, self.state.is_timer_set) = (false, false);
-        self.hart.scheduler.set_share(&mut self.state.share, 0, 0);
+        self.hart.scheduler.set_share(&mut self.state.share, 0);
         self.hart.scheduler.offer_room(self.hw);
     }
 }

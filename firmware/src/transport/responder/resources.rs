@@ -25,9 +25,10 @@ use crate::queues::timers::is_before;
 /// The transmitter reads the memory long after its lookup.
 pub(super) const PEER_READ: Rights = Rights(Rights::REMOTE_READ.0 | Rights::HELD.0);
 /// Descriptors of responses that one QP may have queued. This bounds how long a barrier waits for it.
-const MOST_QUEUED: u8 = 12;
-/// From this many on, each asks to hear of its retirement, so that a full stream is filled again.
-const NEARLY_FULL: u8 = 8;
+const MOST_QUEUED: u8 = NEARLY_FULL + 4;
+/// From this many on, each asks to hear of its retirement, so that a full stream is filled again. READs of
+/// one descriptor each never get that far, and so cost no further event.
+const NEARLY_FULL: u8 = MAX_READS as u8;
 const READ_RESPONSE: Order = Order::response(Opcode::ReadResponseOnly);
 const ATOMIC_BYTES: u32 = 8;
 
