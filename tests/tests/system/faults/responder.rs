@@ -140,7 +140,7 @@ fn a_duplicate_read_is_dropped_without_a_match_and_refused_without_its_key() {
 #[test]
 fn reads_are_refused_only_beyond_the_resources_rounded_up_to_a_power_of_two() {
     // The first is still being served when the others come.
-    const LONG: i32 = 1200;
+    const LONG: i32 = 2000;
     let host = host();
     let source = host.region(LONG as usize * MTU);
     for (reads, last) in [(4, Is(ReadResponseOnly, LONG + 2)), (5, Nak(InvalidRequest, LONG + 3))] {
