@@ -239,9 +239,9 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             return Clock(hw).set_alarm(ALARM_DELAY);
         }
         let is_due = hart.alarms.take_due(hw).is_some();
-        if !hart.alarms.is_due(hw) {
-            self.overdue = 0;
-        }
+        // Timeouts are slow to handle. If those that are due all went first, more would fall due meanwhile,
+        // and the hart would never get to the ACKs that end them.
+        self.overdue = if hart.alarms.is_due(hw) { ALARM_PATIENCE / 2 } else { 0 };
         match self.qps.get(slot) {
             _ if !is_due => {}
             _ if slot == scheduler::TIMER => hart.handle_window_timer(hw),

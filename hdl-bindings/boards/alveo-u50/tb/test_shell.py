@@ -108,8 +108,8 @@ async def it_boots_from_flash_and_answers_a_command_with_an_interrupt(dut: Any) 
 @test
 async def the_bar_takes_what_a_processor_may_send(dut: Any) -> None:
     host = await start(dut)
-    # Words that wake no hart.
-    scratch = at("CQ_CONSUMED")
+    # Words that can be read back, and wake no hart.
+    scratch = at("COMMAND") + 0x100
     wanted = bytearray(random.randbytes(256))
     await host.bar.write(scratch, wanted)
     for words in (1, 2, 12, 13, 28, 29):
