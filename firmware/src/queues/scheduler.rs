@@ -30,6 +30,9 @@ const TURN_ROOM: i32 = (TURN * SHORT) as i32;
 /// If no QP has had a turn for this many ticks, the window forgets what is in flight. So peers that
 /// have vanished hold nobody else up.
 pub(super) const LAPSE_TICKS: u32 = 256;
+/// It waits up to this many times as long while the hart has many descriptors queued, since what is in
+/// flight may then not even have left.
+const LAPSE_PATIENCE: u8 = 16;
 /// The owner of the timer for that. No QP has this slot.
 pub const TIMER: u32 = 0;
 
@@ -66,7 +69,8 @@ pub struct Scheduler {
     /// Who waits for the transmitter: `FOR_WINDOW`, `FOR_DESCRIPTOR` and `FOR_DRAIN`.
     waiting: u32,
     was_window_last: bool,
-    has_moved: bool,
+    /// How often the timer has fired since the last turn.
+    stalls: u8,
     is_timer_set: bool,
     window_line: Line,
     descriptor_line: Line,
@@ -81,7 +85,7 @@ impl Scheduler {
             turn: NOBODY,
             waiting: 0,
             was_window_last: false,
-            has_moved: false,
+            stalls: 1,
             is_timer_set: false,
             window_line: Line::new(),
             descriptor_line: Line::new(),
@@ -187,7 +191,7 @@ impl Scheduler {
         if !self.was_window_last {
             return None;
         }
-        (self.turn, self.has_moved) = (self.window_line.pop()?, true);
+        (self.turn, self.stalls) = (self.window_line.pop()?, 0);
         if self.window_line.is_empty() {
             self.waiting &= !FOR_WINDOW;
         }
@@ -212,7 +216,9 @@ impl Scheduler {
     /// Handles [`TIMER`], and returns whether it must be set again.
     pub(super) fn lapse(&mut self, hw: impl Hardware) -> bool {
         self.is_timer_set = !self.window_line.is_empty();
-        if self.is_timer_set && !core::mem::take(&mut self.has_moved) {
+        let is_backed_up = Transmitter(hw).room() < TX_DESCRIPTORS - TURN;
+        self.stalls = if self.is_timer_set { self.stalls.saturating_add(1) } else { 1 };
+        if self.stalls > if is_backed_up { LAPSE_PATIENCE } else { 1 } {
             (self.room, self.epoch) = (WINDOW, self.epoch.wrapping_add(EPOCH));
             self.ask_for_turns(hw);
         }
