@@ -10,7 +10,7 @@ module ferronic_core
 ) (
     input logic        clk_i,            // 250 MHz.
     input logic        hart_clk_i,       // 125 MHz, rising with every second edge of `clk_i`.
-    input logic        rst_ni,           // Synchronous; hold it for 16 cycles.
+    input logic        rst_ni,           // On `hart_clk_i`; hold it for 16 cycles of `clk_i`.
     input logic        function_reset_i,
     input logic [47:0] default_mac_i,    // Unless the flash holds an address.
 
@@ -100,7 +100,7 @@ module ferronic_core
   logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, pausing;
 
   // Reset and time.
-  logic host_reset, reset_request, tiles_rst_n, datapath_rst_n, datapath_busy_q;
+  logic host_reset, reset_request, tiles_rst_n, swept_rst_n, datapath_busy_q, engines_busy;
   sweep_t sweep;
   logic [63:0] hart_alarms[HARTS], alarms[HARTS+1];  // The last is the watchdog's.
 
@@ -108,15 +108,20 @@ module ferronic_core
     assign alarms[i] = hart_alarms[i];
   end
 
-  always_ff @(posedge clk_i) datapath_busy_q <= writes_busy || fetches_busy || tx_busy;
+  // The fetch engine reports on the harts' clock, and the other two on the datapath's.
+  logic datapath_busy_seen_q;
+
+  always_ff @(posedge clk_i) datapath_busy_q <= writes_busy || tx_busy;
+  always_ff @(posedge hart_clk_i) datapath_busy_seen_q <= datapath_busy_q;
+  assign engines_busy = datapath_busy_seen_q || fetches_busy;
 
   reset_sequencer u_reset (
       .clk_i(hart_clk_i),
       .rst_ni,
       .request_i(reset_request),
-      .datapath_busy_i(datapath_busy_q),
+      .datapath_busy_i(engines_busy),
       .tiles_rst_no(tiles_rst_n),
-      .datapath_rst_no(datapath_rst_n),
+      .datapath_rst_no(swept_rst_n),
       .sweep_o(sweep)
   );
 
@@ -124,11 +129,26 @@ module ferronic_core
       .HARTS(HARTS + 1)
   ) u_time (
       .alarms_i(alarms),
-      .busy_i(datapath_busy_q || harts_busy || host_busy || rx_busy || !tiles_rst_n || rx_valid_i
-              || pausing || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i
+      .busy_i(datapath_busy_q || fetches_busy || harts_busy || host_busy || rx_busy || !tiles_rst_n
+              || rx_valid_i || pausing || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i
               || s_axil_arvalid_i),
       .*
   );
+
+  // The datapath's own copies of what the harts' clock sets. The resets are held active high, as
+  // flip-flops take them, so that no inverter has to drive them all.
+  logic power_on_q, power_on_rst_n, datapath_reset_q, datapath_rst_n, halt_q;
+  sweep_t sweep_q;
+  logic [47:0] mac, mac_q;
+  logic [31:0] ip, ip_q;
+
+  always_ff @(posedge clk_i) begin
+    {power_on_q, datapath_reset_q, halt_q} <= ~{rst_ni, swept_rst_n, tiles_rst_n};
+    {sweep_q, mac_q, ip_q} <= {sweep, mac, ip};
+  end
+
+  assign power_on_rst_n = !power_on_q;
+  assign datapath_rst_n = !datapath_reset_q;
 
   logic [COUNTERS-1:0] rx_counts, write_counts;
   logic sent, read_faulted, pause_sent, pushed_used;
@@ -144,17 +164,21 @@ module ferronic_core
   );
 
   // The host and the harts.
-  logic run, host_load, load, host_valid, host_done, booting, boot_valid, boot_done;
+  logic run, host_load, load, host_valid, host_taken, host_done, booting, boot_valid, boot_done;
   code_word_t host_load_word, load_word;
-  logic [31:0] host_load_data, load_data, shared_data, ip, boot_instruction, boot_data;
-  logic [47:0] mac;
+  logic [31:0] host_load_data, load_data, shared_data, boot_instruction, boot_data;
   access_t host_access, boot_access;
   rom_word_t boot_fetch_word;
   boot_order_t boot_order;
   stage_e stage;
-  hart_state_t states[HARTS];
-  push_t push;
+  hart_state_t states[HARTS], states_q[HARTS];
+  consumed_t consumed;
+  pushed_wqe_t pushed_wqe;
+  logic push_done;
   pushed_line_t pushed_line;
+
+  // The tiles are far from the blocks that judge their states.
+  always_ff @(posedge hart_clk_i) states_q <= states;
 
   host_port #(
       .HARTS(HARTS)
@@ -163,7 +187,7 @@ module ferronic_core
       .mac_i(mac),
       .time_i(time_o),
       .counters_i(counts),
-      .states_i(states),
+      .states_i(states_q),
       .order_o(boot_order),
       .stage_i(stage),
       .reset_o(host_reset),
@@ -173,12 +197,15 @@ module ferronic_core
       .load_data_o(host_load_data),
       .shared_valid_o(host_valid),
       .access_o(host_access),
+      .shared_taken_i(host_taken),
       .shared_done_i(host_done),
       .shared_data_i(shared_data),
       .message_valid_o(message_valid[FromHost]),
       .message_o(messages[FromHost]),
       .message_taken_i(message_taken[FromHost]),
-      .push_o(push),
+      .consumed_o(consumed),
+      .pushed_wqe_o(pushed_wqe),
+      .push_done_i(push_done),
       .pushed_line_o(pushed_line),
       .busy_o(host_busy),
       .*
@@ -193,7 +220,7 @@ module ferronic_core
       .time_i(time_o),
       .order_i(boot_order),
       .function_reset_i(function_reset_i || host_reset),
-      .states_i(states),
+      .states_i(states_q),
       .stage_o(stage),
       .run_o(run),
       .booting_o(booting),
@@ -216,13 +243,13 @@ module ferronic_core
       .*
   );
 
-  logic [HARTS-1:0] lane_room, lane_push, fill_next;
+  logic [HARTS-1:0] queue_room, queue_push, fill_valid;
   frame_t frame;
   fill_t  fill;
-  logic write_room, write_push, fetch_room, fetch_push, run_room, run_push;
+  logic write_room, write_push, fetch_room, fetch_push, tx_room, tx_push;
   write_op_t write_op;
   fetch_op_t fetch_op;
-  run_t run_op;
+  tx_op_t tx_op;
 
   hart_cluster #(
       .HARTS  (HARTS),
@@ -243,18 +270,20 @@ module ferronic_core
       .boot_access_o(boot_access),
       .boot_done_i(boot_done),
       .boot_data_i(boot_data),
-      .push_i(push),
+      .pushed_wqe_i(pushed_wqe),
+      .push_done_o(push_done),
       .host_valid_i(host_valid),
       .host_access_i(host_access),
+      .host_taken_o(host_taken),
       .host_done_o(host_done),
       .shared_data_o(shared_data),
       .message_valid_i(message_valid),
       .message_i(messages),
       .message_taken_o(message_taken),
-      .lane_room_o(lane_room),
-      .lane_push_i(lane_push),
+      .queue_room_o(queue_room),
+      .queue_push_i(queue_push),
       .frame_i(frame),
-      .fill_next_i(fill_next),
+      .fill_valid_i(fill_valid),
       .fill_i(fill),
       .write_room_i(write_room),
       .write_push_o(write_push),
@@ -262,9 +291,9 @@ module ferronic_core
       .fetch_room_i(fetch_room),
       .fetch_push_o(fetch_push),
       .fetch_o(fetch_op),
-      .run_room_i(run_room),
-      .run_push_o(run_push),
-      .run_o(run_op),
+      .tx_room_i(tx_room),
+      .tx_push_o(tx_push),
+      .tx_o(tx_op),
       .ip_o(ip),
       .states_o(states),
       .alarms_o(hart_alarms),
@@ -281,8 +310,9 @@ module ferronic_core
   frame_id_t released;
 
   rx_parser u_parser (
-      .mac_i(mac),
-      .ip_i(ip),
+      .rst_ni(power_on_rst_n),
+      .mac_i(mac_q),
+      .ip_i(ip_q),
       .valid_i(rx_valid_i),
       .data_i(rx_data_i),
       .keep_i(rx_keep_i),
@@ -302,15 +332,15 @@ module ferronic_core
   ) u_buffer (
       .clk_i,
       .rst_ni(datapath_rst_n),
-      .sweep_i(sweep),
+      .sweep_i(sweep_q),
       .valid_i(parsed_valid),
       .data_i(parsed_data),
       .first_i(parsed_first),
       .last_i(parsed_last),
       .verdict_i(verdict),
       .headers_i(headers),
-      .lane_room_i(lane_room),
-      .lane_push_o(lane_push),
+      .queue_room_i(queue_room),
+      .queue_push_o(queue_push),
       .frame_o(frame),
       .read_i(buffer_read),
       .read_beat_i(buffer_beat),
@@ -322,8 +352,15 @@ module ferronic_core
       .busy_o(rx_busy)
   );
 
+  logic landed, dropping;
+  number_t landed_number;
+
   write_engine u_writes (
       .rst_ni(datapath_rst_n),
+      .consumed_i(consumed),
+      .landed_o(landed),
+      .landed_number_o(landed_number),
+      .dropping_o(dropping),
       .room_o(write_room),
       .push_i(write_push),
       .op_i(write_op),
@@ -367,7 +404,7 @@ module ferronic_core
       .room_o(fetch_room),
       .push_i(fetch_push),
       .op_i(fetch_op),
-      .fill_next_o(fill_next),
+      .fill_valid_o(fill_valid),
       .fill_o(fill),
       .message_valid_o(message_valid[FromFetches]),
       .message_o(messages[FromFetches]),
@@ -385,15 +422,20 @@ module ferronic_core
   beat_t out_data;
   logic [63:0] out_keep;
 
-  transmitter u_transmitter (
+  transmitter #(
+      .HARTS(HARTS)
+  ) u_transmitter (
       .rst_ni(datapath_rst_n),
-      .sweep_i(sweep),
-      .halt_i(!tiles_rst_n),
-      .mac_i(mac),
-      .ip_i(ip),
-      .room_o(run_room),
-      .push_i(run_push),
-      .run_i(run_op),
+      .landed_i(landed),
+      .landed_number_i(landed_number),
+      .dropping_i(dropping),
+      .sweep_i(sweep_q),
+      .halt_i(halt_q),
+      .mac_i(mac_q),
+      .ip_i(ip_q),
+      .room_o(tx_room),
+      .push_i(tx_push),
+      .op_i(tx_op),
       .message_valid_o(message_valid[FromTransmitter]),
       .message_o(messages[FromTransmitter]),
       .message_taken_i(message_taken[FromTransmitter]),
@@ -414,8 +456,9 @@ module ferronic_core
   );
 
   flow_control u_flow_control (
-      .halt_i(!tiles_rst_n),
-      .mac_i(mac),
+      .rst_ni(power_on_rst_n),
+      .halt_i(halt_q),
+      .mac_i(mac_q),
       .congested_i(congested),
       .pause_i(parsed_valid && parsed_last && verdict == CountRxPauses),
       .words_i(headers.words[4:0]),

@@ -54,7 +54,7 @@ async def await_ready(host: Host) -> None:
 
 async def set_address(host: Host) -> int:
     """Starts the command, and returns its sequence."""
-    sequence = random.randrange(1, 1 << 32)
+    sequence = random.randrange(1, 1 << 16)
     arguments = struct.pack(
         "<3IQ", SET_ADDRESS, int.from_bytes(CARD_IP, "big"), 0, HIGH
     )
@@ -64,7 +64,7 @@ async def set_address(host: Host) -> int:
 
 
 async def reply(host: Host) -> list[int]:
-    """Its sequence and its refusal."""
+    """Its verdict, which is the sequence alone unless it was refused, and the zero behind that."""
     return list(await host.bar.read_dwords(at("STATUS") + REPLY, 2))
 
 
@@ -108,8 +108,8 @@ async def it_boots_from_flash_and_answers_a_command_with_an_interrupt(dut: Any) 
 @test
 async def the_bar_takes_what_a_processor_may_send(dut: Any) -> None:
     host = await start(dut)
-    # Words that wake no hart.
-    scratch = at("CQ_CONSUMED")
+    # Words that can be read back, and wake no hart.
+    scratch = at("COMMAND") + 0x100
     wanted = bytearray(random.randbytes(256))
     await host.bar.write(scratch, wanted)
     for words in (1, 2, 12, 13, 28, 29):

@@ -1,0 +1,168 @@
+//! What a connected QP does about each of its events.
+//!
+//! The transport's functions take a parameter `GENERAL`, and so are compiled twice or more. The general
+//! copy handles everything. A specialised copy has a constant opcode, and gives up where the general one
+//! would call a function, before it has changed anything. So it needs no stack frame, which on these
+//! harts is a fifth of an event. Without the feature `specialise`, only the general copies exist.
+
+use ferronic_bindings::card::words::{Event, NotificationFlags};
+use ferronic_bindings::wire::roce::Opcode;
+
+use super::context::Qp;
+use crate::hal::{Events, Hardware, Packet, QpEvent};
+use crate::queues::Resources;
+use crate::transport::requester::Rest;
+use crate::transport::responder::Handled;
+
+const SPECIALISE: bool = cfg!(feature = "specialise");
+/// The events of a connected QP have numbers below this.
+const EVENTS: usize = Event::Progress as usize + 1;
+
+type Handler<H> = fn(H, &mut Qp, &mut Resources);
+
+/// The handler of an event.
+#[inline(always)]
+#[allow(unsafe_code, reason = "it trusts a register, since a check would slow every event")]
+pub fn handler<H: Hardware>(event: QpEvent) -> Handler<H> {
+    let handlers: &[Handler<H>; EVENTS] = const { &table::<H>() };
+    // SAFETY: a `QpEvent`'s code is below `EVENTS`, and an entry is four or eight bytes.
+    unsafe { *handlers.as_ptr().byte_add(event.code_times_four() * (size_of::<Handler<H>>() / 4)) }
+}
+
+/// Defines the specialised handler of each opcode, and the table of all handlers.
+macro_rules! specialised {
+    ($($name:ident: $opcode:ident by $step:ident,)*) => {
+        $(#[inline(never)]
+        fn $name<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+            $step(hw, qp, hart, Opcode::$opcode)
+        })*
+
+        const fn table<H: Hardware>() -> [Handler<H>; EVENTS] {
+            let mut table: [Handler<H>; EVENTS] = [any_packet; _];
+            table[Event::Send as usize] = send;
+            table[Event::Progress as usize] = complete_and_send;
+            if SPECIALISE {
+                $(table[Opcode::$opcode as usize] = $name;)*
+            }
+            table
+        }
+    };
+}
+
+specialised! {
+    write_only: WriteOnly by request,
+    write_only_immediate: WriteOnlyImmediate by request,
+    write_first: WriteFirst by request,
+    write_middle: WriteMiddle by middle,
+    write_last: WriteLast by request,
+    write_last_immediate: WriteLastImmediate by request,
+    send_only: SendOnly by request,
+    send_only_immediate: SendOnlyImmediate by request,
+    send_first: SendFirst by request,
+    send_middle: SendMiddle by middle,
+    send_last: SendLast by request,
+    read_request: ReadRequest by request,
+    acknowledge: Acknowledge by acknowledgement,
+}
+
+#[inline(always)]
+fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
+    match qp.responder(hw, hart).try_request(opcode) {
+        Handled::Wholly => {}
+        Handled::Partly => respond(hw, qp, hart),
+        Handled::Not => unexpected_request(hw, qp, hart),
+    }
+}
+
+/// Hardware places nearly every MIDDLE packet, so one that comes here is likely out of sequence.
+#[inline(always)]
+fn middle<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
+    unexpected_request(hw, qp, hart);
+}
+
+#[inline(never)]
+fn unexpected_request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    if !qp.responder(hw, hart).try_discard() {
+        any_packet(hw, qp, hart);
+    }
+}
+
+#[inline(always)]
+fn acknowledgement<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
+    if qp.requester(hw, hart).try_acknowledge() {
+        complete_and_send(hw, qp, hart);
+    } else {
+        any_packet(hw, qp, hart);
+    }
+}
+
+#[inline(never)]
+fn complete_and_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    if !SPECIALISE || !qp.requester(hw, hart).try_complete() {
+        advance_requester(hw, qp, hart);
+    } else if qp.requester(hw, hart).has_work() {
+        send(hw, qp, hart);
+    }
+}
+
+/// Sends all that a connected QP may send now.
+#[inline(never)]
+pub fn send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    let rest = if SPECIALISE { qp.requester(hw, hart).try_send() } else { Rest::General };
+    finish_sending(hw, qp, hart, rest);
+}
+
+#[inline(never)]
+fn send_stream<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    let rest = qp.requester(hw, hart).try_send_stream();
+    finish_sending(hw, qp, hart, rest);
+}
+
+#[inline(always)]
+fn finish_sending<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, rest: Rest) {
+    match rest {
+        Rest::Nothing => {}
+        Rest::Stream => send_stream(hw, qp, hart),
+        Rest::Timer => start_timer(hw, qp, hart),
+        Rest::General => advance_requester(hw, qp, hart),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn start_timer<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    qp.requester(hw, hart).start_timer();
+}
+
+#[cold]
+#[inline(never)]
+fn any_packet<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    let opcode = Packet(hw).opcode();
+    let result = match Opcode::from_raw(opcode as u8).filter(|opcode| opcode.is_response()) {
+        Some(opcode) => qp.requester(hw, hart).handle_response(opcode),
+        None => qp.responder(hw, hart).handle_request(opcode).map(|()| false),
+    };
+    match result {
+        Ok(false) => {}
+        // A hart that is behind makes up for it by completing and sending once for several ACKs.
+        Ok(true) if Events(hw).has_frame() => {
+            Events(hw).notify(qp.attributes.slot, NotificationFlags::PROGRESS);
+        }
+        Ok(true) => complete_and_send(hw, qp, hart),
+        Err(failure) => qp.fail(hw, hart, failure),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn respond<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    let result = qp.responder(hw, hart).respond();
+    qp.check(hw, hart, result);
+}
+
+#[cold]
+#[inline(never)]
+fn advance_requester<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    let result = qp.requester(hw, hart).advance();
+    qp.check(hw, hart, result);
+}
