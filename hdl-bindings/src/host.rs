@@ -4,6 +4,7 @@ pub mod bar;
 pub mod boot;
 pub mod command;
 pub mod completion;
+pub mod congestion;
 pub mod flash;
 pub mod image;
 pub mod limits;

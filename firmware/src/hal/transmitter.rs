@@ -161,4 +161,8 @@ impl<H: Hardware> Transmitter<H> {
     pub fn set_own_ip(self, ip: u32) {
         self.0.write(|r| &r.ip, ip);
     }
+
+    pub fn set_vlan(self, vlan: u32) {
+        self.0.write(|r| &r.vlan, vlan);
+    }
 }

@@ -142,6 +142,10 @@ impl Commands {
                 self.pending = closing.map_or(Pending::Nothing, Pending::Closing);
             }
             Opcode::ConnectQp => qp::connect(hw, qps, command)?,
+            Opcode::DescribeCongestion | Opcode::SetCongestion => {
+                return Err(Refusal::UnknownCommand);
+            }
+            Opcode::SetVlan => neighbours.set_vlan(hw, number)?,
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
             Opcode::DestroyQp => {
                 self.pending = Pending::Closing(qp::destroy(hw, qps, hart, Qpn::new(number))?);

@@ -3,7 +3,7 @@
 use ferronic_bindings::card::words::FrameKind;
 use ferronic_bindings::host::command::{Refusal, Rival};
 use ferronic_bindings::host::status::{AsyncEvent, Tally};
-use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
+use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, LAST_VLAN, Mac};
 use heapless::Vec;
 
 use super::address::Address;
@@ -49,6 +49,16 @@ impl Neighbours {
         }
         Transmitter(hw).set_own_ip(self.address.own);
         rival
+    }
+
+    /// Moves the card to a VLAN, or with zero to none.
+    pub fn set_vlan(&mut self, hw: impl Hardware, vlan: u32) -> Result<(), Refusal> {
+        if vlan > LAST_VLAN {
+            return Err(Refusal::NumberOutOfRange);
+        }
+        self.table.clear();
+        Transmitter(hw).set_vlan(vlan);
+        Ok(())
     }
 
     /// Asks whether `ip` is free, unless somebody has objected already.

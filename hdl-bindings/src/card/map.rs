@@ -43,6 +43,10 @@ constants! {
     MAX_BURST_BYTES = 0x4_0000;
     /// TX descriptors that one hart may have queued and not yet seen retired.
     TX_DESCRIPTORS = 120;
+    /// The longest time for 64 bytes that a stream can be given, which is about 31 Mb/s.
+    SLOWEST_PACE = 0xF_FFFF;
+    /// Hart cycles after which a peer's silence is reported, which is 96 µs.
+    SILENCE_CYCLES = 12_000;
     /// Words that firmware can stage for a write, a CQE, a key or a queue.
     DATA_WORDS = 8;
     /// WQEs of each work queue that the card holds.

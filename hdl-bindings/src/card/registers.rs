@@ -45,6 +45,9 @@ registers! {
         /// Hart 0 only: the card's IPv4 address. While it is zero, as after a reset, every frame
         /// is filtered.
         ip: WO<u32>,
+        /// Hart 0 only: the card's VLAN, or zero for none, as after a reset. Frames are tagged with it as they
+        /// leave, and only those with its tag are received. Firmware never sees a tag.
+        vlan: WO<u32>,
         /// `HartState` flags to show to the host.
         state: WO<u32>,
         /// Ticks since power-on, low word.
@@ -96,6 +99,8 @@ registers! {
         /// Opcodes 0x0D to 0x12 are one direction, and the rest the other. A response that was placed whole
         /// leaves zero.
         frame_placed: RO<u32>,
+        /// The PSN after the last of those, if there are any.
+        frame_placed_psn: RO<u32>,
         /// From a QP's peer: 1 if that admission has not been stopped, this frame has its next PSN,
         /// and the payload fits what is left of its memory.
         frame_follows: RO<u32>,
@@ -133,6 +138,9 @@ registers! {
         tx_room: RO<u32>,
         /// Raises `Pending::TX_ROOM` while `tx_room` is at least this. Zero never does.
         tx_room_wanted: WO<u32>,
+        /// Packets of the READ that the next `expect_response` or `expect_rest` admits. It returns to zero
+        /// then, which stands for all that the lookup found.
+        read_packets: WO<u32>,
         /// Bytes that the next lookup passes over. It returns to zero then.
         offset: WO<u32>,
         /// Makes this slot, one of the hart's, the current QP.
@@ -161,6 +169,11 @@ registers! {
         retired: [RO<u32>; 2],
         /// The value of `ticks` when the first of those did.
         retired_ticks: RO<u32>,
+        /// Its latest round trip in hart cycles, or zero for none: from when a request with AckReq left the card
+        /// until the first response to it arrived. One request at a time is timed, and never a `repeat`.
+        round_trip: RO<u32>,
+        /// Any write makes that zero.
+        forget_round_trip: WO<u32>,
         /// How many of its READs and atomics have had their whole response, modulo 256.
         answered_reads: RO<u32>,
         /// Any write counts one more of those. It needs a current frame.
@@ -205,6 +218,8 @@ registers! {
         /// PSN, above the count of those before it. A READ with at most one SGE is admitted: once it is
         /// the oldest, hardware places its response, counts it as answered and raises `PROGRESS`.
         expect_response: WO<u32>,
+        /// The same for one that the QP has already, and asks for again from this PSN on.
+        expect_rest: WO<u32>,
         /// Starts a `Place`.
         place: WO<u32>,
         /// Writes this many bytes of `data`, from 1 to 32, to the payload, and moves past them.

@@ -56,6 +56,11 @@ flags! {
         /// Raised by firmware to come back to a QP after the others, and by the end of a fetch
         /// for a closed queue.
         RESUME = 0x2000;
+        /// A packet from the QP's peer had a CE mark, whether or not hardware placed it.
+        MARKED = 0x4000;
+        /// The QP's last request with AckReq lacks its last response, and for `SILENCE_CYCLES` no request
+        /// of the QP has left and no response has arrived. Each such silence is reported once.
+        SILENCE = 0x8000;
     }
 }
 
@@ -173,6 +178,10 @@ codes! {
         Abort = 2,
         /// Queue a descriptor that sends nothing, to hear when those before it have retired.
         Marker = 3,
+        /// Space the stream's packets, those already queued too. The staged `tag` is the time for 64 bytes
+        /// of payload, in 256ths of a datapath cycle and at most `SLOWEST_PACE`. Zero, as after a function
+        /// reset, sets no limit. It takes no room.
+        Pace = 4,
     }
 }
 
@@ -219,7 +228,7 @@ packed! {
         /// The slot or CQ.
         number: 10,
         /// [`NotificationFlags`].
-        flags: 14,
+        flags: 16,
     }
 
     /// What hardware needs to know of a QP.
@@ -317,7 +326,7 @@ packed! {
         /// 1 for the stream of responses, 0 for that of requests.
         response: 1,
         /// An [`Action`].
-        action: 2,
+        action: 3,
         /// 1 holds it, and all that any hart orders after it, until the hart's earlier writes have
         /// landed. If the card has dropped a write since its last reset, it sends nothing.
         after_writes: 1,
@@ -330,7 +339,10 @@ packed! {
         /// The opcode that the message would have as one packet. The message starts here if the
         /// lookup had no offset.
         opcode: 8,
-        /// Zero to send the whole payload, which ends the message. Otherwise this many packets.
+        /// Zero to send the whole payload, which ends the message. Otherwise this many packets, or for a READ
+        /// a request for this many.
         packets: 7,
+        /// 1 if a request has been sent before, so that its response says nothing about the round trip.
+        repeat: 1,
     }
 }

@@ -162,7 +162,7 @@ descriptor! {
         mac_high: u16,
         /// The UDP source port, which only spreads flows over links.
         source_port: u16,
-        /// The IP header's type of service.
+        /// The IP header's type of service. Firmware chooses its two ECN bits.
         traffic_class: u8,
         /// The IP header's time to live.
         hop_limit: u8,
@@ -225,6 +225,14 @@ codes! {
         /// Takes `ModifyQp`, whose `state` is not read, and moves a QP from `Init` through
         /// `ReadyToReceive` to `ReadyToSend`. If it is refused, the QP makes neither move.
         ConnectQp = 15,
+        /// Takes a number, and leaves the description of that congestion control in the status page.
+        /// Beyond the last, it refuses with `NumberOutOfRange`.
+        DescribeCongestion = 16,
+        /// Takes [`SetCongestion`](super::congestion::SetCongestion), for an RC QP in `Init`. A QP has
+        /// the default until then, and again after each return to `Reset`.
+        SetCongestion = 17,
+        /// Takes the card's VLAN, from 1 to 4094, or zero for none. It forgets every neighbour.
+        SetVlan = 18,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The page through which firmware reports to the host.
 
 use super::command::Reply;
+use super::congestion::Description;
 use super::limits::MAX_HARTS;
 
 /// Entries in the ring of asynchronous events.
@@ -31,6 +32,8 @@ descriptor! {
         tallies: [[u32; TALLIES]; MAX_HARTS as usize],
         /// The latest asynchronous events.
         events: [AsyncEvent; EVENT_RING],
+        /// The congestion control that was last asked about.
+        congestion: Description,
     }
 
     /// How QP1's posted receives are spoken for.
@@ -191,5 +194,11 @@ codes! {
         MadOverload = 29,
         /// ARP packets in which another station used the card's address.
         AddressConflicts = 30,
+        /// Packets sent again because the peer was silent for a few round trips.
+        TailProbes = 31,
+        /// Congestion notifications sent, in answer to marked packets.
+        CnpsSent = 32,
+        /// Congestion notifications received.
+        CnpsReceived = 33,
     }
 }

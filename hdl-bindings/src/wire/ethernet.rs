@@ -3,6 +3,10 @@
 use zerocopy::big_endian::{U16, U32};
 
 constants! {
+    /// The EtherType that starts an 802.1Q tag.
+    TYPE_VLAN = 0x8100;
+    /// The highest ID that a VLAN can have.
+    LAST_VLAN = 4094;
     /// The EtherType of IPv4.
     TYPE_IPV4 = 0x0800;
     /// The EtherType of ARP.

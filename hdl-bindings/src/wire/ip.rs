@@ -4,6 +4,10 @@ use zerocopy::IntoBytes;
 use zerocopy::big_endian::{U16, U32};
 
 constants! {
+    /// The ECN bits of the type of service (RFC 3168). Both are set in a packet that has been marked.
+    ECN_BITS = 0b11;
+    /// ECT(0): the sender slows down if it hears of a mark.
+    ECN_CAPABLE = 0b10;
     /// The first byte of an IPv4 header without options.
     VERSION_AND_LENGTH = 0x45;
     /// The flag that forbids fragmentation.

@@ -12,6 +12,12 @@ constants! {
     DEFAULT_PKEY = 0xFFFF;
     /// Bytes in the invariant CRC that ends each packet.
     ICRC_BYTES = 4;
+    /// The opcode of a congestion notification packet, which belongs to no transport.
+    CNP_OPCODE = 0x81;
+    /// Zero bytes between a CNP's BTH and its ICRC.
+    CNP_RESERVED_BYTES = 16;
+    /// A CNP's type of service: DSCP 48, as ConnectX sends it.
+    CNP_TRAFFIC_CLASS = 0xC0;
     /// Bytes before the payload in a datagram's receive buffer.
     DATAGRAM_HEADER_BYTES = 40;
 }
