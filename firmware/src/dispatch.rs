@@ -9,10 +9,11 @@ use ferronic_bindings::card::words::{Event, FrameKind, NotificationFlags};
 use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Qpn;
+use ferronic_bindings::wire::roce::CNP_OPCODE;
 
 use crate::hal::{Clock, CurrentQp, Events, Hardware, LogEvent, Packet, Reports};
 use crate::qp::{Qp, QpBlock, Qps, events};
-use crate::queues::scheduler;
+use crate::queues::timers::Timer;
 use crate::queues::{Resources, cq};
 use crate::services::command::{Commands, Targets};
 use crate::services::echo::Echo;
@@ -132,6 +133,10 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             Transport::Rc if qp.attributes.peer_ip != packet.source_ip() => {
                 packet.discard(Tally::WrongPeer);
             }
+            Transport::Rc if packet.opcode() == CNP_OPCODE => {
+                packet.finish();
+                qp.handle_cnp(hw, &mut self.hart);
+            }
             Transport::Rc if packet.opcode() >= Event::OtherFrame as u32 => {
                 packet.discard(Tally::WrongTransport);
             }
@@ -152,7 +157,8 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
     }
 
-    /// Every connection brings a command and several notifications for QP1, so those have fast paths.
+    /// Every connection brings a command and several notifications for QP1, and a long queue brings a mark
+    /// with each packet. So those have fast paths.
     #[inline(always)]
     fn handle_notification(&mut self) {
         let (hw, (number, flags)) = (self.hw, Events(self.hw).notification());
@@ -165,6 +171,10 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         {
             qp.handle_news(hw, &mut self.hart, flags);
             self.agent.advance(hw, qp, &mut self.hart);
+        } else if flags == NotificationFlags::MARKED {
+            if let Some(qp) = self.qps.connected_in(number) {
+                qp.notifier.handle_mark(hw);
+            }
         } else if flags == NotificationFlags::COMMAND {
             self.handle_command();
         } else {
@@ -227,7 +237,25 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     #[inline(never)]
     fn handle_alarm(&mut self) {
         let (hw, hart) = (self.hw, &mut self.hart);
-        let Some(slot) = hart.alarms.earliest_owner() else { return };
+        let timer = match hart.alarms.earliest() {
+            Some(Timer::Qp(slot)) => return self.handle_qp_timer(slot),
+            timer => timer.filter(|_| hart.alarms.take_due(hw)),
+        };
+        match timer {
+            Some(Timer::Window) => hart.handle_window_timer(hw),
+            Some(Timer::Congestion(slot)) => {
+                CurrentQp(hw).select(slot);
+                if let Some(qp) = self.qps.connected_in(slot) {
+                    qp.requester(hw, hart).handle_congestion_timer();
+                    events::send(hw, qp, hart);
+                }
+            }
+            Some(Timer::Qp(_)) | None => {}
+        }
+    }
+
+    fn handle_qp_timer(&mut self, slot: u32) {
+        let (hw, hart) = (self.hw, &mut self.hart);
         CurrentQp(hw).select(slot);
         if let Some(qp) = self.qps.connected_in(slot)
             && qp.requester(hw, hart).postpone_timer()
@@ -238,13 +266,12 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             self.overdue += ALARM_DELAY;
             return Clock(hw).set_alarm(ALARM_DELAY);
         }
-        let is_due = hart.alarms.take_due(hw).is_some();
+        let is_due = hart.alarms.take_due(hw);
         // Timeouts are slow to handle. If those that are due all went first, more would fall due meanwhile,
         // and the hart would never get to the ACKs that end them.
         self.overdue = if hart.alarms.is_due(hw) { ALARM_PATIENCE / 2 } else { 0 };
         match self.qps.get(slot) {
             _ if !is_due => {}
-            _ if slot == scheduler::TIMER => hart.handle_window_timer(hw),
             Some(qp) if qp.is_connected => {
                 let result = qp.requester(hw, hart).handle_timer();
                 qp.check(hw, hart, result);

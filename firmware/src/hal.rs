@@ -20,5 +20,5 @@ pub use self::hardware::Hardware;
 pub use self::log::LogEvent;
 pub(crate) use self::lookup::{CachedRegion, Found, Lookup, MrCache};
 pub(crate) use self::packet::Packet;
-pub(crate) use self::qp::{CurrentQp, ExpectedResponses, Side, WorkQueue};
+pub(crate) use self::qp::{CurrentQp, ExpectedResponses, RoundTripTimer, Side, WorkQueue};
 pub(crate) use self::transmitter::{Order, StreamKind, Transmitter};

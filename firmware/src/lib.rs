@@ -11,7 +11,8 @@
 //! | `dispatch` | the main loop |
 //! | `services` | commands, QP1's agent, ARP and ping |
 //! | `qp` | a QP's states and its failure, and the RAM that holds it |
-//! | `transport` | the RC requester and responder, UD, and congestion control |
+//! | `transport` | the RC requester and responder, and UD |
+//! | `congestion` | the algorithms that set a QP's window and rate. They use no other layer |
 //! | `queues` | work queues, CQs, keys, timers, and the sharing of the transmitter |
 //! | `hal` | typed views of the registers and of shared RAM |
 //!
@@ -21,6 +22,7 @@
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]
 
+mod congestion;
 mod dispatch;
 mod hal;
 mod qp;

@@ -14,11 +14,9 @@ pub mod stream;
 pub mod timers;
 pub mod work;
 
-use ferronic_bindings::host::limits::MAX_QPS;
-
 use self::barrier::Barriers;
 use self::scheduler::Scheduler;
-use self::timers::Alarms;
+use self::timers::{Alarms, Timer};
 use crate::hal::Hardware;
 
 /// What the QPs of one hart share. The busiest fields come first, within one instruction's reach.
@@ -26,8 +24,7 @@ use crate::hal::Hardware;
 pub struct Resources {
     pub scheduler: Scheduler,
     pub barriers: Barriers,
-    /// By QP slot.
-    pub alarms: Alarms<{ MAX_QPS as usize }>,
+    pub alarms: Alarms,
 }
 
 impl Resources {
@@ -39,15 +36,15 @@ impl Resources {
     /// Has a requester wait for its turn at the hart's window.
     pub fn wait_for_window(&mut self, hw: impl Hardware, slot: u32) {
         while !self.scheduler.try_wait_for_window(hw, slot) {
-            self.alarms.set_after(hw, scheduler::TIMER, scheduler::LAPSE_TICKS);
+            self.alarms.set_after(hw, Timer::Window, scheduler::LAPSE_TICKS);
             self.scheduler.timer_set();
         }
     }
 
-    /// Handles [`scheduler::TIMER`].
+    /// Handles [`Timer::Window`].
     pub fn handle_window_timer(&mut self, hw: impl Hardware) {
         if self.scheduler.lapse(hw) {
-            self.alarms.set_after(hw, scheduler::TIMER, scheduler::LAPSE_TICKS);
+            self.alarms.set_after(hw, Timer::Window, scheduler::LAPSE_TICKS);
         }
     }
 }

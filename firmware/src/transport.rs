@@ -4,7 +4,7 @@
 //! `Failure` where the QP must stop.
 
 mod attributes;
-mod congestion;
+pub mod cnp;
 pub mod datagram;
 pub mod requester;
 pub mod responder;

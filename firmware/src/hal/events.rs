@@ -61,6 +61,11 @@ impl<H: Hardware> Events<H> {
         Pending(self.0.read(|r| &r.pending)).contains(Pending::FRAME)
     }
 
+    /// Whether another event waits.
+    pub fn has_backlog(self) -> bool {
+        self.0.read(|r| &r.pending) != 0
+    }
+
     /// Leaves the current frame, and all behind it, until [`Self::heed_frames`].
     pub fn stall_frames(self) {
         self.0.write(|r| &r.wake, !Pending::FRAME.0);

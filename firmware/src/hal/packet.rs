@@ -133,6 +133,11 @@ impl<H: Hardware> Packet<H> {
         self.0.read(|r| &r.frame_placed)
     }
 
+    /// The PSN after the last of those, if there are any.
+    pub fn placed_until(self) -> Psn {
+        Psn::from_register(self.0.read(|r| &r.frame_placed_psn))
+    }
+
     /// Whether it follows those, and its payload fits behind them.
     pub fn follows(self) -> bool {
         self.0.read(|r| &r.frame_follows) != 0

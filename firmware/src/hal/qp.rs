@@ -6,6 +6,7 @@ use ferronic_bindings::card::words::{QpCqs, QpSettings, QueueAction, QueueContro
 use ferronic_bindings::host::command::Route;
 use ferronic_bindings::host::completion::Cqe;
 use ferronic_bindings::ids::{Psn, Qpn};
+use ferronic_bindings::wire::ip::{ECN_BITS, ECN_CAPABLE};
 
 use super::hardware::{Hardware, split, stage_data};
 
@@ -29,10 +30,19 @@ impl<H: Hardware> CurrentQp<H> {
         self.0.write(|r| &r.settings, settings.pack());
     }
 
-    /// Sets where its packets go. Descriptors that are queued already keep their own copy.
+    /// Sets where its packets go, which no switch may mark. Descriptors that are queued already keep their
+    /// own copy.
     #[inline(always)]
     pub fn set_destination(self, route: &Route, qpn: Qpn) {
-        let words: [u32; 4] = zerocopy::transmute!(*route);
+        self.set_destination_with_ecn(route, qpn, false);
+    }
+
+    /// The same, but a switch may mark them if the QP `obeys_cnps`.
+    #[inline(always)]
+    pub fn set_destination_with_ecn(self, route: &Route, qpn: Qpn, obeys_cnps: bool) {
+        let ecn = if obeys_cnps { ECN_CAPABLE as u8 } else { 0 };
+        let traffic_class = route.traffic_class & !ECN_BITS as u8 | ecn;
+        let words: [u32; 4] = zerocopy::transmute!(Route { traffic_class, ..*route });
         for (index, word) in words.into_iter().enumerate() {
             self.0.write(|r| &r.route[index], word);
         }
@@ -55,6 +65,16 @@ impl<H: Hardware> ExpectedResponses<H> {
         self.0.write(|r| &r.expect_response, first_psn.to_register() | u32::from(number));
     }
 
+    /// Admits the response to one that the QP has, and asks for again from this PSN on.
+    pub fn resume(self, number: u8, psn: Psn) {
+        self.0.write(|r| &r.expect_rest, psn.to_register() | u32::from(number));
+    }
+
+    /// Makes the next of those two cover only this many packets of the lookup.
+    pub fn limit(self, packets: u32) {
+        self.0.write(|r| &r.read_packets, packets);
+    }
+
     /// The number of the oldest that lacks some of its response.
     pub fn oldest(self) -> u8 {
         self.0.read(|r| &r.answered_reads) as u8
@@ -63,6 +83,21 @@ impl<H: Hardware> ExpectedResponses<H> {
     /// Says that the current packet ends the response to that one.
     pub fn pop(self) {
         self.0.write(|r| &r.answer_read, 0);
+    }
+}
+
+/// What hardware has measured of the current QP's path.
+#[derive(Clone, Copy)]
+pub struct RoundTripTimer<H>(pub H);
+
+impl<H: Hardware> RoundTripTimer<H> {
+    /// The latest round trip in hart cycles, or zero for none.
+    pub fn cycles(self) -> u32 {
+        self.0.read(|r| &r.round_trip)
+    }
+
+    pub fn forget(self) {
+        self.0.write(|r| &r.forget_round_trip, 0);
     }
 }
 

@@ -1,10 +1,10 @@
 //! TX descriptors. Each is made of the current QP's template, the last lookup and an [`Order`].
 
-use ferronic_bindings::card::map::IMMEDIATE_WORD;
+use ferronic_bindings::card::map::{IMMEDIATE_WORD, SLOWEST_PACE};
 use ferronic_bindings::card::words::{Action, FrameKind, Transmit};
 use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::ethernet::Mac;
-use ferronic_bindings::wire::roce::{Opcode, Syndrome};
+use ferronic_bindings::wire::roce::{CNP_OPCODE, Opcode, Syndrome};
 
 use super::hardware::{Hardware, split};
 
@@ -23,6 +23,8 @@ impl Order {
     const NONE: Transmit = Transmit::unpack(0);
     /// The request that the last lookup found in a send WQE.
     pub const WQE: Self = Self(Transmit { from_wqe: 1, ..Self::NONE }.pack());
+    /// A congestion notification packet.
+    pub const CNP: Self = Self(Transmit { opcode: CNP_OPCODE, ..Self::NONE }.pack()).urgent();
 
     const fn with(self, fields: Transmit) -> Self {
         Self(self.0 | fields.pack())
@@ -71,7 +73,12 @@ impl Order {
         self.with(Transmit { notify: set as u32, ..Self::NONE })
     }
 
-    /// Only this many packets of the payload, which do not end the message.
+    /// Its packets have been sent before.
+    pub const fn repeat(self, set: bool) -> Self {
+        self.with(Transmit { repeat: set as u32, ..Self::NONE })
+    }
+
+    /// Only this many packets of the payload, which do not end the message. A READ asks for as many.
     pub const fn first_packets(self, packets: u32) -> Self {
         self.with(Transmit { packets, ..Self::NONE })
     }
@@ -95,6 +102,11 @@ impl<H: Hardware> Transmitter<H> {
         self.stage_word(IMMEDIATE_WORD, u32::from(syndrome.raw()) << 24 | msn);
     }
 
+    /// Sixteen zero bytes: the RETH of an empty WRITE, or the body of a CNP.
+    pub fn stage_zeros(self) {
+        (0..4).for_each(|index| self.stage_word(index, 0));
+    }
+
     /// The AtomicAckETH.
     pub fn stage_original_value(self, value: u64) {
         let [low, high] = split(value);
@@ -115,7 +127,7 @@ impl<H: Hardware> Transmitter<H> {
         (0..7).zip(words).for_each(|(index, &word)| self.stage_word(index, u32::from_be(word)));
     }
 
-    /// Queues a descriptor, for which the hart must have [room](Self::room).
+    /// Starts an order with a tag. For a descriptor, the hart must have [room](Self::room).
     pub fn queue(self, tag: u32, order: Order) {
         self.0.write(|r| &r.tag, tag);
         self.start(order);
@@ -124,6 +136,14 @@ impl<H: Hardware> Transmitter<H> {
     /// Starts what needs no room: an urgent packet, or an abort.
     pub fn start(self, order: Order) {
         self.0.write(|r| &r.transmit, order.0);
+    }
+
+    /// Limits each of the QP's streams to this many Mb/s of payload.
+    pub fn set_rate(self, rate: Option<u32>) {
+        // 64 bytes at 1 Mb/s last 128,000 datapath cycles.
+        let pace = rate.map_or(0, |rate| (256 * 128_000 / rate.max(1)).min(SLOWEST_PACE));
+        self.queue(pace, Order::about(StreamKind::Requests, Action::Pace));
+        self.start(Order::about(StreamKind::Responses, Action::Pace));
     }
 
     /// How many more descriptors the hart may queue.

@@ -8,11 +8,14 @@ use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::Tally;
 
 use crate::hal::{
-    CurrentQp, Dma, Events, ExpectedResponses, Hardware, LogEvent, Reports, Side, WorkQueue,
+    CurrentQp, Dma, Events, ExpectedResponses, Hardware, LogEvent, Reports, RoundTripTimer, Side,
+    WorkQueue,
 };
 use crate::queues::fault::{self, ErrorTarget, Failure};
+use crate::queues::timers::Timer;
 use crate::queues::work::{ReceiveQueue, SendQueue};
 use crate::queues::{Resources, cq};
+use crate::transport::cnp::Notifier;
 use crate::transport::requester::{Requester, RequesterState};
 use crate::transport::responder::{Responder, ResponderState};
 use crate::transport::{Attributes, datagram};
@@ -25,6 +28,7 @@ pub struct Qp {
     pub rq: ReceiveQueue,
     pub requester: RequesterState,
     pub responder: ResponderState,
+    pub notifier: Notifier,
     pub datagrams: datagram::Sender,
     /// What stopped it.
     pub fault: Option<Fault>,
@@ -40,6 +44,7 @@ impl Qp {
         CurrentQp(hw).set_identity(qpn, [arguments.send_cq, arguments.receive_cq]);
         CurrentQp(hw).set_settings(pd, mtu_log, false);
         ExpectedResponses(hw).clear();
+        RoundTripTimer(hw).forget();
         let sq = SendQueue::new(hw, arguments.send_log);
         Self {
             is_connected: false,
@@ -59,6 +64,7 @@ impl Qp {
             sq,
             rq: ReceiveQueue::new(hw),
             responder: ResponderState::new(hw),
+            notifier: Notifier::default(),
             datagrams: datagram::Sender::default(),
             fault: None,
             arguments: *arguments,
@@ -120,7 +126,7 @@ impl Qp {
         self.sq.stream.abort(hw);
         self.requester(hw, hart).halt();
         WorkQueue(hw, Side::Receive).watch();
-        hart.alarms.cancel(hw, slot);
+        hart.alarms.cancel(hw, Timer::Qp(slot));
         Events(hw).resume(slot);
     }
 
@@ -143,11 +149,24 @@ impl Qp {
         if flags.intersects(FAULTS) {
             self.handle_faults(hw, hart, flags);
         }
+        if flags.contains(NotificationFlags::MARKED) && self.is_connected {
+            self.notifier.handle_mark(hw);
+        }
+        if flags.contains(NotificationFlags::SILENCE) && self.is_connected {
+            self.requester(hw, hart).handle_silence();
+        }
         if flags.contains(NotificationFlags::RETIRED) {
             self.sq.stream.handle_retirement();
             self.responder.stream.handle_retirement();
             self.datagrams.handle_retirement(hw, &self.sq);
         }
+    }
+
+    /// Handles a CNP from the peer of a connected QP.
+    #[inline(never)]
+    pub fn handle_cnp(&mut self, hw: impl Hardware, hart: &mut Resources) {
+        let is_responding = self.responder.is_answering();
+        self.requester(hw, hart).handle_cnp(is_responding);
     }
 
     #[cold]

@@ -6,7 +6,7 @@
 //! harts is a fifth of an event. Without the feature `specialise`, only the general copies exist.
 
 use ferronic_bindings::card::words::{Event, NotificationFlags};
-use ferronic_bindings::wire::roce::Opcode;
+use ferronic_bindings::wire::roce::{Opcode, Parts};
 
 use super::context::Qp;
 use crate::hal::{Events, Hardware, Packet, QpEvent};
@@ -53,20 +53,30 @@ specialised! {
     write_only: WriteOnly by request,
     write_only_immediate: WriteOnlyImmediate by request,
     write_first: WriteFirst by request,
-    write_middle: WriteMiddle by middle,
+    write_middle: WriteMiddle by request,
     write_last: WriteLast by request,
     write_last_immediate: WriteLastImmediate by request,
     send_only: SendOnly by request,
     send_only_immediate: SendOnlyImmediate by request,
     send_first: SendFirst by request,
-    send_middle: SendMiddle by middle,
+    send_middle: SendMiddle by request,
     send_last: SendLast by request,
     read_request: ReadRequest by request,
     acknowledge: Acknowledge by acknowledgement,
+    response_first: ReadResponseFirst by response,
+    response_middle: ReadResponseMiddle by response,
+    response_last: ReadResponseLast by response,
+    response_only: ReadResponseOnly by response,
 }
 
 #[inline(always)]
 fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
+    // A window of MIDDLE packets follows each loss, and they must go faster than the link brings them.
+    if !opcode.parts().intersects(Parts::FIRST | Parts::LAST)
+        && qp.responder(hw, hart).try_discard()
+    {
+        return;
+    }
     match qp.responder(hw, hart).try_request(opcode) {
         Handled::Wholly => {}
         Handled::Partly => respond(hw, qp, hart),
@@ -74,10 +84,12 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
     }
 }
 
-/// Hardware places nearly every MIDDLE packet, so one that comes here is likely out of sequence.
+/// Hardware places nearly every response to a READ, so one that comes here is likely behind a gap.
 #[inline(always)]
-fn middle<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
-    unexpected_request(hw, qp, hart);
+fn response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
+    if !qp.requester(hw, hart).try_discard() {
+        any_packet(hw, qp, hart);
+    }
 }
 
 #[inline(never)]
@@ -100,7 +112,19 @@ fn acknowledgement<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opc
 fn complete_and_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
     if !SPECIALISE || !qp.requester(hw, hart).try_complete() {
         advance_requester(hw, qp, hart);
+    } else if qp.requester(hw, hart).has_round_trip()
+        && !qp.requester(hw, hart).try_skip_round_trip()
+    {
+        adapt_and_send(hw, qp, hart);
     } else if qp.requester(hw, hart).has_work() {
+        send(hw, qp, hart);
+    }
+}
+
+#[inline(never)]
+fn adapt_and_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    qp.requester(hw, hart).handle_round_trip();
+    if qp.requester(hw, hart).has_work() {
         send(hw, qp, hart);
     }
 }

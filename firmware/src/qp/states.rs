@@ -169,7 +169,8 @@ impl Qp {
         attributes.peer_ip = new.peer.ip;
         self.is_connected = attributes.transport == Transport::Rc;
         self.responder.start(new);
-        CurrentQp(hw).set_destination(&new.peer, Qpn::new(new.peer_qpn.get()));
+        let obeys_cnps = self.requester.feedback.obeys_cnps();
+        CurrentQp(hw).set_destination_with_ecn(&new.peer, Qpn::new(new.peer_qpn.get()), obeys_cnps);
         CurrentQp(hw).set_settings(attributes.pd, new.mtu_log, self.is_connected);
         // The frame that waits now may be this QP's, and has been judged a stranger's.
         Dma(hw).stop_placing();

@@ -33,8 +33,6 @@ pub(super) const LAPSE_TICKS: u32 = 256;
 /// It waits up to this many times as long while the hart has many descriptors queued, since what is in
 /// flight may then not even have left.
 const LAPSE_PATIENCE: u8 = 16;
-/// The owner of the timer for that. No QP has this slot.
-pub const TIMER: u32 = 0;
 
 const FOR_WINDOW: u32 = 1;
 const FOR_DESCRIPTOR: u32 = 2;
@@ -99,6 +97,12 @@ impl Scheduler {
         descriptors != 0 && room > 0 && waiting == 0
     }
 
+    /// Whether QPs are taking turns.
+    #[inline(always)]
+    pub fn has_line(&self) -> bool {
+        self.waiting != 0
+    }
+
     /// Whether this one may.
     #[inline(always)]
     pub fn has_request_room(&self, hw: impl Hardware, slot: u32) -> bool {
@@ -139,7 +143,7 @@ impl Scheduler {
         self.ask_for_turns(hw);
     }
 
-    /// Puts a requester in line, if [`TIMER`] is set, and returns whether it is.
+    /// Puts a requester in line, if the window's timer is set, and returns whether it is.
     #[inline(always)]
     pub fn try_wait_for_window(&mut self, hw: impl Hardware, slot: u32) -> bool {
         if self.is_timer_set {
@@ -150,7 +154,7 @@ impl Scheduler {
         self.is_timer_set
     }
 
-    /// Notes that [`TIMER`] has been set.
+    /// Notes that the window's timer has been set.
     pub(super) fn timer_set(&mut self) {
         self.is_timer_set = true;
     }
@@ -213,7 +217,7 @@ impl Scheduler {
         self.ask_for_turns(hw);
     }
 
-    /// Handles [`TIMER`], and returns whether it must be set again.
+    /// Handles the window's timer, and returns whether it must be set again.
     pub(super) fn lapse(&mut self, hw: impl Hardware) -> bool {
         self.is_timer_set = !self.window_line.is_empty();
         let is_backed_up = Transmitter(hw).room() < TX_DESCRIPTORS - TURN;

@@ -1,5 +1,6 @@
 //! Deadlines in ticks, a heap that keeps at most one for each owner, and the hart's alarm behind it.
 
+use ferronic_bindings::host::limits::MAX_QPS;
 use heapless::Vec;
 
 use crate::hal::{Clock, Hardware};
@@ -23,20 +24,34 @@ pub fn limit(ticks: u64) -> u32 {
     ticks.min(MAX_TICKS.into()) as u32
 }
 
+/// A hart's cycle is 8 ns.
+pub fn nanoseconds_from_cycles(cycles: u32) -> u32 {
+    cycles.min(u32::MAX / 8) * 8
+}
+
+pub fn cycles_from_nanoseconds(nanoseconds: u32) -> u32 {
+    nanoseconds / 8
+}
+
+/// How long the link takes over this much payload, at 12 bytes a nanosecond.
+pub fn nanoseconds_on_link(bytes: u32) -> u32 {
+    (bytes >> 8) * 21
+}
+
 /// Whether one wrapping count, of ticks or of WQEs, is behind another.
 pub fn is_before(time: u32, other: u32) -> bool {
     (time.wrapping_sub(other) as i32) < 0
 }
 
 #[derive(Clone, Copy)]
-struct Timer {
+struct Entry {
     deadline: u32,
     owner: u16,
 }
 
 /// A binary heap of deadlines for owners below `N`.
 pub struct Timers<const N: usize> {
-    heap: Vec<Timer, N>,
+    heap: Vec<Entry, N>,
     /// Each owner's place in the heap. It grows on demand, so a new table costs nothing.
     places: Vec<u16, N>,
 }
@@ -60,7 +75,7 @@ impl<const N: usize> Timers<N> {
     /// Sets or moves an owner's deadline.
     #[inline(never)]
     pub fn set(&mut self, owner: u32, deadline: u32) {
-        let timer = Timer { deadline, owner: owner as u16 };
+        let timer = Entry { deadline, owner: owner as u16 };
         if let Some(&place) = self.places.get(owner as usize).filter(|&&place| place != NOWHERE) {
             return self.settle(place.into(), timer);
         }
@@ -94,7 +109,7 @@ impl<const N: usize> Timers<N> {
     }
 
     /// Moves the hole at `place` up or down to where `timer` belongs, and fills it.
-    fn settle(&mut self, mut place: usize, timer: Timer) {
+    fn settle(&mut self, mut place: usize, timer: Entry) {
         while place > 0
             && let Some(&parent) = self.heap.get((place - 1) / 2)
             && is_before(timer.deadline, parent.deadline)
@@ -116,7 +131,7 @@ impl<const N: usize> Timers<N> {
         self.put(place, timer);
     }
 
-    fn put(&mut self, place: usize, timer: Timer) {
+    fn put(&mut self, place: usize, timer: Entry) {
         if let (Some(entry), Some(owners_place)) =
             (self.heap.get_mut(place), self.places.get_mut(usize::from(timer.owner)))
         {
@@ -125,48 +140,81 @@ impl<const N: usize> Timers<N> {
     }
 }
 
-/// Timers that raise the hart's alarm.
-pub struct Alarms<const N: usize>(Timers<N>);
+/// What a hart can wait for.
+#[derive(Clone, Copy)]
+pub enum Timer {
+    /// The lapse of the window that its QPs share.
+    Window,
+    /// The ACK timeout, RNR wait or probe of the QP in this slot, or the earliest of QP1's MADs.
+    Qp(u32),
+    /// The congestion control of the QP in this slot.
+    Congestion(u32),
+}
 
-impl<const N: usize> Alarms<N> {
+impl Timer {
+    /// No QP has slot 0.
+    #[inline(always)]
+    fn owner(self) -> u32 {
+        match self {
+            Self::Window => 0,
+            Self::Qp(slot) => 2 * slot,
+            Self::Congestion(slot) => 2 * slot + 1,
+        }
+    }
+
+    fn of(owner: u32) -> Self {
+        match owner {
+            0 => Self::Window,
+            _ if owner.is_multiple_of(2) => Self::Qp(owner / 2),
+            _ => Self::Congestion(owner / 2),
+        }
+    }
+}
+
+/// The timers of a hart, which raise its alarm.
+pub struct Alarms(Timers<{ 2 * MAX_QPS as usize }>);
+
+impl Alarms {
     #[inline(always)]
     pub fn new() -> Self {
         Self(Timers::new())
     }
 
-    #[inline(never)]
-    pub fn set(&mut self, hw: impl Hardware, owner: u32, deadline: u32) {
-        self.0.set(owner, deadline);
+    #[inline(always)]
+    pub fn set(&mut self, hw: impl Hardware, timer: Timer, deadline: u32) {
+        self.0.set(timer.owner(), deadline);
         self.set_alarm(hw);
     }
 
-    pub fn set_after(&mut self, hw: impl Hardware, owner: u32, ticks: u32) {
-        self.set(hw, owner, Clock(hw).now().wrapping_add(ticks));
+    #[inline(always)]
+    pub fn set_after(&mut self, hw: impl Hardware, timer: Timer, ticks: u32) {
+        self.set(hw, timer, Clock(hw).now().wrapping_add(ticks));
     }
 
-    #[inline(never)]
-    pub fn cancel(&mut self, hw: impl Hardware, owner: u32) {
-        self.0.cancel(owner);
+    #[inline(always)]
+    pub fn cancel(&mut self, hw: impl Hardware, timer: Timer) {
+        self.0.cancel(timer.owner());
         self.set_alarm(hw);
     }
 
-    /// Takes one timer that is due. The alarm comes again for any other, after other work.
+    /// Takes the earliest timer, and returns true, if it is due. The alarm comes again for any other.
     #[inline(never)]
-    pub fn take_due(&mut self, hw: impl Hardware) -> Option<u32> {
+    pub fn take_due(&mut self, hw: impl Hardware) -> bool {
         let owner = self.0.take_due(Clock(hw).now());
         self.set_alarm(hw);
-        owner
+        owner.is_some()
     }
 
-    /// Whose timer is the first to fire.
-    pub fn earliest_owner(&self) -> Option<u32> {
-        self.0.earliest_owner()
+    /// The timer that is the first to fire.
+    pub fn earliest(&self) -> Option<Timer> {
+        self.0.earliest_owner().map(Timer::of)
     }
 
     pub fn is_due(&self, hw: impl Hardware) -> bool {
         self.0.earliest().is_some_and(|deadline| !is_before(Clock(hw).now(), deadline))
     }
 
+    #[inline(never)]
     fn set_alarm(&self, hw: impl Hardware) {
         let now = Clock(hw).now();
         Clock(hw).set_alarm(match self.0.earliest() {

@@ -4,6 +4,7 @@
 //! replies by itself. Some commands must wait for other harts or for the hardware, and their replies
 //! come from a later event.
 
+mod congestion;
 mod mailbox;
 mod objects;
 mod qp;
@@ -142,9 +143,8 @@ impl Commands {
                 self.pending = closing.map_or(Pending::Nothing, Pending::Closing);
             }
             Opcode::ConnectQp => qp::connect(hw, qps, command)?,
-            Opcode::DescribeCongestion | Opcode::SetCongestion => {
-                return Err(Refusal::UnknownCommand);
-            }
+            Opcode::DescribeCongestion => congestion::describe(hw, number)?,
+            Opcode::SetCongestion => qp::set_congestion(hw, qps, &command.arguments())?,
             Opcode::SetVlan => neighbours.set_vlan(hw, number)?,
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
             Opcode::DestroyQp => {

@@ -27,7 +27,8 @@ use crate::hal::{Clock, Events, Hardware, Lookup, Packet, Reports, Side, WorkQue
 use crate::qp::Qp;
 use crate::queues::cq::{self, Outcome};
 use crate::queues::fault::{ErrorTarget, Failure};
-use crate::queues::{Resources, keys, timers};
+use crate::queues::timers::{self, Timer};
+use crate::queues::{Resources, keys};
 use crate::transport::datagram::{Arrival, Envelope};
 
 const BYTES: u32 = mad::BYTES as u32;
@@ -141,7 +142,7 @@ impl Agent {
             && self.alarm.is_none_or(|alarm| timers::is_before(deadline, alarm))
         {
             self.alarm = Some(deadline);
-            hart.alarms.set(hw, Qpn::MANAGEMENT.slot(), deadline);
+            hart.alarms.set(hw, Timer::Qp(Qpn::MANAGEMENT.slot()), deadline);
         }
     }
 

@@ -11,15 +11,21 @@
 //! | `irregular` | a WQE that is resent, local, fenced or wrong | `rxe_do_local_ops`, `req_retry` |
 //! | `response` | ACKs, and the data of READs and atomics | `rxe_completer` |
 //! | `recovery` | NAKs, timeouts and go-back-N | `rxe_completer` |
+//! | `probe` | finds a lost tail before the timeout does | |
+//! | `feedback`, `window` | the QP's side of congestion control | |
 //! | `complete` | CQEs | `complete_wqe` |
 
 mod complete;
+mod feedback;
 mod irregular;
+mod probe;
 mod records;
 mod recovery;
 mod response;
 mod send;
 mod state;
+mod window;
 
+pub use self::feedback::Feedback;
 pub use self::send::Rest;
 pub use self::state::{Requester, RequesterState};

@@ -145,5 +145,5 @@ fn sequence_of(start: u32) -> u16 {
 
 fn is_about_qp(opcode: Opcode) -> bool {
     use Opcode::*;
-    matches!(opcode, CreateQp | ModifyQp | ConnectQp | QueryQp | DestroyQp)
+    matches!(opcode, CreateQp | ModifyQp | ConnectQp | SetCongestion | QueryQp | DestroyQp)
 }

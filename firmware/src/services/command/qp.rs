@@ -1,14 +1,17 @@
 //! The commands that make, move and destroy a QP. They run on its own hart.
 
 use ferronic_bindings::host::command::{CreateQp, ModifyQp, QpState, Refusal, Transport};
+use ferronic_bindings::host::congestion::SetCongestion;
 use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
 use ferronic_bindings::ids::Qpn;
 
 use super::mailbox::Taken;
 use super::objects::{check_ring, cq_users, pd_users, require};
+use crate::congestion::CATALOGUE;
 use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
 use crate::qp::{self, Qp, Qps};
 use crate::queues::Resources;
+use crate::transport::requester::Feedback;
 
 /// Finds a QP, and makes it the current one.
 fn select<'a>(hw: impl Hardware, qps: &'a mut Qps, qpn: Qpn) -> Result<&'a mut Qp, Refusal> {
@@ -90,6 +93,20 @@ pub fn connect(hw: impl Hardware, qps: &mut Qps, command: Taken) -> Result<(), R
     require(qp.accepts_connection(&new), Refusal::BadAttribute)?;
     hw.log(LogEvent::QpMoved { qpn: qp.attributes.qpn, state: QpState::ReadyToSend });
     qp.connect(hw, &new);
+    Ok(())
+}
+
+#[inline(never)]
+pub fn set_congestion(
+    hw: impl Hardware,
+    qps: &mut Qps,
+    new: &SetCongestion,
+) -> Result<(), Refusal> {
+    let qp = select(hw, qps, new.qpn)?;
+    require(qp.attributes.state == QpState::Init, Refusal::BadTransition)?;
+    require(qp.attributes.transport == Transport::Rc, Refusal::BadAttribute)?;
+    let entry = CATALOGUE.get(new.algorithm as usize).ok_or(Refusal::NumberOutOfRange)?;
+    qp.requester.feedback = Feedback::new(entry.start(&new.values).ok_or(Refusal::BadAttribute)?);
     Ok(())
 }
 

@@ -61,7 +61,6 @@ impl<H: Hardware> Requester<'_, H> {
     pub fn complete(&mut self) {
         let unacked_psn = self.state.unacked_psn;
         if let Some(departed) = self.departed_psn() {
-            // The longest READ puts the two half a lap apart, where each is before the other.
             let limit = if unacked_psn.is_before(departed) { unacked_psn } else { departed };
             self.complete_before(limit);
         }

@@ -12,11 +12,9 @@ use super::state::Requester;
 use crate::hal::{Events, Found, Hardware, Lookup, Side, WorkQueue};
 use crate::queues::{keys, work};
 
-/// A message of more packets than this starts only when nothing is in flight. With over half of the
-/// PSNs in flight, the peer would take a duplicate for a gap (`psn_compare`).
+/// A message of more packets than this starts only when nothing is in flight. Otherwise its last PSN
+/// could be half a lap from the oldest, and would seem to be before it (`psn_compare`).
 const HUGE_PACKETS: u32 = 1 << 22;
-/// No message of this many bytes has that many packets, even at the smallest MTU.
-pub(super) const NEVER_HUGE: u32 = HUGE_PACKETS * 256;
 
 /// What the loop is to do about the WQE at `next`.
 pub(super) enum Step {

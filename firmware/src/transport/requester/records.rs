@@ -110,11 +110,15 @@ impl Records {
     }
 }
 
-/// A READ or an atomic that lacks some of its response. Its record has the rest.
+/// An atomic, or a request for all or part of a READ, that lacks some of its response. Its WQE's record has
+/// the rest.
 #[derive(Clone, Copy, Default)]
+#[repr(align(16))]
 pub struct Read {
     pub index: u32,
     pub first_psn: Psn,
+    /// The PSN after its last.
+    pub end_psn: Psn,
 }
 
 /// Those of one QP, oldest first, numbered as hardware numbers them.
@@ -141,6 +145,12 @@ impl Reads {
 
     pub fn oldest(&self) -> Option<&Read> {
         (!self.is_empty()).then(|| self.get(self.ended))
+    }
+
+    /// The number of the one that a PSN belongs to.
+    pub fn find(&self, psn: Psn) -> Option<u8> {
+        let mut numbers = (0..self.len()).map(|age| self.ended.wrapping_add(age));
+        numbers.find(|&number| psn.is_between(self.get(number).first_psn, self.get(number).end_psn))
     }
 
     /// There must be room.

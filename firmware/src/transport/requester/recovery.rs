@@ -7,11 +7,12 @@ use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::roce::{self, Nak, Syndrome};
 
-use super::state::{Requester, Retries};
+use super::records::Record;
+use super::state::Requester;
 use crate::hal::{Clock, Events, Hardware, LogEvent, Reports, Transmitter};
 use crate::queues::fault::{self, ErrorTarget, Failure};
 use crate::queues::stream::Stream;
-use crate::queues::timers::{self, is_before};
+use crate::queues::timers::{self, Timer, is_before};
 
 /// The `rnr_retry` that sets no limit.
 const UNLIMITED: u8 = 7;
@@ -30,12 +31,17 @@ impl<H: Hardware> Requester<'_, H> {
         Failure(fault, ErrorTarget::send(self.owner(self.state.unacked_psn)))
     }
 
+    /// Where the packet with a PSN starts in its message.
+    pub(super) fn offset_of(&self, record: Record, psn: Psn) -> u32 {
+        self.qp.bytes(self.qp.packets(record.length) - 1 - record.last_psn().since(psn))
+    }
+
     /// Makes the first unacknowledged packet the next to send.
     fn seek(&mut self) {
         let (psn, index) = (self.state.unacked_psn, self.owner(self.state.unacked_psn));
         let record = self.state.records.get(index);
-        let sent = || self.qp.packets(record.length) - 1 - record.last_psn().since(psn);
-        self.state.offset = if index == self.state.issued { 0 } else { self.qp.bytes(sent()) };
+        self.state.offset =
+            if index == self.state.issued { 0 } else { self.offset_of(record, psn) };
         (self.sq.next, self.state.next_psn, self.state.noack_weight) = (index, psn, 0);
         self.state.is_restricted = true;
         self.release();
@@ -53,42 +59,57 @@ impl<H: Hardware> Requester<'_, H> {
         self.seek();
         (self.state.is_recovering, self.state.retries.has_gone_back) = (true, true);
         Reports(self.hw).count(Tally::Retransmissions);
+        self.restart_probing();
     }
 
-    /// This many more packets have been acknowledged, after a setback.
+    /// More has been acknowledged, after a setback.
     #[inline(never)]
-    pub(super) fn recover(&mut self, packets: u32) {
+    pub(super) fn recover(&mut self) {
+        if core::mem::take(&mut self.state.retries).has_timed_out {
+            self.obey_new_limits();
+        }
         let state = &mut *self.state;
-        state.retries = Retries::default();
-        state.window.handle_ack(packets);
         state.note_window();
         let unsent = state.max_sent_psn.since(state.next_psn);
-        state.is_recovering = unsent != 0 || !state.window.is_fully_open();
+        state.is_recovering = unsent != 0;
         if unsent > state.max_sent_psn.since(state.unacked_psn) {
             // These need not be sent again after all.
             self.seek();
         }
+        self.note_probe_progress();
     }
 
     fn retry(&mut self, if_exhausted: Fault) -> Result<(), Failure> {
         if self.state.retries.retry_cnt >= self.state.retry_limit {
             return Err(self.fail_oldest(if_exhausted));
         }
+        let is_timeout = if_exhausted == Fault::AckTimeout;
         self.state.retries.retry_cnt += 1;
-        self.state.window.handle_loss();
-        self.state.note_window();
+        self.state.retries.has_timed_out |= is_timeout;
+        self.report_loss(is_timeout);
         self.go_back();
         Ok(())
+    }
+
+    /// The answer to a probe shows a loss.
+    #[cold]
+    pub(super) fn repair_tail(&mut self) {
+        self.report_loss(false);
+        self.go_back();
     }
 
     /// The peer has answered something beyond a READ or an atomic that still lacks its response.
     #[cold]
     #[inline(never)]
     pub(super) fn handle_lost_response(&mut self) -> Result<(), Failure> {
-        if !self.state.retries.has_gone_back {
+        if self.is_probing() {
+            self.repair_tail();
+        } else if !self.state.retries.has_gone_back {
             self.retry(Fault::SequenceRetries)?;
-            Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
+        } else {
+            return Ok(());
         }
+        Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
         Ok(())
     }
 
@@ -129,7 +150,7 @@ impl<H: Hardware> Requester<'_, H> {
         (state.is_rnr_waiting, state.is_restricted, state.is_timer_set) = (true, true, true);
         self.go_back();
         let wait = timers::ticks_from_us(roce::rnr_delay_us(code));
-        self.hart.alarms.set_after(self.hw, self.qp.slot, wait);
+        self.hart.alarms.set_after(self.hw, Timer::Qp(self.qp.slot), wait);
         Ok(())
     }
 
@@ -152,12 +173,19 @@ impl<H: Hardware> Requester<'_, H> {
     pub(super) fn set_timer(&mut self) {
         self.state.is_timer_set = true;
         if self.state.timeout != 0 {
-            self.hart.alarms.set(self.hw, self.qp.slot, self.deadline());
+            self.hart.alarms.set(self.hw, Timer::Qp(self.qp.slot), self.deadline());
         }
     }
 
-    fn deadline(&self) -> u32 {
+    /// When the ACK timeout ends.
+    fn timeout_at(&self) -> u32 {
         self.state.waiting_since.wrapping_add(self.state.timeout)
+    }
+
+    /// When the timer is next needed, for that or for a probe.
+    fn deadline(&self) -> u32 {
+        let timeout_at = self.timeout_at();
+        self.state.probe.due.filter(|&due| is_before(due, timeout_at)).unwrap_or(timeout_at)
     }
 
     /// Sets the timer again if no ACK is overdue yet, as nearly always, and returns whether it has.
@@ -193,12 +221,16 @@ impl<H: Hardware> Requester<'_, H> {
         let state = &mut *self.state;
         state.is_timer_set = false;
         if core::mem::take(&mut state.is_rnr_waiting) || state.next_psn == state.unacked_psn {
+            state.probe.due = None;
+            return Ok(());
+        } else if is_before(Clock(self.hw).now(), self.timeout_at()) {
+            self.send_probe();
             return Ok(());
         }
+        let state = &*self.state;
         let (psn, retries_left) = (state.unacked_psn, state.retry_limit - state.retries.retry_cnt);
         Reports(self.hw).count(Tally::AckTimeouts);
         self.hw.log(LogEvent::AckTimeout { qpn: self.qp.qpn, psn, retries_left });
-        state.window.handle_timeout();
         self.retry(Fault::AckTimeout)
     }
 }

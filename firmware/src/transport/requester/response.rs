@@ -4,7 +4,7 @@
 //! READ or an atomic (`check_psn` in `rxe_comp.c`).
 //!
 //! Hardware places the whole response to nearly every READ, and only counts it. Data comes here if its
-//! buffer is in pieces, if it is very long or resumes after a loss, or once placing has been stopped.
+//! buffer is in pieces, behind a gap, or once placing has been stopped.
 
 use ferronic_bindings::card::words::NotificationFlags;
 use ferronic_bindings::host::completion::Fault;
@@ -14,7 +14,7 @@ use ferronic_bindings::wire::roce::{Opcode, Parts, Syndrome};
 
 use super::records::Read;
 use super::state::Requester;
-use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Side};
+use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Reports, Side};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::scatter::Cursor;
 
@@ -41,6 +41,26 @@ impl<H: Hardware> Requester<'_, H> {
         is_usual
     }
 
+    /// Drops the current packet, a READ's response, if it is behind a gap that the QP has gone back for. That
+    /// must be quick, since a window of them follows each loss.
+    #[inline(always)]
+    pub fn try_discard(&self) -> bool {
+        let (packet, state) = (Packet(self.hw), &*self.state);
+        let is_stale = state.retries.has_gone_back
+            && state.unacked_psn.is_before(packet.psn())
+            && packet.placed_before() == 0
+            && ExpectedResponses(self.hw).oldest() == state.reads.ended
+            && state
+                .reads
+                .oldest()
+                .is_some_and(|read| !state.unacked_psn.is_before(read.first_psn));
+        if is_stale {
+            packet.finish();
+            Reports(self.hw).count(Tally::StaleResponses);
+        }
+        is_stale
+    }
+
     /// Takes note of the responses that hardware has placed whole.
     #[inline(always)]
     pub(super) fn collect_answers<const GENERAL: bool>(&mut self) {
@@ -50,9 +70,9 @@ impl<H: Hardware> Requester<'_, H> {
         }
         let oldest = ExpectedResponses(self.hw).oldest();
         if oldest != state.reads.ended {
-            let newest = state.records.get(state.reads.get(oldest.wrapping_sub(1)).index);
+            let end_psn = state.reads.get(oldest.wrapping_sub(1)).end_psn;
             state.reads.ended = oldest;
-            self.advance_to::<GENERAL>(newest.last_psn().plus(1));
+            self.advance_to::<GENERAL>(end_psn);
             // The host may post to their entries of the ring as soon as it has their CQEs.
             self.release();
         }
@@ -66,6 +86,15 @@ impl<H: Hardware> Requester<'_, H> {
         self.count_placed();
         let psn = packet.psn();
         if !self.is_outstanding(psn) {
+            if self.is_probing()
+                && opcode == Opcode::Acknowledge
+                && is_ack(packet.syndrome())
+                && psn.is_before(self.state.unacked_psn)
+            {
+                packet.finish();
+                self.repair_tail();
+                return Ok(true);
+            }
             packet.discard(if self.qp.may_send() { Tally::StaleResponses } else { Tally::NoQp });
             return Ok(false);
         }
@@ -109,7 +138,6 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     fn precedes_reads(&self, psn: Psn) -> bool {
         self.state.reads.oldest().is_none_or(|read| {
-            // The longest READ takes half of the PSNs, so only its own start is safe to compare with.
             !read.first_psn.is_before(self.state.unacked_psn)
                 && psn.is_before(read.first_psn)
                 && Packet(self.hw).placed_before() == 0
@@ -126,10 +154,10 @@ impl<H: Hardware> Requester<'_, H> {
     /// Notes that all before `psn` has arrived.
     #[inline(always)]
     fn advance_to<const GENERAL: bool>(&mut self, psn: Psn) {
-        let before = core::mem::replace(&mut self.state.unacked_psn, psn);
+        self.state.unacked_psn = psn;
         self.state.waiting_since = Clock(self.hw).now();
         if GENERAL && self.state.is_recovering {
-            self.recover(psn.since(before));
+            self.recover();
         }
     }
 
@@ -150,13 +178,10 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// Counts the packets of the oldest READ's response that hardware placed before the current one.
     fn count_placed(&mut self) {
-        let (state, packets) = (&mut *self.state, Packet(self.hw).placed_before());
-        let was_admitted_here = core::mem::take(&mut state.is_placing);
-        let Some(read) = state.reads.oldest().filter(|_| packets != 0) else { return };
-        let from = if was_admitted_here { state.unacked_psn } else { read.first_psn };
+        let packet = Packet(self.hw);
         // Hardware may have started again on a duplicate of the first packet.
-        if self.is_outstanding(from.plus(packets - 1)) {
-            self.advance_to::<true>(from.plus(packets));
+        if packet.placed_before() != 0 && self.is_outstanding(packet.placed_until().previous()) {
+            self.advance_to::<true>(packet.placed_until());
         }
     }
 
@@ -172,7 +197,6 @@ impl<H: Hardware> Requester<'_, H> {
             Opcode::AtomicAcknowledge => self.place_original_value(read)?,
             _ => self.place_read_response(read, psn, opcode.parts())?,
         }
-        self.state.is_placing = !is_last;
         self.advance_to::<true>(psn.plus(1));
         // Frames go ahead of notifications, so a busy hart completes and sends for several responses
         // at once. A MIDDLE packet comes here only now and then, and opens the window.
@@ -188,8 +212,8 @@ impl<H: Hardware> Requester<'_, H> {
     fn place_read_response(&mut self, read: Read, psn: Psn, parts: Parts) -> Result<(), Fault> {
         let (hw, packet, mtu) = (self.hw, Packet(self.hw), self.qp.mtu);
         let (is_first, is_last) = (parts.contains(Parts::FIRST), parts.contains(Parts::LAST));
-        let (record, offset) =
-            (self.state.records.get(read.index), self.qp.bytes(psn.since(read.first_psn)));
+        let record = self.state.records.get(read.index);
+        let offset = self.offset_of(record, psn);
         let cursor = Cursor { side: Side::Send, index: read.index, offset };
         let follows = is_last && !is_first && packet.follows();
         if !follows {
@@ -198,10 +222,11 @@ impl<H: Hardware> Requester<'_, H> {
         // A response that resumes may start with any opcode, so only the ends are checked. Soft-RoCE's
         // `check_ack` is stricter.
         let is_nak = parts.contains(Parts::AETH) && !is_ack(packet.syndrome());
-        if !record.kind().is_read() || is_nak || offset == 0 && !is_first {
+        if !record.kind().is_read() || is_nak || psn == read.first_psn && !is_first {
             return Err(Fault::UnexpectedResponse);
         }
-        let (rest, bytes) = (record.length - offset, packet.payload_bytes());
+        let rest = (record.length - offset).min(self.qp.bytes(read.end_psn.since(psn)));
+        let bytes = packet.payload_bytes();
         let fits = if is_last { bytes == rest && rest <= mtu } else { bytes == mtu && rest > mtu };
         if !fits {
             Err(Fault::ResponseLength)

@@ -12,7 +12,7 @@ use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::ids::Psn;
 
-use super::irregular::{NEVER_HUGE, Step};
+use super::irregular::Step;
 use super::records::{IN_FLIGHT, Kind, Read, Record};
 use super::state::{Requester, RequesterState};
 use crate::hal::{
@@ -45,6 +45,14 @@ struct Position {
     ack_interval: u32,
 }
 
+/// What one descriptor takes of a message.
+#[derive(Clone, Copy)]
+struct Part {
+    end_psn: Psn,
+    /// The number of the READ request or atomic that it repeats.
+    read: Option<u8>,
+}
+
 /// Why the loop ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stop {
@@ -58,6 +66,15 @@ enum Stop {
     NeedsAck,
 }
 
+/// What keeps a QP that has work from sending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Obstacle {
+    /// Its congestion window. A packet in flight has asked for an ACK, which brings the QP back.
+    Window,
+    /// The hart's window or descriptors, or other QPs that wait for them.
+    Hart,
+}
+
 /// What a specialised copy leaves to do.
 pub enum Rest {
     Nothing,
@@ -69,15 +86,29 @@ pub enum Rest {
 }
 
 impl<H: Hardware> Requester<'_, H> {
+    /// The one test of whether the QP may send now. `is_idle` says that it has nothing in flight.
+    #[inline(always)]
+    fn obstacle(&self, is_idle: bool) -> Option<Obstacle> {
+        // A window that has shrunk still lets a packet go that asks for those before it.
+        if !is_idle
+            && self.in_flight() > self.state.window.resume_at
+            && self.state.noack_weight == 0
+        {
+            Some(Obstacle::Window)
+        } else {
+            (!self.hart.scheduler.has_request_room(self.hw, self.qp.slot)).then_some(Obstacle::Hart)
+        }
+    }
+
     /// Sends a lone WQE, and settles the cases in which nothing may be sent.
     #[inline(always)]
     pub fn try_send(&mut self) -> Rest {
-        let (hw, next, scheduler) = (self.hw, self.sq.next, &mut self.hart.scheduler);
+        let (hw, next) = (self.hw, self.sq.next);
         let (posted, completed) = (WorkQueue(hw, Side::Send).posted(), self.sq.completed);
         Lookup(hw).start_send(next, 0);
         let is_restricted = self.state.is_restricted;
         let end = next.wrapping_add(1);
-        if posted == end && completed == next && !is_restricted && scheduler.is_open(hw) {
+        if posted == end && completed == next && !is_restricted && self.obstacle(true).is_none() {
             let mut at = self.position();
             let first_psn = at.psn;
             match self.send_wqe::<false>(&mut at, &mut Allowance { posted, room_end: end, end }) {
@@ -87,17 +118,20 @@ impl<H: Hardware> Requester<'_, H> {
             }
             return if self.state.is_timer_set { Rest::Nothing } else { Rest::Timer };
         }
-        let in_flight = self.state.next_psn.since(self.state.unacked_psn);
         if is_restricted {
-            Rest::General
-        } else if posted == next || in_flight > self.state.window.resume_at {
-            Rest::Nothing
-        } else if scheduler.has_request_room(hw, self.qp.slot) {
-            Rest::Stream
-        } else if self.state.noack_weight == 0 && scheduler.try_wait_for_window(hw, self.qp.slot) {
-            Rest::Nothing
-        } else {
-            Rest::General
+            return Rest::General;
+        } else if posted == next {
+            return Rest::Nothing;
+        }
+        match self.obstacle(false) {
+            None => Rest::Stream,
+            Some(Obstacle::Window) => Rest::Nothing,
+            Some(Obstacle::Hart) => {
+                let scheduler = &mut self.hart.scheduler;
+                let waits =
+                    self.state.noack_weight == 0 && scheduler.try_wait_for_window(hw, self.qp.slot);
+                if waits { Rest::Nothing } else { Rest::General }
+            }
         }
     }
 
@@ -132,6 +166,9 @@ impl<H: Hardware> Requester<'_, H> {
         let (hw, slot) = (self.hw, self.qp.slot);
         self.collect_answers::<true>();
         self.complete();
+        if self.has_round_trip() && !self.try_skip_round_trip() {
+            self.handle_round_trip_slowly();
+        }
         Lookup(hw).start_send(self.sq.next, self.state.offset);
         let allowance = self.allowance::<true>()?;
         let stop = self.take_turn::<true>(allowance);
@@ -163,8 +200,8 @@ impl<H: Hardware> Requester<'_, H> {
     fn allowance<const GENERAL: bool>(&mut self) -> Result<Allowance, Failure> {
         let (hw, next, completed) = (self.hw, self.sq.next, self.sq.completed);
         let scheduler = &self.hart.scheduler;
-        let has_room = !GENERAL || scheduler.has_request_room(hw, self.qp.slot);
-        let mut room = if has_room { scheduler.request_room(hw) } else { 0 };
+        let obstacle = if GENERAL { self.obstacle(false) } else { None };
+        let mut room = if obstacle.is_none() { scheduler.request_room(hw) } else { 0 };
         let mut posted = WorkQueue(hw, Side::Send).posted();
         // Hardware has checked the doorbell against the WQEs that it holds, but not those in flight.
         if posted.wrapping_sub(completed) > self.sq.entries {
@@ -186,11 +223,7 @@ impl<H: Hardware> Requester<'_, H> {
         let wanted = posted.wrapping_sub(next);
         // A long message takes several descriptors, so the general copy counts them itself.
         let room_end = next.wrapping_add(if GENERAL { room } else { wanted.min(room) });
-        let records = if GENERAL && self.is_window_full(self.state.next_psn) {
-            0
-        } else {
-            completed.wrapping_add(IN_FLIGHT).wrapping_sub(next)
-        };
+        let records = completed.wrapping_add(IN_FLIGHT).wrapping_sub(next);
         Ok(Allowance { posted, room_end, end: next.wrapping_add(wanted.min(room).min(records)) })
     }
 
@@ -231,7 +264,7 @@ impl<H: Hardware> Requester<'_, H> {
     fn wait_for_room(&mut self) {
         let (hw, slot) = (self.hw, self.qp.slot);
         if self.sq.next.wrapping_sub(self.sq.completed) == IN_FLIGHT
-            || self.is_window_full(self.state.next_psn)
+            || self.obstacle(false) == Some(Obstacle::Window)
         {
             // A packet in flight has asked for an ACK, which brings the QP back.
         } else if self.state.noack_weight == 0 {
@@ -327,25 +360,27 @@ impl<H: Hardware> Requester<'_, H> {
         // A fenced request may send what a READ has just fetched.
         let mut order = Order::WQE.after_writes(GENERAL && found.has_fence());
         let mut offset = 0;
+        if GENERAL {
+            order = order.repeat(at.psn.is_before(self.state.max_sent_psn));
+        }
         // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
         if asks {
-            let burst_bytes = self.state.window.burst_bytes;
+            if !GENERAL && length > self.state.window.burst_bytes {
+                cold_path();
+                return Err(Stop::Irregular);
+            }
+            let part = match GENERAL {
+                true => self.choose_part(kind, is_new, at.psn, end_psn),
+                false => Part { end_psn, read: None },
+            };
             if kind.awaits_data() {
-                if !GENERAL && length > NEVER_HUGE {
-                    return Err(Stop::Irregular);
-                }
-                if is_new {
-                    self.start_read(index, at.psn)?;
-                }
-            } else if length > burst_bytes {
-                if !GENERAL {
-                    cold_path();
-                    return Err(Stop::Irregular);
-                }
-                let packets = burst_bytes >> self.qp.mtu_log;
-                (after.next, after.psn) = (index, at.psn.plus(packets));
+                self.expect_response(index, at.psn, part, part.end_psn != end_psn)?;
+            }
+            if GENERAL && part.end_psn != end_psn {
+                let packets = part.end_psn.since(at.psn);
+                (after.next, after.psn) = (index, part.end_psn);
                 order = order.first_packets(packets);
-                offset = self.state.offset + burst_bytes;
+                offset = self.state.offset + self.qp.bytes(packets);
                 allowance.room_end = allowance.room_end.wrapping_sub(1);
             }
             transmitter.queue(Tag::new(after.psn.previous(), at.pass).0, order.ack_request(true));
@@ -371,15 +406,43 @@ impl<H: Hardware> Requester<'_, H> {
         Ok(())
     }
 
-    /// Notes a new READ or atomic, unless the QP has as many in flight as it may (`check_init_depth`).
+    /// How much goes in one descriptor, of a message that has the PSNs from `psn` to `end_psn` left.
     #[inline(always)]
-    fn start_read(&mut self, index: u32, first_psn: Psn) -> Result<(), Stop> {
-        let state = &mut *self.state;
-        if state.reads.len() >= state.max_rd_atomic {
+    fn choose_part(&self, kind: Kind, is_new: bool, psn: Psn, end_psn: Psn) -> Part {
+        let (state, mtu_log) = (&*self.state, self.qp.mtu_log);
+        // A responder answers a duplicate only within the READ that it repeats (`duplicate_request`).
+        let read = if is_new || !kind.awaits_data() { None } else { state.reads.find(psn) };
+        let end_psn = match read {
+            Some(number) => state.reads.get(number).end_psn,
+            None if end_psn.since(psn) <= state.window.burst_bytes >> mtu_log => end_psn,
+            None => psn.plus(state.window.next_burst(psn.since(state.unacked_psn), mtu_log)),
+        };
+        Part { end_psn, read }
+    }
+
+    /// Admits the response to a READ or an atomic, unless it is new and the QP has as many in flight as it
+    /// may (`check_init_depth`).
+    #[inline(always)]
+    fn expect_response(
+        &mut self,
+        index: u32,
+        psn: Psn,
+        part: Part,
+        is_cut: bool,
+    ) -> Result<(), Stop> {
+        let (state, expected) = (&mut *self.state, ExpectedResponses(self.hw));
+        if part.read.is_none() && state.reads.len() >= state.max_rd_atomic {
             return Err(if state.max_rd_atomic == 0 { Stop::Irregular } else { Stop::Waiting });
         }
-        ExpectedResponses(self.hw).push(state.reads.started, first_psn);
-        state.reads.push(Read { index, first_psn });
+        if is_cut {
+            expected.limit(part.end_psn.since(psn));
+        }
+        if let Some(number) = part.read {
+            expected.resume(number, psn);
+        } else {
+            expected.push(state.reads.started, psn);
+            state.reads.push(Read { index, first_psn: psn, end_psn: part.end_psn });
+        }
         Ok(())
     }
 }

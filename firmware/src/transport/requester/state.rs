@@ -4,7 +4,11 @@ use ferronic_bindings::host::command::{ModifyQp, QpState};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::ids::Psn;
 
+use super::feedback::Feedback;
+use super::probe::Probe;
 use super::records::{Reads, Records};
+use super::window::Window;
+use crate::congestion::Control;
 use crate::hal::{Hardware, Side, WorkQueue};
 use crate::queues::Resources;
 use crate::queues::barrier::Barrier;
@@ -12,7 +16,6 @@ use crate::queues::scheduler::{self, Share};
 use crate::queues::timers::{self, is_before};
 use crate::queues::work::SendQueue;
 use crate::transport::attributes::Attributes;
-use crate::transport::congestion::Window;
 
 /// What has gone wrong since the last progress.
 #[derive(Default)]
@@ -21,6 +24,7 @@ pub(super) struct Retries {
     pub rnr_retry: u8,
     /// It has gone back. Further signs of the same loss are ignored.
     pub has_gone_back: bool,
+    pub has_timed_out: bool,
 }
 
 pub struct RequesterState {
@@ -42,8 +46,6 @@ pub struct RequesterState {
     pub(super) window: Window,
     pub(super) share: Share,
     pub(super) max_rd_atomic: u8,
-    /// Firmware has placed a packet of the oldest READ's response, and admitted those behind it.
-    pub(super) is_placing: bool,
 
     /// Its sending needs the general copy of the loop.
     pub(super) is_restricted: bool,
@@ -58,7 +60,7 @@ pub struct RequesterState {
     /// What the invalidation at `next` waits for.
     pub(super) barrier: Option<Barrier>,
 
-    /// It is new or has had a setback, so each acknowledgement must look at `retries` and the window.
+    /// It is new or has had a setback, so each acknowledgement must look at `retries` and `probe`.
     pub(super) is_recovering: bool,
     pub(super) retries: Retries,
     pub(super) retry_limit: u8,
@@ -71,7 +73,9 @@ pub struct RequesterState {
     /// The value that `waiting_since` was last given for a late departure.
     pub(super) departed_at: u32,
     pub(super) is_timer_set: bool,
+    pub(super) probe: Probe,
 
+    pub feedback: Feedback,
     pub(super) reads: Reads,
     pub(super) records: Records,
 }
@@ -88,10 +92,9 @@ impl RequesterState {
             pass: sq.stream.last.serial().wrapping_add(1),
             noack_weight: 0,
             ack_interval: 0,
-            window: Window::new(12),
+            window: Window::new(0, 12),
             share: Share::default(),
             max_rd_atomic: 0,
-            is_placing: false,
             is_restricted: true,
             has_local_work: false,
             doomed: None,
@@ -106,6 +109,8 @@ impl RequesterState {
             waiting_since: 0,
             departed_at: 0,
             is_timer_set: false,
+            probe: Probe::default(),
+            feedback: Feedback::new(Control::start_default()),
             reads: Reads::default(),
             records: Records::default(),
         }
@@ -115,7 +120,7 @@ impl RequesterState {
     pub fn start(&mut self, attributes: &ModifyQp, mtu_log: u8) {
         let psn = Psn::new(attributes.send_psn);
         (self.unacked_psn, self.next_psn, self.max_sent_psn) = (psn, psn, psn);
-        self.window = Window::new(mtu_log);
+        self.window = self.feedback.start(psn, self.issued, mtu_log);
         self.max_rd_atomic = attributes.initiator_depth;
         (self.retry_limit, self.rnr_limit) = (attributes.retry_count, attributes.rnr_retry);
         self.timeout = match attributes.ack_timeout {
@@ -142,11 +147,6 @@ impl RequesterState {
             || self.doomed.is_some()
             || self.is_rnr_waiting;
     }
-
-    /// Takes up a change of the window.
-    pub(super) fn note_window(&mut self) {
-        self.ack_interval = if self.has_local_work { 0 } else { self.window.ack_interval };
-    }
 }
 
 /// The requester of the hardware's current QP.
@@ -162,6 +162,12 @@ impl<H: Hardware> Requester<'_, H> {
     /// Whether it has completed all that was posted, and owes the host nothing.
     pub fn is_idle(&self) -> bool {
         WorkQueue(self.hw, Side::Send).posted() == self.sq.completed && !self.state.is_draining
+    }
+
+    /// Packets that have been sent, or asked for, and not acknowledged.
+    #[inline(always)]
+    pub(super) fn in_flight(&self) -> u32 {
+        self.state.next_psn.since(self.state.unacked_psn)
     }
 
     /// Whether the send loop has anything to look at.
@@ -187,7 +193,7 @@ impl<H: Hardware> Requester<'_, H> {
             0
         } else {
             // Every packet but a message's last is full.
-            let full = self.state.next_psn.since(self.state.unacked_psn).wrapping_sub(messages);
+            let full = self.in_flight().wrapping_sub(messages);
             scheduler::share_for(messages, (full << self.qp.mtu_log) as i32)
         };
         self.hart.scheduler.set_share(&mut self.state.share, taken);
@@ -199,6 +205,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// Stops sending for good. What it knows to be acknowledged still completes.
     pub fn halt(&mut self) {
         (self.state.is_draining, self.state.is_timer_set) = (false, false);
+        self.stop_pacing();
         self.hart.scheduler.set_share(&mut self.state.share, 0);
         self.hart.scheduler.offer_room(self.hw);
     }

@@ -157,6 +157,11 @@ impl ResponderState {
         self.rnr_timer = code;
     }
 
+    /// Whether the last thing that it did for its peer was to answer a READ or an atomic.
+    pub fn is_answering(&self) -> bool {
+        self.is_answering
+    }
+
     pub(super) fn resource(&mut self, number: u32) -> &mut Resource {
         &mut self.resources[(number % MAX_READS) as usize]
     }

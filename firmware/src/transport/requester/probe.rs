@@ -1,0 +1,131 @@
+//! Finds a lost tail in a few round trips, where the ACK timeout would take half a second.
+//!
+//! A loss shows only when something arrives behind it. So when the peer falls silent, the QP sends a probe:
+//! an empty WRITE with a PSN that has been acknowledged already. A responder executes no duplicate, but
+//! answers it with an ACK of all that it has, behind its earlier responses (`duplicate_request`, C9-105).
+//! If that ACK leaves out anything sent before the probe, that was lost, and the QP goes back.
+//!
+//! A probe is one short packet that changes nothing, so a peer that is only slow gets no data twice. Each
+//! waits twice as long as the last, and neither it nor the repair that it leads to uses up a retry.
+
+use ferronic_bindings::card::map::{SILENCE_CYCLES, TICK_LOG};
+use ferronic_bindings::host::status::Tally;
+use ferronic_bindings::ids::Psn;
+use ferronic_bindings::wire::roce::Opcode;
+
+use super::state::Requester;
+use crate::hal::{Clock, Hardware, Order, Reports, Transmitter};
+
+/// Ticks of silence after which hardware reports it.
+const SILENCE: u32 = SILENCE_CYCLES >> TICK_LOG;
+/// Ticks that a wait has beyond two round trips. A peer that answers within them is prompt.
+const MARGIN: u32 = 24;
+
+#[derive(Default)]
+pub struct Probe {
+    /// When the next one is to go.
+    pub(super) due: Option<u32>,
+    /// How many have gone since the QP last had all that it probed for acknowledged, or made other progress.
+    sent: u8,
+    sent_at: u32,
+    /// The PSN after the requests that went before the first of them, while they are in doubt.
+    end_psn: Option<Psn>,
+    /// The longest recent round trip, in ticks. It fades slowly, since a slow peer's vary a lot.
+    round_trip: u32,
+}
+
+impl Probe {
+    /// Notes a round trip, and returns whether it is the path's and not the time that a loss took to show.
+    #[inline(always)]
+    pub(super) fn note_round_trip(&mut self, now: u32, nanoseconds: u32) -> bool {
+        let ticks = nanoseconds >> 10;
+        if ticks < MARGIN {
+            self.round_trip = ticks;
+            return true;
+        }
+        // A prompt answer to a probe that left after the timed request says that the first answer was lost.
+        let since_probe = now.wrapping_sub(self.sent_at);
+        let is_real = since_probe >= ticks || since_probe > self.round_trip.min(SILENCE) + MARGIN;
+        if is_real {
+            self.round_trip = ticks.max(self.round_trip - self.round_trip / 16);
+        }
+        is_real
+    }
+
+    /// The longest round trip, in nanoseconds, of which it need not hear.
+    #[inline(always)]
+    pub(super) fn longest_unheard(&self) -> u32 {
+        if self.round_trip < SILENCE / 2 { (SILENCE / 2) << 10 } else { 0 }
+    }
+
+    /// Ticks to wait for an answer before the next probe.
+    fn wait(&self) -> u32 {
+        (2 * self.round_trip + MARGIN).saturating_mul(1 << self.sent.min(24))
+    }
+}
+
+impl<H: Hardware> Requester<'_, H> {
+    /// Handles hardware's report that the peer has been silent.
+    #[cold]
+    pub fn handle_silence(&mut self) {
+        self.collect_answers::<true>();
+        if self.state.probe.due.is_none() {
+            self.schedule_probe(SILENCE);
+        }
+    }
+
+    /// Has a probe go unless there is progress first. `waited` ticks of its wait have passed.
+    pub(super) fn schedule_probe(&mut self, waited: u32) {
+        let (wait, state) = (self.state.probe.wait(), &mut *self.state);
+        // From there on the ACK timeout is as quick. A QP without one has asked never to be retried.
+        let is_wanted = wait.max(waited) < state.timeout
+            && state.unacked_psn != state.max_sent_psn
+            && !state.is_rnr_waiting;
+        let now = Clock(self.hw).now();
+        state.probe.due = is_wanted.then(|| now.wrapping_add(wait.saturating_sub(waited)));
+        if is_wanted {
+            state.is_recovering = true;
+            self.set_timer();
+        }
+    }
+
+    /// Sends the probe that is due, unless requests have yet to leave. Those will draw an answer or a silence.
+    pub(super) fn send_probe(&mut self) {
+        let (state, transmitter) = (&mut *self.state, Transmitter(self.hw));
+        if state.next_psn != state.unacked_psn && self.sq.stream.is_idle(self.hw) {
+            transmitter.stage_psn(state.unacked_psn.previous());
+            transmitter.stage_zeros();
+            let probe = Order::request(Opcode::WriteOnly).ack_request(true).urgent();
+            transmitter.queue(self.sq.stream.last.0, probe);
+            Reports(self.hw).count(Tally::TailProbes);
+            state.probe.end_psn.get_or_insert(state.next_psn);
+            state.probe.sent_at = Clock(self.hw).now();
+        }
+        state.probe.sent = state.probe.sent.saturating_add(1);
+        self.schedule_probe(0);
+    }
+
+    /// Notes progress. If that leaves out some of what was probed for, it may be the answer to a probe or only
+    /// a late ACK, and the next probe tells which.
+    pub(super) fn note_probe_progress(&mut self) {
+        let (probe, unacked_psn) = (&mut self.state.probe, self.state.unacked_psn);
+        (probe.due, probe.sent) = (None, 0);
+        if probe.end_psn.take_if(|end| !unacked_psn.is_before(*end)).is_none()
+            && probe.end_psn.is_some()
+        {
+            self.schedule_probe(0);
+        }
+    }
+
+    /// Whether requests that went before a probe are still unacknowledged. An ACK that brings no progress then
+    /// says that they were lost.
+    pub(super) fn is_probing(&self) -> bool {
+        self.state.probe.end_psn.is_some()
+    }
+
+    /// Notes that the QP sends everything again. What it repeats may be lost too, and draws no second NAK.
+    pub(super) fn restart_probing(&mut self) {
+        self.state.probe.end_psn = None;
+        self.schedule_probe(0);
+    }
+}
