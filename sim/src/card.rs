@@ -40,8 +40,8 @@ pub struct Card {
 impl Card {
     /// A card that has just left reset, at time [`POWER_ON`].
     pub fn new(index: usize, config: &Config, port: Port, rng: Rng) -> Result<Self, Error> {
-        let model = Model::new(config.harts, config.wave.is_some());
-        let model = model.ok_or(Error::Harts(config.harts))?;
+        let harts = config.harts_of(index);
+        let model = Model::new(harts, config.wave.is_some()).ok_or(Error::Harts(harts))?;
         let cells = match &config.flash {
             Some(folder) => Cells::open(&folder.join(format!("card{index}.flash")), || {
                 Cells::holding(firmware(), default_mac(index))

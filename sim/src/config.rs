@@ -1,11 +1,16 @@
 //! What to simulate.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use crate::{Error, Faults};
+use crate::switch::DEFAULT_BUFFER;
+use crate::{Cable, Ecn, Error, Faults};
 
 /// The most cards on one switch.
 pub const MAX_CARDS: usize = 64;
+/// A program's frame waits for a queue to be half empty, so half of the least must hold any frame.
+const BUFFERS: RangeInclusive<usize> = 32 << 10..=256 << 20;
 
 /// The cards, their network and what to record. Start from `Config::default()` and assign fields.
 #[derive(Clone, Debug)]
@@ -15,12 +20,22 @@ pub struct Config {
     pub cards: usize,
     /// Harts in each card: 1 by default.
     pub harts: u32,
+    /// The cards that have another number of harts, by their index.
+    pub card_harts: BTreeMap<usize, u32>,
     /// Decides every random choice. The same seed gives the same capture, byte for byte.
     pub seed: u64,
     /// What the switch does to frames: nothing by default.
     pub faults: Faults,
     /// Whether the switch sends and heeds priority flow control: not by default.
     pub pfc: bool,
+    /// Bytes that the switch can queue for each port: 512 KiB by default, and from 32 KiB to 256 MiB.
+    pub buffer: usize,
+    /// How the switch marks packets in a long queue. By default it does not.
+    pub ecn: Option<Ecn>,
+    /// The cable at each port: 100 Gb/s and no delay by default.
+    pub cable: Cable,
+    /// The cards that have another cable, by their index.
+    pub card_cables: BTreeMap<usize, Cable>,
     /// A pcap file for every frame that any port sends, before faults are applied.
     pub pcap: Option<PathBuf>,
     /// An FST file for the signals of card 0, from when it is ready. Card `n` writes beside it:
@@ -37,9 +52,14 @@ impl Default for Config {
         Self {
             cards: 2,
             harts: 1,
+            card_harts: BTreeMap::new(),
             seed: 0,
             faults: Faults::default(),
             pfc: false,
+            buffer: DEFAULT_BUFFER,
+            ecn: None,
+            cable: Cable::default(),
+            card_cables: BTreeMap::new(),
             pcap: None,
             wave: None,
             flash: None,
@@ -52,7 +72,27 @@ impl Config {
         if !(1..=MAX_CARDS).contains(&self.cards) {
             return Err(Error::Cards(self.cards));
         }
+        let mut named = self.card_harts.keys().chain(self.card_cables.keys());
+        if let Some(card) = named.find(|&&card| card >= self.cards) {
+            let valid = format!("from 0 to {}", self.cards - 1);
+            return Err(Error::setting("the number of a card with its own settings", card, valid));
+        }
+        if !BUFFERS.contains(&self.buffer) {
+            let valid =
+                format!("from {} KiB to {} MiB", BUFFERS.start() >> 10, BUFFERS.end() >> 20);
+            return Err(Error::setting("the buffer", format!("{} bytes", self.buffer), valid));
+        }
+        self.card_cables.values().chain([&self.cable]).try_for_each(Cable::check)?;
+        self.ecn.iter().try_for_each(|ecn| ecn.check(self.buffer))?;
         self.faults.check()
+    }
+
+    pub(crate) fn harts_of(&self, card: usize) -> u32 {
+        *self.card_harts.get(&card).unwrap_or(&self.harts)
+    }
+
+    pub(crate) fn cable_of(&self, card: usize) -> Cable {
+        *self.card_cables.get(&card).unwrap_or(&self.cable)
     }
 
     pub(crate) fn wave_of(&self, card: usize) -> Option<PathBuf> {

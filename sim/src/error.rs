@@ -24,10 +24,21 @@ pub enum Error {
     #[error("{name} is {value}, but must be a probability from 0 to 1, such as 0.01 for 1%")]
     #[non_exhaustive]
     Probability {
-        /// The field of [`Faults`](crate::Faults).
+        /// The field of [`Faults`](crate::Faults) or [`Ecn`](crate::Ecn).
         name: &'static str,
         /// Its value.
         value: f64,
+    },
+    /// Some other setting of the [`Config`](crate::Config) is out of range.
+    #[error("{name} is {value}, but must be {valid}")]
+    #[non_exhaustive]
+    Setting {
+        /// What it sets.
+        name: &'static str,
+        /// Its value.
+        value: String,
+        /// The values that it may have.
+        valid: String,
     },
     /// A capture, waveform or log could not be written.
     #[error("cannot write {}: {cause}", path.display())]
@@ -41,6 +52,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn setting(name: &'static str, value: impl ToString, valid: impl ToString) -> Self {
+        Self::Setting { name, value: value.to_string(), valid: valid.to_string() }
+    }
+
     pub(crate) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File { path: path.into(), cause }
     }

@@ -1,7 +1,7 @@
 //! A card's Ethernet MAC, between its two AXI streams and a port of the switch.
 
 use crate::model::{BEAT, Inputs, Outputs};
-use crate::switch::{BYTE, Link, MAX_FRAME};
+use crate::switch::{Link, MAX_FRAME};
 use crate::time::{NEVER, Picos};
 
 /// Bytes in the transmit FIFO. It holds each frame until it is whole, since the wire allows no gap.
@@ -18,7 +18,7 @@ pub struct Mac {
 impl Mac {
     /// When the next beat will have arrived.
     pub fn card_due(&self, link: &Link) -> Picos {
-        link.arriving().map_or(NEVER, |arrival| arrival.time_of(self.received + BEAT))
+        link.queue.arriving().map_or(NEVER, |arrival| arrival.time_of(self.received + BEAT))
     }
 
     /// Sets the pins for an edge of the datapath's clock, and takes what that edge transfers.
@@ -28,7 +28,7 @@ impl Mac {
     }
 
     fn transmit(&mut self, now: Picos, link: &mut Link, outputs: &Outputs, inputs: &mut Inputs) {
-        let unsent = (link.free_at().saturating_sub(now) / BYTE) as usize;
+        let unsent = link.unsent(now);
         inputs.tx_ready = unsent == 0 || unsent + self.sending.len() + BEAT <= FIFO;
         if !(inputs.tx_ready && outputs.tx_valid) {
             return;
@@ -45,7 +45,7 @@ impl Mac {
 
     fn receive(&mut self, now: Picos, link: &mut Link, inputs: &mut Inputs) {
         inputs.rx_valid = self.card_due(link) <= now;
-        let Some(arrival) = link.arriving().filter(|_| inputs.rx_valid) else { return };
+        let Some(arrival) = link.queue.arriving().filter(|_| inputs.rx_valid) else { return };
         let rest = &arrival.frame[self.received..];
         let length = rest.len().min(BEAT);
         inputs.rx_data[..length].copy_from_slice(&rest[..length]);
@@ -55,7 +55,7 @@ impl Mac {
         self.received += length;
         if inputs.rx_last {
             self.received = 0;
-            link.take_arrival();
+            link.queue.take_arrival();
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::capture::Capture;
 use crate::card::{Card, POWER_ON};
 use crate::pcie::Access;
 use crate::recorder::{Recorder, Recording};
-use crate::switch::{MAX_FRAME, Peer, Port, Switch, Transit, Verdict};
+use crate::switch::{Departure, MAX_FRAME, Peer, Port, Switch, SwitchCounters, Transit, Verdict};
 use crate::time::{self, NEVER, NS, Picos, TICK};
 use crate::{Config, Dma, DmaFault, Error, Faults, FlashFailure, boot};
 
@@ -35,11 +35,13 @@ impl Simulation {
     pub fn new(config: &Config) -> Result<Self, Error> {
         config.check()?;
         let mut rng = Rng::with_seed(config.seed);
-        let mut switch = Switch::new(rng.fork(), config.faults, Capture::default());
+        let mut switch = Switch::new(config, rng.fork());
         let cards = (0..config.cards)
-            .map(|index| Card::new(index, config, switch.add_port(Peer::Card), rng.fork()))
+            .map(|index| {
+                let port = switch.add_port(Peer::Card, config.cable_of(index));
+                Card::new(index, config, port, rng.fork())
+            })
             .collect::<Result<_, _>>()?;
-        switch.pfc = config.pfc;
         switch.capture = Capture::new(config.pcap.as_deref())?;
         let mut simulation = Self { cards, switch, now: POWER_ON };
         match config.flash {
@@ -232,7 +234,7 @@ impl Simulation {
 
     /// Adds a port through which the caller sends and receives frames.
     pub fn add_port(&mut self) -> Port {
-        self.switch.add_port(Peer::Program)
+        self.switch.add_port(Peer::Program, self.switch.cable)
     }
 
     /// Removes an added port, and the frames that wait at it.
@@ -255,7 +257,7 @@ impl Simulation {
         self.switch.link_mut(port, Peer::Program).pace = time::from_duration(interval);
     }
 
-    /// Bytes queued at an added port that have not left yet.
+    /// Bytes queued at an added port that have not reached the switch.
     pub fn backlog(&self, port: Port) -> usize {
         self.switch.link(port, Peer::Program).backlog()
     }
@@ -265,9 +267,14 @@ impl Simulation {
         self.switch.receive(self.now, port).map(|frame| frame.to_vec())
     }
 
-    /// Shows every frame to `filter`, which may drop it. This replaces any earlier filter.
+    /// Shows every frame to `filter`, which may drop, mark or delay it. This replaces any earlier one.
     pub fn set_filter(&mut self, filter: impl FnMut(&Transit) -> Verdict + Send + 'static) {
         self.switch.filter = Some(Box::new(filter));
+    }
+
+    /// Shows every frame to `observer` as it leaves a queue. This replaces any earlier observer.
+    pub fn set_observer(&mut self, observer: impl FnMut(&Departure) + Send + 'static) {
+        self.switch.observer = Some(Box::new(observer));
     }
 
     /// Changes what the switch does to frames from now on.
@@ -279,6 +286,11 @@ impl Simulation {
 
     /// How many frames the switch has dropped because a queue was full.
     pub fn switch_overflows(&self) -> u64 {
-        self.switch.overflows
+        self.switch.counters.overflows
+    }
+
+    /// What the switch has dropped, marked and queued.
+    pub fn switch_counters(&self) -> SwitchCounters {
+        self.switch.counters
     }
 }

@@ -1,13 +1,12 @@
 //! What a bad network does to frames.
 
 use fastrand::Rng;
+use ferronic_bindings::wire::ethernet;
 
+use super::headers;
 use super::link::Frame;
 use crate::Error;
 use crate::time::{NS, Picos};
-
-const ETHERNET_HEADER: usize = 14;
-const ETHERTYPE_IPV4: [u8; 2] = [0x08, 0x00];
 
 /// The probability of each fault, for each frame at each port that it goes to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -56,9 +55,9 @@ impl Faults {
 
 /// Flips a bit, and says whether the FCS shows it.
 fn damage(rng: &mut Rng, frame: &[u8]) -> (Frame, bool) {
-    let hidden = frame[12..ETHERNET_HEADER] == ETHERTYPE_IPV4 && rng.bool();
-    let first = if hidden { ETHERNET_HEADER } else { 0 };
+    let hidden_from = headers::payload_at(frame, ethernet::TYPE_IPV4).filter(|_| rng.bool());
+    let first = hidden_from.unwrap_or(0);
     let mut bytes = frame.to_vec();
     bytes[rng.u32(first as u32..frame.len() as u32) as usize] ^= 1 << rng.u8(..8);
-    (bytes.into(), !hidden)
+    (bytes.into(), hidden_from.is_none())
 }

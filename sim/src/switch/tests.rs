@@ -2,17 +2,23 @@
 
 use zerocopy::FromZeros;
 
-use super::link::QUEUE;
+use super::queue::Arrival;
 use super::*;
 use crate::mac::Mac;
 use crate::model::{BEAT, Inputs, Outputs};
 use crate::time::{CYCLE, END, NS};
 
 const BROADCAST: u8 = 0xFF;
+/// One byte at 100 Gb/s.
+const BYTE: Picos = 80;
 
 fn switch<const N: usize>(peer: Peer, faults: Faults) -> (Switch, [Port; N]) {
-    let mut switch = Switch::new(Rng::with_seed(1), faults, Capture::default());
-    let ports = std::array::from_fn(|_| switch.add_port(peer));
+    configured(peer, &Config { faults, ..Config::default() })
+}
+
+fn configured<const N: usize>(peer: Peer, config: &Config) -> (Switch, [Port; N]) {
+    let mut switch = Switch::new(config, Rng::with_seed(1));
+    let ports = std::array::from_fn(|n| switch.add_port(peer, config.cable_of(n)));
     (switch, ports)
 }
 
@@ -29,9 +35,9 @@ fn link(switch: &mut Switch, port: Port) -> &mut Link {
 }
 
 /// Runs to the end, and takes a port's frames, each with the time of its last byte.
-fn drain(switch: &mut Switch, port: Port) -> Vec<(Picos, link::Arrival)> {
+fn drain(switch: &mut Switch, port: Port) -> Vec<(Picos, Arrival)> {
     switch.run(END);
-    let arrivals = std::iter::from_fn(|| link(switch, port).take_arrival());
+    let arrivals = std::iter::from_fn(|| link(switch, port).queue.take_arrival());
     arrivals.map(|arrival| (arrival.time_of(usize::MAX), arrival)).collect()
 }
 
@@ -69,8 +75,8 @@ fn a_full_queue_drops_the_frames_of_cards_but_delays_those_of_programs() {
             link(&mut switch, b).send(1000 * NS, &frame(6, 4, 4072, n));
         }
         let arrived = drain(&mut switch, c).len();
-        assert_eq!(arrived as u64 + switch.overflows, 2000);
-        let expected = if peer == Peer::Card { 1000 + QUEUE / 4096 - 1 } else { 2000 };
+        assert_eq!(arrived as u64 + switch.counters.overflows, 2000);
+        let expected = if peer == Peer::Card { 1000 + DEFAULT_BUFFER / 4096 - 1 } else { 2000 };
         assert_eq!(arrived, expected);
     }
 }
@@ -112,7 +118,7 @@ fn a_filter_drops_the_frame_that_it_chooses() {
 }
 
 /// What arrives of 10,000 numbered frames.
-fn arrivals_with(faults: Faults) -> Vec<link::Arrival> {
+fn arrivals_with(faults: Faults) -> Vec<Arrival> {
     let (mut switch, [a, b]) = switch(Peer::Card, faults);
     for n in 0..10_000 {
         link(&mut switch, a).send(u64::from(n) * 100 * NS, &frame(4, 2, 60, n));
@@ -234,5 +240,5 @@ fn a_long_queue_pauses_its_senders_until_it_has_drained() {
         // 256 KiB arrive from two senders; then the receiver's pause ends, and 192 KiB leave.
         assert_eq!([0, 3].map(|n| pauses[n].0 / NS / 1000), [11, 351]);
     }
-    assert_eq!((drain(&mut switch, c).len(), switch.overflows), (80, 0));
+    assert_eq!((drain(&mut switch, c).len(), switch.counters.overflows), (80, 0));
 }
