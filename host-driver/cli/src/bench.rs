@@ -1,30 +1,44 @@
-//! `ferronic bench`: measures two cards. `docs/performance.md` gives the method.
+//! `ferronic bench`: measures cards on one network. `docs/performance.md` gives the method.
 
 mod connect;
 mod latency;
+mod layout;
+mod meter;
 mod pattern;
 mod profile;
 mod report;
 mod rig;
 mod rtrs;
+mod series;
+mod stopwatch;
 mod stream;
+pub mod switch_flags;
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ferronic::rtrs::{Direction, Server};
-use ferronic_bindings::host::limits::{MAX_HARTS, MAX_MESSAGE, MAX_QPS};
+use ferronic_bindings::host::limits::{MAX_MESSAGE, MAX_QPS};
 
 use self::report::Report;
 use self::rig::Rig;
+use self::switch_flags::SwitchFlags;
 use crate::flags::{self, NetworkFlags, Usage};
 
 /// Slot 0 is the card's own, and slot 1 is QP1.
 const MOST_QPS: u64 = MAX_QPS as u64 - 2;
+/// With the receiver and a card that measures latency, they fill the simulated switch.
+const MOST_SENDERS: i64 = 62;
+/// What a stream moves by default: so much that starting and stopping cost about 0.5% at 100 Gb/s.
+const STREAM_BYTES: f64 = (32 << 20) as f64;
 
 #[derive(clap::Args)]
 #[command(after_help = "Without --device it simulates two cards in this process, and gives \
     simulated time. Otherwise name two cards on one network, each with --device and --ip.")]
+#[command(mut_group("switch", |group| group.conflicts_with("device")))]
 pub struct Arguments {
     /// What to measure
     #[arg(ignore_case = true)]
@@ -35,6 +49,9 @@ pub struct Arguments {
     /// Messages or connections in all [default: enough to reach a steady state]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
     count: Option<u64>,
+    /// Run for this long instead, such as 10ms, and count the messages that complete
+    #[arg(long, value_name = "TIME", conflicts_with = "count", value_parser = span)]
+    time: Option<Duration>,
     /// Queue pairs that share the messages
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_QPS))]
@@ -46,17 +63,23 @@ pub struct Arguments {
     /// Harts in each simulated card [default: one for each busy QP, up to the board's 8]
     #[arg(long, value_name = "N", conflicts_with = "device")]
     harts: Option<u32>,
+    /// Harts in the card that the data goes to, which for reads is the client
+    #[arg(long, value_name = "N", conflicts_with = "device")]
+    receiver_harts: Option<u32>,
+    /// The rate of that card's port, in Gb/s
+    #[arg(long, value_name = "GBPS", conflicts_with = "device", value_parser = switch_flags::rate)]
+    receiver_rate: Option<f64>,
     /// The probability that the simulated switch loses a frame
     #[arg(long, value_name = "P", default_value = "0", conflicts_with = "device")]
     #[arg(value_parser = flags::probability)]
     loss: f64,
-    /// Cards that send to the server at once, each on --qps queue pairs
-    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with_all = ["device", "both_ways"])]
-    #[arg(value_parser = clap::value_parser!(u8).range(1..=8))]
-    senders: u8,
-    /// Give the simulated switch priority flow control
-    #[arg(long, conflicts_with = "device")]
-    pfc: bool,
+    /// Cards whose data goes to one card at once, each on --qps queue pairs. For latency: further
+    /// cards that stream 64 KiB WRITEs to the server meanwhile
+    #[arg(long, value_name = "N", conflicts_with_all = ["device", "both_ways"])]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=MOST_SENDERS))]
+    senders: Option<u8>,
+    #[command(flatten)]
+    switch: SwitchFlags,
     /// Measure latency while another queue pair streams 64 KiB WRITEs the same way
     #[arg(long)]
     beside_bulk: bool,
@@ -69,6 +92,12 @@ pub struct Arguments {
     /// Write every simulated frame to this file
     #[arg(long, value_name = "F", conflicts_with = "device")]
     pcap: Option<PathBuf>,
+    /// Write each sender's goodput and the receiver's queue against time to this CSV file
+    #[arg(long, value_name = "F", conflicts_with = "device")]
+    series: Option<PathBuf>,
+    /// The time between that file's rows [default: 10us, doubled until there are at most 256]
+    #[arg(long, value_name = "TIME", conflicts_with = "device", value_parser = span)]
+    interval: Option<Duration>,
     /// Show where each simulated card's firmware spends its cycles
     #[arg(long, conflicts_with = "device")]
     profile: bool,
@@ -106,27 +135,35 @@ struct Workload {
     size: usize,
     count: u64,
     qps: usize,
+    /// When it stops, if that comes before the count is reached.
+    time: Option<Duration>,
 }
 
 impl Arguments {
-    /// Streams of messages at the server.
+    /// Streams of messages at the receiver, if the benchmark is of streams.
     fn streams(&self) -> u64 {
-        if self.both_ways { 2 } else { self.senders.into() }
+        if self.both_ways { 2 } else { self.senders.unwrap_or(1).into() }
     }
 
-    /// One QP never uses more than one hart, and further harts slow the simulation.
-    fn harts(&self) -> u32 {
-        let directions = 1 + u64::from(self.both_ways && self.kind != Kind::Connect);
-        self.harts.unwrap_or(match self.qps * directions + u64::from(self.beside_bulk) {
-            1 => 1,
-            2 => 2,
-            _ => MAX_HARTS,
-        })
+    /// Whether cards stream messages, which the switch can then meter.
+    fn has_streams(&self) -> bool {
+        let loaded = self.kind == Kind::Latency && (self.beside_bulk || self.senders.is_some());
+        loaded || matches!(self.kind, Kind::Write | Kind::Read | Kind::Send)
+    }
+
+    /// Bytes for a steady state. They take as long on a slow port as on a fast one, and last for
+    /// 100 round trips unless that is very long.
+    fn stream_bytes(&self) -> u64 {
+        let cable = self.switch.config().cable;
+        let gbit_per_s = cable.gbit_per_s.min(self.receiver_rate.unwrap_or(f64::MAX));
+        let round_trips = (400.0 * cable.delay.as_secs_f64() * 100e9 / 8.0).min(8.0 * STREAM_BYTES);
+        (STREAM_BYTES.max(round_trips) * gbit_per_s / 100.0) as u64
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let workload = workload(&arguments)?;
+    let csv = arguments.series.as_deref().map(create).transpose()?;
     let rig = Rig::new(&arguments)?;
     let mut storm = None;
     let mut bulk = None;
@@ -150,8 +187,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
             },
         ),
     };
-    let workload = storm.map_or(workload, |storm| Workload { count: storm.connected, ..workload });
-    let report = Report::new(&arguments, workload, &rig, rig.explain(measured)?, storm, bulk)?;
+    let measured = rig.explain(measured)?;
+    let count = storm.map_or(measured.laps, |storm| storm.connected);
+    if let Some(((path, file), series)) = csv.zip(measured.series.as_ref()) {
+        series.write_csv(BufWriter::new(file)).with_context(|| cannot_write(path))?;
+    }
+    let workload = Workload { count, ..workload };
+    let report = Report::new(&arguments, workload, &rig, measured, storm, bulk)?;
     rig.finish()?;
     if arguments.network.card.json {
         crate::output::json(&report);
@@ -161,8 +203,24 @@ pub fn run(arguments: Arguments) -> Result<()> {
     storm.map_or(Ok(()), |storm| storm.check())
 }
 
+/// Opens a file of results before the run, so that a bad path does not waste it.
+fn create(path: &Path) -> Result<(&Path, File)> {
+    Ok((path, File::create(path).with_context(|| cannot_write(path))?))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// Reads a length of time that a benchmark can resolve.
+fn span(text: &str) -> Result<Duration, String> {
+    let spans = Duration::from_micros(1)..=Duration::from_secs(24 * 3600);
+    let time = Some(flags::duration(text)?).filter(|time| spans.contains(time));
+    time.ok_or_else(|| "give a time from 1us to 24h".into())
+}
+
 fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
-    let Arguments { kind, qps, .. } = *arguments;
+    let Arguments { kind, qps, time, .. } = *arguments;
     let size = arguments.size.unwrap_or(match kind {
         Kind::Write | Kind::Read | Kind::Send => 64 << 10,
         Kind::RtrsWrite | Kind::RtrsRead => 128 << 10,
@@ -171,11 +229,14 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
     });
     let streams = arguments.streams();
     let count = arguments.count.unwrap_or(match kind {
-        // So much that starting and stopping cost about 0.5% at line rate.
+        _ if time.is_some() => stream::ENDLESS,
         Kind::Write | Kind::Read | Kind::Send | Kind::RtrsWrite | Kind::RtrsRead => {
-            ((32 << 20) / size.max(1)).min(2000 * qps.min(4)).max(4 * qps * streams)
+            let harts_busy = (qps * u64::from(arguments.senders.unwrap_or(1))).min(4);
+            (arguments.stream_bytes() / size.max(1)).min(2000 * harts_busy).max(4 * qps * streams)
         }
         Kind::Latency if arguments.beside_bulk => 300,
+        // The fewest of which the 99th percentile leaves two out.
+        Kind::Latency if arguments.senders.is_some() => 200,
         Kind::Latency => ((4 << 20) / size.max(1)).clamp(4, 100),
         Kind::Connect => 100,
     });
@@ -187,13 +248,18 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         _ if (arguments.timeline || arguments.beside_bulk) && kind != Kind::Latency => {
             "--timeline and --beside-bulk are only for latency".into()
         }
-        Kind::RtrsWrite | Kind::RtrsRead | Kind::Latency if streams > 1 => {
-            "--senders and --both-ways are only for write, read and send".into()
+        Kind::RtrsWrite | Kind::RtrsRead | Kind::Latency if arguments.both_ways => {
+            "--both-ways is only for write, read, send and connect".into()
         }
-        Kind::Connect if arguments.senders > 1 => {
-            "--senders is only for write, read and send".into()
+        Kind::RtrsWrite | Kind::RtrsRead | Kind::Connect
+            if arguments.senders > Some(1) || time.is_some() =>
+        {
+            "--senders and --time are only for write, read, send and latency".into()
         }
-        _ if qps * streams + u64::from(arguments.beside_bulk) > MOST_QPS => {
+        _ if arguments.series.is_some() && !arguments.has_streams() => {
+            "--series is only for write, read and send, and for latency beside a stream".into()
+        }
+        _ if arguments.busy_qps(arguments.receiver()) > MOST_QPS => {
             format!("that needs over {MOST_QPS} queue pairs on one card; lower --qps")
         }
         Kind::Latency if size == 0 => "latency watches bytes arrive, so --size cannot be 0".into(),
@@ -209,7 +275,7 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         Kind::Connect if count > MOST_QPS => {
             format!("--count can be at most {MOST_QPS}, the queue pairs of one card")
         }
-        _ => return Ok(Workload { size: size as usize, count, qps: qps as usize }),
+        _ => return Ok(Workload { size: size as usize, count, qps: qps as usize, time }),
     };
     Err(Usage(problem))
 }

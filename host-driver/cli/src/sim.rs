@@ -1,10 +1,12 @@
 //! `ferronic sim`: simulated cards and their switch, for other processes to use.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use ferronic_sim::{Config, Error, Server, ServerError};
+use ferronic_sim::{Config, Server, ServerError};
 
-use crate::flags::{Usage, probability};
+use crate::bench::switch_flags::{self, SwitchFlags};
+use crate::flags::{self, probability};
 use crate::output;
 use crate::stop::Stop;
 
@@ -31,9 +33,19 @@ pub struct Arguments {
     /// The probability that it damages a frame
     #[arg(long, value_name = "P", default_value = "0", value_parser = probability)]
     corrupt: f64,
-    /// Give the switch priority flow control, so that it pauses senders and does not overflow
-    #[arg(long)]
-    pfc: bool,
+    #[command(flatten)]
+    switch: SwitchFlags,
+    /// Another number of harts for one card, such as 0=8; may be repeated
+    #[arg(long, value_name = "CARD=N", value_parser = |text: &str| of_card(text, harts))]
+    card_harts: Vec<(usize, u32)>,
+    /// Another rate for one card's port, such as 1=25; may be repeated
+    #[arg(long, value_name = "CARD=GBPS")]
+    #[arg(value_parser = |text: &str| of_card(text, switch_flags::rate))]
+    card_rate: Vec<(usize, f64)>,
+    /// Another delay for one card's cable, such as 1=10us; may be repeated
+    #[arg(long, value_name = "CARD=TIME")]
+    #[arg(value_parser = |text: &str| of_card(text, flags::duration))]
+    card_delay: Vec<(usize, Duration)>,
     /// Decides the simulator's random choices
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -51,9 +63,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let stop = Stop::on_signals()?;
     let mut server = match Server::bind(&arguments.dir, &arguments.config()) {
-        Err(ServerError::Simulation(error @ (Error::Cards(_) | Error::Harts(_)))) => {
-            return Err(Usage(error.to_string()).into());
-        }
+        Err(ServerError::Simulation(error)) => return Err(switch_flags::blame_flags(error)),
         bound => bound?,
     };
     for card in 0..arguments.cards {
@@ -66,10 +76,16 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 impl Arguments {
     fn config(&self) -> Config {
-        let mut config = Config::default();
+        let mut config = self.switch.config();
         config.cards = self.cards;
         config.harts = self.harts;
-        config.pfc = self.pfc;
+        config.card_harts.extend(self.card_harts.iter().copied());
+        for &(card, rate) in &self.card_rate {
+            config.card_cables.entry(card).or_insert(config.cable).gbit_per_s = rate;
+        }
+        for &(card, delay) in &self.card_delay {
+            config.card_cables.entry(card).or_insert(config.cable).delay = delay;
+        }
         config.seed = self.seed;
         config.faults.loss = self.loss;
         config.faults.duplicate = self.duplicate;
@@ -80,4 +96,15 @@ impl Arguments {
         config.flash = (!self.no_flash).then(|| self.dir.clone());
         config
     }
+}
+
+/// Reads a card's number, an equals sign and a value.
+fn of_card<T>(text: &str, value: fn(&str) -> Result<T, String>) -> Result<(usize, T), String> {
+    let parts = text.split_once('=').and_then(|(card, rest)| Some((card.parse().ok()?, rest)));
+    let (card, rest) = parts.ok_or("start with a card's number and an equals sign, as in 1=")?;
+    Ok((card, value(rest)?))
+}
+
+fn harts(text: &str) -> Result<u32, String> {
+    text.parse().map_err(|_| "give a number of harts, such as 8".into())
 }

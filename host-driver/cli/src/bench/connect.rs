@@ -12,7 +12,8 @@ use ferronic::{Connection, FlowControl, Handicap, Listener, QueuePair};
 
 use self::flood::Flood;
 use super::Workload;
-use super::rig::{Host, Measurement, PORT, Rig, index_in};
+use super::rig::{Host, PORT, Rig, index_in};
+use super::stopwatch::Measurement;
 use crate::flags;
 
 #[derive(clap::Args, Clone, Copy, Default, PartialEq)]

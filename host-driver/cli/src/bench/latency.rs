@@ -5,27 +5,38 @@ use ferronic::{Payload, SendRequest};
 use ferronic_bindings::host::limits::MAX_INLINE;
 
 use super::Workload;
+use super::layout::CLIENT;
 use super::pattern::Pattern;
-use super::rig::{Measurement, Rig};
-use super::stream::{Operation, Stream};
+use super::rig::Rig;
+use super::stopwatch::Measurement;
+use super::stream::{ENDLESS, Operation, Stream};
 
 /// What streams beside it, for as long as it takes.
-const BULK: Workload = Workload { size: 64 << 10, count: u32::MAX as u64, qps: 1 };
+const BULK: Workload = Workload { size: 64 << 10, count: ENDLESS, qps: 1, time: None };
 
-/// Also returns the bytes that the bulk stream has moved, if there is one.
+/// Also returns the bytes that the bulk streams have completed, if there are any.
 pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurement, Option<u64>)> {
-    let Workload { size, count, qps } = workload;
+    let Workload { size, count, qps, time } = workload;
     let hosts = [&rig.client, &rig.server];
     let pattern = Pattern::new(&rig.client, size)?;
     let target = rig.server.region(size)?;
     let connected = rig.connect(hosts, qps, 1)?;
-    let mut bulk =
-        beside_bulk.then(|| Stream::new(rig, hosts, BULK, Operation::Write)).transpose()?;
+    let senders: Vec<_> =
+        beside_bulk.then_some(CLIENT).into_iter().chain(2..rig.hosts().count()).collect();
+    let stream = |&card| Stream::new(rig, [rig.host(card), &rig.server], BULK, Operation::Write);
+    let mut bulk = senders.iter().map(stream).collect::<Result<Vec<_>>>()?;
     let mut bulk_bytes = 0;
 
     let mut stopwatch = rig.start();
+    if !senders.is_empty() {
+        stopwatch.meter(senders.into_iter());
+    }
+    let end = stopwatch.deadline(time);
     bulk.iter_mut().try_for_each(|bulk| bulk.start(rig.now()))?;
     for (number, qp) in (0..count).zip(connected.client_qps.iter().cycle()) {
+        if rig.now() >= end {
+            break;
+        }
         let message = pattern.bytes(number);
         let data = if size <= MAX_INLINE as usize {
             Payload::inline(message)
@@ -38,7 +49,7 @@ pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurem
         let mut posted = Some(rig.now());
         qp.post_send(SendRequest::write(data, target.remote(0)))?;
         rig.run_until("a WRITE to complete", || {
-            if let Some(bulk) = &mut bulk {
+            for bulk in &mut bulk {
                 bulk.poll(rig, |_| bulk_bytes += BULK.size as u64)?;
             }
             let completion = connected.client_cq.poll()?.map(|done| done.ok()).transpose()?;
@@ -51,5 +62,5 @@ pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurem
         })?;
         pattern.check(number, &target, 0)?;
     }
-    Ok((stopwatch.stop(), bulk.map(|_| bulk_bytes)))
+    Ok((stopwatch.stop(), (!bulk.is_empty()).then_some(bulk_bytes)))
 }

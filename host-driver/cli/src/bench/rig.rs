@@ -1,24 +1,22 @@
-//! The two cards of a benchmark, which one thread drives, and the stopwatch.
+//! The cards of a benchmark, which one thread drives.
 
 use std::net::SocketAddrV4;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ferronic::{
     Access, Card, CompletionQueue, ConnectOptions, Connection, ConnectionManager, MemoryRegion,
     Mtu, ProtectionDomain, QpOptions, QueuePair,
 };
-use ferronic_sim::{Config, Recording, Testbed};
+use ferronic_sim::Testbed;
 
-use super::Arguments;
+use super::{Arguments, switch_flags};
 use crate::flags::Usage;
 
 /// Where the server listens.
 pub const PORT: u16 = 18515;
 /// How long nothing may happen before a benchmark gives up. It outlasts the CM's retries.
 const PATIENCE: Duration = Duration::from_secs(100);
-/// The ACK timeout on a network that loses frames, for up to eight busy QPs.
-const SHORT_ACK_TIMEOUT: Duration = Duration::from_micros(65);
 /// The most entries in a completion queue.
 const LARGEST_CQ: usize = 1 << 16;
 
@@ -26,11 +24,16 @@ pub struct Rig {
     /// It starts the work.
     pub client: Host,
     pub server: Host,
-    /// Further clients.
+    /// Further senders.
     pub others: Vec<Host>,
     pub options: ConnectOptions,
     pub testbed: Option<Testbed>,
-    records: bool,
+    /// The index among the hosts of the one that the data goes to.
+    pub receiver: usize,
+    /// Whether to record the client's and the server's firmware.
+    pub records: bool,
+    /// The length of each interval of the series, if the user chose it.
+    pub interval: Option<Duration>,
 }
 
 pub struct Host {
@@ -48,45 +51,13 @@ pub struct Connected {
     _connections: Vec<Connection>,
 }
 
-/// Times the measured part of a benchmark.
-pub struct Stopwatch<'a> {
-    rig: &'a Rig,
-    started: Duration,
-    wall: Instant,
-    cycles: Option<u64>,
-    latencies: Vec<Duration>,
-    samples: usize,
-    /// What the driver has spent on posting, and on polls that found something.
-    pub host_time: Option<Duration>,
-    second_began: Duration,
-    random: fastrand::Rng,
-}
-
-pub struct Measurement {
-    /// By the cards' clock.
-    pub elapsed: Duration,
-    pub wall: Duration,
-    pub host_time: Option<Duration>,
-    /// The datapath cycles that were simulated, in process.
-    pub cycles: Option<u64>,
-    /// At least one, shortest first.
-    pub latencies: Vec<Duration>,
-    /// When the second message began, or the only one. The first finds the caches cold.
-    pub second_began: Duration,
-    /// The client's and the server's, if they were recorded.
-    pub recordings: Vec<Recording>,
-}
-
 impl Rig {
     pub fn new(arguments: &Arguments) -> Result<Self> {
         let network = &arguments.network;
         let (testbed, cards) = match network.card.device.len() {
             0 if network.ip.is_empty() => {
-                let mut config = Config::default();
-                (config.harts, config.seed) = (arguments.harts(), arguments.seed);
-                (config.faults.loss, config.pcap) = (arguments.loss, arguments.pcap.clone());
-                (config.cards, config.pfc) = (1 + usize::from(arguments.senders), arguments.pfc);
-                let testbed = Testbed::with_config(&config)?;
+                let config = arguments.config();
+                let testbed = Testbed::with_config(&config).map_err(switch_flags::blame_flags)?;
                 let cards = (0..config.cards).map(|card| testbed.open(card));
                 let cards = cards.collect::<Result<Vec<_>, _>>()?;
                 (Some(testbed), cards)
@@ -102,18 +73,21 @@ impl Rig {
             let cm = ConnectionManager::with_receive_slots(card, arguments.slots.into())?;
             Ok(Host { card: card.clone(), cm, pd: card.alloc_pd()? })
         };
-        let mut options = ConnectOptions::default().mtu(Mtu::new(network.mtu as usize)?);
-        if arguments.loss > 0.0 {
-            options = options.ack_timeout(SHORT_ACK_TIMEOUT * arguments.qps.div_ceil(8) as u32);
-        }
+        let options = ConnectOptions::default().mtu(Mtu::new(network.mtu as usize)?);
         let records = arguments.profile || arguments.timeline;
         let (client, server) = (host(&cards[0])?, host(&cards[1])?);
         let others = cards[2..].iter().map(host).collect::<Result<_>>()?;
-        Ok(Self { client, server, others, options, testbed, records })
+        let (receiver, interval) = (arguments.receiver(), arguments.interval);
+        Ok(Self { client, server, others, options, testbed, receiver, records, interval })
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
         [&self.client, &self.server].into_iter().chain(&self.others)
+    }
+
+    /// A host by its card's number.
+    pub fn host(&self, card: usize) -> &Host {
+        self.hosts().nth(card).expect("the layout has that card")
     }
 
     pub fn now(&self) -> Duration {
@@ -125,16 +99,26 @@ impl Rig {
     }
 
     /// Polls the connection managers and calls `done`, with a wait in between, until it says so.
-    pub fn run_until(&self, what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    pub fn run_until(&self, what: &str, done: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.run_at_most_until(Duration::MAX, what, done)
+    }
+
+    /// Does as `run_until`, but also returns at the time `end`.
+    pub fn run_at_most_until(
+        &self,
+        end: Duration,
+        what: &str,
+        mut done: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
         let deadline = self.now() + PATIENCE;
         loop {
-            let mut next = deadline;
+            let mut next = deadline.min(end);
             for host in self.hosts() {
                 // Two cards outside this process have a clock each.
                 let now = host.card.now();
                 next = next.min(self.now().saturating_add(host.cm.poll(now)?.saturating_sub(now)));
             }
-            if done()? {
+            if done()? || self.now() >= end {
                 return Ok(());
             }
             if self.now() >= deadline {
@@ -176,28 +160,6 @@ impl Rig {
         Ok(Connected { client_cq, server_cq, client_qps, server_qps, _connections: connections })
     }
 
-    /// Starts the stopwatch, once set-up has left the cards and the links.
-    pub fn start(&self) -> Stopwatch<'_> {
-        if let Some(testbed) = &self.testbed {
-            let limit = testbed.now() + Duration::from_millis(10);
-            testbed.simulation().run_while_busy(limit);
-            if self.records {
-                (0..2).for_each(|card| testbed.simulation().start_recording(card));
-            }
-        }
-        Stopwatch {
-            rig: self,
-            started: self.now(),
-            wall: Instant::now(),
-            cycles: self.cycles(),
-            latencies: Vec::new(),
-            samples: 0,
-            host_time: None,
-            second_began: self.now(),
-            random: fastrand::Rng::with_seed(0),
-        }
-    }
-
     /// Replaces a failure by the server's crash, if that is its cause. Only the client is waited on.
     pub fn explain<T>(&self, outcome: Result<T>) -> Result<T> {
         if outcome.is_err() {
@@ -210,10 +172,6 @@ impl Rig {
     pub fn finish(self) -> Result<()> {
         drop((self.client, self.server, self.others));
         Ok(self.testbed.map_or(Ok(()), |testbed| testbed.simulation().flush())?)
-    }
-
-    fn cycles(&self) -> Option<u64> {
-        self.testbed.as_ref().map(|testbed| testbed.simulation().cycles(0))
     }
 }
 
@@ -240,33 +198,4 @@ impl Host {
 /// The index with which a client's private data starts.
 pub fn index_in(private_data: &[u8]) -> usize {
     private_data.first_chunk().map_or(usize::MAX, |bytes| u16::from_le_bytes(*bytes).into())
-}
-
-impl Stopwatch<'_> {
-    /// Latencies kept. Beyond that they are sampled evenly, so that memory does not grow.
-    const KEPT: usize = 1 << 20;
-
-    /// Notes that something which began at `began` has just ended.
-    pub fn lap(&mut self, began: Duration) {
-        let latency = self.rig.now() - began;
-        self.samples += 1;
-        if self.samples == 2 {
-            self.second_began = began;
-        }
-        if self.samples <= Self::KEPT {
-            self.latencies.push(latency);
-        } else if let Some(kept) = self.latencies.get_mut(self.random.usize(..self.samples)) {
-            *kept = latency;
-        }
-    }
-
-    pub fn stop(mut self) -> Measurement {
-        let (elapsed, wall) = (self.rig.now() - self.started, self.wall.elapsed());
-        let cycles = self.rig.cycles().zip(self.cycles).map(|(after, before)| after - before);
-        self.latencies.sort_unstable();
-        let finish = |card| self.rig.testbed.as_ref()?.simulation().finish_recording(card);
-        let (recordings, second_began) = ((0..2).filter_map(finish).collect(), self.second_began);
-        let Self { host_time, latencies, .. } = self;
-        Measurement { elapsed, wall, host_time, cycles, latencies, second_began, recordings }
-    }
 }

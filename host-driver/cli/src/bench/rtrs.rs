@@ -10,7 +10,8 @@ use ferronic::rtrs::{
 
 use super::Workload;
 use super::pattern::Pattern;
-use super::rig::{Measurement, PORT, Rig};
+use super::rig::{PORT, Rig};
+use super::stopwatch::Measurement;
 
 /// Requests in flight: all that a session allows, unless they would hold more bytes than this.
 const MAX_DEPTH: usize = 64;
@@ -47,7 +48,7 @@ struct Slot {
 }
 
 pub fn run(rig: &Rig, workload: Workload, direction: Direction) -> Result<Measurement> {
-    let Workload { size, count, qps } = workload;
+    let Workload { size, count, qps, .. } = workload;
     let pattern = Pattern::new(&rig.client, size)?;
     let mut memory = Memory { pattern: &pattern, damage: None };
     let options = ServerOptions::default().connect(rig.options);

@@ -5,10 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use ferronic::{Completion, CompletionQueue, MemoryRegion, ReceiveRequest, SendRequest};
+use indicatif::ProgressBar;
 
 use super::Workload;
+use super::layout::{CLIENT, SERVER};
 use super::pattern::Pattern;
-use super::rig::{Connected, Host, Measurement, Rig};
+use super::rig::{Connected, Host, Rig};
+use super::stopwatch::Measurement;
 use crate::flags::Usage;
 
 /// Bytes in flight over all queue pairs, unless that is under two messages for each.
@@ -19,6 +22,10 @@ const MAX_IN_FLIGHT: usize = 8192;
 const MAX_MEMORY: usize = 8 << 30;
 /// A request's ID is its queue pair's index, above its place in that queue pair's messages.
 const SEQUENCE_BITS: u32 = 48;
+/// The count of a stream that goes on until it is dropped.
+pub const ENDLESS: u64 = 1 << 46;
+/// A stream with a time limit is signalled at least this often, so that little of it goes uncounted.
+const TIMED_SIGNAL_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
@@ -32,6 +39,8 @@ pub struct Stream {
     operation: Operation,
     size: usize,
     depth: usize,
+    /// One in this many messages is signalled.
+    signal_every: u64,
     /// Buffers in `target` for each queue pair.
     slots: usize,
     connected: Connected,
@@ -57,22 +66,36 @@ pub fn run(
     operation: Operation,
     both_ways: bool,
 ) -> Result<Measurement> {
-    let clients = [&rig.client].into_iter().chain(&rig.others);
-    let mut pairs: Vec<_> = clients.map(|client| [client, &rig.server]).collect();
-    pairs.extend(both_ways.then_some([&rig.server, &rig.client]));
-    let stream = |(index, &hosts)| {
+    // Each pair of cards is a sender and the receiver of its data.
+    let senders = (0..rig.hosts().count()).filter(|&card| card != rig.receiver);
+    let mut pairs: Vec<_> = senders.map(|sender| [sender, rig.receiver]).collect();
+    pairs.extend(both_ways.then_some([rig.receiver, CLIENT + SERVER - rig.receiver]));
+    let stream = |(index, &[from, to]): (usize, &[usize; 2])| {
         let count = share(workload.count, pairs.len(), index);
-        Stream::new(rig, hosts, Workload { count, ..workload }, operation)
+        let cards = if operation == Operation::Read { [to, from] } else { [from, to] };
+        Stream::new(
+            rig,
+            cards.map(|card| rig.host(card)),
+            Workload { count, ..workload },
+            operation,
+        )
     };
     let mut streams = pairs.iter().enumerate().map(stream).collect::<Result<Vec<_>>>()?;
     let size = workload.size as u64;
-    let progress = crate::output::progress("bench", workload.count.saturating_mul(size));
+    let progress = match workload.time {
+        None => crate::output::progress("bench", workload.count.saturating_mul(size)),
+        Some(_) => ProgressBar::hidden(),
+    };
     let unfinished = |streams: &[Stream]| streams.iter().map(|s| s.unfinished).sum::<u64>();
 
     let mut stopwatch = rig.start();
+    stopwatch.meter(pairs.iter().map(|&[sender, _]| sender));
+    let end = stopwatch.deadline(workload.time);
     streams.iter_mut().try_for_each(|stream| stream.start(rig.now()))?;
-    while let before @ 1.. = unfinished(&streams) {
-        rig.run_until("a completion", || {
+    while let before @ 1.. = unfinished(&streams)
+        && rig.now() < end
+    {
+        rig.run_at_most_until(end, "a completion", || {
             for stream in &mut streams {
                 stream.poll(rig, |posted| {
                     stopwatch.lap(posted);
@@ -81,9 +104,12 @@ pub fn run(
             }
             Ok(unfinished(&streams) < before)
         })?;
+        if streams.iter().any(Stream::has_finished) {
+            stopwatch.end_contest();
+        }
     }
     stopwatch.host_time = Some(streams.iter().map(|stream| stream.host_time).sum());
-    Ok(stopwatch.stop())
+    stopwatch.stop_in_time()
 }
 
 /// One of several nearly equal parts.
@@ -98,9 +124,12 @@ impl Stream {
         workload: Workload,
         operation: Operation,
     ) -> Result<Self> {
-        let Workload { size, count, qps } = workload;
+        let Workload { size, count, qps, time } = workload;
         let depth = (WINDOW / size.max(1)).min(MAX_IN_FLIGHT) / qps;
         let depth = depth.clamp(2, MAX_DEPTH).next_power_of_two();
+        // Four completions for each queue's worth keep it busy, and spare the card the others.
+        let most_unsignalled = time.map_or(usize::MAX, |_| TIMED_SIGNAL_BYTES / size.max(1));
+        let signal_every = depth.div_ceil(4).min(most_unsignalled).max(1) as u64;
         // Spare receives, so that a SEND never waits for the last one's buffer to be posted again.
         let slots = if operation == Operation::Send { 2 * depth } else { depth };
         let memory = qps * slots * stride(size);
@@ -120,6 +149,7 @@ impl Stream {
             operation,
             size,
             depth,
+            signal_every,
             slots,
             pattern: Pattern::new(from, size)?,
             target: to.region(memory)?,
@@ -153,12 +183,15 @@ impl Stream {
         Ok(())
     }
 
+    /// Whether it had messages, and has no more.
+    fn has_finished(&self) -> bool {
+        self.unfinished == 0 && self.flows[0].count > 0
+    }
+
     /// Fills a send queue, with one doorbell.
     fn post(&mut self, flow: usize, now: Duration) -> Result<()> {
         let Flow { count, finished, ref in_flight } = self.flows[flow];
         let end = count.min(finished + self.depth as u64);
-        // Four completions for each queue's worth keep it busy, and spare the card the others.
-        let interval = self.depth.div_ceil(4) as u64;
         let request = |sequence: u64| {
             let source = self.pattern.slice(number(flow, sequence));
             let offset = self.offset(flow, sequence);
@@ -168,7 +201,8 @@ impl Stream {
                 Operation::Read => SendRequest::read(target, source.remote()),
                 Operation::Send => SendRequest::send(source),
             };
-            let signaled = (sequence + 1).is_multiple_of(interval) || sequence + 1 == count;
+            let signaled =
+                (sequence + 1).is_multiple_of(self.signal_every) || sequence + 1 == count;
             request.id(id(flow, sequence)).signaled(signaled)
         };
         let began = Instant::now();
