@@ -5,6 +5,7 @@ pub(crate) mod boot;
 pub(crate) mod control;
 mod events;
 mod info;
+mod network;
 pub(crate) mod numbers;
 mod sleep;
 
@@ -16,11 +17,11 @@ use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
 
 pub use self::events::AsyncEvent;
 pub use self::info::{CardInfo, Count, MadSlots, Resources};
-use self::{control::Control, numbers::Numbers};
+use self::{control::Control, network::Network, numbers::Numbers};
 use crate::device::{Device, Wake};
 use crate::dma::{DmaMemory, DmaSpace};
 use crate::verbs::CompletionRing;
-use crate::{Error, Image, Result, lock};
+use crate::{CongestionAlgorithm, Error, Image, Result, lock};
 
 /// A card that is reset, running and ours. Clones share it, and everything made from it keeps it
 /// open.
@@ -36,6 +37,9 @@ pub(crate) struct Shared {
     /// Every completion ring, for [`Card::sleep`] to arm.
     pub rings: Mutex<Vec<Weak<CompletionRing>>>,
     info: Mutex<CardInfo>,
+    pub network: Mutex<Network>,
+    /// What the firmware offers, once somebody has needed to know.
+    pub algorithms: Mutex<Option<Arc<[CongestionAlgorithm]>>>,
     /// Held while the address changes, since firmware probes for one at a time.
     setting_address: Mutex<()>,
     /// The count of interrupts when [`Card::wait`] last returned.
@@ -56,6 +60,8 @@ impl Card {
             dma,
             rings: Mutex::default(),
             info: Mutex::new(info),
+            network: Mutex::default(),
+            algorithms: Mutex::default(),
             setting_address: Mutex::default(),
             interrupts_seen: AtomicU64::new(0),
             control,

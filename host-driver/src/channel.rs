@@ -22,15 +22,8 @@ const BATCH: usize = 32;
 pub const RECEIVES: usize = DEPTH - BATCH;
 /// The ID of the receive that [`Queues::expect`] posts.
 pub const EXPECTED: u64 = u64::MAX;
-/// Marks the ID of a send whose completion only makes room. Its low half counts the bytes that the
-/// completion takes out of the window.
+/// The ID of a send whose completion only makes room. Those of tracked sends have 32 bits.
 const UNTRACKED: u64 = 1 << 32;
-/// No data leaves for a peer while this many bytes are unacknowledged. The network has no flow
-/// control, so a receiver that is slower than the link would otherwise overflow, and each resend
-/// would overflow it again. It is a little more than the link holds in a round trip.
-const WINDOW: usize = 320 << 10;
-/// Bytes to a completion, so that the window opens in steps.
-const WINDOW_STEP: usize = 64 << 10;
 
 /// A range of a region, which it keeps alive.
 #[derive(Clone, Debug)]
@@ -82,16 +75,6 @@ impl Work {
     /// A WRITE of no bytes, for which the peer checks no key.
     pub fn signal(immediate: Option<u32>) -> Self {
         Self::Write { data: Data::None, to: RemoteBuffer::default(), immediate }
-    }
-
-    /// The bytes that it sends from host memory.
-    fn bytes(&self) -> usize {
-        let (Self::Send { data, .. } | Self::Write { data, .. }) = self else { return 0 };
-        match data {
-            Data::None | Data::Inline(_) => 0,
-            Data::One(only) => only.range.len(),
-            Data::Two(first, second) => first.range.len() + second.range.len(),
-        }
     }
 
     fn request(&self) -> SendRequest<'_> {
@@ -188,15 +171,13 @@ pub struct Channel {
     pub queues: Queues,
     /// Work, each with the ID under which its completion is wanted.
     backlog: VecDeque<(Work, Option<u64>)>,
-    /// Sends, and their bytes, since the last completion that was asked for to make room.
-    unsignaled: (usize, usize),
-    /// Bytes that such completions have yet to take out of the window.
-    unacknowledged: usize,
+    /// Sends since the last completion that was asked for to make room.
+    unsignaled: usize,
 }
 
 impl Channel {
     pub fn new(queues: Queues, connection: Connection) -> Self {
-        Self { connection, queues, backlog: VecDeque::new(), unsignaled: (0, 0), unacknowledged: 0 }
+        Self { connection, queues, backlog: VecDeque::new(), unsignaled: 0 }
     }
 
     pub fn peer(&self) -> SocketAddrV4 {
@@ -218,10 +199,7 @@ impl Channel {
     pub fn next(&mut self) -> Result<Option<Completion>> {
         while let Some(completion) = self.queues.cq.poll()? {
             let failed = match completion.status {
-                WcStatus::Success if completion.id >> 32 == UNTRACKED >> 32 => {
-                    self.unacknowledged -= (completion.id - UNTRACKED) as usize;
-                    continue;
-                }
+                WcStatus::Success if completion.id == UNTRACKED => continue,
                 WcStatus::Success => return Ok(Some(completion)),
                 WcStatus::WrFlushErr => self.culprit(completion)?,
                 _ => completion,
@@ -244,36 +222,19 @@ impl Channel {
 
     /// Posts as much of the backlog as fits, and new receives.
     pub fn flush(&mut self) -> Result<()> {
-        Self::flush_all([self])
-    }
-
-    /// The same for channels to one peer, which share a window.
-    pub fn flush_all<'a>(channels: impl IntoIterator<Item = &'a mut Self>) -> Result<()> {
-        let channels: Vec<_> = channels.into_iter().collect();
-        let mut in_window = channels.iter().map(|channel| channel.unacknowledged).sum();
-        channels.into_iter().try_for_each(|channel| channel.post(&mut in_window))
-    }
-
-    fn post(&mut self, in_window: &mut usize) -> Result<()> {
         // A peer that asks but takes no answers runs out of receives, which bounds the backlog.
         if self.backlog.len() <= 4 * DEPTH.max(self.queues.slots) {
             self.queues.replenish()?;
         }
         let mut requests = Vec::new();
         for (work, id) in self.backlog.iter().take(self.queues.qp.send_room()) {
-            if work.bytes() > 0 && *in_window >= WINDOW {
-                break;
-            }
-            let (sends, bytes) = (self.unsignaled.0 + 1, self.unsignaled.1 + work.bytes());
-            self.unsignaled = (sends, bytes);
+            self.unsignaled += 1;
             requests.push(match id {
                 Some(id) => work.request().id(*id),
-                None if sends < BATCH && bytes < WINDOW_STEP => work.request().signaled(false),
+                None if self.unsignaled < BATCH => work.request().signaled(false),
                 None => {
-                    self.unsignaled = (0, 0);
-                    self.unacknowledged += bytes;
-                    *in_window += bytes;
-                    work.request().id(UNTRACKED + bytes as u64)
+                    self.unsignaled = 0;
+                    work.request().id(UNTRACKED)
                 }
             });
         }

@@ -129,6 +129,18 @@ pub enum Error {
     #[error("{0} does not answer ARP; check the address, and that it is up and on this network")]
     NoNeighbour(Ipv4Addr),
 
+    /// Nobody answered ARP for the gateway, which a peer is behind.
+    #[error(
+        "the gateway {gateway} does not answer ARP, so {peer} is out of reach; check its address and the VLAN"
+    )]
+    #[non_exhaustive]
+    NoGateway {
+        /// The gateway's address.
+        gateway: Ipv4Addr,
+        /// The peer's.
+        peer: Ipv4Addr,
+    },
+
     /// The peer refused a connection.
     #[error("{peer} rejected the connection with {reject}")]
     #[non_exhaustive]

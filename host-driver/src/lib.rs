@@ -16,6 +16,7 @@ pub mod vfio;
 mod card;
 mod channel;
 mod cm;
+mod congestion;
 mod dma;
 mod mad;
 mod route;
@@ -29,6 +30,7 @@ pub use cm::{
     ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
     Reject,
 };
+pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
@@ -36,6 +38,8 @@ pub use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
 pub use ferronic_bindings::host::status::EventKind;
 pub use ferronic_bindings::ids::{Key, Psn, Qpn};
 pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
+#[doc(hidden)]
+pub use route::Gateway;
 pub use route::Route;
 pub use verbs::{
     Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,

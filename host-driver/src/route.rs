@@ -1,5 +1,7 @@
 //! Finding the way to a peer. Firmware speaks ARP, and the driver decides when to ask again.
 
+mod gateway;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -9,6 +11,7 @@ use ferronic_bindings::host::command::{self, Opcode, Refusal};
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce;
 
+pub use self::gateway::Gateway;
 use crate::device::Wake;
 use crate::{Card, Error, Result};
 
@@ -29,7 +32,7 @@ pub struct Route {
     pub ip: Ipv4Addr,
     /// The MAC address of the next hop.
     pub mac: [u8; 6],
-    /// The IP header's type of service.
+    /// The IP header's type of service. Firmware chooses its two ECN bits.
     pub traffic_class: u8,
     /// The IP header's time to live.
     pub hop_limit: u8,
@@ -98,17 +101,25 @@ impl Card {
         }
     }
 
-    /// Finds a neighbour by ARP, blocking for up to three seconds. An address that cannot be one
-    /// host's, such as a broadcast address, is [`Error::Invalid`].
+    /// Finds a peer, or the gateway that it is behind, by ARP, blocking for up to three seconds. An
+    /// address that cannot be one host's, such as a broadcast address, is [`Error::Invalid`].
     pub fn resolve(&self, ip: Ipv4Addr) -> Result<Route> {
         check_peer(ip)?;
         let mut neighbours = Neighbours::new(self);
         loop {
             match neighbours.lookup(ip, self.now())? {
                 Lookup::Found(route) => return Ok(route),
-                Lookup::Unreachable => return Err(Error::NoNeighbour(ip)),
+                Lookup::Unreachable => return Err(self.unreachable(ip)),
                 Lookup::Pending { retry } => self.wait_for_interrupt(retry)?,
             }
+        }
+    }
+
+    /// The error for a peer whose next hop has not answered ARP.
+    pub(crate) fn unreachable(&self, peer: Ipv4Addr) -> Error {
+        match self.next_hop(peer) {
+            gateway if gateway != peer => Error::NoGateway { gateway, peer },
+            _ => Error::NoNeighbour(peer),
         }
     }
 }
@@ -124,7 +135,7 @@ pub(crate) enum Lookup {
     Unreachable,
 }
 
-/// Searches that do not block. Everyone who looks for one address shares one search.
+/// Searches that do not block. Everyone who looks for one next hop shares one search.
 pub(crate) struct Neighbours {
     card: Card,
     searches: BTreeMap<Ipv4Addr, Search>,
@@ -145,7 +156,15 @@ impl Neighbours {
         Self { card: card.clone(), searches: BTreeMap::new() }
     }
 
-    pub fn lookup(&mut self, ip: Ipv4Addr, now: Duration) -> Result<Lookup> {
+    pub fn lookup(&mut self, peer: Ipv4Addr, now: Duration) -> Result<Lookup> {
+        let traffic_class = self.card.network().type_of_service.unwrap_or(0);
+        Ok(match self.search(self.card.next_hop(peer), now)? {
+            Lookup::Found(hop) => Lookup::Found(Route { ip: peer, traffic_class, ..hop }),
+            unfinished => unfinished,
+        })
+    }
+
+    fn search(&mut self, ip: Ipv4Addr, now: Duration) -> Result<Lookup> {
         let control = self.card.control();
         if self.searches.get(&ip).is_none_or(|search| search.expires < now) {
             self.searches.retain(|_, search| search.expires >= now);

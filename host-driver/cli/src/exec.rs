@@ -7,12 +7,11 @@ use std::path::{self, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use ferronic::Card;
-use ferronic::vfio::{self, Address, Monitor};
+use ferronic::vfio::{Address, Monitor};
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::boot::Stage;
 
-use crate::flags::NetworkFlags;
+use crate::flags::{self, Attachment, NetworkFlags};
 
 const LIBRARY: &str = "libferronic_verbs.so";
 /// Where it is, seen from this program's folder: in a build, and in an installation.
@@ -29,14 +28,19 @@ pub struct Arguments {
 
 pub fn run(Arguments { network, command }: Arguments) -> Result<()> {
     let mut cards = String::new();
-    for (address, ip) in network.cards()? {
-        start_firmware(address)?;
+    for Attachment { device, ip, gateway, vlan } in network.cards()? {
+        match network.cc {
+            // Only the firmware can tell a mistake, which should not wait for the program's first call.
+            Some(_) => drop(network.with_defaults(flags::open(device)?)?),
+            None => start_firmware(device)?,
+        }
         // The program may change its folder.
-        let address = match address {
+        let device = match device {
             Address::Socket(socket) => path::absolute(socket)?.display().to_string(),
-            _ => address.to_string(),
+            _ => device.to_string(),
         };
-        cards += &format!("{ip} {} {address}\n", network.mtu);
+        let choices = [word(gateway), word(vlan), word(network.tos), word(network.cc)].join(" ");
+        cards += &format!("{ip} {} {choices} {device}\n", network.mtu);
     }
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).env("FERRONIC_CARDS", cards);
@@ -54,12 +58,17 @@ pub fn run(Arguments { network, command }: Arguments) -> Result<()> {
     Err(program.exec()).with_context(|| format!("cannot run {}", command[0].display()))
 }
 
+/// A flag's value in `FERRONIC_CARDS`, which is empty if it was not given.
+fn word(value: Option<impl ToString>) -> String {
+    value.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
 /// The library holds no firmware for a card with a blank flash. A running card is left alone.
 fn start_firmware(address: &Address) -> Result<()> {
     let mut stage = [0];
     Monitor::open(address)?.read_words(bar::BOOT, &mut stage)?;
     if !matches!(Stage::from_raw(stage[0] as u8), Some(Stage::Flashed | Stage::Loaded)) {
-        Card::open(vfio::open(address)?, Some(ferronic_sim::firmware()))?;
+        flags::open(address)?;
     }
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! The flags and kinds of value that several commands share.
 
+mod network;
+
 use std::fmt;
-use std::net::Ipv4Addr;
-use std::ops::Deref;
 use std::time::Duration;
 
 use ferronic::Card;
 use ferronic::vfio::{self, Address};
-use ipnet::Ipv4Net;
+
+pub use self::network::{Attachment, CardAddress, NetworkFlags};
 
 pub const MTU_ADVICE: &str = "a 1500-byte network needs --mtu 1024";
 
@@ -56,67 +57,9 @@ impl CardFlags {
     }
 }
 
-/// The flags of every command that uses a card on the network.
-#[derive(clap::Args)]
-pub struct NetworkFlags {
-    #[command(flatten)]
-    pub card: CardFlags,
-    /// The card's address, such as 192.0.2.1/24; one for each --device
-    #[arg(long, value_name = "CIDR", value_parser = cidr)]
-    pub ip: Vec<CardAddress>,
-    /// The path MTU: 256, 512, 1024, 2048 or 4096. A 1500-byte network needs 1024
-    #[arg(long, default_value = "4096", value_parser = mtu)]
-    pub mtu: u32,
-}
-
-/// A value of `--ip`.
-#[derive(Clone, Copy, Debug)]
-pub struct CardAddress {
-    network: Ipv4Net,
-    /// Whether the prefix was typed. The default one says nothing about the real network.
-    pub has_prefix: bool,
-}
-
-impl Deref for CardAddress {
-    type Target = Ipv4Net;
-
-    fn deref(&self) -> &Ipv4Net {
-        &self.network
-    }
-}
-
-impl fmt::Display for CardAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.network.fmt(f)
-    }
-}
-
-impl NetworkFlags {
-    /// Opens the card of a command that takes just one.
-    pub fn open_one(&self) -> anyhow::Result<Card> {
-        self.card.only_device()?;
-        Ok(self.open_all()?.remove(0))
-    }
-
-    /// Each card with its address.
-    pub fn cards(&self) -> Result<impl Iterator<Item = (&Address, &Ipv4Net)>, Usage> {
-        let devices = self.card.devices()?;
-        if devices.len() != self.ip.len() {
-            let remedy = "give one --ip for each --device, as in --ip 192.0.2.1/24";
-            return Err(Usage(remedy.into()));
-        }
-        Ok(devices.iter().zip(self.ip.iter().map(Deref::deref)))
-    }
-
-    /// Opens each card, starts its firmware if need be, and gives it its address.
-    pub fn open_all(&self) -> anyhow::Result<Vec<Card>> {
-        let open = |(address, ip): (&Address, &Ipv4Net)| {
-            let card = Card::open(vfio::open(address)?, Some(ferronic_sim::firmware()))?;
-            card.set_address(ip.addr())?;
-            Ok(card)
-        };
-        self.cards()?.map(open).collect()
-    }
+/// Opens a card, and starts its firmware if need be.
+pub fn open(address: &Address) -> ferronic::Result<Card> {
+    Card::open(vfio::open(address)?, Some(ferronic_sim::firmware()))
 }
 
 /// Reads a number of bytes, such as `4096`, `4k`, `4KiB` or `1.5M`. Every unit is a power of 1024.
@@ -150,15 +93,6 @@ fn mtu(text: &str) -> Result<u32, String> {
     }
 }
 
-fn cidr(text: &str) -> Result<CardAddress, String> {
-    let has_prefix = text.contains('/');
-    let whole = if has_prefix { text.to_owned() } else { format!("{text}/24") };
-    let is_host = |ip: Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
-    let network = whole.parse::<Ipv4Net>().ok().filter(|network| is_host(network.addr()));
-    let address = network.map(|network| CardAddress { network, has_prefix });
-    address.ok_or_else(|| "give the IPv4 address of one host, such as 192.0.2.1/24".into())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -173,15 +107,12 @@ mod tests {
         }
         assert_eq!(size("1.5M"), Ok(3 << 19));
         assert_eq!((probability("0.25"), probability("25%")), (Ok(0.25), Ok(0.25)));
-        assert_eq!(*cidr("192.0.2.1").unwrap(), *cidr("192.0.2.1/24").unwrap());
-        assert_eq!(cidr("10.1.2.3/8").unwrap().to_string(), "10.1.2.3/8");
     }
 
     #[test]
     fn senseless_values_are_refused() {
         assert!(["", "K", "-1", "4Q", "99999999T"].iter().all(|text| size(text).is_err()));
         assert!(["1.5", "-0.1", "NaN", "101%"].iter().all(|text| probability(text).is_err()));
-        assert!(["0.0.0.0", "224.0.0.1/4", "::1", "1.2.3.4/33"].iter().all(|t| cidr(t).is_err()));
         assert!(mtu("1500").unwrap_err().contains("use 1024"));
     }
 }

@@ -5,6 +5,7 @@ mod output;
 
 mod bench;
 mod claim;
+mod congestion;
 mod connect;
 mod copy;
 mod demo;
@@ -54,6 +55,8 @@ enum Command {
     Unbind(pci::UnbindArguments),
     /// Show a card's versions, limits and counters
     Info(info::Arguments),
+    /// List the congestion control algorithms of a card's firmware, with their parameters
+    Congestion(congestion::Arguments),
     /// Show the log of a card's firmware
     Log(firmware_log::Arguments),
     /// Update a card's firmware, roll it back, or set its MAC address
@@ -91,6 +94,7 @@ fn main() -> ExitCode {
         Command::Bind(arguments) => pci::bind(arguments),
         Command::Unbind(arguments) => pci::unbind(arguments),
         Command::Info(arguments) => info::run(arguments),
+        Command::Congestion(arguments) => congestion::run(arguments),
         Command::Log(arguments) => firmware_log::run(arguments),
         Command::Flash(arguments) => flash::run(arguments),
         Command::Image(arguments) => image::run(arguments),

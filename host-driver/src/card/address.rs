@@ -45,6 +45,7 @@ impl Card {
             return Err(Error::AddressInUse { ip, mac });
         }
         lock(&self.0.info).ip = Some(ip);
+        lock(&self.0.network).gateway.take_if(|gateway| !gateway.is_on_link(ip));
         Ok(())
     }
 
@@ -54,9 +55,10 @@ impl Card {
         lock(&self.0.info).ip.ok_or_else(|| Error::unusable(self.name(), problem))
     }
 
-    /// Drops a neighbour that has stopped answering, so that the next search asks the network: its
-    /// address may have moved to another MAC (RFC 1122, 2.3.2.1).
-    pub(crate) fn forget_neighbour(&self, ip: Ipv4Addr) {
+    /// Drops the next hop to a peer that has stopped answering, so that the next search asks the
+    /// network: its address may have moved to another MAC (RFC 1122, 2.3.2.1).
+    pub(crate) fn forget_neighbour(&self, peer: Ipv4Addr) {
+        let ip = self.next_hop(peer);
         // A card that has failed says so at the next call.
         if let Err(error) = self.control().command(Opcode::Forget, &ip.to_bits()) {
             log::debug!("{}: forgetting {ip}: {error}", self.name());
@@ -65,7 +67,7 @@ impl Card {
     }
 
     /// Takes `ip`, or returns the MAC address of the station that stands in the way.
-    fn claim(&self, ip: Ipv4Addr, is_ours: bool) -> Result<Option<[u8; 6]>> {
+    pub(super) fn claim(&self, ip: Ipv4Addr, is_ours: bool) -> Result<Option<[u8; 6]>> {
         let mut round = 1;
         loop {
             if !is_ours {
@@ -96,7 +98,7 @@ impl Card {
         Ok(())
     }
 
-    fn take(&self, ip: Ipv4Addr) -> Result<Rival> {
+    pub(super) fn take(&self, ip: Ipv4Addr) -> Result<Rival> {
         let echo_iova = self.0.echo.iova();
         let arguments = SetAddress { ip: ip.to_bits(), echo_iova, ..SetAddress::new_zeroed() };
         Ok(transmute!(self.control().command(Opcode::SetAddress, &arguments)?))

@@ -165,9 +165,10 @@ impl Control {
     }
 
     fn exchange(&self, opcode: Opcode, sequence: u16, words: &[u32]) -> Result<Verdict> {
-        // Connections come in bulk, and their command takes a few microseconds. An interrupt would
+        // Connections come in bulk, and their commands take a few microseconds. An interrupt would
         // add its latency, and two reads to rule out a crash or an event on the same vector.
-        let is_polled = opcode == Opcode::ConnectQp && self.device.has_cheap_writes();
+        let is_polled = matches!(opcode, Opcode::ConnectQp | Opcode::SetCongestion)
+            && self.device.has_cheap_writes();
         // What was raised until now is not this command's answer.
         self.listen(Duration::ZERO, Wake::Interrupt, None)?;
         let seen = self.interrupts();

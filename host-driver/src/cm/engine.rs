@@ -146,7 +146,9 @@ impl Engine {
         let port = lock(&self.card.0.numbers).random.u16(SOURCE_PORTS);
         let mut link = self.new_link(SocketAddrV4::new(ours, port), peer, *options);
         link.route.flow_label = cm::flow_label(port, peer.port());
-        let request = messages::request(&link, self.guid, qp, private_data);
+        link.route.traffic_class = self.type_of_service(options).unwrap_or(0);
+        let is_tagged = self.card.network().vlan.is_some();
+        let request = messages::request(&link, self.guid, is_tagged, qp, private_data);
         link.state = State::FindingListener(Box::new(request.to_mad(link.transaction)));
         (link.qp, link.held) = (Some(qp.clone()), true);
 
@@ -171,7 +173,7 @@ impl Engine {
     ) -> Result<()> {
         self.check_usable(qp, offers)?;
         let private_data = messages::private_field(private_data)?;
-        let guid = self.guid;
+        let (guid, type_of_service) = (self.guid, self.type_of_service(offers));
         let link = self.link(id);
         link.established()?;
         if link.options.mtu > offers.mtu {
@@ -181,6 +183,7 @@ impl Engine {
             return Err(error);
         }
         link.options = messages::agree(&link.options, offers);
+        link.route.traffic_class = type_of_service.unwrap_or(link.route.traffic_class);
         link.qp = Some(qp.clone());
         self.start_qp(id)?;
         let link = self.link(id);
@@ -329,12 +332,17 @@ impl Engine {
         flush(qp).and(entered)
     }
 
+    /// The type of service that our user has chosen, for this connection or for the card.
+    fn type_of_service(&self, options: &ConnectOptions) -> Option<u8> {
+        options.type_of_service.or(self.card.network().type_of_service)
+    }
+
     fn check_usable(&self, qp: &QueuePair, options: &ConnectOptions) -> Result<()> {
         self.card.owns(qp.card(), "queue pair")?;
         if !qp.is_unconnected_rc() {
             return Err(Error::Invalid(format!("QP {} is not a new reliable one", qp.qpn())));
         }
-        options.check()
+        self.card.check_options(options)
     }
 }
 

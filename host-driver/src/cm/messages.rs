@@ -30,7 +30,13 @@ pub(super) fn private_field<const N: usize>(data: &[u8]) -> Result<[u8; N]> {
     padded(data).ok_or_else(|| Error::limit("bytes of private data", N as u32))
 }
 
-pub(super) fn request(link: &Link, guid: u64, qp: &QueuePair, user: [u8; 56]) -> Req {
+pub(super) fn request(
+    link: &Link,
+    guid: u64,
+    is_tagged: bool,
+    qp: &QueuePair,
+    user: [u8; 56],
+) -> Req {
     let (options, source, destination) = (&link.options, link.local.ip(), link.peer.ip());
     let mut primary = Path {
         local_lid: cm::PERMISSIVE_LID.into(),
@@ -42,6 +48,8 @@ pub(super) fn request(link: &Link, guid: u64, qp: &QueuePair, user: [u8; 56]) ->
         ..Path::default()
     };
     primary.set_flow(link.route.flow_label, PACKET_RATE);
+    // On a VLAN, a hardware peer takes the priority in its tags from the service level.
+    primary.set_service_level(if is_tagged { link.route.traffic_class >> 5 } else { 0 });
     primary.set_ack_timeout(options.ack_timeout);
     let header = IpHeader::new(source.to_bits(), link.local.port(), destination.to_bits());
     let mut req = Req {
@@ -106,6 +114,7 @@ pub(super) fn read_request(req: &Req, source: Ipv4Addr, ours: Ipv4Addr) -> Resul
 pub(super) fn agree(asked: &ConnectOptions, offers: &ConnectOptions) -> ConnectOptions {
     ConnectOptions {
         rnr_timer: offers.rnr_timer,
+        congestion_control: offers.congestion_control,
         initiator_depth: asked.initiator_depth.min(offers.initiator_depth),
         responder_resources: asked.responder_resources.min(offers.responder_resources),
         ..*asked

@@ -73,7 +73,8 @@ impl Engine {
     /// A send has ended. If its link is still waiting, no usable answer has come.
     pub fn unanswered(&mut self, send: MadId, result: Result<()>) -> Result<()> {
         let Some(id) = self.sends.remove(&send) else { return Ok(()) };
-        let guid = self.guid;
+        let (guid, peer) = (self.guid, *self.link(id).peer.ip());
+        let next_hop = self.card.next_hop(peer);
         let link = self.link(id);
         let fault = if let Err(Error::Completion(failed)) = &result { failed.fault } else { None };
         let has_left = result.is_ok() || fault == Some(Fault::MadTimeout);
@@ -90,6 +91,10 @@ impl Engine {
             (State::ReplySent(_), _) if has_left => {
                 format!("it confirmed none of {tries} acceptances sent {each:.1?} apart")
             }
+            _ if has_left && next_hop != peer => format!(
+                "the gateway {next_hop} answers ARP, but the peer none of {tries} messages sent \
+                 {each:.1?} apart; check the routes both ways, and that it runs RoCEv2"
+            ),
             _ if has_left => format!(
                 "it answers ARP, but none of {tries} messages sent {each:.1?} apart; \
                  check that it runs RoCEv2, and that its listener takes requests"
@@ -135,7 +140,7 @@ impl Engine {
         let ip = *self.link(id).peer.ip();
         match self.neighbours.lookup(ip, self.now)? {
             Lookup::Pending { retry } => return Ok(retry),
-            Lookup::Unreachable => self.close(id, Err(Error::NoNeighbour(ip)))?,
+            Lookup::Unreachable => self.close(id, Err(self.card.unreachable(ip)))?,
             Lookup::Found(route) => {
                 let link = self.link(id);
                 link.route.mac = route.mac;

@@ -47,6 +47,7 @@ impl Server {
         port: u16,
         options: &ConnectOptions,
     ) -> Result<Self> {
+        manager.card().check_options(options)?;
         Ok(Self {
             manager: manager.clone(),
             listener: manager.listen(port)?,

@@ -140,6 +140,7 @@ impl Client {
         self.check_running()?;
         crate::route::check_peer(*server.ip())?;
         let card = manager.card();
+        card.check_options(&self.identity.options.connect)?;
         let location = Location::new(&self.identity.name, card, *server.ip())?;
         let ends = |location: &Location| (location.source, location.destination);
         if self.staying().any(|path| ends(&path.counts.location) == ends(&location)) {

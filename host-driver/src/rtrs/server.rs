@@ -82,6 +82,7 @@ impl Server {
 
     /// Starts to take connections on `port`.
     pub fn listen(manager: &ConnectionManager, port: u16, options: &ServerOptions) -> Result<Self> {
+        manager.card().check_options(&options.connect)?;
         Ok(Self {
             cards: vec![(manager.clone(), manager.listen(port)?)],
             port,
@@ -97,6 +98,7 @@ impl Server {
 
     /// Takes connections on another card too. A session's paths may arrive on any of them.
     pub fn add_card(&mut self, manager: &ConnectionManager) -> Result<()> {
+        manager.card().check_options(&self.options.connect)?;
         self.cards.push((manager.clone(), manager.listen(self.port)?));
         self.waker.add(manager.card());
         Ok(())

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferronic_bindings::host::command::Access;
 use ferronic_bindings::host::limits::MAX_READS;
 
-use crate::{Error, Result};
+use crate::{CongestionControl, Error, Result};
 
 /// A path MTU: the most payload in one packet. The default is 4096; a network of 1500-byte frames
 /// needs 1024.
@@ -128,6 +128,8 @@ pub struct ConnectOptions {
     pub(crate) responder_resources: u8,
     pub(crate) handshake_timeout: u8,
     pub(crate) handshake_retries: u8,
+    pub(crate) type_of_service: Option<u8>,
+    pub(crate) congestion_control: Option<CongestionControl>,
 }
 
 impl Default for ConnectOptions {
@@ -142,6 +144,8 @@ impl Default for ConnectOptions {
             responder_resources: MAX_READS as u8,
             handshake_timeout: 20,
             handshake_retries: 15,
+            type_of_service: None,
+            congestion_control: None,
         }
     }
 }
@@ -194,6 +198,18 @@ impl ConnectOptions {
     /// How often each message of the handshake is repeated, from 0 to the default of 15.
     pub fn handshake_retries(self, handshake_retries: u8) -> Self {
         Self { handshake_retries, ..self }
+    }
+
+    /// The IP type of service of our packets, in place of
+    /// [the card's](crate::Card::set_type_of_service), the route's or the connecting peer's.
+    pub fn type_of_service(self, type_of_service: u8) -> Self {
+        Self { type_of_service: Some(type_of_service), ..self }
+    }
+
+    /// The congestion control of what we send, in place of
+    /// [the card's](crate::Card::set_congestion_control). Each side chooses its own.
+    pub fn congestion_control(self, choice: CongestionControl) -> Self {
+        Self { congestion_control: Some(choice), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

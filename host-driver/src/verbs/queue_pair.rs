@@ -1,7 +1,7 @@
 //! Queue pairs: posting work, and moving between states.
 
 use std::cell::Cell;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use ferronic_bindings::host::command::{ModifyQp, Opcode, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
@@ -14,6 +14,7 @@ use super::{
     CompletionQueue, ConnectOptions, Mtu, ProtectionDomain, QpOptions, ReceiveRequest, SendRequest,
     WorkRings,
 };
+use crate::congestion::Selection;
 use crate::{Card, Error, Result, Route, lock};
 
 /// A send queue and a receive queue. It is destroyed when the last clone is dropped, and work that
@@ -30,6 +31,8 @@ struct Shared {
     /// The last transition that was asked for. The card may have failed the QP since. Posts share
     /// the lock, and transitions take it whole.
     asked: RwLock<ModifyQp>,
+    /// The congestion control that it has been given since its last reset, if not the default.
+    congestion: Mutex<Option<Selection>>,
 }
 
 struct WorkQueue {
@@ -79,6 +82,7 @@ impl ProtectionDomain {
             receives: queue("receive", options.receive_depth, receive_cq, true),
             options: *options,
             asked: RwLock::new(zerocopy::FromZeros::new_zeroed()),
+            congestion: Mutex::default(),
         }));
         qp.init()?;
         Ok(qp)
@@ -166,7 +170,8 @@ impl QueuePair {
     }
 
     /// Starts to answer the queue pair `peer` at `route`, whose first packet has `first_psn`. The
-    /// connection manager does this and the next step by itself.
+    /// connection manager does this and the next step by itself. This step sets the congestion
+    /// control and the type of service.
     pub fn ready_to_receive(
         &self,
         route: &Route,
@@ -175,6 +180,7 @@ impl QueuePair {
         options: &ConnectOptions,
     ) -> Result<()> {
         options.check()?;
+        self.set_congestion(options)?;
         self.enter(QpState::ReadyToReceive, |change| {
             set_receiving(change, route, peer, first_psn, options)
         })
@@ -183,6 +189,12 @@ impl QueuePair {
     /// Starts to send, from `first_psn` on.
     pub fn ready_to_send(&self, first_psn: Psn, options: &ConnectOptions) -> Result<()> {
         options.check()?;
+        if options.congestion_control.is_some()
+            && self.card().congestion_of(options)? != *lock(&self.0.congestion)
+        {
+            let problem = "the congestion control is set by `ready_to_receive`; give it there too";
+            return Err(Error::Invalid(problem.into()));
+        }
         self.enter(QpState::ReadyToSend, |change| set_sending(change, first_psn, options))
     }
 
@@ -196,6 +208,7 @@ impl QueuePair {
         options: &ConnectOptions,
     ) -> Result<()> {
         options.check()?;
+        self.set_congestion(options)?;
         self.transition(Opcode::ConnectQp, QpState::ReadyToSend, |change| {
             set_receiving(change, route, peer, receive_psn, options);
             set_sending(change, send_psn, options);
@@ -270,9 +283,23 @@ impl QueuePair {
             lock(&self.0.sends.outstanding).peer = Some(next.peer.ip.into());
         }
         if state == QpState::Reset {
+            *lock(&self.0.congestion) = None;
             self.0.sends.cq.forget(self.qpn(), false);
             self.0.receives.cq.forget(self.qpn(), false);
         }
+        Ok(())
+    }
+
+    /// Gives it the congestion control of a connection with these options, unless it has that.
+    fn set_congestion(&self, options: &ConnectOptions) -> Result<()> {
+        let (card, wanted) = (self.card(), self.card().congestion_of(options)?);
+        // In any other state, the transition that follows is refused.
+        if !self.is_unconnected_rc() || wanted == *lock(&self.0.congestion) {
+            return Ok(());
+        }
+        let selection = wanted.unwrap_or(Selection::default_of(&card.congestion_algorithms()?));
+        card.control().command(Opcode::SetCongestion, &selection.command(self.qpn()))?;
+        *lock(&self.0.congestion) = wanted;
         Ok(())
     }
 
@@ -290,6 +317,7 @@ fn set_receiving(
     options: &ConnectOptions,
 ) {
     change.peer = route.encode(change.qpn, peer);
+    change.peer.traffic_class = options.type_of_service.unwrap_or(route.traffic_class);
     change.peer_qpn = peer;
     change.receive_psn = first_psn.get();
     change.mtu_log = options.mtu.log();

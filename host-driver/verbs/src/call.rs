@@ -55,7 +55,7 @@ impl From<Error> for Failure {
             Error::Unusable { .. } | Error::Gone { .. } => libc::ENODEV,
             Error::Timeout { .. } | Error::Handshake { .. } => libc::ETIMEDOUT,
             Error::AddressInUse { .. } => libc::EADDRINUSE,
-            Error::NoNeighbour(_) => libc::EHOSTUNREACH,
+            Error::NoNeighbour(_) | Error::NoGateway { .. } => libc::EHOSTUNREACH,
             Error::Rejected { .. } => libc::ECONNREFUSED,
             _ => libc::EIO,
         };

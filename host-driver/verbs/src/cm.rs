@@ -56,6 +56,7 @@ struct Id {
     peer: SocketAddrV4,
     path: Arc<Object<abi::PathRecord, ()>>,
     ack_timeout: Option<Duration>,
+    type_of_service: Option<u8>,
     /// The queue pair that each of a passive endpoint's requests gets.
     template: Option<Arc<Object<abi::QpInitAttr, ()>>>,
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::str::FromStr;
 use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use ferronic::vfio::{self, Address, Monitor};
-use ferronic::{Card, EventKind, Mtu};
+use ferronic::{Card, CongestionControl, EventKind, Mtu};
 use ferronic_bindings::host::bar;
 use ipnet::Ipv4Net;
 
@@ -33,6 +34,10 @@ pub struct Port {
     address: Address,
     pub network: Ipv4Net,
     pub mtu: Mtu,
+    pub gateway: Option<Ipv4Addr>,
+    vlan: Option<u16>,
+    type_of_service: Option<u8>,
+    congestion_control: Option<CongestionControl>,
     card: OnceLock<Card>,
     opening: Mutex<()>,
     /// The completion queues that have a channel.
@@ -67,12 +72,16 @@ pub fn devices() -> Result<&'static [Arc<Device>]> {
     DEVICES.as_deref().ok_or_else(|| Failure::new(libc::ENODEV, problem))
 }
 
-/// Reads `CIDR MTU DEVICE`.
+/// Reads `CIDR MTU GATEWAY VLAN TOS CC DEVICE`, in which a flag that was not given is empty.
 fn parse(index: usize, line: &str) -> Option<Arc<Device>> {
-    let mut words = line.splitn(3, ' ');
+    let mut words = line.splitn(7, ' ');
     let port = Port {
         network: words.next()?.parse().ok()?,
         mtu: words.next()?.parse().ok()?,
+        gateway: optional(words.next()?)?,
+        vlan: optional(words.next()?)?,
+        type_of_service: optional(words.next()?)?,
+        congestion_control: optional(words.next()?)?,
         address: words.next()?.parse().ok()?,
         card: OnceLock::new(),
         opening: Mutex::default(),
@@ -88,6 +97,10 @@ fn parse(index: usize, line: &str) -> Option<Arc<Device>> {
         ..Default::default()
     };
     Some(Object::new(PaddedDevice { device, _no_provider: [0; _] }, port))
+}
+
+fn optional<T: FromStr>(word: &str) -> Option<Option<T>> {
+    if word.is_empty() { Some(None) } else { word.parse().ok().map(Some) }
 }
 
 /// A short text, padded with zeros.
@@ -112,7 +125,7 @@ impl Port {
         }
         call::without_signals(|| {
             let card = Card::open(vfio::open(&self.address)?, None)?;
-            card.set_address(self.ip())?;
+            self.join_network(&card)?;
             let served = card.clone();
             std::thread::Builder::new()
                 .name("ferronic".into())
@@ -124,6 +137,14 @@ impl Port {
             });
             Ok(self.card.get_or_init(|| card))
         })
+    }
+
+    fn join_network(&self, card: &Card) -> ferronic::Result<()> {
+        self.congestion_control.map(|choice| card.set_congestion_control(&choice)).transpose()?;
+        self.type_of_service.inspect(|&chosen| card.set_type_of_service(chosen));
+        card.set_vlan(self.vlan)?;
+        card.set_address(self.ip())?;
+        self.gateway.map_or(Ok(()), |gateway| card.set_gateway(gateway, self.network.prefix_len()))
     }
 
     /// The modified EUI-64 of the MAC address, in network order. Another process may own the card.

@@ -82,7 +82,7 @@ impl Link {
     /// Posts what is queued, and returns when the next heartbeat is due.
     pub fn flush(&mut self, now: Duration) -> Result<Duration> {
         let deadline = self.heartbeat.poll(now, &mut self.channels[0])?;
-        Channel::flush_all(&mut self.channels)?;
+        self.channels.iter_mut().try_for_each(Channel::flush)?;
         Ok(deadline)
     }
 

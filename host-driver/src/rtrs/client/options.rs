@@ -61,7 +61,7 @@ impl ClientOptions {
         Self { io_connections, ..self }
     }
 
-    /// The MTU, timeouts and retries of each connection.
+    /// The MTU, timeouts, retries, type of service and congestion control of each connection.
     pub fn connect(self, connect: ConnectOptions) -> Self {
         Self { connect, ..self }
     }

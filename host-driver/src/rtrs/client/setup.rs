@@ -146,7 +146,7 @@ impl Setup {
         request.write(0, identity.info_request.as_bytes());
         let data = Data::One(Span::new(&request, 0..request.len()));
         first.push(Work::Send { data, immediate: None });
-        Channel::flush_all(&mut self.channels)?;
+        self.channels.iter_mut().try_for_each(Channel::flush)?;
         self.stage = Stage::Asking(terms, response);
         Ok(())
     }

@@ -186,7 +186,7 @@ impl Path {
             (State::Connecting { deadline }, _) if now < *deadline => *deadline,
             _ => return Err(Error::timeout("the client to finish connecting", SETUP_TIMEOUT)),
         };
-        Channel::flush_all(self.channels.values_mut())?;
+        self.channels.values_mut().try_for_each(Channel::flush)?;
         Ok(Some(deadline.min(closes)))
     }
 

@@ -123,11 +123,13 @@ pub unsafe fn bind(id: *mut abi::CmId, address: *const sockaddr) -> Result<()> {
     lock(&TABLE).bind(id, local)
 }
 
-/// The card on the peer's network, or else the first: every peer is taken to be on the link.
+/// The card on the peer's network, or else the first that has a gateway, or else the first of all.
 fn device_for(peer: Ipv4Addr) -> Result<&'static Device> {
     let devices = port::devices()?;
     let mut others = devices.iter().filter(|device| device.ip() != peer);
-    let chosen = others.clone().find(|device| device.network.contains(&peer)).or(others.next());
+    let on_link = others.clone().find(|device| device.network.contains(&peer));
+    let routed = others.clone().find(|device| device.gateway.is_some());
+    let chosen = on_link.or(routed).or(others.next());
     chosen.or(devices.first()).map(|device| &**device).ok_or_else(|| Failure::quiet(libc::ENODEV))
 }
 

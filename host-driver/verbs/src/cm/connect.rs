@@ -35,6 +35,9 @@ impl Id {
         if let Some(timeout) = self.ack_timeout {
             options = options.ack_timeout(timeout);
         }
+        if let Some(type_of_service) = self.type_of_service {
+            options = options.type_of_service(type_of_service);
+        }
         let Some(given) = given else { return Ok((qp.pair.clone(), options, &[])) };
         let depth = |depth| if depth == abi::RDMA_MAX_RESP_RES { MAX_READS as u8 } else { depth };
         let most = depth(given.initiator_depth).max(depth(given.responder_resources));

@@ -33,6 +33,7 @@ impl Id {
             peer: nowhere,
             path: Object::new(Default::default(), ()),
             ack_timeout: None,
+            type_of_service: None,
             template: None,
         }
     }
@@ -171,6 +172,11 @@ unsafe extern "C" fn rdma_set_option(
                 0 => Duration::MAX,
                 code => Duration::from_nanos(4096 << code),
             });
+            Ok(())
+        }
+        (abi::RDMA_OPTION_ID, abi::RDMA_OPTION_ID_TOS) => {
+            require(length == 1, "the type of service is one byte")?;
+            lock(&TABLE).id(id)?.type_of_service = Some(unsafe { *value });
             Ok(())
         }
         _ => Err(Failure::unsupported(format_args!("option {name} of level {level}"))),

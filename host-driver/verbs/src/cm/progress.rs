@@ -57,6 +57,7 @@ impl Table {
     fn announce(&mut self, address: usize, card: &Attachment, request: ConnectRequest) {
         let listener = &self.ids[&address];
         let mut id = Id::new(listener.channel.clone(), false, ptr::null_mut());
+        id.type_of_service = listener.type_of_service;
         id.set_card(card.clone());
         id.set_addresses(request.local(), request.peer());
         id.set_path(request.mtu());
@@ -110,7 +111,9 @@ impl Id {
                 return self
                     .report_with(event, reject.consumer_data().unwrap_or_default().to_vec());
             }
-            Error::NoNeighbour(_) | Error::Handshake { .. } => abi::RDMA_CM_EVENT_UNREACHABLE,
+            Error::NoNeighbour(_) | Error::NoGateway { .. } | Error::Handshake { .. } => {
+                abi::RDMA_CM_EVENT_UNREACHABLE
+            }
             _ => abi::RDMA_CM_EVENT_CONNECT_ERROR,
         };
         self.report(kind, -Failure::from(error).errno);

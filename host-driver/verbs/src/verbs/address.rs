@@ -43,7 +43,7 @@ pub fn attributes_of(ip: Ipv4Addr, traffic_class: u8, hop_limit: u8) -> abi::AhA
     abi::AhAttr { grh, is_global: 1, port_num: PORT, ..Default::default() }
 }
 
-/// Finds the peer by ARP, which blocks for as long as that takes.
+/// Finds the peer or its gateway by ARP, which blocks for as long as that takes.
 pub fn resolve(context: &Context, attributes: &abi::AhAttr) -> Result<Route> {
     let abi::AhAttr { grh, is_global, port_num, .. } = *attributes;
     require(is_global != 0, "RoCE needs a GID in every address; many programs take `-g 0`")?;
@@ -57,7 +57,11 @@ pub fn resolve(context: &Context, attributes: &abi::AhAttr) -> Result<Route> {
         return Err(Failure::unsupported("sending to the card's own address"));
     }
     let mut route = context.card.resolve(ip)?;
-    (route.traffic_class, route.flow_label) = (grh.traffic_class, grh.flow_label & 0xF_FFFF);
+    route.flow_label = grh.flow_label & 0xF_FFFF;
+    // A program that never thought about the class leaves it zero, and gets that of `--tos`.
+    if grh.traffic_class != 0 {
+        route.traffic_class = grh.traffic_class;
+    }
     if grh.hop_limit != 0 {
         route.hop_limit = grh.hop_limit;
     }
