@@ -1,1 +1,215 @@
+//! The algorithms on the host, against a queue that is modelled one round trip at a time.
 
+use fastrand::Rng;
+
+use super::*;
+
+/// Bytes a microsecond through the queue.
+const LINK: f64 = 12_500.0;
+/// Microseconds that a sender takes to follow an ACK.
+const TURNAROUND: f64 = 4.0;
+
+struct Flow {
+    control: Control,
+    limits: Limits,
+}
+
+impl Flow {
+    fn new(name: &str) -> Self {
+        let entry = CATALOGUE.iter().find(|entry| entry.name == name).unwrap();
+        let (control, limits) = entry.start(&entry.defaults()).unwrap();
+        Self { control, limits }
+    }
+
+    fn cnp(&mut self, now: u32, is_responding: bool) {
+        self.control.handle_cnp(&Cnp { now, is_responding }, &mut self.limits);
+    }
+
+    /// Lets its timer fire, and returns the wait, if it has set one.
+    fn timer(&mut self, now: u32) -> Option<u32> {
+        let ticks = self.limits.timer.take()?;
+        self.control.handle_timer(now + ticks, &mut self.limits);
+        Some(ticks)
+    }
+}
+
+/// Flows that always have work, and share one queue.
+struct Path {
+    flows: Vec<Flow>,
+    /// The round trip with no queue, in microseconds.
+    length: f64,
+    buffer: f64,
+    now: f64,
+}
+
+impl Path {
+    fn new(flows: usize, length: f64) -> Self {
+        let flows = (0..flows).map(|_| Flow::new("delay")).collect();
+        Self { flows, length, buffer: f64::from(512 << 10), now: 1000.0 }
+    }
+
+    fn windows(&self) -> impl Iterator<Item = f64> {
+        self.flows.iter().map(|flow| f64::from(flow.limits.window))
+    }
+
+    /// Bytes in the queue, or with a minus sign those that the link lacks.
+    fn queue(&self) -> f64 {
+        self.windows().sum::<f64>() - (self.length + TURNAROUND) * LINK
+    }
+
+    fn fairness(&self) -> f64 {
+        let squares: f64 = self.windows().map(|window| window * window).sum();
+        self.windows().sum::<f64>().powi(2) / squares / self.flows.len() as f64
+    }
+
+    fn run(&mut self, rounds: usize) {
+        for _ in 0..rounds {
+            let (queue, total) = (self.queue(), self.windows().sum::<f64>());
+            let round_trip = self.length + queue.clamp(0.0, self.buffer) / LINK;
+            let ticks = round_trip + TURNAROUND;
+            self.now += ticks;
+            let (now, nanoseconds) = (self.now as u32, (round_trip * 1000.0) as u32);
+            for Flow { control, limits } in &mut self.flows {
+                let bytes = (f64::from(limits.window) * (ticks * LINK / total).min(1.0)) as u32;
+                let sample =
+                    RoundTrip { now, nanoseconds, own_nanoseconds: 0, bytes, ticks: ticks as u32 };
+                control.handle_round_trip(&sample, limits);
+                if queue > self.buffer {
+                    control.handle_loss(&Loss { now, is_timeout: false }, limits);
+                }
+            }
+        }
+    }
+
+    #[track_caller]
+    fn assert_full_and_fair(&mut self) {
+        for _ in 0..20 {
+            self.run(1);
+            let (queue, fairness) = (self.queue(), self.fairness());
+            assert!(0.0 <= queue && queue < self.buffer && fairness > 0.95, "{queue}, {fairness}");
+        }
+    }
+}
+
+#[test]
+fn flows_that_start_together_fill_the_link_and_not_the_buffer() {
+    for length in [2.0, 10.0, 50.0] {
+        for flows in [2, 3, 8, 16, 24] {
+            let mut path = Path::new(flows, length);
+            path.run(100);
+            path.assert_full_and_fair();
+        }
+    }
+}
+
+#[test]
+fn a_flow_that_has_never_seen_the_queue_empty_gets_no_more_than_its_share() {
+    let mut path = Path::new(2, 2.0);
+    for _ in 0..14 {
+        path.run(60);
+        path.flows.push(Flow::new("delay"));
+    }
+    path.run(60);
+    assert!(path.fairness() > 0.9 && path.queue() < path.buffer, "{}", path.fairness());
+}
+
+#[test]
+fn a_long_path_is_full_from_the_third_round_trip_and_a_longer_route_is_learnt() {
+    let mut path = Path::new(1, 50.0);
+    path.run(2);
+    assert!(path.queue() > 0.0);
+    let mut path = Path::new(1, 2.0);
+    path.run(20);
+    path.length = 50.0;
+    path.run(50_000);
+    assert!(path.queue() > 0.0);
+}
+
+#[test]
+fn a_loss_shrinks_the_window_only_if_there_is_a_queue() {
+    for (flows, shrinks) in [(8, true), (1, false)] {
+        let mut path = Path::new(flows, 2.0);
+        path.run(100);
+        let (Flow { control, limits }, now) = (&mut path.flows[0], path.now as u32 + 100);
+        if flows == 1 {
+            // A lone flow's excess waits in its own card, and not on the path.
+            let sample =
+                RoundTrip { now, nanoseconds: 2000, own_nanoseconds: 0, bytes: 75_000, ticks: 6 };
+            control.handle_round_trip(&sample, limits);
+        }
+        let before = limits.window;
+        control.handle_loss(&Loss { now, is_timeout: false }, limits);
+        assert_eq!(limits.window < before, shrinks);
+    }
+}
+
+#[test]
+fn dcqcn_halves_at_most_every_four_microseconds_and_recovers_by_halves() {
+    let mut flow = Flow::new("dcqcn");
+    let rates = [100, 102, 104, 108].map(|now| {
+        flow.cnp(now, false);
+        flow.limits.rate / 1000
+    });
+    assert_eq!(rates, [50, 50, 25, 12]);
+    let rates = [108, 408, 708].map(|now| (flow.timer(now).unwrap(), flow.limits.rate / 1000));
+    assert_eq!(rates, [(300, 56), (300, 78), (300, 89)]);
+
+    // After 900 periods without a CNP, alpha is (1019/1024)^900 and 5/1024: 1.7%.
+    let before = flow.limits.rate;
+    flow.cnp(1008, false);
+    assert!((0.990..0.993).contains(&(f64::from(flow.limits.rate) / f64::from(before))));
+}
+
+#[test]
+fn an_algorithm_slows_for_cnps_exactly_if_it_lets_its_packets_be_marked() {
+    for entry in CATALOGUE {
+        let mut flow = Flow::new(entry.name);
+        flow.cnp(1000, true);
+        assert_eq!(flow.limits.rate < LINE_RATE, flow.control.obeys_cnps(), "{}", entry.name);
+        let mut now = 1000;
+        while let Some(ticks) = flow.timer(now) {
+            now += ticks;
+            assert!(now < 100_000, "{} never recovers", entry.name);
+        }
+        assert_eq!(flow.limits.rate, LINE_RATE);
+    }
+}
+
+#[test]
+fn no_events_or_values_take_the_limits_out_of_range() {
+    let mut rng = Rng::with_seed(1);
+    let wild = |rng: &mut Rng| rng.u32(..) >> rng.u32(..32);
+    for entry in CATALOGUE.iter().cycle().take(2000) {
+        let mut values = entry.defaults();
+        for (value, Parameter { range, .. }) in values.iter_mut().zip(entry.parameters) {
+            *value = [*value, *range.start(), *range.end(), rng.u32(range.clone())][rng.usize(..4)];
+        }
+        let ((mut control, mut limits), mut now) = (entry.start(&values).unwrap(), rng.u32(..));
+        for _ in 0..300 {
+            now = now.wrapping_add(wild(&mut rng) >> 10);
+            let [nanoseconds, bytes, ticks] = [(); 3].map(|()| wild(&mut rng).max(1));
+            let own_nanoseconds = wild(&mut rng) >> 4;
+            let sample = RoundTrip { now, nanoseconds, own_nanoseconds, bytes, ticks };
+            match rng.u8(..8) {
+                0 => control.handle_cnp(&Cnp { now, is_responding: rng.bool() }, &mut limits),
+                1 => control.handle_loss(&Loss { now, is_timeout: rng.bool() }, &mut limits),
+                2 if limits.timer.take().is_some() => control.handle_timer(now, &mut limits),
+                _ => control.handle_round_trip(&sample, &mut limits),
+            }
+            let Limits { window, rate, .. } = limits;
+            assert!((1..=64 << 20).contains(&window), "{}: {window}", entry.name);
+            assert!(rate <= LINE_RATE, "{}: {rate}", entry.name);
+        }
+    }
+}
+
+#[test]
+fn a_value_out_of_range_is_refused() {
+    for entry in CATALOGUE {
+        for (index, parameter) in entry.parameters.iter().enumerate() {
+            let mut values = entry.defaults();
+            values[index] = parameter.range.end() + 1;
+            assert!(entry.start(&values).is_none(), "{}", parameter.name);
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Whole-system tests. They share one binary, because linking the simulator is slow.
 
 mod addresses;
+mod congestion;
 mod connections;
 mod faults;
 mod firmware;

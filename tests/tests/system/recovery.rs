@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use ferronic::{Fault, Mtu, Payload, QpState, ReceiveRequest, SendRequest, WcStatus};
+use ferronic::{
+    ConnectOptions, Fault, Mtu, Payload, QpState, ReceiveRequest, SendRequest, WcStatus,
+};
 use ferronic_bindings::wire::roce::Opcode;
+use ferronic_sim::Verdict;
 
 use crate::pair::{Pair, assert_holds, on_each_card, quick, random_bytes};
 
@@ -69,6 +72,67 @@ fn a_read_survives_the_loss_of_any_packet() {
         assert_holds(&target, &bytes);
     }
     assert!(pair.a.count("retransmissions") >= 4);
+}
+
+#[test]
+fn a_lost_tail_is_repaired_within_200_microseconds_and_uses_no_retry() {
+    use Opcode::*;
+    on_each_card(|pair| {
+        let (qa, _qb) = pair.connect(&ConnectOptions::default().retry_count(0));
+        let bytes = random_bytes(3, 10_000);
+        let (near, far) = (pair.a.region_of(&bytes), pair.b.region(bytes.len()));
+        let (word, counter) = (pair.a.region(8), pair.b.region_of(&[0; 8]));
+        let short = || SendRequest::write(near.slice(..64), far.remote(0));
+        let long = || SendRequest::write(&near, far.remote(0));
+        let read = || SendRequest::read(&near, far.remote(0));
+        let add = || SendRequest::fetch_add(&word, counter.remote(0), 1);
+        for (request, opcode) in [
+            (short(), WriteOnly),
+            (short(), Acknowledge),
+            (long(), Acknowledge),
+            (long(), WriteLast),
+            (read(), ReadRequest),
+            (read(), ReadResponseLast),
+            (add(), FetchAdd),
+            (add(), AtomicAcknowledge),
+        ] {
+            lose_once(pair, opcode, 1);
+            let start = pair.testbed.now();
+            pair.a.perform(&qa, request);
+            let time = pair.testbed.now() - start;
+            assert!((96..200).contains(&time.as_micros()), "{opcode:?}: {time:?}");
+        }
+        assert_holds(&far, &bytes);
+        assert_holds(&near, &bytes);
+        assert_holds(&counter, &2u64.to_ne_bytes());
+    });
+}
+
+#[test]
+fn a_slow_peer_gets_no_data_twice_and_soon_no_probes() {
+    let pair = Pair::new(1);
+    let (qa, _qb) = pair.connect(&ConnectOptions::default());
+    let (source, target) = (pair.a.region(20_000), pair.b.region(20_000));
+    pair.testbed.simulation().set_filter(|_| Verdict::Delay(Duration::from_millis(1)));
+    let probes = [(); 5].map(|()| {
+        pair.a.perform(&qa, SendRequest::write(&source, target.remote(0)));
+        pair.a.count("tail_probes")
+    });
+    assert!((1..=6).contains(&probes[0]) && probes[4] == probes[0], "{probes:?}");
+    assert_eq!(pair.a.count("retransmissions"), 0);
+}
+
+#[test]
+fn a_path_that_carries_probes_and_no_data_fails_no_sooner_than_the_retries_say() {
+    let pair = Pair::new(1);
+    let timeout = Duration::from_nanos(4096 << 8);
+    let (qa, _qb) = pair.connect(&ConnectOptions::default().ack_timeout(timeout).retry_count(1));
+    let (source, target) = (pair.a.region(2000), pair.b.region(2000));
+    pair.lose(|_, packet| packet.payload.len() > 1500);
+    let start = pair.testbed.now();
+    qa.post_send(SendRequest::write(&source, target.remote(0))).unwrap();
+    pair.a.failure(WcStatus::RetryExcErr, Fault::AckTimeout);
+    assert!(pair.testbed.now() - start >= 2 * timeout);
 }
 
 #[test]

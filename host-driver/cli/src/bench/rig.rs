@@ -58,8 +58,8 @@ impl Rig {
             0 if network.ip.is_empty() => {
                 let config = arguments.config();
                 let testbed = Testbed::with_config(&config).map_err(switch_flags::blame_flags)?;
-                let cards = (0..config.cards).map(|card| testbed.open(card));
-                let cards = cards.collect::<Result<Vec<_>, _>>()?;
+                let cards = (0..config.cards).map(|card| network.apply(testbed.open(card)?));
+                let cards = cards.collect::<Result<Vec<_>>>()?;
                 (Some(testbed), cards)
             }
             2 => (None, network.open_all()?),
