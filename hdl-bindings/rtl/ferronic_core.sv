@@ -93,16 +93,17 @@ module ferronic_core
   end
 
   // The sources of messages.
-  localparam int FromHost = 0, FromWrites = 1, FromFetches = 2, FromTransmitter = 3, Sources = 4;
+  localparam int FromHost = 0, FromWrites = 1, FromFetches = 2, FromTransmitter = 3, FromTimer = 4;
+  localparam int Sources = 5;
 
   logic [Sources-1:0] message_valid, message_taken;
   message_t messages[Sources];
-  logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, pausing;
+  logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, timer_busy, pausing;
 
   // Reset and time.
   logic host_reset, reset_request, tiles_rst_n, swept_rst_n, datapath_busy_q, engines_busy;
   sweep_t sweep;
-  logic [63:0] hart_alarms[HARTS], alarms[HARTS+1];  // The last is the watchdog's.
+  logic [63:0] hart_alarms[HARTS], alarms[HARTS+2];  // Then the watchdog's and the response timer's.
 
   for (genvar i = 0; i < HARTS; i++) begin : gen_alarms
     assign alarms[i] = hart_alarms[i];
@@ -126,12 +127,12 @@ module ferronic_core
   );
 
   timekeeper #(
-      .HARTS(HARTS + 1)
+      .HARTS(HARTS + 2)
   ) u_time (
       .alarms_i(alarms),
       .busy_i(datapath_busy_q || fetches_busy || harts_busy || host_busy || rx_busy || !tiles_rst_n
               || rx_valid_i || pausing || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i
-              || s_axil_arvalid_i),
+              || s_axil_arvalid_i || timer_busy || tx_valid_o),
       .*
   );
 
@@ -140,11 +141,12 @@ module ferronic_core
   logic power_on_q, power_on_rst_n, datapath_reset_q, datapath_rst_n, halt_q;
   sweep_t sweep_q;
   logic [47:0] mac, mac_q;
-  logic [31:0] ip, ip_q;
+  logic [31:0] ip, ip_q, now_q;
+  vlan_t vlan, vlan_q;
 
   always_ff @(posedge clk_i) begin
     {power_on_q, datapath_reset_q, halt_q} <= ~{rst_ni, swept_rst_n, tiles_rst_n};
-    {sweep_q, mac_q, ip_q} <= {sweep, mac, ip};
+    {sweep_q, mac_q, ip_q, vlan_q, now_q} <= {sweep, mac, ip, vlan, time_o[31:0]};
   end
 
   assign power_on_rst_n = !power_on_q;
@@ -295,6 +297,7 @@ module ferronic_core
       .tx_push_o(tx_push),
       .tx_o(tx_op),
       .ip_o(ip),
+      .vlan_o(vlan),
       .states_o(states),
       .alarms_o(hart_alarms),
       .busy_o(harts_busy),
@@ -309,15 +312,37 @@ module ferronic_core
   logic [BufferBeatBits-1:0] buffer_beat;
   frame_id_t released;
 
-  rx_parser u_parser (
+  logic in_valid, in_last, in_bad, in_foreign;
+  beat_t in_data;
+  logic [63:0] in_keep;
+
+  vlan_stripper u_stripper (
+      .clk_i,
       .rst_ni(power_on_rst_n),
-      .mac_i(mac_q),
-      .ip_i(ip_q),
+      .vlan_i(vlan_q),
       .valid_i(rx_valid_i),
       .data_i(rx_data_i),
       .keep_i(rx_keep_i),
       .last_i(rx_last_i),
       .bad_i(rx_user_i),
+      .valid_o(in_valid),
+      .data_o(in_data),
+      .keep_o(in_keep),
+      .last_o(in_last),
+      .bad_o(in_bad),
+      .foreign_o(in_foreign)
+  );
+
+  rx_parser u_parser (
+      .rst_ni(power_on_rst_n),
+      .mac_i(mac_q),
+      .ip_i(ip_q),
+      .valid_i(in_valid),
+      .data_i(in_data),
+      .keep_i(in_keep),
+      .last_i(in_last),
+      .bad_i(in_bad),
+      .foreign_i(in_foreign),
       .valid_o(parsed_valid),
       .data_o(parsed_data),
       .first_o(parsed_first),
@@ -418,9 +443,11 @@ module ferronic_core
       .*
   );
 
-  logic out_valid, out_ready, out_last, out_user;
+  logic out_valid, out_ready, out_last, out_user, sent_request_valid;
+  sent_request_t sent_request;
   beat_t out_data;
   logic [63:0] out_keep;
+  priority_t out_priority;
 
   transmitter #(
       .HARTS(HARTS)
@@ -433,6 +460,7 @@ module ferronic_core
       .halt_i(halt_q),
       .mac_i(mac_q),
       .ip_i(ip_q),
+      .now_i(now_q[22:0]),
       .room_o(tx_room),
       .push_i(tx_push),
       .op_i(tx_op),
@@ -450,9 +478,53 @@ module ferronic_core
       .tx_keep_o(out_keep),
       .tx_last_o(out_last),
       .tx_user_o(out_user),
+      .tx_priority_o(out_priority),
+      .sent_request_valid_o(sent_request_valid),
+      .sent_request_o(sent_request),
       .sent_o(sent),
       .busy_o(tx_busy),
       .*
+  );
+
+  response_timer u_timer (
+      .rst_ni(datapath_rst_n),
+      .sweep_i(sweep_q),
+      .now_i(now_q),
+      .request_valid_i(sent_request_valid),
+      .request_i(sent_request),
+      .response_valid_i(|queue_push && frame.headers.kind == FrameRoce && is_response(frame.headers.opcode)),
+      .response_number_i(number_t'(frame.headers.qpn)),
+      .response_psn_i(frame.headers.psn),
+      .message_valid_o(message_valid[FromTimer]),
+      .message_o(messages[FromTimer]),
+      .message_taken_i(message_taken[FromTimer]),
+      .time_i(time_o),
+      .alarm_o(alarms[HARTS+1]),
+      .busy_o(timer_busy),
+      .*
+  );
+
+  logic tagged_valid, tagged_ready, tagged_last, tagged_user;
+  beat_t tagged_data;
+  logic [63:0] tagged_keep;
+
+  vlan_inserter u_inserter (
+      .clk_i,
+      .rst_ni(power_on_rst_n),
+      .vlan_i(vlan_q),
+      .valid_i(out_valid),
+      .ready_o(out_ready),
+      .data_i(out_data),
+      .keep_i(out_keep),
+      .last_i(out_last),
+      .user_i(out_user),
+      .priority_i(out_priority),
+      .valid_o(tagged_valid),
+      .ready_i(tagged_ready),
+      .data_o(tagged_data),
+      .keep_o(tagged_keep),
+      .last_o(tagged_last),
+      .user_o(tagged_user)
   );
 
   flow_control u_flow_control (
@@ -462,12 +534,13 @@ module ferronic_core
       .congested_i(congested),
       .pause_i(parsed_valid && parsed_last && verdict == CountRxPauses),
       .words_i(headers.words[4:0]),
-      .valid_i(out_valid),
-      .ready_o(out_ready),
-      .data_i(out_data),
-      .keep_i(out_keep),
-      .last_i(out_last),
-      .user_i(out_user),
+      .valid_i(tagged_valid),
+      .ready_o(tagged_ready),
+      .data_i(tagged_data),
+      .keep_i(tagged_keep),
+      .last_i(tagged_last),
+      .user_i(tagged_user),
+      .priority_i(out_priority),
       .sent_o(pause_sent),
       .busy_o(pausing),
       .*

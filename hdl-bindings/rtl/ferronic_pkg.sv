@@ -18,6 +18,7 @@ package ferronic_pkg;
   localparam int ForFetches = 0, ForPayload = 1;
 
   // Where each header starts in a frame.
+  localparam int TagAt = 12;  // On the wire. Inside the card, no frame has a tag.
   localparam int IpAt = 14;
   localparam int UdpAt = 34;
   localparam int BthAt = 42;
@@ -26,9 +27,12 @@ package ferronic_pkg;
   typedef logic [511:0] beat_t;  // Byte 0 is bits 7:0.
   typedef logic [6:0] beat_bytes_t;  // 0 to 64.
   typedef logic [12:0] length_t;  // Bytes within one frame.
+  typedef logic [11:0] vlan_t;
+  typedef logic [2:0] priority_t;
   typedef logic [IOVA_BITS-1:0] iova_t;
   typedef logic [IOVA_BITS-13:0] page_t;
   typedef logic [NumberBits-1:0] number_t;  // A QP's slot, or a CQ.
+  typedef logic [NumberBits:0] stream_t;  // A slot, above 1 for its responses or 0 for its requests.
   typedef logic [$clog2(CARD_CACHED_WQES)-1:0] wqe_entry_t;
   typedef logic [CARD_DATA_WORDS-1:0][31:0] data_words_t;
   typedef logic [CARD_EXTENSION_WORDS-1:0][31:0] extension_t;
@@ -70,7 +74,8 @@ package ferronic_pkg;
     NewsReceiveFetched,
     NewsRequestRetired,
     NewsResponseRetired,
-    NewsProbed
+    NewsProbed,
+    NewsRoundTrip
   } news_e;
 
   // What the message bus carries to the tile that owns `number`.
@@ -79,7 +84,7 @@ package ferronic_pkg;
     notification_flags_t flags;  // For firmware, besides what the news leads to.
     news_e news;
     logic failed;
-    logic [31:0] value;  // A doorbell's, or a descriptor's tag.
+    logic [31:0] value;  // A doorbell's, a descriptor's tag, or a round trip.
   } message_t;
 
   // The host's count of the CQEs that it has read.
@@ -104,6 +109,7 @@ package ferronic_pkg;
     logic [23:0] qpn;
     logic [23:0] psn;
     logic [31:0] source;
+    logic marked;  // With CE, in the IP header.
     length_t length;
     logic [CARD_FRAME_WORDS-1:0][31:0] words;
   } headers_t;
@@ -271,6 +277,7 @@ package ferronic_pkg;
     logic [7:0] opcode;  // That of the message, if it were one packet.
     frame_flags_t flags;
     logic ends;  // Its last packet is the message's last.
+    logic is_repeat;
     extension_t extension;
   } burst_t;
 
@@ -306,7 +313,46 @@ package ferronic_pkg;
     logic [31:0] tag;
     number_t number;
     logic response;
+    logic rc_request;  // Only then do the rest matter.
+    logic ack_request;
+    logic is_repeat;
+    logic [23:0] psn;
   } fate_t;
+
+  // A request packet of a reliable connection that has left.
+  typedef struct packed {
+    number_t number;
+    logic ack_request;
+    logic is_repeat;
+    logic [23:0] psn;
+    logic [23:0] last_psn;  // For a READ, that of its response's last packet.
+  } sent_request_t;
+
+  // The low bits of the time in hart cycles.
+  typedef logic [15:0] moment_t;
+
+  typedef struct packed {
+    logic armed;
+    moment_t moment;
+  } deadline_t;
+
+  typedef logic [$clog2(CARD_SLOWEST_PACE+1)-1:0] pace_t;
+  typedef logic [6:0] units_t;  // Of 64 bytes.
+
+  typedef enum logic [1:0] {
+    PacerCharge,  // The stream has yielded a packet.
+    PacerWake,  // It has a packet to send, and had none.
+    PacerSet,
+    PacerHurry  // It has been aborted, so if it waits it waits no more.
+  } pacer_job_e;
+
+  typedef struct packed {
+    pacer_job_e kind;
+    stream_t stream;
+    logic waits;  // The pacer keeps the stream until it is due.
+    units_t units;
+    pace_t pace;
+  } pacer_job_t;
 
   typedef struct packed {
     route_t route;
@@ -324,6 +370,17 @@ package ferronic_pkg;
 
   function automatic logic is_response(logic [7:0] opcode);
     return opcode >= OpcodeReadResponseFirst && opcode <= OpcodeAtomicAcknowledge;
+  endfunction
+
+  // For moments that are less than half their range apart.
+  function automatic logic is_before(moment_t moment, moment_t other);
+    return $signed(moment - other) < 0;
+  endfunction
+
+  // What a READ of so many packets takes of the `length` that is left. Zero packets stand for all.
+  function automatic logic [31:0] read_bytes(logic [23:0] packets, logic [3:0] mtu_log, logic [31:0] length);
+    logic [38:0] bytes = 39'(packets) << mtu_log;
+    return packets != 0 && bytes < 39'(length) ? bytes[31:0] : length;
   endfunction
 
   // The IOVA of a WQE of `2 ** size_log` bytes.

@@ -70,12 +70,16 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_IMMEDIATE_WORD = 32'h4;
   localparam int unsigned CARD_MAX_BURST_BYTES = 32'h40000;
   localparam int unsigned CARD_TX_DESCRIPTORS = 32'h78;
+  localparam int unsigned CARD_SLOWEST_PACE = 32'hFFFFF;
+  localparam int unsigned CARD_SILENCE_CYCLES = 32'h2EE0;
   localparam int unsigned CARD_DATA_WORDS = 32'h8;
   localparam int unsigned CARD_CACHED_WQES = 32'h10;
   localparam int unsigned CARD_FETCHED_WQES = 32'h8;
   localparam int unsigned CARD_CACHED_MRS = 32'h100;
   localparam int unsigned CARD_LINE_SIZE = 32'h40;
 
+  localparam int unsigned ETHERNET_TYPE_VLAN = 32'h8100;
+  localparam int unsigned ETHERNET_LAST_VLAN = 32'hFFE;
   localparam int unsigned ETHERNET_TYPE_IPV4 = 32'h800;
   localparam int unsigned ETHERNET_TYPE_ARP = 32'h806;
   localparam int unsigned ETHERNET_TYPE_CONTROL = 32'h8808;
@@ -83,6 +87,8 @@ package ferronic_regs_pkg;
   localparam int unsigned ETHERNET_CONTROL_MAC_HIGH = 32'h180;
   localparam int unsigned ETHERNET_CONTROL_MAC_LOW = 32'hC2000001;
 
+  localparam int unsigned IP_ECN_BITS = 32'h3;
+  localparam int unsigned IP_ECN_CAPABLE = 32'h2;
   localparam int unsigned IP_VERSION_AND_LENGTH = 32'h45;
   localparam int unsigned IP_DONT_FRAGMENT = 32'h4000;
   localparam int unsigned IP_PROTOCOL_ICMP = 32'h1;
@@ -91,6 +97,9 @@ package ferronic_regs_pkg;
   localparam int unsigned ROCE_UDP_PORT = 32'h12B7;
   localparam int unsigned ROCE_DEFAULT_PKEY = 32'hFFFF;
   localparam int unsigned ROCE_ICRC_BYTES = 32'h4;
+  localparam int unsigned ROCE_CNP_OPCODE = 32'h81;
+  localparam int unsigned ROCE_CNP_RESERVED_BYTES = 32'h10;
+  localparam int unsigned ROCE_CNP_TRAFFIC_CLASS = 32'hC0;
   localparam int unsigned ROCE_DATAGRAM_HEADER_BYTES = 32'h28;
 
   localparam int unsigned REG_HART = 32'h0;
@@ -98,78 +107,84 @@ package ferronic_regs_pkg;
   localparam int unsigned REG_MAC_LOW = 32'h8;
   localparam int unsigned REG_MAC_HIGH = 32'hC;
   localparam int unsigned REG_IP = 32'h10;
-  localparam int unsigned REG_STATE = 32'h14;
-  localparam int unsigned REG_TICKS = 32'h18;
-  localparam int unsigned REG_TICKS_HIGH = 32'h1C;
-  localparam int unsigned REG_ALARM = 32'h20;
-  localparam int unsigned REG_PENDING = 32'h24;
-  localparam int unsigned REG_WAKE = 32'h28;
-  localparam int unsigned REG_EVENT = 32'h2C;
-  localparam int unsigned REG_EVENT_ENTRY = 32'h30;
-  localparam int unsigned REG_EVENT_BLOCK = 32'h34;
-  localparam int unsigned REG_NOTIFICATION = 32'h38;
-  localparam int unsigned REG_FAULT_TAG = 32'h3C;
-  localparam int unsigned REG_NOTIFY = 32'h44;
-  localparam int unsigned REG_FRAME_KIND = 32'h48;
-  localparam int unsigned REG_FRAME_OPCODE = 32'h4C;
-  localparam int unsigned REG_FRAME_FLAGS = 32'h50;
-  localparam int unsigned REG_FRAME_QPN = 32'h54;
-  localparam int unsigned REG_FRAME_PSN = 32'h58;
-  localparam int unsigned REG_FRAME_SOURCE = 32'h5C;
-  localparam int unsigned REG_FRAME_LENGTH = 32'h60;
-  localparam int unsigned REG_FRAME_PAYLOAD = 32'h64;
-  localparam int unsigned REG_FRAME_PLACED = 32'h68;
-  localparam int unsigned REG_FRAME_FOLLOWS = 32'h6C;
-  localparam int unsigned REG_FRAME_WORDS = 32'h70;
-  localparam int unsigned REG_STOP_PLACING = 32'h9C;
-  localparam int unsigned REG_DATA = 32'hA0;
-  localparam int unsigned REG_FLUSH = 32'hC0;
-  localparam int unsigned REG_PROBE = 32'hC4;
-  localparam int unsigned REG_FETCHED = 32'hC8;
-  localparam int unsigned REG_INTERRUPT = 32'hD0;
-  localparam int unsigned REG_CQ_CONTROL = 32'hD4;
-  localparam int unsigned REG_MR_CONTROL = 32'hD8;
-  localparam int unsigned REG_PSN = 32'hDC;
-  localparam int unsigned REG_TAG = 32'hE0;
-  localparam int unsigned REG_EXTENSION = 32'hE4;
-  localparam int unsigned REG_TX_ROOM = 32'h100;
-  localparam int unsigned REG_TX_ROOM_WANTED = 32'h104;
-  localparam int unsigned REG_OFFSET = 32'h108;
-  localparam int unsigned REG_SELECT = 32'h10C;
-  localparam int unsigned REG_ROUTE = 32'h110;
-  localparam int unsigned REG_PEER_QPN = 32'h120;
-  localparam int unsigned REG_QPN = 32'h124;
-  localparam int unsigned REG_SETTINGS = 32'h128;
-  localparam int unsigned REG_CQS = 32'h12C;
-  localparam int unsigned REG_POSTED = 32'h130;
-  localparam int unsigned REG_QUEUE_STATUS = 32'h138;
-  localparam int unsigned REG_RELEASE = 32'h140;
-  localparam int unsigned REG_QUEUE_CONTROL = 32'h148;
-  localparam int unsigned REG_RETIRED = 32'h14C;
-  localparam int unsigned REG_RETIRED_TICKS = 32'h154;
-  localparam int unsigned REG_ANSWERED_READS = 32'h158;
-  localparam int unsigned REG_ANSWER_READ = 32'h15C;
-  localparam int unsigned REG_FORGET_READS = 32'h160;
-  localparam int unsigned REG_COMPLETE = 32'h164;
-  localparam int unsigned REG_RANGE = 32'h16C;
-  localparam int unsigned REG_LOOK_UP_SEND = 32'h17C;
-  localparam int unsigned REG_LOOK_UP_READ = 32'h180;
-  localparam int unsigned REG_LOOK_UP_RECEIVE = 32'h184;
-  localparam int unsigned REG_LOOK_UP_RETH = 32'h188;
-  localparam int unsigned REG_LOOK_UP_RANGE = 32'h18C;
-  localparam int unsigned REG_RESUME = 32'h190;
-  localparam int unsigned REG_LOOKUP = 32'h194;
-  localparam int unsigned REG_LENGTH = 32'h198;
-  localparam int unsigned REG_PACKETS = 32'h19C;
-  localparam int unsigned REG_IOVA_LOW = 32'h1A0;
-  localparam int unsigned REG_MISSED = 32'h1A4;
-  localparam int unsigned REG_MISSED_RIGHTS = 32'h1B4;
-  localparam int unsigned REG_WQE = 32'h1B8;
-  localparam int unsigned REG_EXPECT_RESPONSE = 32'h238;
-  localparam int unsigned REG_PLACE = 32'h23C;
-  localparam int unsigned REG_WRITE = 32'h240;
-  localparam int unsigned REG_FETCH = 32'h244;
-  localparam int unsigned REG_TRANSMIT = 32'h248;
+  localparam int unsigned REG_VLAN = 32'h14;
+  localparam int unsigned REG_STATE = 32'h18;
+  localparam int unsigned REG_TICKS = 32'h1C;
+  localparam int unsigned REG_TICKS_HIGH = 32'h20;
+  localparam int unsigned REG_ALARM = 32'h24;
+  localparam int unsigned REG_PENDING = 32'h28;
+  localparam int unsigned REG_WAKE = 32'h2C;
+  localparam int unsigned REG_EVENT = 32'h30;
+  localparam int unsigned REG_EVENT_ENTRY = 32'h34;
+  localparam int unsigned REG_EVENT_BLOCK = 32'h38;
+  localparam int unsigned REG_NOTIFICATION = 32'h3C;
+  localparam int unsigned REG_FAULT_TAG = 32'h40;
+  localparam int unsigned REG_NOTIFY = 32'h48;
+  localparam int unsigned REG_FRAME_KIND = 32'h4C;
+  localparam int unsigned REG_FRAME_OPCODE = 32'h50;
+  localparam int unsigned REG_FRAME_FLAGS = 32'h54;
+  localparam int unsigned REG_FRAME_QPN = 32'h58;
+  localparam int unsigned REG_FRAME_PSN = 32'h5C;
+  localparam int unsigned REG_FRAME_SOURCE = 32'h60;
+  localparam int unsigned REG_FRAME_LENGTH = 32'h64;
+  localparam int unsigned REG_FRAME_PAYLOAD = 32'h68;
+  localparam int unsigned REG_FRAME_PLACED = 32'h6C;
+  localparam int unsigned REG_FRAME_PLACED_PSN = 32'h70;
+  localparam int unsigned REG_FRAME_FOLLOWS = 32'h74;
+  localparam int unsigned REG_FRAME_WORDS = 32'h78;
+  localparam int unsigned REG_STOP_PLACING = 32'hA4;
+  localparam int unsigned REG_DATA = 32'hA8;
+  localparam int unsigned REG_FLUSH = 32'hC8;
+  localparam int unsigned REG_PROBE = 32'hCC;
+  localparam int unsigned REG_FETCHED = 32'hD0;
+  localparam int unsigned REG_INTERRUPT = 32'hD8;
+  localparam int unsigned REG_CQ_CONTROL = 32'hDC;
+  localparam int unsigned REG_MR_CONTROL = 32'hE0;
+  localparam int unsigned REG_PSN = 32'hE4;
+  localparam int unsigned REG_TAG = 32'hE8;
+  localparam int unsigned REG_EXTENSION = 32'hEC;
+  localparam int unsigned REG_TX_ROOM = 32'h108;
+  localparam int unsigned REG_TX_ROOM_WANTED = 32'h10C;
+  localparam int unsigned REG_READ_PACKETS = 32'h110;
+  localparam int unsigned REG_OFFSET = 32'h114;
+  localparam int unsigned REG_SELECT = 32'h118;
+  localparam int unsigned REG_ROUTE = 32'h11C;
+  localparam int unsigned REG_PEER_QPN = 32'h12C;
+  localparam int unsigned REG_QPN = 32'h130;
+  localparam int unsigned REG_SETTINGS = 32'h134;
+  localparam int unsigned REG_CQS = 32'h138;
+  localparam int unsigned REG_POSTED = 32'h13C;
+  localparam int unsigned REG_QUEUE_STATUS = 32'h144;
+  localparam int unsigned REG_RELEASE = 32'h14C;
+  localparam int unsigned REG_QUEUE_CONTROL = 32'h154;
+  localparam int unsigned REG_RETIRED = 32'h158;
+  localparam int unsigned REG_RETIRED_TICKS = 32'h160;
+  localparam int unsigned REG_ROUND_TRIP = 32'h164;
+  localparam int unsigned REG_FORGET_ROUND_TRIP = 32'h168;
+  localparam int unsigned REG_ANSWERED_READS = 32'h16C;
+  localparam int unsigned REG_ANSWER_READ = 32'h170;
+  localparam int unsigned REG_FORGET_READS = 32'h174;
+  localparam int unsigned REG_COMPLETE = 32'h178;
+  localparam int unsigned REG_RANGE = 32'h180;
+  localparam int unsigned REG_LOOK_UP_SEND = 32'h190;
+  localparam int unsigned REG_LOOK_UP_READ = 32'h194;
+  localparam int unsigned REG_LOOK_UP_RECEIVE = 32'h198;
+  localparam int unsigned REG_LOOK_UP_RETH = 32'h19C;
+  localparam int unsigned REG_LOOK_UP_RANGE = 32'h1A0;
+  localparam int unsigned REG_RESUME = 32'h1A4;
+  localparam int unsigned REG_LOOKUP = 32'h1A8;
+  localparam int unsigned REG_LENGTH = 32'h1AC;
+  localparam int unsigned REG_PACKETS = 32'h1B0;
+  localparam int unsigned REG_IOVA_LOW = 32'h1B4;
+  localparam int unsigned REG_MISSED = 32'h1B8;
+  localparam int unsigned REG_MISSED_RIGHTS = 32'h1C8;
+  localparam int unsigned REG_WQE = 32'h1CC;
+  localparam int unsigned REG_EXPECT_RESPONSE = 32'h24C;
+  localparam int unsigned REG_EXPECT_REST = 32'h250;
+  localparam int unsigned REG_PLACE = 32'h254;
+  localparam int unsigned REG_WRITE = 32'h258;
+  localparam int unsigned REG_FETCH = 32'h25C;
+  localparam int unsigned REG_TRANSMIT = 32'h260;
 
   localparam int unsigned ROM_SIZE = 32'h4000;
   localparam int unsigned ROM_REGISTERS = 32'h8000;
@@ -305,11 +320,12 @@ package ferronic_regs_pkg;
     LookupExhausted = 3'd5
   } lookup_status_e;
 
-  typedef enum logic [1:0] {
-    ActionQueue = 2'd0,
-    ActionUrgent = 2'd1,
-    ActionAbort = 2'd2,
-    ActionMarker = 2'd3
+  typedef enum logic [2:0] {
+    ActionQueue = 3'd0,
+    ActionUrgent = 3'd1,
+    ActionAbort = 3'd2,
+    ActionMarker = 3'd3,
+    ActionPace = 3'd4
   } action_e;
 
   typedef enum logic [1:0] {
@@ -367,6 +383,8 @@ package ferronic_regs_pkg;
   } pending_t;
 
   typedef struct packed {
+    logic silence;
+    logic marked;
     logic resume;
     logic mail;
     logic receive_cq_overflow;
@@ -403,7 +421,7 @@ package ferronic_regs_pkg;
   } queue_status_t;
 
   typedef struct packed {
-    logic [13:0] flags;
+    logic [15:0] flags;
     logic [9:0] number;
   } notification_t;
 
@@ -457,13 +475,14 @@ package ferronic_regs_pkg;
   } place_t;
 
   typedef struct packed {
+    logic is_repeat;
     logic [6:0] packets;
     logic [7:0] opcode;
     logic [1:0] kind;
     logic solicited;
     logic notify;
     logic after_writes;
-    logic [1:0] action;
+    logic [2:0] action;
     logic response;
     logic from_wqe;
     logic ack_request;

@@ -1,28 +1,26 @@
 `include "bench.svh"
 
-// Each pairing of the clocks, with and without slack, from empty to full and back.
+// Several depths, with and without slack, from empty to full and back.
 module fifo_tb;
   `BENCH("fifo")
 
   localparam int Items = 3000;
-  localparam int Cases = 5;
-  localparam int Depths[Cases] = '{2, 16, 8, 4, 32};
-  localparam int Slacks[Cases] = '{0, 6, 1, 0, 3};
+  localparam int Cases = 3;
+  localparam int Depths[Cases] = '{2, 16, 8};
+  localparam int Slacks[Cases] = '{0, 6, 1};
 
   logic [Cases-1:0] finished;
 
   for (genvar n = 0; n < Cases; n++) begin : gen_cases
     localparam int Depth = Depths[n], Slack = Slacks[n];
 
-    logic push_clk_i, pop_clk_i, willing, push_i, room_o, pop_i, valid_o, busy_o;
+    logic willing, push_i, room_o, pop_i, valid_o, busy_o;
     logic [31:0] data_i, data_o;
     // The writer decides `Slack` cycles before it pushes.
     logic [Slack:0] decided;
     logic [Slack:0] deciding_q = '0;
     int started = 0, held, pushed = 0, popped = 0, most_held = 0;
 
-    assign push_clk_i = n >= 3 ? hart_clk_i : clk_i;
-    assign pop_clk_i = n == 2 || n == 4 ? hart_clk_i : clk_i;
     assign decided = {deciding_q, rst_ni && willing && room_o && started < Items};
     assign push_i = decided[Slack];
     assign held = pushed - popped;
@@ -35,18 +33,18 @@ module fifo_tb;
         .*
     );
     throttle u_writer (
-        .clk_i (push_clk_i),
+        .clk_i,
         .open_o(willing)
     );
     sink #(logic [31:0]) u_reader (
-        .clk_i  (pop_clk_i),
+        .clk_i,
         .rst_ni,
         .valid_i(valid_o),
         .data_i (data_o),
         .taken_o(pop_i)
     );
 
-    always @(posedge push_clk_i) begin
+    always @(posedge clk_i) begin
       deciding_q <= decided;
       started <= started + decided[0];
       pushed <= pushed + push_i;
@@ -54,9 +52,8 @@ module fifo_tb;
       if (push_i) gen_cases[n].u_reader.await(data_i);
       if (rst_ni) `EXPECT_EQ(busy_o, held != 0)
       if (held > most_held) most_held = held;
+      if (rst_ni && pop_i) popped <= popped + 1;
     end
-
-    always @(posedge pop_clk_i) if (rst_ni && pop_i) popped <= popped + 1;
   end
 
   initial begin

@@ -1,7 +1,7 @@
 `include "bench.svh"
 
-// Frames pass whole, around the card's own pauses. A pause lasts for its quanta, ends early when
-// told to, and is given up in either direction once it has lasted too long.
+// Frames pass whole, around the card's own pauses. A pause stops only its own priority, lasts for its
+// quanta, ends early when told to, and is given up in either direction once it has lasted too long.
 module flow_control_tb;
   `BENCH("flow_control")
 
@@ -11,6 +11,7 @@ module flow_control_tb;
   logic [47:0] mac_i = CardMac;
   logic [4:0][31:0] words_i;
   logic valid_i, ready_o, last_i, user_i = 0, tx_valid_o, tx_ready_i, tx_last_o, tx_user_o;
+  priority_t priority_i;
   beat_t data_i, tx_data_o;
   logic [63:0] keep_i, tx_keep_o;
   Frame awaited[$];
@@ -18,9 +19,9 @@ module flow_control_tb;
   int passed = 0, counted = 0;
 
   flow_control #(.PatienceLog(PatienceLog)) u_block (.*);
-  source #(logic [576:0]) u_beats (
+  source #(logic [579:0]) u_beats (
       .valid_o(valid_i),
-      .data_o ({data_i, keep_i, last_i}),
+      .data_o ({data_i, keep_i, last_i, priority_i}),
       .taken_i(valid_i && ready_o),
       .*
   );
@@ -34,12 +35,12 @@ module flow_control_tb;
       .*
   );
 
-  function automatic void send();
+  function automatic void send(priority_t level);
     Frame frame = new;
     frame.put_ethernet(noise(), CardMac, 'h800);
     frame.put_random(between(28, 200));
     for (int i = 0; i < frame.beats(); i++) begin
-      u_beats.add({beat_of(frame, i), frame.keep(i), i == frame.beats() - 1});
+      u_beats.add({beat_of(frame, i), frame.keep(i), i == frame.beats() - 1, i == 0 ? level : ~level});
     end
     awaited.push_back(frame);
   endfunction
@@ -72,9 +73,9 @@ module flow_control_tb;
     `CYCLES(4);
   endtask
 
-  task automatic expect_delay(int cycles);
+  task automatic expect_delay(int level, int cycles);
     int waited = 0;
-    send();
+    send(level);
     while (awaited.size() != 0) begin
       `CYCLES(1);
       waited++;
@@ -85,7 +86,7 @@ module flow_control_tb;
   initial begin
     `UNTIL(rst_ni);
     repeat (300) begin
-      send();
+      send(below(8));
       if (chance(20)) pause(below(8), 1, below(50));
       if (chance(20)) congested_i = !congested_i;
       `CYCLES(below(10));
@@ -98,15 +99,19 @@ module flow_control_tb;
     pace = FullSpeed;
     for (int level = 0; level < 8; level++) begin
       pause(level, 0, 250);
-      expect_delay(0);
+      expect_delay(level, 0);
       pause(level, 1, 250);
-      expect_delay(320);
+      expect_delay(level, 320);
       pause(level, 1, 'hFFFF);
+      for (int other = 0; other < 8; other++) if (other != level) expect_delay(other, 0);
       pause(level, 1, 0);
-      expect_delay(0);
+      expect_delay(level, 0);
     end
     pause(3, 1, 'hFFFF);
-    expect_delay(Patience);
+    expect_delay(3, Patience);
+    // Giving up on one priority leaves the others their pauses.
+    pause(5, 1, 250);
+    expect_delay(5, 320);
     halt_i = 1;
     `CYCLES(4);
     `EXPECT(!busy_o)

@@ -31,7 +31,11 @@ module hart_registers_tb;
   logic [1023:0] wqe_i;
   logic [7:0] tx_room_i, answered_i;
   logic report_valid_i = 0, report_taken_o;
-  number_t report_i;
+  notification_t report_i;
+  vlan_t vlan_o;
+  logic [23:0] placed_psn_i;
+  logic [31:0] round_trip_i;
+  logic storing_round_trip_i;
 
   hart_registers #(
       .HARTS(4),
@@ -57,7 +61,7 @@ module hart_registers_tb;
     if (notification_pop_o) notified_i <= 0;
     if (report_taken_o) report_valid_i <= 0;
     {queues_i[0], queues_i[1], retired_i[1], retired_i[0]} <= {sends, receives, retired};
-    {deciding_i, walking_i} <= $urandom & $urandom;
+    {deciding_i, walking_i, storing_round_trip_i} <= $urandom & $urandom;
     {queues_settled_i, write_free_i, tx_free_i} <= $urandom | $urandom;
 
     `EXPECT_EQ(store_o, valid_i && done_o && access_i.write && !error_o)
@@ -67,6 +71,7 @@ module hart_registers_tb;
       if (register >= REG_RANGE) `EXPECT(!walking_i)
       if (register == REG_STOP_PLACING) `EXPECT(!deciding_i && write_free_i)
       if (register == REG_FORGET_READS) `EXPECT(!deciding_i)
+      if (register == REG_FORGET_ROUND_TRIP) `EXPECT(!storing_round_trip_i)
       if (register == REG_TRANSMIT) `EXPECT(tx_free_i && (write_free_i || !order.after_writes))
       if (register inside {
             REG_FLUSH, REG_INTERRUPT, REG_CQ_CONTROL, REG_COMPLETE, REG_COMPLETE + 4, REG_PLACE, REG_WRITE
@@ -75,7 +80,7 @@ module hart_registers_tb;
       end
     end
     since_stop = store_o && register == REG_STOP_PLACING ? 1 : since_stop + 1;
-    since_context = store_o && register inside {[REG_ROUTE : REG_CQS]} ? 1 : since_context + 1;
+    since_context = store_o && register inside {[REG_ROUTE : REG_CQS], REG_FORGET_ROUND_TRIP} ? 1 : since_context + 1;
   end
 
   task automatic perform(bit write, int register, logic [31:0] value);
@@ -118,6 +123,8 @@ module hart_registers_tb;
       REG_FRAME_LENGTH: return headers_i.length;
       REG_FRAME_PAYLOAD: return frame_payload_i;
       REG_FRAME_PLACED: return placed_i;
+      REG_FRAME_PLACED_PSN: return {placed_psn_i, 8'b0};
+      REG_ROUND_TRIP: return round_trip_i;
       REG_FRAME_FOLLOWS: return follows_i;
       REG_FETCHED: return fetched_i[31:0];
       REG_FETCHED + 4: return fetched_i[63:32];
@@ -142,6 +149,7 @@ module hart_registers_tb;
   task automatic check_views();
     {headers_i, frame_payload_i, placed_i, follows_i, fetched_i, tx_room_i, retired, retired_ticks_i} = noise();
     {answered_i, sends, receives, lookup_i, payload_i, range_i, rights_i} = noise();
+    {placed_psn_i, round_trip_i} = noise();
     {wqe_i, mtu_log_i, frame_current_i} = {noise(), 4'(between(8, 12)), 1'b1};
     if (chance(50)) payload_i.length = below(3) << mtu_log_i | below(2);
     `CYCLES(1);
@@ -188,8 +196,9 @@ module hart_registers_tb;
     for (int i = 0; i < 2; i++) expect_load(REG_FAULT_TAG + 4 * i, tags[i]);
     repeat (2) begin
       // The placer's report goes first.
-      {report_valid_i, report_i, message.flags} = {chance(50), number_t'($urandom), $bits(message.flags)'(0)};
-      {message.number, message.flags.progress} = {report_i, 1'b1};
+      report_valid_i = chance(50);
+      report_i = $urandom;
+      {message.flags, message.number} = report_i;
       if (report_valid_i) u_messages.await(message);
       {message.flags, message.number} = $urandom;
       u_messages.await(message);
@@ -244,17 +253,18 @@ module hart_registers_tb;
 
   initial begin
     `UNTIL(rst_ni);
-    `EXPECT(ip_o == 0 && state_o == 0 && !wake_o && &alarm_o)
+    `EXPECT(ip_o == 0 && vlan_o == 0 && state_o == 0 && !wake_o && &alarm_o)
     expect_load(REG_PROBE, ProbeDone);
     store(REG_IP, CardIp);
     for (int round = 1; round <= 60; round++) begin
       store(REG_STATE, round % 4);
+      store(REG_VLAN, 67 * round);
       check_views();
       check_probe();
       check_notifications();
       check_waiting();
       check_alarm();
-      `EXPECT(state_o == round % 4 && ip_o == CardIp)
+      `EXPECT(state_o == round % 4 && ip_o == CardIp && vlan_o == 67 * round)
       perform(round % 2, round < 3 ? REG_TRANSMIT + 4 : 2048 - 4 * round, 0);
       `EXPECT(failed)
     end

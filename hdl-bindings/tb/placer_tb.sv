@@ -3,7 +3,8 @@
 // The placer with the QPs' contexts. Admitted packets are placed one after another, never up to the end
 // of their memory. Any packet that differs in one respect becomes the current frame, with the count of
 // those placed, as does every packet after a stop. A stranger's frame disturbs no admission.
-// The response to a QP's oldest READ is placed whole and reported, if it is exactly what was asked for.
+// The response to a QP's oldest READ is placed whole and reported, if it is exactly what was asked for, be
+// that a part or a rest. A mark on a peer's frame is reported once, and changes nothing else.
 module placer_tb;
   `BENCH("placer", 1)
 
@@ -22,7 +23,9 @@ module placer_tb;
   logic finish_i = 0, admit_i, follows_o, deciding_o, filter_read, store_i = 0;
   logic is_plain_read_i, report_valid_o, report_taken_i = 0;
   logic [7:0] answered_o;
-  number_t report_o;
+  notification_t report_o;
+  logic [23:0] placed_psn_o;
+  logic [3:0] mtu_log_i;
   headers_t headers_i;
   length_t payload_o;
   logic [6:0] placed_o;
@@ -51,6 +54,8 @@ module placer_tb;
 
   stream_t streams[Streams];
   int placed = 0, pops = 0, most_placed = 0, whole = 0;
+
+  assign mtu_log_i = context_o.settings.mtu_log;
 
   task automatic store(int register, int value);
     {store_i, register_i, value_i} = {1'b1, register, value};
@@ -115,6 +120,7 @@ module placer_tb;
     room_i = payload + (below(chance(20) ? 200 : 8) << contexts[s/2].settings.mtu_log) + below(2);
     if (from_peer) begin
       `EXPECT(placed_o == stream.placed && payload_o == payload)
+      if (stream.placed != 0) `EXPECT_EQ(placed_psn_o, stream.next.psn)
       stream.next.psn = headers_i.psn + 1;
       if (s % 2 == 0) stream.next.opcode = headers_i.opcode inside {'h06, 'h07} ? 'h07 : 'h01;
       stream.address = address_i + payload;
@@ -130,7 +136,24 @@ module placer_tb;
     store(REG_STOP_PLACING, 0);
   endtask
 
+  // Offers `headers_i`, perhaps with a mark, and waits for the verdict.
+  task automatic offer();
+    bit is_marked = chance(10), is_reported;
+    {frame_valid_i, headers_i.marked} = {1'b1, is_marked};
+    `UNTIL(place_valid_o || current_o || report_valid_o);
+    is_reported = report_valid_o;
+    if (is_reported) begin
+      `CYCLES(below(3));
+      `EXPECT(deciding_o && report_o == {16'h4000, number_t'(headers_i.qpn)})
+      report_taken_i = 1;
+      `CYCLES(1);
+      report_taken_i = 0;
+    end
+    `EXPECT_EQ(is_reported, is_marked && from_peer_o)
+  endtask
+
   task automatic receive(int s, bit disturbed);
+    bit is_next;
     headers_i = streams[s].next;
     case (disturbed ? below(10) : -1)
       0: headers_i.kind = frame_kind_e'(between(FrameArp, FrameIcmp));
@@ -145,10 +168,10 @@ module placer_tb;
       9: headers_i.flags.ack_request = 1;
       default: ;
     endcase
-    frame_valid_i = 1;
-    `UNTIL(place_valid_o || current_o);
+    is_next = headers_i == streams[s].next;
+    offer();
     `CYCLES(below(2) * below(4));
-    if (headers_i == streams[s].next && streams[s].admitted && streams[s].placed < CARD_MAX_PLACED
+    if (is_next && streams[s].admitted && streams[s].placed < CARD_MAX_PLACED
         && headers_i.length < streams[s].room) begin
       expect_placed(s);
     end else begin
@@ -165,8 +188,7 @@ module placer_tb;
 
   // Offers a packet of a response, which is placed at `address` or else becomes current.
   task automatic respond(bit is_placed, iova_t address, int count, bit answers);
-    frame_valid_i = 1;
-    `UNTIL(place_valid_o || current_o);
+    offer();
     `EXPECT_EQ(place_valid_o, is_placed)
     if (is_placed) `EXPECT_EQ(left_off_o, address)
     else if (from_peer_o) `EXPECT_EQ(placed_o, count)
@@ -176,7 +198,7 @@ module placer_tb;
     {frame_valid_i, place_taken_i, finish_i} = '0;
     `CYCLES(below(3));
     `EXPECT_EQ(report_valid_o, is_placed && answers)
-    if (report_valid_o) `EXPECT(deciding_o && report_o == number_t'(headers_i.qpn))
+    if (report_valid_o) `EXPECT(deciding_o && report_o == {16'h0002, number_t'(headers_i.qpn)})
     report_taken_i = report_valid_o;
     `CYCLES(1);
     report_taken_i = 0;
@@ -207,8 +229,23 @@ module placer_tb;
     whole += is_placing;
   endtask
 
+  // Makes up a READ, which may be a part of what the lookup has found, and stores it to this register.
+  task automatic ask(int qp, int register, logic [7:0] number, output expected_t read);
+    int mtu_log = contexts[qp].settings.mtu_log, packets = chance(30) ? between(1, 4) : 0;
+    read = noise();
+    read.admitted = chance(85);
+    read.address = random_address(0);
+    read.bytes = (below(chance(5) ? 80 : 4) << mtu_log) + below(2) * below(256);
+    {is_plain_read_i, address_i, room_i} = {read.admitted, read.address, read.bytes};
+    if (packets != 0) begin
+      store(REG_READ_PACKETS, packets);
+      read.bytes = smaller(read.bytes, packets << mtu_log);
+    end
+    store(register, {read.psn, number});
+  endtask
+
   task automatic check_reads(int qp);
-    expected_t reads[$];
+    expected_t reads[$], asked;
     int count = between(1, MAX_READS);
     logic [7:0] first;
     current_i = qp * 100;
@@ -217,13 +254,13 @@ module placer_tb;
     first = answered_o;
     reads.delete();
     for (int i = 0; i < count; i++) begin
-      expected_t read = noise();
-      read.admitted = chance(85);
-      read.address = random_address(0);
-      read.bytes = (below(chance(5) ? 80 : 4) << contexts[qp].settings.mtu_log) + below(2) * below(256);
-      {is_plain_read_i, address_i, room_i} = {read.admitted, read.address, read.bytes};
-      store(REG_EXPECT_RESPONSE, {read.psn, 8'(first + i)});
-      reads.push_back(read);
+      ask(qp, REG_EXPECT_RESPONSE, first + i, asked);
+      reads.push_back(asked);
+    end
+    if (chance(50)) begin
+      int again = below(count);
+      ask(qp, REG_EXPECT_REST, first + again, asked);
+      reads[again] = asked;
     end
     for (int i = 0; i < count; i++) begin
       if (chance(2)) begin

@@ -8,13 +8,7 @@ module ram_tb;
   logic [2:0] write_address_i, read_address_i;
   logic [31:0] write_data_i, read_data_o, entries[8], held;
 
-  ram #(
-      .Depth(8)
-  ) u_block (
-      .write_clk_i(clk_i),
-      .read_clk_i (clk_i),
-      .*
-  );
+  ram #(.Depth(8)) u_block (.*);
 
   initial begin
     `UNTIL(rst_ni);

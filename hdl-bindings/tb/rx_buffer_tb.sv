@@ -96,7 +96,7 @@ module rx_buffer_tb;
     accepted  = 1;
     releasing = 0;
     while (accepted) begin
-      if (held.size() <= 300 && beats_accepted - start <= Beats * 3 / 4 - LongestBeats) `EXPECT(!congested_o)
+      if (held.size() <= 620 && beats_accepted - start <= Beats * 3 / 4 - LongestBeats) `EXPECT(!congested_o)
       receive(between(1, most_beats), CountRxFrames);
     end
     `EXPECT(congested_o)

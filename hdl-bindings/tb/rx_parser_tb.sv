@@ -17,6 +17,7 @@ module rx_parser_tb;
     OtherProtocol,
     OtherPort,
     OtherPartition,
+    OtherVlan,
     BadFcs,
     Runt,
     Truncated,
@@ -38,11 +39,12 @@ module rx_parser_tb;
     logic [63:0] keep;
     logic last;
     logic bad;
+    logic foreign;
   } input_t;
 
   logic [47:0] mac_i = CardMac;
   logic [31:0] ip_i = CardIp;
-  logic valid_i, last_i, bad_i, valid_o, first_o, last_o;
+  logic valid_i, last_i, bad_i, foreign_i, valid_o, first_o, last_o;
   beat_t data_i, data_o;
   logic [63:0] keep_i;
   counter_e verdict_o, verdicts[$];
@@ -52,7 +54,7 @@ module rx_parser_tb;
   rx_parser u_block (.*);
   source #(input_t) u_beats (
       .valid_o(valid_i),
-      .data_o ({data_i, keep_i, last_i, bad_i}),
+      .data_o ({data_i, keep_i, last_i, bad_i, foreign_i}),
       .taken_i(valid_i),
       .*
   );
@@ -75,7 +77,7 @@ module rx_parser_tb;
   endfunction
 
   function automatic bit applies(variant_e variant, frame_kind_e kind);
-    if (variant inside {Sound, Padded, OtherMac, Broadcast, BadFcs, Runt, TooLong}) return 1;
+    if (variant inside {Sound, Padded, OtherMac, Broadcast, OtherVlan, BadFcs, Runt, TooLong}) return 1;
     if (variant inside {OtherEtherType, OtherIp, Fragment, Truncated, IpOptions, ShortIpLength,
                         HugeIpLength, BadChecksum}) begin
       return kind != FrameArp;
@@ -101,13 +103,14 @@ module rx_parser_tb;
     if (kind == FrameRoce) frame.set(38, 2, ip_length - 20);
   endfunction
 
-  function automatic void queue(Frame frame, bit bad_fcs, counter_e verdict);
+  function automatic void queue(Frame frame, bit bad_fcs, bit foreign, counter_e verdict);
     for (int i = 0; i < frame.beats(); i++) begin
       input_t beat;
       beat.data = beat_of(frame, i);
       beat.keep = frame.keep(i);
       beat.last = i == frame.beats() - 1;
       beat.bad  = beat.last && bad_fcs;
+      beat.foreign = i == 0 ? foreign : chance(50);
       u_beats.add(beat);
     end
     awaited.push_back(frame);
@@ -123,7 +126,7 @@ module rx_parser_tb;
     frame.put_random(44);
     if (flaw == 1) flip(frame, 0, 6, 48);
     if (flaw == 2) flip(frame, 12, 4, 32);
-    queue(frame, flaw == 0, flaw == 0 ? CountRxMalformed : flaw < 3 ? CountRxFiltered : CountRxPauses);
+    queue(frame, flaw == 0, chance(50), flaw == 0 ? CountRxMalformed : flaw < 3 ? CountRxFiltered : CountRxPauses);
   endfunction
 
   function automatic void send(frame_kind_e kind, int bytes, variant_e variant);
@@ -170,7 +173,7 @@ module rx_parser_tb;
       FlippedBit: flip(frame, between(47, frame.length() - 1), 1, 8);
       default: ;
     endcase
-    queue(frame, variant == BadFcs, ip_i == 0 ? CountRxFiltered : verdict_of(variant, kind));
+    queue(frame, variant == BadFcs, variant == OtherVlan, ip_i == 0 ? CountRxFiltered : verdict_of(variant, kind));
   endfunction
 
   function automatic void check_headers(Frame frame);
@@ -184,6 +187,7 @@ module rx_parser_tb;
     if (kind != FrameArp) `EXPECT_EQ(headers_o.source, frame.get(26, 4))
     if (kind == FrameIcmp) `EXPECT_EQ(headers_o.length, frame.get(16, 2) - 28)
     if (kind == FrameRoce) begin
+      `EXPECT_EQ(headers_o.marked, frame.get(15, 1) % 4 == 3)
       `EXPECT_EQ(headers_o.opcode, frame.get(42, 1))
       `EXPECT_EQ(headers_o.flags.solicited, frame.get(43, 1) / 128)
       `EXPECT_EQ(headers_o.flags.ack_request, frame.get(50, 1) / 128)

@@ -21,6 +21,10 @@ module transmitter_tb;
   logic tx_valid_o, tx_ready_i, tx_last_o, tx_user_o, listens;
   beat_t tx_data_o;
   logic [63:0] tx_keep_o;
+  logic [22:0] now_i = 0;
+  logic sent_request_valid_o;
+  sent_request_t sent_request_o;
+  priority_t tx_priority_o;
 
   transmitter u_block (.*);
   source #(tx_op_t) u_ops (

@@ -62,6 +62,7 @@ module tx_assembler_tb;
     {packet.fate.faulted, packet.fate.response} = {1'b0, is_urgent};
     packet.bytes = packet.fate.blank ? 0 : bytes;
     packet.word_count = words;
+    if (chance(5)) packet.opcode = 'h81;
     frame = headers_of(packet);
     packet.ip_length = frame.get(16, 2);
     packet.ip_checksum = frame.get(24, 2);

@@ -1,6 +1,7 @@
 `include "bench.svh"
 
 // The ICRC at each place in a beat, the spilled one too, frames without one, and every fate.
+// Each frame has its priority, and each request that leaves is shown once.
 module tx_finisher_tb;
   `BENCH("tx_finisher")
 
@@ -12,6 +13,10 @@ module tx_finisher_tb;
   logic sent_o, busy_o, willing;
   logic [63:0] tx_keep_o;
   message_t message_o;
+  priority_t tx_priority_o;
+  logic sent_request_valid_o, starts = 1;
+  sent_request_t sent_request_o;
+  logic [$bits(sent_request_t)-1:0] requests[$];
 
   tx_finisher u_block (.*);
   mac u_mac (
@@ -47,6 +52,10 @@ module tx_finisher_tb;
     fate.faulted = !fate.blank && chance(10);
     fate.retires |= fate.blank;
     frame.put_random(length);
+    if (!fate.blank) frame.set(12, 2, kind == FrameArp ? 'h806 : 'h800);
+    if (fate.rc_request && !fate.blank && !fate.faulted) begin
+      requests.push_back({fate.number, fate.ack_request, fate.is_repeat, fate.psn, fate.retires ? fate.tag[31:8] : fate.psn});
+    end
     `UNTIL(fate_room_o);
     for (int beat = 0; beat < frame.beats(); beat++) begin
       while (!(beat_room_o && willing)) `CYCLES(1);
@@ -69,7 +78,17 @@ module tx_finisher_tb;
     fate_push_i = 0;
   endtask
 
-  always @(posedge clk_i) if (rst_ni) uncounted -= sent_o;
+  always @(posedge clk_i) begin
+    if (rst_ni) uncounted -= sent_o;
+    if (rst_ni && tx_valid_o && tx_ready_i) begin
+      if (starts) `EXPECT_EQ(tx_priority_o, tx_data_o[8*13+:8] == 6 ? 0 : tx_data_o[8*15+:8] / 32)
+      starts = tx_last_o;
+    end
+    if (rst_ni && sent_request_valid_o) begin
+      `EXPECT(requests.size() != 0 && sent_request_o == requests[0])
+      requests.delete(0);
+    end
+  end
 
   initial begin
     Frame frame;
@@ -85,6 +104,7 @@ module tx_finisher_tb;
     `UNTIL(!message_valid_o);
     `CYCLES(2);
     `EXPECT(u_mac.frames.size() == awaited.size() && u_messages.drained() && uncounted == 0)
+    `EXPECT_EQ(requests.size(), 0)
     for (int i = 0; i < awaited.size(); i++) begin
       frame = u_mac.frames[i];
       frame.expect_same(awaited[i]);

@@ -53,7 +53,8 @@ module tx_port_tb;
     payload_i.length = below(CARD_MAX_BURST_BYTES + 1);
     if (chance(50)) payload_i.offset = 0;
     order.kind = chance(80) ? FrameRoce : between(FrameArp, FrameIcmp);
-    order.opcode = chance(20) ? 'h64 : below('h15);
+    order.action = below(ActionPace + 1);
+    order.opcode = chance(20) ? 'h64 : chance(10) ? 'h81 : below('h15);
     order.packets = chance(50) ? 0 : between(1, 64);
 
     op.action = action_e'(order.action);
@@ -70,17 +71,23 @@ module tx_port_tb;
     op.burst.flags.ack_request = order.ack_request;
     op.burst.flags.solicited = order.from_wqe ? wqe_i[10] && verb inside {1, 2, 3, 9} : order.solicited;
     op.burst.ends = order.packets == 0;
+    op.burst.is_repeat = order.is_repeat;
+    if (op.action == ActionUrgent) op.burst.route.traffic_class[1:0] = 0;
+    if (op.burst.opcode == 'h81) {op.burst.route.traffic_class, op.burst.flags} = {8'hC0, 2'b0};
     if (order.from_wqe) begin
       {op.burst.extension[0], op.burst.extension[1]} = wqe_i[64+:64] + payload_i.offset;
       op.burst.extension[2] = wqe_i[128+:32];
       {op.burst.extension[3], op.burst.extension[4]} =
           verb inside {5, 6} ? wqe_i[192+:64] : {payload_i.length, wqe_i[32+:32]};
+      if (verb == 4 && !op.burst.ends) begin
+        op.burst.extension[3] = smaller(payload_i.length, int'(order.packets) << op.burst.mtu_log);
+      end
       {op.burst.extension[5], op.burst.extension[6]} = wqe_i[256+:64];
     end
     op.cursor.starts = payload_i.offset == 0;
     op.cursor.gathers = payload_i.gathers;
     op.cursor.bytes = op.burst.ends ? payload_i.length : int'(order.packets) << op.burst.mtu_log;
-    if (op.action != ActionQueue || order.kind == FrameRoce && op.burst.opcode inside {'h0C, ['h11 : 'h14]}) begin
+    if (op.action != ActionQueue || order.kind == FrameRoce && op.burst.opcode inside {'h0C, ['h11 : 'h14], 'h81}) begin
       op.cursor.bytes = 0;
     end
     u_ops.await(op);

@@ -1,7 +1,7 @@
 `include "bench.svh"
 
 // The scheduler with the segmenter. Packets and their pieces for random descriptors, each of which
-// retires once and in the order of its stream; then turns, urgent packets, aborts and the halt.
+// retires once and in the order of its stream, at any pace; then turns, urgent packets, aborts and the halt.
 module tx_scheduler_tb;
   `BENCH("tx_scheduler", 1)
 
@@ -10,6 +10,8 @@ module tx_scheduler_tb;
   logic halt_i = 0, stalled = 0, valid_i, pop_o, busy_o, packets_fit;
   logic store, cut, discard, urgent, done, finished;
   logic [6:0] descriptor;
+  logic [22:0] now_i = 0;
+  units_t units;
   tx_op_t op_i;
   logic packet_room_i, packet_push_o, urgent_room_i, urgent_push_o, piece_push_o;
   packet_t packet_o;
@@ -18,6 +20,8 @@ module tx_scheduler_tb;
   tx_scheduler u_block (
       .action_i(op_i.action),
       .stream_i({op_i.burst.number, op_i.burst.response}),
+      .pace_i(pace_t'(op_i.cursor.psn)),
+      .units_i(units),
       .index_o(descriptor),
       .store_o(store),
       .cut_o(cut),
@@ -38,6 +42,7 @@ module tx_scheduler_tb;
       .urgent_i(urgent),
       .done_o(done),
       .finished_o(finished),
+      .units_o(units),
       .*
   );
   source #(tx_op_t) u_ops (
@@ -57,6 +62,8 @@ module tx_scheduler_tb;
 
   assign packet_room_i = packets_fit && !stalled;
 
+  always @(posedge hart_clk_i) now_i <= now_i + 1;
+
   // A descriptor's index in these is its tag.
   tx_op_t ops[$];
   int packets_seen[$], order[$], before_it[$], newest[Streams];
@@ -71,13 +78,15 @@ module tx_scheduler_tb;
     op.burst.number = stream / 2 * 341;
     op.burst.response = stream % 2;
     op.burst.blank = action == ActionMarker;
+    // The tag is taken, so the pace goes in the PSN.
+    if (action == ActionPace) op.cursor.psn = bytes;
     before_it.push_back(action == ActionUrgent ? -1 : newest[stream]);
     if (action inside {ActionQueue, ActionMarker}) newest[stream] = ops.size();
-    unfinished += action != ActionAbort;
+    unfinished += !(action inside {ActionAbort, ActionPace});
     ops.push_back(op);
     packets_seen.push_back(0);
     doomed.push_back(0);
-    retired.push_back(action == ActionAbort);
+    retired.push_back(action inside {ActionAbort, ActionPace});
     u_ops.add(op);
   endtask
 
@@ -106,12 +115,14 @@ module tx_scheduler_tb;
     `EXPECT_EQ(packet.fate.blank, op.burst.blank || doomed[index])
     if (packet.fate.blank) begin
       {wanted.fate.blank, wanted.fate.retires} = '1;
+      wanted.fate.ack_request = op.burst.flags.ack_request;
       `EXPECT(packet.bytes == 0 && packet.fate == wanted.fate)
     end else begin
       wanted.ip_length   = headers.get(16, 2);
       wanted.ip_checksum = headers.get(24, 2);
       for (int i = wanted.word_count; i < CARD_EXTENSION_WORDS; i++) found.words[i] = wanted.words[i];
       `EXPECT_EQ(found, wanted)
+      `EXPECT_EQ(units, packet.bytes == 0 ? 1 : (packet.bytes + 63) / 64)
       check_pieces(op, packets_seen[index] << op.burst.mtu_log, packet.bytes);
       packets_seen[index] = packets_seen[index] + 1;
       order.push_back(index);
@@ -137,10 +148,12 @@ module tx_scheduler_tb;
     for (int round = 0; round < 2400; round++) begin
       count = chance(30) ? (between(1, 16) << 8) + between(-1, 1) : below(1 << between(1, 13));
       sort = below(100);
+      if (chance(5)) start(below(Streams), below(2) * below(1500), 12, ActionPace);
       if (sort < 80) start(below(Streams), count, between(8, 12), ActionQueue);
       else start(below(Streams), 0, 8, sort < 90 ? ActionUrgent : sort < 96 ? ActionMarker : ActionAbort);
       while (unfinished == CARD_TX_DESCRIPTORS || round / 300 % 2 == 1 && unfinished > 2) `CYCLES(1);
     end
+    for (int i = 0; i < Streams; i++) start(i, 0, 12, ActionPace);
     start(0, CARD_MAX_BURST_BYTES, 12, ActionQueue);
     `UNTIL(unfinished == 0);
 

@@ -3,7 +3,7 @@
 //! It keeps the orders that the registers promise and no others: a seed decides how fast each
 //! engine works, and how often they race with a handler. It panics when firmware misuses a register.
 //! It is for logic tests and fuzzing. It says nothing about the RTL, has one hart, takes no pushes,
-//! and checks no checksum.
+//! tags no frame, and checks no checksum.
 
 mod access;
 mod card;
@@ -15,8 +15,10 @@ mod expected;
 mod frame;
 mod lookup;
 mod mr_cache;
+mod pacer;
 mod placer;
 mod registers;
+mod response_timer;
 mod transmitter;
 mod work_queues;
 mod write_engine;
@@ -35,6 +37,8 @@ use self::card::Card;
 
 /// The time that one round of every engine stands for.
 const STEP: Duration = Duration::from_nanos(50);
+/// The time of a round in which streams only wait for their pace.
+const PACED_STEP: Duration = Duration::from_nanos(500);
 /// Cards that are busy for more rounds than this have hung.
 const MOST_STEPS: usize = 1_000_000;
 
@@ -91,7 +95,12 @@ impl StandIn {
             self.send(&late.swap_remove(index));
             return true;
         }
-        busy || !late.is_empty()
+        let is_paced =
+            !busy && self.cards.iter().any(|card| card.datapath().transmitter.has_queued());
+        if is_paced {
+            self.now.update(|now| now + PACED_STEP - STEP);
+        }
+        busy || is_paced || !late.is_empty()
     }
 
     fn switch(&self, frame: Vec<u8>) {
@@ -109,7 +118,7 @@ impl StandIn {
     }
 
     fn next_alarm(&self) -> Option<Duration> {
-        self.cards.iter().filter_map(|card| card.datapath().alarm).min()
+        self.cards.iter().filter_map(|card| card.datapath().next_alarm()).min()
     }
 }
 
@@ -138,7 +147,7 @@ impl Machine for StandIn {
 
     fn send(&self, frame: &[u8]) {
         let addressed = self.cards.iter().filter(|card| frame.starts_with(&card.mac));
-        addressed.for_each(|card| card.datapath().placer.receive(frame));
+        addressed.for_each(|card| card.datapath().receive(frame));
     }
 
     fn receive(&self) -> Option<Vec<u8>> {

@@ -59,6 +59,7 @@ module hart_cluster
     output tx_op_t    tx_o,
 
     output logic        [31:0] ip_o,
+    output vlan_t              vlan_o,
     output hart_state_t        states_o[HARTS],
     output logic        [63:0] alarms_o[HARTS],
     output logic        [31:0] pcs_o   [HARTS],
@@ -72,6 +73,7 @@ module hart_cluster
   fetch_op_t fetches[HARTS];
   tx_op_t tx_ops[HARTS];
   logic [31:0] ips[HARTS];
+  vlan_t vlans[HARTS];
   rom_word_t boot_fetch_words[HARTS];
   logic [HARTS-1:0] boot_valid;
   message_t delivered;
@@ -89,6 +91,7 @@ module hart_cluster
   assign message_valid[HARTS+:Sources] = message_valid_i;
   assign message_taken_o = message_taken[HARTS+:Sources];
   assign ip_o = ips[0];
+  assign vlan_o = vlans[0];
   assign boot_fetch_word_o = boot_fetch_words[0];
   assign boot_valid_o = |boot_valid;
   assign boot_access_o = accesses[0];
@@ -138,6 +141,7 @@ module hart_cluster
         .message_o(messages[i]),
         .message_taken_i(message_taken[i]),
         .ip_o(ips[i]),
+        .vlan_o(vlans[i]),
         .state_o(states_o[i]),
         .alarm_o(alarms_o[i]),
         .pc_o(pcs_o[i]),

@@ -7,7 +7,7 @@ module crossing_fifo #(
     parameter int Depth = 16,
     // Pushes that may follow the one that `room_o` allows, for a writer with a pipeline.
     parameter int Slack = 0,
-    parameter string Style = "auto"  // As for `ram`.
+    parameter string Style = "auto"  // Or "block" for block RAM. UltraRAM has only one clock.
 ) (
     input logic rst_ni,
 
@@ -27,6 +27,10 @@ module crossing_fifo #(
 
   if (Depth != 1 << Bits || Slack + 2 > Depth) begin : gen_bad_parameters
     $error("%m: Depth must be a power of two, and at least Slack + 2");
+  end
+
+  if (Style != "auto" && Style != "block") begin : gen_bad_style
+    $error("%m: Style must be auto or block");
   end
 
   logic [Bits:0] pushed_q, read_q, pushed_seen_q, read_seen_q, level;
@@ -53,20 +57,10 @@ module crossing_fifo #(
     if (!rst_ni) {read_q, valid_o} <= '0;
   end
 
-  ram #(
-      .T(T),
-      .Depth(Depth),
-      .Style(Style)
-  ) u_entries (
-      .write_clk_i(push_clk_i),
-      .write_i(push_i),
-      .write_address_i(pushed_q[Bits-1:0]),
-      .write_data_i(data_i),
-      .read_clk_i(pop_clk_i),
-      .read_i(read),
-      .read_address_i(read_q[Bits-1:0]),
-      .read_data_o(data_o)
-  );
+  (* ram_style = Style *) logic [$bits(T)-1:0] entries[Depth];
+
+  always_ff @(posedge push_clk_i) if (push_i) entries[pushed_q[Bits-1:0]] <= data_i;
+  always_ff @(posedge pop_clk_i) if (read) data_o <= entries[read_q[Bits-1:0]];
 
 `ifdef FERRONIC_ASSERT
   always_ff @(posedge push_clk_i) NoPushWhenFull : assert (!(rst_ni && push_i && level[Bits]));

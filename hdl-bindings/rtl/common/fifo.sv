@@ -1,19 +1,17 @@
-// A queue that shows its oldest entry. Its two clocks are the same, or come from one source and
-// rise together, so it needs no synchronisers.
+// A queue that shows its oldest entry. Between two clocks, use `crossing_fifo`.
 module fifo #(
     parameter type T = logic [31:0],
     parameter int Depth = 16,
     // Pushes that may follow the one that `room_o` allows, for a writer with a pipeline.
     parameter int Slack = 0
 ) (
+    input logic clk_i,
     input logic rst_ni,
 
-    input  logic push_clk_i,
     input  logic push_i,
     input  T     data_i,
     output logic room_o,
 
-    input  logic pop_clk_i,
     input  logic pop_i,
     output logic valid_o,
     output T     data_o,
@@ -34,39 +32,30 @@ module fifo #(
   assign read = stored && (!valid_o || pop_i);
   assign busy_o = stored || valid_o;
 
-  always_ff @(posedge push_clk_i) begin
+  always_ff @(posedge clk_i) begin
     // This is a cycle late, which costs one more entry.
     room_o <= level <= (Bits + 1)'(Depth - Slack - 2);
-    if (!rst_ni) pushed_q <= '0;
-    else if (push_i) pushed_q <= pushed_q + 1'b1;
-  end
-
-  always_ff @(posedge pop_clk_i) begin
-    if (!rst_ni) begin
-      read_q  <= '0;
-      valid_o <= 1'b0;
-    end else begin
-      if (read) read_q <= read_q + 1'b1;
-      valid_o <= read || valid_o && !pop_i;
-    end
+    if (push_i) pushed_q <= pushed_q + 1'b1;
+    if (read) read_q <= read_q + 1'b1;
+    valid_o <= read || valid_o && !pop_i;
+    if (!rst_ni) {pushed_q, read_q, valid_o} <= '0;
   end
 
   ram #(
       .T(T),
       .Depth(Depth)
   ) u_entries (
-      .write_clk_i(push_clk_i),
+      .clk_i,
       .write_i(push_i),
       .write_address_i(pushed_q[Bits-1:0]),
       .write_data_i(data_i),
-      .read_clk_i(pop_clk_i),
       .read_i(read),
       .read_address_i(read_q[Bits-1:0]),
       .read_data_o(data_o)
   );
 
 `ifdef FERRONIC_ASSERT
-  always_ff @(posedge push_clk_i) NoPushWhenFull : assert (!(rst_ni && push_i && level[Bits]));
-  always_ff @(posedge pop_clk_i) NoPopWhenEmpty : assert (!(rst_ni && pop_i && !valid_o));
+  always_ff @(posedge clk_i) NoPushWhenFull : assert (!(rst_ni && push_i && level[Bits]));
+  always_ff @(posedge clk_i) NoPopWhenEmpty : assert (!(rst_ni && pop_i && !valid_o));
 `endif
 endmodule

@@ -105,7 +105,7 @@ module completion_queues
     if (!rst_ni) state_q <= Idle;
   end
 
-  table_ram #(
+  ram #(
       .T(cq_t),
       .Depth(MAX_CQS)
   ) u_cqs (
@@ -118,7 +118,7 @@ module completion_queues
       .read_data_o(cq)
   );
 
-  table_ram #(
+  ram #(
       .Depth(MAX_CQS)
   ) u_consumed (
       .clk_i,

@@ -58,12 +58,11 @@ module read_port
       .T(read_request_t),
       .Depth(4)
   ) u_requests (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(push && !pushed),
       .data_i(chosen),
       .room_o(room),
-      .pop_clk_i(clk_i),
       .pop_i(m_axi_arvalid_o && m_axi_arready_i),
       .valid_o(m_axi_arvalid_o),
       .data_o(request),

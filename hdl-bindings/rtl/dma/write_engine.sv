@@ -183,12 +183,11 @@ module write_engine
   fifo #(
       .T(axi_burst_t)
   ) u_bursts (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(issue),
       .data_i(new_burst),
       .room_o(burst_room),
-      .pop_clk_i(clk_i),
       .pop_i(m_axi_awvalid_o && m_axi_awready_i),
       .valid_o(m_axi_awvalid_o),
       .data_o(burst),
@@ -282,12 +281,11 @@ module write_engine
       .Depth(32),
       .Slack(7)
   ) u_beats (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(packed_valid),
       .data_i(packed_beat),
       .room_o(beat_room),
-      .pop_clk_i(clk_i),
       .pop_i(m_axi_wvalid_o && m_axi_wready_i),
       .valid_o(m_axi_wvalid_o),
       .data_o(beat),

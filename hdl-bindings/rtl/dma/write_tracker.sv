@@ -46,12 +46,11 @@ module write_tracker
       .T(entry_t),
       .Depth(64)
   ) u_entries (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i,
       .data_i({burst_i, final_i, landing_i}),
       .room_o,
-      .pop_clk_i(clk_i),
       .pop_i(landed),
       .valid_o(valid),
       .data_o(oldest),

@@ -40,8 +40,8 @@ module rx_buffer
   localparam int Reserve = CARD_MAX_FRAME / 64 + 3;
 
   // It is congested from the first level until it is down to the second. What is left above the
-  // first lasts for 21 µs at line rate, or for 190 frames of one RX queue.
-  localparam int HighBeats = Beats * 3 / 4, LowBeats = Beats / 2, HighFrames = 320, LowFrames = 192;
+  // first lasts for 21 µs at line rate, or for 380 frames of one RX queue.
+  localparam int HighBeats = Beats * 3 / 4, LowBeats = Beats / 2, HighFrames = 640, LowFrames = 384;
 
   typedef logic [BufferBeatBits:0] pointer_t;
 
@@ -102,11 +102,10 @@ module rx_buffer
       .T(beat_t),
       .Depth(Beats)
   ) u_beats (
-      .write_clk_i(clk_i),
+      .clk_i,
       .write_i(store),
       .write_address_i(next_q[BufferBeatBits-1:0]),
       .write_data_i(data_i),
-      .read_clk_i(clk_i),
       .read_i,
       .read_address_i(read_beat_i),
       .read_data_o(beat)
@@ -134,12 +133,11 @@ module rx_buffer
       .Depth(Frames),
       .Slack(2)  // One push is late, and the entry on show has an ID too.
   ) u_ends (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(|queue_push_o),
       .data_i(committed_q),
       .room_o(ends_room),
-      .pop_clk_i(clk_i),
       .pop_i(reclaim),
       .valid_o(ends_valid),
       .data_o(oldest_end),
@@ -150,11 +148,10 @@ module rx_buffer
       .T(logic),
       .Depth(Frames)
   ) u_released (
-      .write_clk_i(clk_i),
+      .clk_i,
       .write_i(sweep_i.active || release_i),
       .write_address_i(sweep_i.active ? sweep_i.index : released_i[FrameIdBits-1:0]),
       .write_data_i(sweep_i.active || released_i[FrameIdBits]),
-      .read_clk_i(clk_i),
       .read_i(1'b1),
       .read_address_i(oldest_id_q[FrameIdBits-1:0]),
       .read_data_o(lap)

@@ -15,6 +15,7 @@ module rx_parser
     input logic  [63:0] keep_i,
     input logic         last_i,
     input logic         bad_i,
+    input logic         foreign_i, // With a first beat: filter the frame, unless it is a pause.
 
     // Of a frame that is too long, only the start and the last beat come out.
     output logic     valid_o,
@@ -37,7 +38,7 @@ module rx_parser
   endfunction
 
   // Stage 0: the beat as it came.
-  logic valid_q, last_q, bad_q, first;
+  logic valid_q, last_q, bad_q, foreign_q, first;
   beat_t data_q;
   beat_bytes_t bytes_q;
   logic [6:0] index_q, next_index_q;
@@ -50,6 +51,7 @@ module rx_parser
       data_q <= data_i;
       last_q <= last_i;
       bad_q <= bad_i;
+      foreign_q <= foreign_i;
       index_q <= next_index_q;
       if (last_i) begin
         bytes_q <= count_kept(keep_i);
@@ -146,7 +148,7 @@ module rx_parser
             && swap16(data_q[8*(UdpAt+4)+:16]) == ip_length - 16'(UdpAt - IpAt);
         length_q <= length_t'(ip_length - 16'(EmptyRoce) - 16'(pad));
       end
-      if (ip_i == 0) wanted_q <= 1'b0;
+      if (ip_i == 0 || foreign_q) wanted_q <= 1'b0;
     end
     damaged_q <= bad_q;
     frame_bytes_q <= {index_q, 6'b0} + length_t'(bytes_q);
@@ -202,11 +204,10 @@ module rx_parser
       .T(beat_t),
       .Depth(8)
   ) u_delay (
-      .write_clk_i(clk_i),
+      .clk_i,
       .write_i(valid_q),
       .write_address_i(written_q),
       .write_data_i(data_q),
-      .read_clk_i(clk_i),
       .read_i(valids_q[5]),
       .read_address_i(read_q),
       .read_data_o(late)
@@ -227,6 +228,7 @@ module rx_parser
         headers_o.kind <= finding_q[6].kind;
         headers_o.length <= finding_q[6].length;
         headers_o.source <= swap32(late[8*(IpAt+12)+:32]);
+        headers_o.marked <= late[8*(IpAt+1)+:2] == 2'(IP_ECN_BITS);
         headers_o.opcode <= late[8*BthAt+:8];
         headers_o.flags <= '{solicited: late[8*(BthAt+1)+7], ack_request: late[8*(BthAt+8)+7]};
         if (roce) begin

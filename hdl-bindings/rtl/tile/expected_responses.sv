@@ -10,6 +10,7 @@ module expected_responses
     localparam int IndexBits = $clog2(Qps)
 ) (
     input logic clk_i,
+    input logic rst_ni,
 
     input  logic                 store_i,
     input  logic [         31:0] register_i,
@@ -17,10 +18,11 @@ module expected_responses
     input  logic [IndexBits-1:0] current_i,   // The QP that is current in the next cycle.
     output logic [          7:0] answered_o,
 
-    // For `expect_response`: the last lookup, and the placer's epoch.
+    // For `expect_response` and `expect_rest`: the last lookup, the current QP's MTU and the placer's epoch.
     input logic         is_plain_read_i,
     input iova_t        address_i,
     input logic  [31:0] bytes_i,
+    input logic  [ 3:0] mtu_log_i,
     input logic  [31:0] epoch_i,
 
     // The placer names a QP, and has its oldest entry two cycles later.
@@ -32,12 +34,14 @@ module expected_responses
 );
   localparam int EntryBits = $clog2(MAX_READS);
 
-  logic expects, answers, forgets, found_q;
+  logic expects, admits, answers, forgets, found_q;
+  logic [23:0] packets_q;
   logic [7:0] asked, answered, number, next_answered;
   logic [IndexBits-1:0] answered_index;
   expected_t entry;
 
   assign expects = store_i && register_i == REG_EXPECT_RESPONSE;
+  assign admits = expects || store_i && register_i == REG_EXPECT_REST;
   assign answers = store_i && register_i == REG_ANSWER_READ;
   assign forgets = store_i && register_i == REG_FORGET_READS;
   assign number = value_i[7:0];
@@ -45,24 +49,26 @@ module expected_responses
           admitted: is_plain_read_i,
           psn: value_i[31:8],
           address: address_i,
-          bytes: bytes_i,
+          bytes: read_bytes(packets_q, mtu_log_i, bytes_i),
           epoch: epoch_i
       };
   assign answered_index = answer_i ? index_i : current_i;
   assign next_answered = answer_i ? answered + 1'b1 : forgets ? '0 : answered_o + 1'b1;
 
   always_ff @(posedge clk_i) begin
+    if (store_i && register_i == REG_READ_PACKETS) packets_q <= value_i[23:0];
+    if (admits || !rst_ni) packets_q <= '0;
     found_q <= find_i;
     if (found_q) found_o <= asked != answered;
   end
 
-  table_ram #(
+  ram #(
       .T(expected_t),
       .Depth(Qps * MAX_READS),
       .Style("ultra")
   ) u_entries (
       .clk_i,
-      .write_i(expects),
+      .write_i(admits),
       .write_address_i({current_i, number[EntryBits-1:0]}),
       .write_data_i(entry),
       .read_i(found_q),
@@ -70,7 +76,7 @@ module expected_responses
       .read_data_o(oldest_o)
   );
 
-  table_ram #(
+  ram #(
       .T(logic [7:0]),
       .Depth(Qps)
   ) u_asked (
@@ -83,7 +89,7 @@ module expected_responses
       .read_data_o(asked)
   );
 
-  table_ram #(
+  ram #(
       .T(logic [7:0]),
       .Depth(Qps)
   ) u_answered (
@@ -97,7 +103,7 @@ module expected_responses
   );
 
   // The same counts again, for firmware.
-  table_ram #(
+  ram #(
       .T(logic [7:0]),
       .Depth(Qps)
   ) u_shown (

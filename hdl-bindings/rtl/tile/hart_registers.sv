@@ -23,6 +23,7 @@ module hart_registers
     output number_t        current_o,   // The QP that is current in the next cycle.
 
     output logic        [31:0] ip_o,
+    output vlan_t              vlan_o,
     output hart_state_t        state_o,
     output logic               wake_o,
     output logic               waiting_o,  // The hart is held until there is an event.
@@ -46,13 +47,17 @@ module hart_registers
     input logic           from_peer_i,
     input length_t        frame_payload_i,
     input logic     [6:0] placed_i,
+    input logic    [23:0] placed_psn_i,
     input logic           follows_i,
     input logic           deciding_i,
 
-    input  logic    [7:0] answered_i,
-    input  logic          report_valid_i,
-    input  number_t       report_i,
-    output logic          report_taken_o,
+    input  logic          [7:0] answered_i,
+    input  logic                report_valid_i,
+    input  notification_t       report_i,
+    output logic                report_taken_o,
+
+    input logic [31:0] round_trip_i,
+    input logic        storing_round_trip_i,
 
     input logic        queues_settled_i,
     input work_queue_t queues_i        [2],
@@ -95,6 +100,7 @@ module hart_registers
       REG_EVENT: ready = event_valid || access_i.write;
       REG_NOTIFY: ready = !message_valid_o && !report_valid_i;
       REG_FORGET_READS: ready = !deciding_i;
+      REG_FORGET_ROUND_TRIP: ready = !storing_round_trip_i;
       REG_STOP_PLACING: ready = !deciding_i && write_free_i;
       REG_FLUSH, REG_INTERRUPT, REG_CQ_CONTROL, REG_COMPLETE, REG_COMPLETE + 4, REG_PLACE, REG_WRITE: begin
         ready = write_free_i;
@@ -135,7 +141,7 @@ module hart_registers
 
   always_ff @(posedge clk_i) begin
     current_q <= current_o;
-    context_written_q <= store_o && register inside {[REG_ROUTE : REG_CQS]};
+    context_written_q <= store_o && register inside {[REG_ROUTE : REG_CQS], REG_FORGET_ROUND_TRIP};
     stopped_q <= {stopped_q[1:0], store_o && register == REG_STOP_PLACING};
     if (asks_event && ready) begin
       automatic logic is_own = next_event < EventOtherFrame || next_event inside {EventSend, EventProgress};
@@ -146,12 +152,13 @@ module hart_registers
     if (message_taken_i) message_valid_o <= 1'b0;
     if (report_taken_o) begin
       message_valid_o <= 1'b1;
-      message_o <= '{number: report_i, flags: '{progress: 1'b1, default: '0}, news: NewsNone, default: '0};
+      message_o <= '{number: report_i.number, flags: report_i.flags, news: NewsNone, default: '0};
     end
     if (store_o) begin
       automatic notification_t raised = $bits(notification_t)'(value);
       case (register)
         REG_IP: ip_o <= value;
+        REG_VLAN: vlan_o <= vlan_t'(value);
         REG_STATE: state_o <= $bits(hart_state_t)'(value);
         REG_WAKE: wake_q <= $bits(pending_t)'(value);
         REG_FLUSH, REG_FETCH: probe_q <= ProbeBusy;
@@ -163,7 +170,7 @@ module hart_registers
       endcase
     end
     if (!rst_ni) begin
-      {ip_o, state_o, wake_q, current_q, message_valid_o} <= '0;
+      {ip_o, vlan_o, state_o, wake_q, current_q, message_valid_o} <= '0;
       probe_q <= ProbeDone;
     end
   end
@@ -193,6 +200,7 @@ module hart_registers
       REG_FRAME_LENGTH: data_o = 32'(headers_i.length);
       REG_FRAME_PAYLOAD: data_o = 32'(frame_payload_i);
       REG_FRAME_PLACED: data_o = 32'(placed_i);
+      REG_FRAME_PLACED_PSN: data_o = {placed_psn_i, 8'b0};
       REG_FRAME_FOLLOWS: data_o = 32'(follows_i);
       REG_HART: data_o = Index;
       REG_HARTS_LOG: data_o = $clog2(HARTS);
@@ -216,6 +224,7 @@ module hart_registers
       REG_RETIRED: data_o = retired_i[0];
       REG_RETIRED + 4: data_o = retired_i[1];
       REG_RETIRED_TICKS: data_o = retired_ticks_i;
+      REG_ROUND_TRIP: data_o = round_trip_i;
       REG_IOVA_LOW: data_o = payload_i.gathers[0].address[31:0];
       REG_MISSED_RIGHTS: data_o = 32'(rights_i);
       default: begin

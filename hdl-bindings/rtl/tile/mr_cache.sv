@@ -30,7 +30,7 @@ module mr_cache
     if (!rst_ni || control_i && order_i.action == MrForgetAll) valid_q <= '0;
   end
 
-  table_ram #(
+  ram #(
       .T(region_t),
       .Depth(CARD_CACHED_MRS)
   ) u_regions (

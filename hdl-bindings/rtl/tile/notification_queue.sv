@@ -78,7 +78,7 @@ module notification_queue
     end
   end
 
-  table_ram #(
+  ram #(
       .T(entry_t),
       .Depth(Numbers)
   ) u_entries (
@@ -95,12 +95,11 @@ module notification_queue
       .T(number_t),
       .Depth(Numbers)
   ) u_order (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(state_q == Merge && !shows && known.flags == 0),
       .data_i(new_q.number),
       .room_o(),
-      .pop_clk_i(clk_i),
       .pop_i(take),
       .valid_o(waiting),
       .data_o(oldest),

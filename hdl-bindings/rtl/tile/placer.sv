@@ -30,6 +30,7 @@ module placer
     output logic           from_peer_o,
     output length_t        payload_o,
     output logic    [ 6:0] placed_o,
+    output logic    [23:0] placed_psn_o,
     output logic           follows_o,
     output iova_t          left_off_o,
 
@@ -45,12 +46,13 @@ module placer
     input  logic [         31:0] value_i,
     input  logic [IndexBits-1:0] current_i,
     input  logic                 is_plain_read_i,
+    input  logic [          3:0] mtu_log_i,
     output logic [          7:0] answered_o,
 
-    // It has placed the last packet of a response to this QP.
-    output logic    report_valid_o,
-    output number_t report_o,
-    input  logic    report_taken_i,
+    // It has placed the last packet of a response, or has seen a mark.
+    output logic          report_valid_o,
+    output notification_t report_o,
+    input  logic          report_taken_i,
 
     // A store to `stop_placing` or `forget_reads` comes only while it is not deciding.
     output logic deciding_o
@@ -59,6 +61,7 @@ module placer
     Idle,
     Find,  // Only a response waits here, for its QP's oldest READ.
     Match,
+    Mark,
     Place,
     Report,
     Current
@@ -78,10 +81,12 @@ module placer
 
   state_e state_q;
   logic [31:0] epoch_q, room_q;
+  number_t number_q;
   context_t placement, next;
   expected_t oldest;
   logic [IndexBits:0] index, write_index;
-  logic response, stops, forgets, found, whole_q, ends_q;
+  logic response, stops, forgets, found, whole_q, ends_q, places_q;
+  logic judged_q;  // A frame is judged again after a stop, but its mark is reported once.
 
   assign response = is_response(headers_i.opcode);
   assign stops = store_i && register_i == REG_STOP_PLACING;
@@ -91,11 +96,18 @@ module placer
   assign index = {filter_index_o, response};
 
   assign current_o = state_q == Current;
-  assign deciding_o = state_q inside {Find, Match, Place, Report};
+  assign deciding_o = state_q inside {Find, Match, Mark, Place, Report};
   assign place_valid_o = state_q == Place;
-  assign report_valid_o = state_q == Report;
+  assign report_valid_o = state_q inside {Mark, Report};
   assign frame_pop_o = place_taken_i || finish_i;
   assign placed_o = placement.placed;
+  assign placed_psn_o = placement.psn;
+
+  always_comb begin
+    automatic notification_flags_t flags = '0;
+    {flags.marked, flags.progress} = {state_q == Mark, state_q == Report};
+    report_o = '{number: number_q, flags: flags};
+  end
 
   always_ff @(posedge clk_i) begin
     unique case (state_q)
@@ -129,14 +141,18 @@ module placer
         payload_o <= payload;
         follows_o <= is_next && 32'(payload) <= room;
         left_off_o <= is_open ? placement.address : oldest.address;
-        report_o <= number_t'(headers_i.qpn);
+        number_q <= number_t'(headers_i.qpn);
         {room_q, whole_q, ends_q} <= {room, !is_open || placement.whole, ends};
-        state_q <= starts || goes_on || ends ? Place : Current;
+        {places_q, judged_q} <= {starts || goes_on || ends, 1'b1};
+        if (from_peer && headers_i.marked && !judged_q) state_q <= Mark;
+        else state_q <= starts || goes_on || ends ? Place : Current;
       end
+      Mark: if (report_taken_i) state_q <= places_q ? Place : Current;
       Place: if (place_taken_i) state_q <= ends_q ? Report : Idle;
       Report: if (report_taken_i) state_q <= Idle;
       default: if (finish_i) state_q <= Idle;
     endcase
+    if (frame_pop_o || !rst_ni) judged_q <= 1'b0;
     if (stops) begin
       epoch_q <= epoch_q + 1'b1;
       state_q <= Idle;
@@ -184,7 +200,7 @@ module placer
       .*
   );
 
-  table_ram #(
+  ram #(
       .T(context_t),
       .Depth(2 * MAX_QPS / HARTS)
   ) u_contexts (

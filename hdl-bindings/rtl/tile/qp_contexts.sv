@@ -37,7 +37,7 @@ module qp_contexts
     assign write  = sweeps || store_i && register_i == REG_ROUTE + 4 * i;
     assign index  = sweeps ? IndexBits'(sweep_i.index) : current_i;
 
-    table_ram #(
+    ram #(
         .Depth(Qps)
     ) u_current (
         .clk_i,
@@ -50,7 +50,7 @@ module qp_contexts
     );
 
     if (i == Ip || i == Qpn || i == Settings) begin : gen_filter
-      table_ram #(
+      ram #(
           .Depth(Qps)
       ) u_filter (
           .clk_i,

@@ -61,6 +61,7 @@ module tile
     input  logic      message_taken_i,
 
     output logic        [31:0] ip_o,
+    output vlan_t              vlan_o,
     output hart_state_t        state_o,
     output logic        [63:0] alarm_o,
     output logic        [31:0] pc_o,
@@ -226,14 +227,15 @@ module tile
   logic frame_valid, frame_pop, place_valid, place_taken, frame_current, from_peer, follows;
   logic finish, admit, is_plain_read, report_valid, report_taken;
   logic [7:0] answered;
-  number_t report;
+  notification_t report;
   length_t frame_payload;
   logic [6:0] placed;
+  logic [23:0] placed_psn;
   iova_t left_off;
 
   crossing_fifo #(
       .T(frame_t),
-      .Depth(512),
+      .Depth(1024),
       .Slack(2)
   ) u_frames (
       .rst_ni,
@@ -265,6 +267,7 @@ module tile
       .from_peer_o(from_peer),
       .payload_o(frame_payload),
       .placed_o(placed),
+      .placed_psn_o(placed_psn),
       .follows_o(follows),
       .left_off_o(left_off),
       .finish_i(finish),
@@ -276,6 +279,7 @@ module tile
       .value_i(value),
       .current_i(current[NumberBits-1:$clog2(HARTS)]),
       .is_plain_read_i(is_plain_read),
+      .mtu_log_i(qp_context.settings.mtu_log),
       .answered_o(answered),
       .report_valid_o(report_valid),
       .report_o(report),
@@ -387,6 +391,23 @@ module tile
       .taken_i(tx_taken_i)
   );
 
+  logic [31:0] round_trip;
+  logic storing_round_trip;
+
+  round_trips #(
+      .Qps(Qps)
+  ) u_round_trips (
+      .clk_i(tile_clk),
+      .sweep_i,
+      .sample_i(delivered && delivered_i.news == NewsRoundTrip),
+      .index_i(delivered_i.number[NumberBits-1:$clog2(HARTS)]),
+      .cycles_i(delivered_i.value),
+      .current_i(current[NumberBits-1:$clog2(HARTS)]),
+      .storing_o(storing_round_trip),
+      .forget_i(store && register == REG_FORGET_ROUND_TRIP),
+      .round_trip_o(round_trip)
+  );
+
   hart_registers #(
       .HARTS(HARTS),
       .Index(Index)
@@ -415,12 +436,15 @@ module tile
       .from_peer_i(from_peer),
       .frame_payload_i(frame_payload),
       .placed_i(placed),
+      .placed_psn_i(placed_psn),
       .follows_i(follows),
       .deciding_i(deciding),
       .answered_i(answered),
       .report_valid_i(report_valid),
       .report_i(report),
       .report_taken_o(report_taken),
+      .round_trip_i(round_trip),
+      .storing_round_trip_i(storing_round_trip),
       .queues_settled_i(queues_settled),
       .queues_i(queues),
       .mtu_log_i(qp_context.settings.mtu_log),

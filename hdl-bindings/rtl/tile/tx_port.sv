@@ -63,15 +63,18 @@ module tx_port
     endcase
   endfunction
 
-  // The RETH and immediate data, or the AtomicETH. A READ that resumes asks only for the rest.
-  function automatic extension_t wqe_extension(logic atomic);
+  // The RETH and immediate data, or the AtomicETH. A READ that resumes asks only for the rest, and one
+  // in parts only for `order.packets`.
+  function automatic extension_t wqe_extension(logic [7:0] opcode);
+    logic atomic = opcode inside {OpcodeCompareSwap, OpcodeFetchAdd};
+    logic [6:0] packets = opcode == OpcodeReadRequest ? order.packets : '0;
     logic [63:0] address = wqe_i[8*WQE_AT_REMOTE_ADDRESS+:64] + 64'(payload_i.offset);
     logic [63:0] operand = wqe_i[8*WQE_AT_DETAIL+:64], compare = wqe_i[8*WQE_AT_DETAIL+64+:64];
     return {
       compare[31:0],
       compare[63:32],
       atomic ? operand[31:0] : wqe_i[8*WQE_AT_IMMEDIATE+:32],
-      atomic ? operand[63:32] : payload_i.length,
+      atomic ? operand[63:32] : read_bytes(24'(packets), context_i.settings.mtu_log, payload_i.length),
       wqe_i[8*WQE_AT_REMOTE_KEY+:32],
       address[31:0],
       address[63:32]
@@ -100,6 +103,11 @@ module tx_port
           && (has_payload(opcode) || frame_kind_e'(order.kind) != FrameRoce);
       automatic logic [BurstBits-1:0] bytes = order.packets == 0 ? BurstBits'(payload_i.length)
           : BurstBits'(order.packets) << context_i.settings.mtu_log;
+      automatic route_t route = context_i.route;
+      automatic logic cnp = opcode == 8'(ROCE_CNP_OPCODE);
+      // Nothing slows urgent packets down, so they must not ask a switch for marks.
+      if (action_e'(order.action) == ActionUrgent) route.traffic_class &= ~8'(IP_ECN_BITS);
+      if (cnp) route.traffic_class = 8'(ROCE_CNP_TRAFFIC_CLASS);
       valid_o <= 1'b1;
       op_o.action <= action_e'(order.action);
       op_o.after_writes <= order.after_writes;
@@ -110,14 +118,14 @@ module tx_port
           blank: action_e'(order.action) == ActionMarker,
           notify: order.notify,
           tag: tag_q,
-          route: context_i.route,
+          route: route,
           qpn: context_i.peer_qpn,
           mtu_log: context_i.settings.mtu_log,
           opcode: opcode,
-          flags: '{solicited: solicited, ack_request: order.ack_request},
+          flags: '{solicited: solicited && !cnp, ack_request: order.ack_request && !cnp},
           ends: order.packets == 0,
-          extension: order.from_wqe ? wqe_extension(opcode inside {OpcodeCompareSwap, OpcodeFetchAdd})
-                                    : extension_q
+          is_repeat: order.is_repeat,
+          extension: order.from_wqe ? wqe_extension(opcode) : extension_q
       };
       op_o.cursor.starts <= payload_i.offset == 0;
       op_o.cursor.psn <= psn_q;
@@ -131,7 +139,7 @@ module tx_port
     end
   end
 
-  table_ram #(
+  ram #(
       .T(logic [63:0]),
       .Depth(Qps)
   ) u_requests (
@@ -144,7 +152,7 @@ module tx_port
       .read_data_o({retired_ticks_o, retired_o[0]})
   );
 
-  table_ram #(
+  ram #(
       .Depth(Qps)
   ) u_responses (
       .clk_i,

@@ -244,7 +244,7 @@ module work_queues
     end
   end
 
-  table_ram #(
+  ram #(
       .T(work_queue_t),
       .Depth(2 * Qps)
   ) u_queues (
@@ -260,7 +260,7 @@ module work_queues
 
   // Firmware sees copies, which are a cycle behind.
   for (genvar i = 0; i < 2; i++) begin : gen_views
-    table_ram #(
+    ram #(
         .T(work_queue_t),
         .Depth(Qps)
     ) u_view (
@@ -280,12 +280,11 @@ module work_queues
       .T(fetch_op_t),
       .Depth(2 * Qps)
   ) u_fetches (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(fetches),
       .data_i(fetch),
       .room_o(),
-      .pop_clk_i(clk_i),
       .pop_i(fetch_taken_i && fetch_valid_o),
       .valid_o(fetch_valid_o),
       .data_o(fetch_o),

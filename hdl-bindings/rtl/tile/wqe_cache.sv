@@ -46,7 +46,7 @@ module wqe_cache
   assign wqe_o = {sgl, head};
 
   // A push writes only the words that it has. Nothing reads the others of such a WQE.
-  table_ram #(
+  ram #(
       .T(beat_t),
       .Depth(Entries),
       .Style("ultra")  // In block RAM, the heads alone take a third of the card's share.
@@ -63,7 +63,7 @@ module wqe_cache
       .read_data_o(head)
   );
 
-  table_ram #(
+  ram #(
       .T(beat_t),
       .Depth(2 * Entries)
   ) u_sgls (

@@ -1,5 +1,6 @@
-// Priority flow control, between the transmitter and the MAC. The card has one buffer and one
-// queue, so it pauses every priority together, and stops while any one is paused.
+// Priority flow control, between the transmitter and the MAC. The card has one buffer, so it asks
+// for pauses of every priority together. It has one queue, which stops while the priority of the frame at
+// its head is paused.
 //
 // A pause that lasts for `2 ** PatienceLog` cycles is given up, in either direction. A stuck card
 // then stops no network, and a stuck network stops no command.
@@ -26,6 +27,8 @@ module flow_control
     input  logic         last_i,
     input  logic         user_i,
 
+    input priority_t priority_i,  // With a first beat.
+
     output logic         tx_valid_o,
     input  logic         tx_ready_i,
     output beat_t        tx_data_o,
@@ -41,21 +44,25 @@ module flow_control
   // A quantum is 512 bit times, so 25 pass in 32 cycles.
   logic [7:0][15:0] quanta_q;
   logic [4:0] phase_q;
-  logic quantum_q, asked_q, paused_q;
-  logic [PatienceLog:0] paused_for_q, congested_for_q;
+  logic quantum_q, heard_q;
+  logic [7:0] asked_q, paused_q;
+  logic [7:0][PatienceLog:0] paused_for_q;
+  logic [PatienceLog:0] congested_for_q;
 
   always_ff @(posedge clk_i) begin
     {quantum_q, phase_q} <= 6'(phase_q) + 6'd25;
-    asked_q <= quanta_q != 0;
-    if (pause_i || asked_q) begin
+    heard_q <= pause_i;
+    // At other times nothing here changes, and a simulator need not look.
+    if (pause_i || heard_q || asked_q != 0 || paused_q != 0) begin
       for (int i = 0; i < 8; i++) begin
+        asked_q[i]  <= quanta_q[i] != 0;
+        paused_q[i] <= asked_q[i] && !paused_for_q[i][PatienceLog];
+        if (!asked_q[i]) paused_for_q[i] <= '0;
+        else if (!paused_for_q[i][PatienceLog]) paused_for_q[i] <= paused_for_q[i] + 1'b1;
         if (pause_i && words_i[0][i]) quanta_q[i] <= words_i[1+i/2][16*(1-i%2)+:16];
         else if (quantum_q && quanta_q[i] != 0) quanta_q[i] <= quanta_q[i] - 1'b1;
       end
     end
-    if (!asked_q) paused_for_q <= '0;
-    else if (!paused_for_q[PatienceLog]) paused_for_q <= paused_for_q + 1'b1;
-    paused_q <= asked_q && !paused_for_q[PatienceLog];
 
     if (!congested_i || halt_i) congested_for_q <= '0;
     else if (!congested_for_q[PatienceLog]) congested_for_q <= congested_for_q + 1'b1;
@@ -63,30 +70,23 @@ module flow_control
     if (!rst_ni || halt_i) {quanta_q, phase_q} <= '0;
   end
 
-  typedef enum logic [1:0] {
-    Open,
-    Closed,
-    Own  // It offers a pause frame.
-  } gate_e;
+  logic own_q;  // It offers a pause frame.
+  logic begun_q;  // A frame is on offer or half sent, so no pause can stop it.
+  logic open, stop, stopped_q, renew_q, between_frames;
 
-  gate_e gate_q;
-  logic in_frame_q, stop, stopped_q, renew_q, between_frames;
-
+  assign open = !own_q && (begun_q || !paused_q[priority_i]);
   assign stop = congested_i && !halt_i && !congested_for_q[PatienceLog];
-  assign between_frames = tx_valid_o ? tx_ready_i && tx_last_o : !in_frame_q;
+  assign between_frames = tx_valid_o ? tx_ready_i && tx_last_o : !begun_q;
 
   always_ff @(posedge clk_i) begin
-    if (tx_valid_o && tx_ready_i) in_frame_q <= !tx_last_o;
+    begun_q <= !between_frames;
     if (between_frames) begin
-      gate_q <= stop != stopped_q || stop && renew_q ? Own : paused_q ? Closed : Open;
+      own_q <= stop != stopped_q || stop && renew_q;
       {stopped_q, renew_q} <= {stop, 1'b0};
     end
     if (&congested_for_q[RenewalLog-1:0]) renew_q <= 1'b1;
-    sent_o <= gate_q == Own && tx_ready_i;
-    if (!rst_ni) begin
-      gate_q <= Open;
-      {in_frame_q, stopped_q, renew_q} <= '0;
-    end
+    sent_o <= own_q && tx_ready_i;
+    if (!rst_ni) {own_q, begun_q, stopped_q, renew_q} <= '0;
   end
 
   localparam int PauseBytes = IpAt + 20;
@@ -101,11 +101,11 @@ module flow_control
     swap32(ETHERNET_CONTROL_MAC_LOW),
     swap16(16'(ETHERNET_CONTROL_MAC_HIGH))
   };
-  assign ready_o = gate_q == Open && tx_ready_i;
-  assign tx_valid_o = gate_q == Own || gate_q == Open && valid_i;
-  assign tx_data_o = gate_q == Own ? beat_t'(pause) : data_i;
-  assign tx_keep_o = gate_q == Own ? first_bytes(7'(PauseBytes)) : keep_i;
-  assign tx_last_o = gate_q == Own || last_i;
-  assign tx_user_o = gate_q != Own && user_i;
-  assign busy_o = asked_q || stopped_q || gate_q != Open;
+  assign ready_o = open && tx_ready_i;
+  assign tx_valid_o = own_q || open && valid_i;
+  assign tx_data_o = own_q ? beat_t'(pause) : data_i;
+  assign tx_keep_o = own_q ? first_bytes(7'(PauseBytes)) : keep_i;
+  assign tx_last_o = own_q || last_i;
+  assign tx_user_o = !own_q && user_i;
+  assign busy_o = asked_q != 0 || paused_q != 0 || stopped_q || own_q;
 endmodule

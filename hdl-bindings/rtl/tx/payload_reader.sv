@@ -61,12 +61,11 @@ module payload_reader
       .Depth(8),
       .Slack(6)  // It has room only while empty, since each piece here delays a newcomer from another QP.
   ) u_pieces (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i,
       .data_i(piece_i),
       .room_o,
-      .pop_clk_i(clk_i),
       .pop_i(piece_valid && state_q == Idle),
       .valid_o(piece_valid),
       .data_o(piece),
@@ -124,12 +123,11 @@ module payload_reader
       .T(span_t),
       .Depth(Slots)
   ) u_spans (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(request_taken_i),
       .data_i({piece_q.address[5:0], bytes_q, final_q && piece_q.last}),
       .room_o(),
-      .pop_clk_i(clk_i),
       .pop_i(serve),
       .valid_o(span_valid),
       .data_o(span),
@@ -197,11 +195,10 @@ module payload_reader
       .T(beat_t),
       .Depth(8 * Slots)
   ) u_slots (
-      .write_clk_i(clk_i),
+      .clk_i,
       .write_i(reply_valid_i),
       .write_address_i({reply_i.id.tag, line}),
       .write_data_i(reply_i.data),
-      .read_clk_i(clk_i),
       .read_i(pop_i),
       .read_address_i(beat),
       .read_data_o(data_o)

@@ -17,11 +17,12 @@ module segmenter
     input burst_t  burst_i,
     input cursor_t cursor_i,
 
-    input  logic cut_i,
-    input  logic discard_i,  // These two stay until `done_o`.
-    input  logic urgent_i,
-    output logic done_o,
-    output logic finished_o,
+    input  logic   cut_i,
+    input  logic   discard_i,   // These two stay until `done_o`.
+    input  logic   urgent_i,
+    output logic   done_o,
+    output logic   finished_o,
+    output units_t units_o,     // With `done_o`: the packet's payload, rounded up and one at least.
 
     output logic    packet_push_o,
     output logic    urgent_push_o,
@@ -89,8 +90,9 @@ module segmenter
       end
       Measure: begin
         automatic logic enough = cursor_q.gathers[0].bytes >= BurstBits'(left_q);
-        automatic logic [2:0] words =
-            burst.kind == FrameRoce ? extension_words(opcode_q) : 3'(CARD_EXTENSION_WORDS);
+        automatic logic [2:0] words = burst.kind != FrameRoce ? 3'(CARD_EXTENSION_WORDS)
+            : opcode_q == 8'(ROCE_CNP_OPCODE) ? 3'(ROCE_CNP_RESERVED_BYTES / 4) : extension_words(opcode_q);
+        units_o <= bytes_q == 0 ? units_t'(1) : units_t'((bytes_q + length_t'(63)) >> 6);
         ends_packet_q <= enough;
         take_q <= enough ? left_q : length_t'(cursor_q.gathers[0].bytes);
         word_count_q <= words;
@@ -124,7 +126,7 @@ module segmenter
     if (!rst_ni) state_q <= Idle;
   end
 
-  table_ram #(
+  ram #(
       .T(burst_t),
       .Depth(Descriptors)
   ) u_bursts (
@@ -137,7 +139,7 @@ module segmenter
       .read_data_o(burst)
   );
 
-  table_ram #(
+  ram #(
       .T(cursor_t),
       .Depth(Descriptors)
   ) u_cursors (
@@ -196,7 +198,11 @@ module segmenter
               notify: burst.notify,
               tag: burst.tag,
               number: burst.number,
-              response: burst.response
+              response: burst.response,
+              rc_request: burst.kind == FrameRoce && opcode_q[7:5] == 0 && !is_response(opcode_q),
+              ack_request: finished_o && burst.flags.ack_request,
+              is_repeat: burst.is_repeat,
+              psn: cursor_q.psn
           }
       };
     end

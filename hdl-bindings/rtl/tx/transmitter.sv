@@ -11,6 +11,7 @@ module transmitter
     input logic          halt_i,
     input logic   [47:0] mac_i,
     input logic   [31:0] ip_i,
+    input logic   [22:0] now_i,       // In hart cycles.
 
     // On the harts' clock.
     output logic     room_o,
@@ -38,6 +39,12 @@ module transmitter
     output logic         tx_last_o,
     output logic         tx_user_o,
 
+    // With a frame's first beat: the top of its type of service, or zero for ARP.
+    output priority_t tx_priority_o,
+
+    output logic          sent_request_valid_o,
+    output sent_request_t sent_request_o,
+
     output logic sent_o,
     output logic busy_o
 );
@@ -53,6 +60,7 @@ module transmitter
   tx_op_t op;
   logic op_valid, op_pop, store, cut, discard, urgent, done, finished;
   logic [$clog2(Descriptors)-1:0] index;
+  units_t units;
 
   tx_intake #(
       .HARTS(HARTS)
@@ -71,6 +79,7 @@ module transmitter
       .pop_o(op_pop),
       .action_i(op.action),
       .stream_i({op.burst.number, op.burst.response}),
+      .pace_i(pace_t'(op.burst.tag)),
       .packet_room_i(packet_room && piece_room),
       .urgent_room_i(urgent_room),
       .index_o(index),
@@ -80,6 +89,7 @@ module transmitter
       .urgent_o(urgent),
       .done_i(done),
       .finished_i(finished),
+      .units_i(units),
       .busy_o(busy[0]),
       .*
   );
@@ -96,6 +106,7 @@ module transmitter
       .urgent_i(urgent),
       .done_o(done),
       .finished_o(finished),
+      .units_o(units),
       .packet_push_o(packet_push),
       .urgent_push_o(urgent_push),
       .packet_o(packet),

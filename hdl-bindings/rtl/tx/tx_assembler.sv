@@ -53,12 +53,11 @@ module tx_assembler
       .Depth(64),
       .Slack(1)
   ) u_ordinary (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(packet_push_i),
       .data_i(packet_i),
       .room_o(packet_room_o),
-      .pop_clk_i(clk_i),
       .pop_i(take_ordinary),
       .valid_o(ordinary_valid),
       .data_o(ordinary),
@@ -69,12 +68,11 @@ module tx_assembler
       .T(packet_t),
       .Slack(1)
   ) u_urgent (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(urgent_push_i),
       .data_i(packet_i),
       .room_o(urgent_room_o),
-      .pop_clk_i(clk_i),
       .pop_i(take_urgent),
       .valid_o(urgent_valid),
       .data_o(urgent),
@@ -101,6 +99,8 @@ module tx_assembler
   function automatic logic [8*LongestHeader-1:0] headers();
     logic [32*CARD_EXTENSION_WORDS-1:0] words;
     logic [8*IpAt-1:0] ethernet;
+    // A CNP has BECN. Every other packet has MigReq, as from a QP without path migration.
+    logic cnp = packet_q.opcode == 8'(ROCE_CNP_OPCODE);
     for (int i = 0; i < CARD_EXTENSION_WORDS; i++) words[32*i+:32] = swap32(packet_q.words[i]);
     ethernet = {
       swap16(16'(packet_q.fate.kind == FrameArp ? ETHERNET_TYPE_ARP : ETHERNET_TYPE_IPV4)),
@@ -113,8 +113,8 @@ module tx_assembler
     return {
       words,
       swap32({packet_q.flags.ack_request, 7'b0, packet_q.psn}),
-      swap32({8'b0, packet_q.qpn}),
-      swap32({packet_q.opcode, packet_q.flags.solicited, 1'b0, pad, 4'b0, 16'(ROCE_DEFAULT_PKEY)}),
+      swap32({1'b0, cnp, 6'b0, packet_q.qpn}),
+      swap32({packet_q.opcode, packet_q.flags.solicited, !cnp, pad, 4'b0, 16'(ROCE_DEFAULT_PKEY)}),
       swap32({16'(packet_q.ip_length) - 16'(UdpAt - IpAt), 16'b0}),
       swap32({packet_q.route.source_port, 16'(ROCE_UDP_PORT)}),
       ip_header(

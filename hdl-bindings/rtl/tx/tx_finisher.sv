@@ -24,10 +24,16 @@ module tx_finisher
     output logic         tx_last_o,
     output logic         tx_user_o,
 
+    // With a frame's first beat: the top of its type of service, or zero for ARP.
+    output priority_t tx_priority_o,
+
     // On the harts' clock.
     output logic     message_valid_o,
     output message_t message_o,
     input  logic     message_taken_i,
+
+    output logic          sent_request_valid_o,
+    output sent_request_t sent_request_o,
 
     output logic sent_o,
     output logic busy_o
@@ -65,12 +71,11 @@ module tx_finisher
       .Depth(32),
       .Slack(6)
   ) u_beats (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(beat_push_i),
       .data_i({beat_i, beat_bytes_i, beat_last_i}),
       .room_o(beat_room_o),
-      .pop_clk_i(clk_i),
       .pop_i(take_beat),
       .valid_o(beat_valid),
       .data_o(beat),
@@ -81,12 +86,11 @@ module tx_finisher
   fifo #(
       .Depth(32)
   ) u_crcs (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(new_crc_valid),
       .data_i(~new_crc),
       .room_o(),
-      .pop_clk_i(clk_i),
       .pop_i(end_frame),
       .valid_o(crc_valid),
       .data_o(crc),
@@ -97,12 +101,11 @@ module tx_finisher
       .T(fate_t),
       .Slack(1)
   ) u_fates (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(fate_push_i),
       .data_i(fate_i),
       .room_o(fate_room_o),
-      .pop_clk_i(clk_i),
       .pop_i(settle),
       .valid_o(fate_valid),
       .data_o(fate),
@@ -124,11 +127,23 @@ module tx_finisher
 
   always_ff @(posedge clk_i) begin
     sent_o <= end_frame && !fate.faulted;
+    sent_request_valid_o <= end_frame && !fate.faulted && fate.rc_request;
+    if (end_frame) begin
+      sent_request_o <= '{
+          number: fate.number,
+          ack_request: fate.ack_request,
+          is_repeat: fate.is_repeat,
+          psn: fate.psn,
+          last_psn: fate.retires ? fate.tag[31:8] : fate.psn
+      };
+    end
     if (advance) begin
       tx_valid_o <= take_beat || spill_q;
       spill_q <= take_beat && spills;
     end
     if (take_beat) begin
+      automatic logic is_ip = swap16(beat.data[8*(IpAt-2)+:16]) == 16'(ETHERNET_TYPE_IPV4);
+      tx_priority_o <= is_ip ? beat.data[8*(IpAt+1)+5+:3] : '0;
       tx_data_o <= beat.data;
       tx_keep_o <= first_bytes(beat.bytes);
       tx_last_o <= beat.last && !spills;

@@ -29,6 +29,8 @@ fn enumeration(name: &str, prefix: &str, bits: u32, list: &[Named]) {
 fn structure(name: &str, fields: &[Named]) {
     println!("\n  typedef struct packed {{");
     for (field, bits) in fields.iter().rev() {
+        // SystemVerilog has this word for itself.
+        let field = if *field == "repeat" { "is_repeat" } else { field };
         match bits {
             1 => println!("    logic {field};"),
             _ => println!("    logic [{}:0] {field};", bits - 1),
@@ -88,7 +90,7 @@ fn main() {
     enumeration("event", "Event", 6, words::Event::NAMED);
     enumeration("probe", "Probe", 2, words::Probe::NAMED);
     enumeration("lookup_status", "Lookup", 3, words::LookupStatus::NAMED);
-    enumeration("action", "Action", 2, words::Action::NAMED);
+    enumeration("action", "Action", 3, words::Action::NAMED);
     enumeration("queue_action", "Queue", 2, words::QueueAction::NAMED);
     enumeration("cq_action", "Cq", 1, words::CqAction::NAMED);
     enumeration("mr_action", "Mr", 2, words::MrAction::NAMED);

@@ -13,8 +13,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::ethernet::{self, Arp, Mac};
 use super::ip::{self, Echo, Udp};
 use super::roce::{
-    Aeth, AtomicAckEth, AtomicEth, Bth, Deth, ICRC_BYTES, Ieth, ImmDt, Opcode, Parts, Reth,
-    UDP_PORT,
+    Aeth, AtomicAckEth, AtomicEth, Bth, CNP_OPCODE, CNP_RESERVED_BYTES, Deth, ICRC_BYTES, Ieth,
+    ImmDt, Opcode, Parts, Reth, UDP_PORT,
 };
 use crate::ids::{Psn, Qpn};
 
@@ -197,7 +197,18 @@ impl<'a> Packet<'a> {
         Self { source_port: 0xC000, bth: Bth::new(opcode, qpn, psn), ..Self::default() }
     }
 
-    /// The BTH's opcode. A parsed packet always has one.
+    /// A congestion notification for this QP. Its reserved bytes are its payload.
+    pub fn cnp(qpn: Qpn) -> Self {
+        let payload = &[0; CNP_RESERVED_BYTES as usize];
+        Self { bth: Bth::cnp(qpn), payload, ..Self::default() }
+    }
+
+    /// Whether it is a congestion notification.
+    pub const fn is_cnp(&self) -> bool {
+        self.bth.opcode as u32 == CNP_OPCODE
+    }
+
+    /// The BTH's opcode. Every parsed packet but a CNP has one.
     pub const fn opcode(&self) -> Option<Opcode> {
         Opcode::from_raw(self.bth.opcode)
     }
@@ -207,8 +218,9 @@ impl<'a> Packet<'a> {
         let whole_words = bytes.len().is_multiple_of(4);
         let rest = &mut bytes;
         let mut bth: Bth = take(rest)?;
-        let opcode = Opcode::from_raw(bth.opcode).filter(|_| bth.version() == 0);
-        let parts = opcode.ok_or(Malformed::Opcode)?.parts();
+        let cnp = (u32::from(bth.opcode) == CNP_OPCODE).then_some(Parts::PAYLOAD);
+        let parts = Opcode::from_raw(bth.opcode).map(Opcode::parts).or(cnp);
+        let parts = parts.filter(|_| bth.version() == 0).ok_or(Malformed::Opcode)?;
         let pad = usize::from(bth.pad());
         bth.set_pad(0);
         let headers = Self {

@@ -246,22 +246,32 @@ bit_fields!(Bth {
     pad, set_pad = flags[5:4];
     /// The transport's version, 0.
     version, set_version = flags[3:0];
+    /// Backward explicit congestion notification: 1 in a CNP.
+    becn, set_becn = congestion[6:6];
     /// 1 if the responder must acknowledge this packet.
     ack_request, set_ack_request = acknowledge[7:7];
 });
 
 impl Bth {
-    /// A header in the default partition, with no flag set.
+    /// A header in the default partition. Its only flag is MigReq, as from a QP without path migration.
     pub const fn new(opcode: Opcode, qpn: Qpn, psn: Psn) -> Self {
         Self {
             opcode: opcode as u8,
-            flags: 0,
+            flags: 1 << 6,
             pkey: U16::new(DEFAULT_PKEY as u16),
             congestion: 0,
             qpn: U24::new(qpn.get()),
             acknowledge: 0,
             psn: U24::new(psn.get()),
         }
+    }
+
+    /// The header of a CNP, which tells this QP to slow down.
+    pub fn cnp(qpn: Qpn) -> Self {
+        let plain = Self::new(Opcode::Acknowledge, qpn, Psn::new(0));
+        let mut bth = Self { opcode: CNP_OPCODE as u8, flags: 0, ..plain };
+        bth.set_becn(1);
+        bth
     }
 }
 

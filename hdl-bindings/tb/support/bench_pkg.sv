@@ -141,9 +141,10 @@ package bench_pkg;
       put(2, get(16, 2) - 20);
       put(2, 0);
       put(1, packet.opcode);
-      put(1, packet.flags.solicited * 128 + pad * 16);
+      put(1, packet.flags.solicited * 128 + (packet.opcode == 'h81 ? 0 : 64) + pad * 16);
       put(2, 'hFFFF);
-      put(4, packet.qpn);
+      put(1, packet.opcode == 'h81 ? 64 : 0);
+      put(3, packet.qpn);
       put(1, packet.flags.ack_request * 128);
       put(3, packet.psn);
     endfunction
@@ -236,7 +237,7 @@ package bench_pkg;
       'h03, 'h05, 'h09, 'h0D, 'h0F, 'h10, 'h11, 'h16, 'h17: return 1;
       'h64: return 2;
       'h12, 'h65: return 3;
-      'h06, 'h0A, 'h0C: return 4;
+      'h06, 'h0A, 'h0C, 'h81: return 4;
       'h0B: return 5;
       'h13, 'h14: return 7;
       default: return 0;
@@ -276,12 +277,16 @@ package bench_pkg;
     packet.fate.tag = op.burst.tag;
     packet.fate.number = op.burst.number;
     packet.fate.response = op.burst.response;
+    packet.fate.rc_request = roce && packet.opcode inside {[0 : 'h0C], ['h13 : 'h1F]};
+    packet.fate.ack_request = packet.flags.ack_request;
+    packet.fate.is_repeat = op.burst.is_repeat;
+    packet.fate.psn = packet.psn;
     return packet;
   endfunction
 
   // A RoCE descriptor whose payload lies in up to four pieces, some of them empty.
   function automatic tx_op_t random_descriptor(int bytes, int mtu_log, bit may_fault);
-    logic [13:0][7:0] opcodes = 112'h65_64_14_13_12_11_0C_10_10_17_0B_0A_05_04;
+    logic [14:0][7:0] opcodes = 120'h81_65_64_14_13_12_11_0C_10_10_17_0B_0A_05_04;
     tx_op_t op = noise();
     int left = bytes, pieces = between(1, MAX_SGES);
     op.action = ActionQueue;
@@ -289,7 +294,7 @@ package bench_pkg;
     op.burst.kind = FrameRoce;
     op.burst.blank = 0;
     op.burst.mtu_log = mtu_log;
-    op.burst.opcode = opcodes[below(bytes > 1 << mtu_log ? 7 : 14)];
+    op.burst.opcode = opcodes[below(bytes > 1 << mtu_log ? 7 : 15)];
     op.cursor.bytes = bytes;
     if (chance(10)) op.cursor.psn = -below(4);
     for (int i = 0; i < pieces; i++) begin

@@ -8,6 +8,7 @@ use ferronic_bindings::card::words::{
 use ferronic_bindings::host::limits::MAX_QPS;
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Psn;
+use ferronic_bindings::wire::ethernet::LAST_VLAN;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::datapath::{Datapath, Probing};
@@ -76,6 +77,7 @@ impl Datapath {
             frame_length => self.placer.current().frame.length,
             frame_payload => self.peers_frame().frame.payload().unwrap_or_default().len() as u32,
             frame_placed => self.peers_frame().placed,
+            frame_placed_psn => self.peers_frame().placed_psn.to_register(),
             frame_follows => self.peers_frame().left_off.is_some().into(),
             frame_words[index]..stop_placing => self.placer.current().frame.word(index),
 
@@ -87,6 +89,7 @@ impl Datapath {
             queue_status[side]..release => self.queues.get((slot, side)).status().0,
             retired[stream]..retired_ticks => self.transmitter.retired[slot as usize].tags[stream],
             retired_ticks => self.transmitter.retired[slot as usize].ticks,
+            round_trip => *self.timer.round_trip(slot),
 
             lookup => self.lookup_result(),
             length => self.walker.length(),
@@ -108,6 +111,7 @@ impl Datapath {
         self.staged.set(register, value);
         let slot = self.staged.current;
         by_register!(register, {
+            vlan => assert!(value <= LAST_VLAN, "there is no VLAN {value}"),
             alarm => self.set_alarm(value),
             notify => {
                 let Notification { number, flags } = Notification::unpack(value);
@@ -121,6 +125,7 @@ impl Datapath {
             select => self.staged.current = value % MAX_QPS,
             release[side]..queue_control => self.queues.release((slot, side), value),
             queue_control => self.control_queue(QueueControl::unpack(value)),
+            forget_round_trip => *self.timer.round_trip(slot) = 0,
             answer_read => {
                 assert!(self.placer.has_current(), "the placer may be answering one itself");
                 self.placer.expected(slot).answer();
@@ -138,9 +143,12 @@ impl Datapath {
             resume => self.walker.resume(self.staged.context().settings().pd),
 
             expect_response => {
-                let psn = Psn::from_register(value & !0xFF);
-                let admitted = self.walker.plain_read().map(|(iova, bytes)| Admitted { psn, iova, bytes });
+                let admitted = self.admit_read(value);
                 self.placer.expected(slot).push(value as u8, admitted);
+            },
+            expect_rest => {
+                let admitted = self.admit_read(value);
+                self.placer.expected(slot).replace(value as u8, admitted);
             },
             place => self.placer.place(Place::unpack(value), slot, &mut self.walker, &mut self.writes),
             write => {
@@ -200,6 +208,15 @@ impl Datapath {
         let cqe = self.writes.complete(&self.staged, side, outcome);
         let is_early = side == SEND && self.transmitter.may_read(self.staged.current, cqe.index);
         assert!(!is_early, "the transmitter has not finished with the buffer of {cqe:?}");
+    }
+
+    /// Takes the staged `read_packets`, and gives the admission for the READ of the last lookup.
+    fn admit_read(&mut self, value: u32) -> Option<Admitted> {
+        let (psn, packets) =
+            (Psn::from_register(value & !0xFF), self.staged.get(at!(read_packets)));
+        self.staged.set(at!(read_packets), 0);
+        let (iova, length) = self.walker.plain_read()?;
+        Some(Admitted { psn, iova, bytes: self.staged.context().read_bytes(packets, length) })
     }
 
     /// Takes the staged offset, and gives it with the current QP's PD.

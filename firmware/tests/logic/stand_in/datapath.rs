@@ -12,9 +12,11 @@ use ferronic_rig::Memory;
 use zerocopy::IntoBytes;
 
 use super::events::Events;
+use super::frame::Frame;
 use super::lookup::Walker;
 use super::placer::Placer;
 use super::registers::{Staged, at};
+use super::response_timer::ResponseTimer;
 use super::transmitter::Transmitter;
 use super::work_queues::{RECEIVE, SEND, WorkQueues};
 use super::write_engine::WriteEngine;
@@ -43,6 +45,7 @@ pub struct Datapath {
     pub walker: Walker,
     pub writes: WriteEngine,
     pub transmitter: Transmitter,
+    pub timer: ResponseTimer,
     pub probing: Probing,
     pub fetched: [u32; 2],
     rng: Rng,
@@ -68,6 +71,7 @@ impl Datapath {
             walker: Walker::new(),
             writes: WriteEngine::new(first_index),
             transmitter: Transmitter::new(mac),
+            timer: ResponseTimer::default(),
             probing: Probing::Ended(Probe::Done),
             fetched: [0; 2],
             slowness: [4, 4, 4, 4, 2, 3].map(|logs| 1 << rng.u8(..logs)),
@@ -84,6 +88,19 @@ impl Datapath {
     pub fn set_alarm(&mut self, ticks: u32) {
         let due = Duration::from_nanos((self.ticks() + u64::from(ticks)) * TICK_NS);
         self.alarm = (ticks != 0).then_some(due);
+    }
+
+    /// When the hart's alarm or a QP's silence is next due.
+    pub fn next_alarm(&self) -> Option<Duration> {
+        self.alarm.into_iter().chain(self.timer.next_deadline()).min()
+    }
+
+    pub fn receive(&mut self, bytes: &[u8]) {
+        let Some(frame) = Frame::parse(bytes) else { return };
+        if frame.is_response() {
+            self.timer.response_arrived(frame.slot(), frame.psn, self.now);
+        }
+        self.placer.receive(frame);
     }
 
     pub fn pending(&self) -> Pending {
@@ -113,7 +130,7 @@ impl Datapath {
             || self.placer.is_busy()
             || self.queues.is_busy()
             || self.writes.is_busy()
-            || self.transmitter.is_busy()
+            || self.transmitter.is_busy(self.now)
     }
 
     /// Counts one of the hart's register accesses, during which the engines may work.
@@ -128,8 +145,8 @@ impl Datapath {
 
     /// Lets some of the engines work.
     pub fn step(&mut self) {
-        let ticks = self.ticks() as u32;
-        let Self { memory, events, writes, transmitter, rng, .. } = self;
+        let (now, ticks) = (self.now, self.ticks() as u32);
+        let Self { memory, events, writes, transmitter, timer, rng, .. } = self;
         let [places, lands, fetches, sends, takes_order, notifies] =
             self.slowness.map(|slow| rng.u8(..slow) == 0);
         if places {
@@ -145,8 +162,10 @@ impl Datapath {
             transmitter.take_order(writes, rng);
         }
         if sends {
-            transmitter.step(memory, events, ticks, rng);
+            transmitter.step(memory, events, (now, ticks), rng);
         }
+        transmitter.requests.drain(..).for_each(|request| timer.request_left(request, now));
+        timer.report_silences(events, now);
         if notifies {
             events.step();
         }

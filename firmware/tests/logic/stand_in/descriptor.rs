@@ -6,11 +6,13 @@ use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_bindings::wire::frame::{Body, Frame, Ip, Packet};
-use ferronic_bindings::wire::roce::{Opcode, Parts};
+use ferronic_bindings::wire::ip::ECN_BITS;
+use ferronic_bindings::wire::roce::{CNP_OPCODE, CNP_TRAFFIC_CLASS, Opcode, Parts};
 use ferronic_rig::Memory;
 
 use super::lookup::{Payload, Walker};
 use super::registers::{Context, Staged, at};
+use super::response_timer::SentRequest;
 
 type Extension = [u32; EXTENSION_WORDS as usize];
 
@@ -35,8 +37,8 @@ pub struct Descriptor {
     starts: bool,
 }
 
-/// The opcode and the extension headers of a WQE. A READ that resumes asks only for the rest.
-fn headers_of(wqe: &SendWqe, payload: &Payload) -> (Opcode, Extension) {
+/// The opcode and the extension headers of a WQE. A READ asks for `read_bytes` from the offset on.
+fn headers_of(wqe: &SendWqe, payload: &Payload, read_bytes: u32) -> (Opcode, Extension) {
     let opcode = match SendOpcode::from_raw(wqe.opcode) {
         Some(SendOpcode::Write) => Opcode::WriteOnly,
         Some(SendOpcode::WriteImmediate) => Opcode::WriteOnlyImmediate,
@@ -51,7 +53,8 @@ fn headers_of(wqe: &SendWqe, payload: &Payload) -> (Opcode, Extension) {
     let halves = |number: u64| [(number >> 32) as u32, number as u32];
     let [a, b] = halves(wqe.remote_address.wrapping_add(payload.offset.into()));
     let is_atomic = opcode.parts().contains(Parts::ATOMIC);
-    let [c, d] = if is_atomic { halves(wqe.detail[0]) } else { [payload.length, wqe.immediate] };
+    let length = if opcode == Opcode::ReadRequest { read_bytes } else { payload.length };
+    let [c, d] = if is_atomic { halves(wqe.detail[0]) } else { [length, wqe.immediate] };
     let [e, f] = halves(wqe.detail[1]);
     (opcode, [a, b, wqe.remote_key.get(), c, d, e, f])
 }
@@ -79,11 +82,17 @@ fn opcode_at(only: Opcode, is_first: bool, is_last: bool) -> Opcode {
 impl Descriptor {
     pub fn new(mut order: Transmit, staged: &Staged, walker: &Walker) -> Self {
         let action = Action::from_raw(order.action as u8).expect("the action is known");
-        let mut opcode = Opcode::from_raw(order.opcode as u8).expect("the opcode is known");
+        let context = *staged.context();
+        // Like an ACK, a CNP has no payload and is no request.
+        let known =
+            if order.opcode == CNP_OPCODE { Opcode::Acknowledge as u32 } else { order.opcode };
+        let mut opcode = Opcode::from_raw(known as u8).expect("the opcode is known");
         let (mut extension, mut wqe) = (staged.array(at!(extension)), None);
         if order.from_wqe == 1 {
             let (index, found) = walker.wqe();
-            ((opcode, extension), wqe) = (headers_of(found, walker.payload()), Some(*index));
+            let read_bytes = context.read_bytes(order.packets, walker.payload().length);
+            ((opcode, extension), wqe) =
+                (headers_of(found, walker.payload(), read_bytes), Some(*index));
             let takes_receive =
                 opcode.parts().contains(Parts::PAYLOAD) && opcode != Opcode::WriteOnly;
             order.solicited = (takes_receive && found.flags.contains(SendFlags::SOLICITED)).into();
@@ -94,13 +103,13 @@ impl Descriptor {
             Action::Queue if has_payload => walker.payload().clone(),
             _ => Payload::default(),
         };
-        let context = *staged.context();
-        let rest = match order.packets {
+        let packets = if has_payload { order.packets } else { 0 };
+        let rest = match packets {
             0 => payload.length,
             packets => packets << context.settings().mtu_log,
         };
         assert!(rest <= MAX_BURST_BYTES, "a burst of {rest} bytes is too long");
-        assert!(order.packets == 0 || rest < payload.length, "a burst leaves no last packet");
+        assert!(packets == 0 || rest < payload.length, "a burst leaves no last packet");
         Self {
             order,
             action,
@@ -118,12 +127,31 @@ impl Descriptor {
         }
     }
 
+    /// The payload of the next packet.
+    pub fn next_bytes(&self) -> u32 {
+        self.rest.min(1 << self.context.settings().mtu_log)
+    }
+
+    /// What the response timer hears of the next packet, if that is a request of a connection.
+    pub fn next_request(&self) -> Option<SentRequest> {
+        let is_other = self.opcode.is_response() || self.opcode.parts().contains(Parts::DETH);
+        let is_last = self.rest == self.next_bytes();
+        let retires = is_last && self.action == Action::Queue;
+        (self.order.kind == FrameKind::Roce as u32 && !is_other).then(|| SentRequest {
+            slot: self.slot,
+            psn: self.psn,
+            last_psn: if retires { Psn::new(self.tag >> 8) } else { self.psn },
+            ack_request: is_last && self.order.ack_request == 1,
+            is_repeat: self.order.repeat == 1,
+        })
+    }
+
     /// The next packet's frame. ARP and ICMP go nowhere.
     pub fn cut(&mut self, memory: &Memory, source: Mac) -> Result<Option<Vec<u8>>, Unreadable> {
         let (is_roce, mtu_log) =
             (self.order.kind == FrameKind::Roce as u32, self.context.settings().mtu_log);
         assert!(!is_roce || (8..=12).contains(&mtu_log), "the QP has no MTU");
-        let (bytes, psn) = (self.rest.min(1 << mtu_log), self.psn);
+        let (bytes, psn) = (self.next_bytes(), self.psn);
         (self.rest, self.psn) = (self.rest - bytes, psn.plus(1));
         let is_last = self.rest == 0 && self.order.packets == 0;
         let opcode = opcode_at(self.opcode, std::mem::take(&mut self.starts), is_last);
@@ -141,8 +169,19 @@ impl Descriptor {
         packet.bth.set_ack_request((self.rest == 0 && self.order.ack_request == 1).into());
         packet.bth.set_solicited((is_last && self.order.solicited == 1).into());
         let route = self.context.route();
+        let mut ip = Ip::new(self.source_ip.into(), route.ip.into());
+        ip.traffic_class = route.traffic_class;
+        if self.action == Action::Urgent {
+            ip.traffic_class &= !ECN_BITS as u8;
+        }
+        if self.order.opcode == CNP_OPCODE {
+            assert_eq!(self.action, Action::Urgent, "a CNP waits in a stream");
+            assert_eq!((psn.get(), &self.extension[..4]), (0, &[0; 4][..]), "a CNP is not zeroed");
+            packet = Packet::cnp(self.context.peer_qpn());
+            ip.traffic_class = CNP_TRAFFIC_CLASS as u8;
+        }
         let ([a, b], [c, d, e, f]) = (route.mac_high.to_be_bytes(), route.mac_low.to_be_bytes());
-        let body = Body::Roce(Ip::new(self.source_ip.into(), route.ip.into()), packet);
+        let body = Body::Roce(ip, packet);
         Ok(Some(Frame { destination: [a, b, c, d, e, f], source, body }.to_bytes()))
     }
 

@@ -27,6 +27,15 @@ impl Expected {
         self.entries.push_back(admitted);
     }
 
+    pub fn replace(&mut self, number: u8, admitted: Option<Admitted>) {
+        let entry = self.entries.get_mut(number.wrapping_sub(self.answered).into());
+        // The placer may have answered it since firmware looked, and then hardware's entry is unused.
+        match entry {
+            Some(entry) => *entry = admitted,
+            None => assert!(self.answered.wrapping_sub(number) <= MAX_READS as u8, "no such READ"),
+        }
+    }
+
     pub fn oldest(&self) -> Option<Admitted> {
         self.entries.front().copied().flatten()
     }

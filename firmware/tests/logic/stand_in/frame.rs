@@ -11,8 +11,8 @@ use zerocopy::FromBytes;
 const IP_AT: usize = size_of::<ethernet::Header>();
 const BTH_AT: usize = IP_AT + size_of::<ip::Header>() + size_of::<ip::Udp>();
 const AFTER_BTH: usize = BTH_AT + size_of::<Bth>();
-/// What the words beyond a frame's end read.
-const JUNK: u32 = 0xDEAD_BEEF;
+/// What a register reads that may hold anything, such as a word beyond a frame's end.
+pub const JUNK: u32 = 0xDEAD_BEEF;
 
 /// The fields are what the `frame_` registers show.
 pub struct Frame {
@@ -24,6 +24,7 @@ pub struct Frame {
     pub psn: Psn,
     pub source: u32,
     pub length: u32,
+    pub is_marked: bool,
 }
 
 impl Frame {
@@ -55,6 +56,7 @@ impl Frame {
             psn: Psn::new(psn),
             source: header.source.get(),
             length: length as u32,
+            is_marked: u32::from(header.traffic_class) & ip::ECN_BITS == ip::ECN_BITS,
         })
     }
 

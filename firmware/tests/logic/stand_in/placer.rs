@@ -9,7 +9,7 @@ use ferronic_bindings::wire::roce::{Opcode, Syndrome};
 
 use super::events::Events;
 use super::expected::{Admitted, Expected};
-use super::frame::Frame;
+use super::frame::{Frame, JUNK};
 use super::lookup::Walker;
 use super::registers::Context;
 use super::write_engine::WriteEngine;
@@ -32,6 +32,8 @@ pub struct Current {
     pub frame: Frame,
     pub is_from_peer: bool,
     pub placed: u32,
+    /// The PSN after the last of those.
+    pub placed_psn: Psn,
     /// If it follows an admission: where that left off.
     pub left_off: Option<u64>,
 }
@@ -62,8 +64,8 @@ fn middle_after(frame: &Frame) -> Opcode {
 }
 
 impl Placer {
-    pub fn receive(&mut self, bytes: &[u8]) {
-        self.waiting.extend(Frame::parse(bytes));
+    pub fn receive(&mut self, frame: Frame) {
+        self.waiting.push_back(frame);
     }
 
     pub fn has_current(&self) -> bool {
@@ -96,9 +98,11 @@ impl Placer {
     }
 
     pub fn step(&mut self, contexts: &[Context], writes: &mut WriteEngine, events: &mut Events) {
-        if let Some(frame) = self.waiting.pop_front_if(|_| self.current.is_none())
-            && self.try_place(&frame, &contexts[frame.slot() as usize], writes, events).is_none()
-        {
+        let Some(frame) = self.waiting.pop_front_if(|_| self.current.is_none()) else { return };
+        let context = &contexts[frame.slot() as usize];
+        let is_marked = frame.is_marked && is_from_peer(&frame, context);
+        events.notify(frame.slot(), NotificationFlags::MARKED.when(is_marked));
+        if self.try_place(&frame, context, writes, events).is_none() {
             self.make_current(frame, contexts);
         }
     }
@@ -153,14 +157,14 @@ impl Placer {
     fn make_current(&mut self, frame: Frame, contexts: &[Context]) {
         let is_from_peer = is_from_peer(&frame, &contexts[frame.slot() as usize]);
         let admission = self.admissions.get(&(frame.slot(), frame.is_response()));
-        let (mut placed, mut left_off) = (0, None);
+        let (mut placed, mut placed_psn, mut left_off) = (0, Psn::new(JUNK), None);
         if let (true, Some(admission), Some(payload)) = (is_from_peer, admission, frame.payload()) {
             let is_next = !admission.is_stopped && frame.psn == admission.psn;
-            placed = admission.placed;
+            (placed, placed_psn) = (admission.placed, admission.psn);
             left_off =
                 (is_next && payload.len() as u32 <= admission.room).then_some(admission.iova);
         }
-        self.current = Some(Current { frame, is_from_peer, placed, left_off });
+        self.current = Some(Current { frame, is_from_peer, placed, placed_psn, left_off });
     }
 
     /// Performs a [`Place`] for the QP in `slot`.

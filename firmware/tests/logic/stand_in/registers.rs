@@ -58,6 +58,12 @@ impl Context {
         QpSettings::unpack(self.word(at!(settings)))
     }
 
+    /// What a READ of so many packets takes of the `length` that is left. Zero stands for all.
+    pub fn read_bytes(&self, packets: u32, length: u32) -> u32 {
+        let bytes = u64::from(packets) << self.settings().mtu_log;
+        if packets == 0 { length } else { bytes.min(length.into()) as u32 }
+    }
+
     pub fn cqs(&self) -> QpCqs {
         QpCqs::unpack(self.word(at!(cqs)))
     }

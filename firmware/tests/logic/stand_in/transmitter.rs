@@ -1,6 +1,7 @@
 //! The transmitter: its intake, its streams, and what it reports of them.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use fastrand::Rng;
 use ferronic_bindings::card::map::TX_DESCRIPTORS;
@@ -11,7 +12,12 @@ use ferronic_rig::Memory;
 
 use super::descriptor::{Descriptor, Unreadable};
 use super::events::{Events, FAULTS};
+use super::pacer::{Pacer, Stream};
+use super::response_timer::SentRequest;
 use super::write_engine::WriteEngine;
+
+/// Packets that may be on their way out already when their stream is aborted.
+const UNDER_WAY: usize = 3;
 
 /// What a QP's streams have last retired.
 #[derive(Clone, Copy, Default)]
@@ -30,7 +36,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn stream(&self) -> (u32, usize) {
+    fn stream(&self) -> Stream {
         (self.descriptor.slot, self.descriptor.order.response as usize)
     }
 }
@@ -41,6 +47,9 @@ pub struct Transmitter {
     pub retired: Vec<Retired>,
     /// Frames for the switch.
     pub sent: VecDeque<Vec<u8>>,
+    /// For the response timer.
+    pub requests: Vec<SentRequest>,
+    pacer: Pacer,
     mac: Mac,
     intake: VecDeque<Entry>,
     urgent: VecDeque<Entry>,
@@ -50,16 +59,29 @@ pub struct Transmitter {
 
 impl Transmitter {
     pub fn new(mac: Mac) -> Self {
-        let (sent, intake, urgent, queued) = Default::default();
+        let (sent, requests, pacer, intake, urgent, queued) = Default::default();
         let retired = vec![Retired::default(); MAX_QPS as usize];
-        Self { room: TX_DESCRIPTORS, retired, sent, mac, intake, urgent, queued }
+        Self { room: TX_DESCRIPTORS, retired, sent, requests, pacer, mac, intake, urgent, queued }
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.room != TX_DESCRIPTORS || !self.intake.is_empty() || !self.urgent.is_empty()
+    /// Whether it has anything to do but wait for a pace.
+    pub fn is_busy(&self, now: Duration) -> bool {
+        let is_ready = |entry: &Entry| self.ready(entry.stream(), now).is_some();
+        !self.intake.is_empty() || !self.urgent.is_empty() || self.queued.iter().any(is_ready)
     }
 
-    fn unretired(&self, stream: (u32, usize)) -> impl Iterator<Item = &Descriptor> {
+    pub fn has_queued(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
+    /// The place in `queued` of the stream's oldest descriptor, unless that must wait for its pace.
+    fn ready(&self, stream: Stream, now: Duration) -> Option<usize> {
+        let oldest = self.queued.iter().position(|entry| entry.stream() == stream)?;
+        (self.queued[oldest].packets_left <= UNDER_WAY || self.pacer.is_due(stream, now))
+            .then_some(oldest)
+    }
+
+    fn unretired(&self, stream: Stream) -> impl Iterator<Item = &Descriptor> {
         let entries = self.queued.iter().chain(&self.intake);
         let of_stream = entries.filter(move |entry| entry.stream() == stream);
         of_stream.map(|entry| &entry.descriptor).filter(|queued| queued.action == Action::Queue)
@@ -100,9 +122,9 @@ impl Transmitter {
             Action::Queue | Action::Marker => self.queued.push(entry),
             Action::Urgent if entry.packets_left == 0 => {}
             Action::Urgent => self.urgent.push_back(entry),
+            Action::Pace => self.pacer.set(entry.stream(), entry.descriptor.tag),
             Action::Abort => {
-                // A few packets are being read already.
-                let mut under_way = rng.usize(..4);
+                let mut under_way = rng.usize(..=UNDER_WAY);
                 for queued in self.queued.iter_mut().filter(|old| old.stream() == entry.stream()) {
                     queued.packets_left = queued.packets_left.min(std::mem::take(&mut under_way));
                 }
@@ -111,18 +133,30 @@ impl Transmitter {
     }
 
     /// Sends an urgent packet, or else one of any stream.
-    pub fn step(&mut self, memory: &Memory, events: &mut Events, ticks: u32, rng: &mut Rng) {
+    pub fn step(
+        &mut self,
+        memory: &Memory,
+        events: &mut Events,
+        time: (Duration, u32),
+        rng: &mut Rng,
+    ) {
+        let (now, ticks) = time;
         if let Some(mut entry) = self.urgent.pop_front() {
+            self.requests.extend(entry.descriptor.next_request());
             return self.sent.extend(entry.descriptor.cut(memory, self.mac).ok().flatten());
         }
         let Some((slot, stream)) = rng.choice(&self.queued).map(Entry::stream) else { return };
-        let oldest = self.queued.iter().position(|entry| entry.stream() == (slot, stream));
-        let index = oldest.expect("the stream has a descriptor");
+        let Some(index) = self.ready((slot, stream), now) else { return };
         let Entry { descriptor, packets_left, .. } = &mut self.queued[index];
         if let Some(fewer) = packets_left.checked_sub(1) {
             *packets_left = fewer;
+            let request = descriptor.next_request();
+            self.pacer.charge((slot, stream), descriptor.next_bytes(), now);
             match descriptor.cut(memory, self.mac) {
-                Ok(frame) => self.sent.extend(frame),
+                Ok(frame) => {
+                    self.sent.extend(frame);
+                    self.requests.extend(request);
+                }
                 Err(Unreadable) => events.notify_with_tag(slot, FAULTS[stream], descriptor.tag),
             }
             if descriptor.rest != 0 {

@@ -114,17 +114,11 @@ module frame_fifo
       .value_o(frames_gray)
   );
 
-  ram #(
-      .T(entry_t),
-      .Depth(Depth)
-  ) u_entries (
-      .write_clk_i,
-      .write_i(take && !lose),
-      .write_address_i(written_q[Bits-1:0]),
-      .write_data_i({bad_i && last_i && Receives, last_i, keep_i, data_i}),
-      .read_clk_i,
-      .read_i(advance),
-      .read_address_i(read_q[Bits-1:0]),
-      .read_data_o(entry)
-  );
+  logic [$bits(entry_t)-1:0] entries[Depth];
+
+  always_ff @(posedge write_clk_i) begin
+    if (take && !lose) entries[written_q[Bits-1:0]] <= {bad_i && last_i && Receives, last_i, keep_i, data_i};
+  end
+
+  always_ff @(posedge read_clk_i) if (advance) entry <= entries[read_q[Bits-1:0]];
 endmodule

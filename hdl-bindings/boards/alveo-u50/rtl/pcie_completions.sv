@@ -34,12 +34,11 @@ module pcie_completions
       .T(rc_beat_t),
       .Depth(8)
   ) u_beats (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(rc_valid_i && rc_ready_o),
       .data_i({rc_user_i.discontinue, rc_user_i.start_quarters, rc_user_i.starts, rc_data_i}),
       .room_o(rc_ready_o),
-      .pop_clk_i(clk_i),
       .pop_i(pop),
       .valid_o(beat_valid),
       .data_o(beat),

@@ -119,12 +119,11 @@ module pcie_requester
       .T(logic [$bits(beat_t)+$bits(rq_user_t)-1:0]),
       .Depth(8)
   ) u_beats (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i((interrupt_taken_o || lone_read || write_pop_o) && !drop),
       .data_i({user, data}),
       .room_o(room),
-      .pop_clk_i(clk_i),
       .pop_i(rq_valid_o && rq_ready_i),
       .valid_o(rq_valid_o),
       .data_o({rq_user_o, rq_data_o}),

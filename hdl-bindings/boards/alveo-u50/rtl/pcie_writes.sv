@@ -145,12 +145,11 @@ module pcie_writes
       .Depth(32),
       .Slack(4)
   ) u_beats (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(turned_q && !all_wraps_q || spill_q),
       .data_i({spill_q || ended_q && !end_wraps_q, joined}),
       .room_o(beat_room),
-      .pop_clk_i(clk_i),
       .pop_i(write_pop_i),
       .valid_o(beat_valid),
       .data_o({write_last_o, write_data_o}),
@@ -162,12 +161,11 @@ module pcie_writes
       .Depth(16),
       .Slack(3)
   ) u_requests (
+      .clk_i,
       .rst_ni,
-      .push_clk_i(clk_i),
       .push_i(finish_q),
       .data_i(finished_q),
       .room_o(write_room),
-      .pop_clk_i(clk_i),
       .pop_i(write_pop_i && write_last_o),
       .valid_o(request_valid),
       .data_o(write_o),
