@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use crate::switch::DEFAULT_BUFFER;
-use crate::{Cable, Ecn, Error, Faults};
+use crate::{Cable, Ecn, Error, Faults, Subnet};
 
 /// The most cards on one switch.
 pub const MAX_CARDS: usize = 64;
@@ -36,6 +36,8 @@ pub struct Config {
     pub cable: Cable,
     /// The cards that have another cable, by their index.
     pub card_cables: BTreeMap<usize, Cable>,
+    /// The subnets between which the switch routes: none by default.
+    pub router: Vec<Subnet>,
     /// A pcap file for every frame that any port sends, before faults are applied.
     pub pcap: Option<PathBuf>,
     /// An FST file for the signals of card 0, from when it is ready. Card `n` writes beside it:
@@ -60,6 +62,7 @@ impl Default for Config {
             ecn: None,
             cable: Cable::default(),
             card_cables: BTreeMap::new(),
+            router: Vec::new(),
             pcap: None,
             wave: None,
             flash: None,
@@ -84,6 +87,7 @@ impl Config {
         }
         self.card_cables.values().chain([&self.cable]).try_for_each(Cable::check)?;
         self.ecn.iter().try_for_each(|ecn| ecn.check(self.buffer))?;
+        Subnet::check_all(&self.router)?;
         self.faults.check()
     }
 

@@ -34,5 +34,5 @@ pub use iommu::{Dma, DmaFault, Iommu, Overlap, Unmapped};
 pub use recorder::{Event, Function, Moment, Recording};
 pub use server::{Server, ServerError};
 pub use simulation::Simulation;
-pub use switch::{Cable, Departure, Ecn, Faults, Port, SwitchCounters, Transit, Verdict};
+pub use switch::{Cable, Departure, Ecn, Faults, Port, Subnet, SwitchCounters, Transit, Verdict};
 pub use testbed::Testbed;

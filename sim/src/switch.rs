@@ -1,8 +1,8 @@
 //! A learning Ethernet switch with a finite queue for each port.
 //!
 //! It works by events, in order of time. A frame *enters* once its cable's delay has passed, and
-//! meets the filter and the faults. It joins the queue of each port that it goes to, at once or
-//! after a wait, and may be marked as it is *dequeued*.
+//! meets the router, the filter and the faults. It joins the queue of each port that it goes to, at
+//! once or after a wait, and may be marked as it is *dequeued*.
 
 mod cable;
 mod ecn;
@@ -12,6 +12,8 @@ mod headers;
 mod hooks;
 mod link;
 mod queue;
+mod router;
+mod subnet;
 #[cfg(test)]
 mod tests;
 
@@ -28,6 +30,8 @@ use self::flow_control::{Hold, Source};
 pub use self::hooks::{Departure, SwitchCounters, Transit, Verdict};
 use self::hooks::{Filter, Observer};
 pub use self::link::{Frame, Link};
+use self::router::Router;
+pub use self::subnet::Subnet;
 use crate::Config;
 use crate::capture::Capture;
 use crate::time::{self, NEVER, Picos};
@@ -72,6 +76,7 @@ pub struct Switch {
     buffer: usize,
     ecn: Option<Ecn>,
     pfc: bool,
+    router: Router,
     rng: Rng,
     ports: BTreeMap<Port, (Peer, Link)>,
     ports_ever: u64,
@@ -97,6 +102,7 @@ impl Switch {
             buffer: config.buffer,
             ecn: config.ecn,
             pfc: config.pfc,
+            router: Router::new(config.router.clone()),
             rng,
             ports: BTreeMap::new(),
             ports_ever: 0,
@@ -187,7 +193,13 @@ impl Switch {
 
     fn enter(&mut self, now: Picos, from: Port) {
         let (peer, link) = &self.ports[&from];
-        let (peer, targets) = (*peer, self.targets(from, link.entering().expect("it is due")));
+        let (peer, frame) = (*peer, link.entering().expect("it is due"));
+        let routed = self.router.claims(frame);
+        let targets = if routed {
+            self.router.next_hop(frame).map_or(Vec::new(), |mac| self.targets(Port::SWITCH, mac))
+        } else {
+            self.targets(from, frame)
+        };
         let half_empty = |to| self.ports[to].1.queue.drained_to(self.buffer / 2);
         let room = targets.iter().map(half_empty).max().unwrap_or(0);
         let link = self.link_mut(from, peer);
@@ -201,9 +213,21 @@ impl Switch {
         }
         self.counters.cnps += u64::from(headers::is_cnp(&frame));
         self.learn(from, &frame);
-        targets.into_iter().for_each(|to| self.forward(now, from, to, &frame));
+        if !routed {
+            targets.into_iter().for_each(|to| self.forward(now, from, to, &frame));
+        }
+        for (from, frame) in self.router.receive(now, from, &frame) {
+            if from == Port::SWITCH {
+                self.capture.record(now, &frame);
+            }
+            // A routed packet may go back out of the port that it came from.
+            for to in self.targets(Port::SWITCH, &frame) {
+                self.forward(now, from, to, &frame);
+            }
+        }
     }
 
+    /// The ports, other than `from`, for the address with which `frame` starts.
     fn targets(&self, from: Port, frame: &[u8]) -> Vec<Port> {
         match self.addresses.get(&frame[..6]) {
             Some(&known) => Vec::from_iter((known != from).then_some(known)),

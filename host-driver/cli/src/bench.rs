@@ -5,6 +5,7 @@ mod latency;
 mod layout;
 mod meter;
 mod pattern;
+mod plot;
 mod profile;
 mod report;
 mod rig;
@@ -15,7 +16,7 @@ mod stream;
 pub mod switch_flags;
 
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -95,7 +96,10 @@ pub struct Arguments {
     /// Write each sender's goodput and the receiver's queue against time to this CSV file
     #[arg(long, value_name = "F", conflicts_with = "device")]
     series: Option<PathBuf>,
-    /// The time between that file's rows [default: 10us, doubled until there are at most 256]
+    /// Draw the same in this SVG file
+    #[arg(long, value_name = "F", conflicts_with = "device")]
+    plot: Option<PathBuf>,
+    /// The time between their points [default: 10us, doubled until there are at most 256]
     #[arg(long, value_name = "TIME", conflicts_with = "device", value_parser = span)]
     interval: Option<Duration>,
     /// Show where each simulated card's firmware spends its cycles
@@ -164,6 +168,7 @@ impl Arguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let workload = workload(&arguments)?;
     let csv = arguments.series.as_deref().map(create).transpose()?;
+    let svg = arguments.plot.as_deref().map(create).transpose()?;
     let rig = Rig::new(&arguments)?;
     let mut storm = None;
     let mut bulk = None;
@@ -191,6 +196,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let count = storm.map_or(measured.laps, |storm| storm.connected);
     if let Some(((path, file), series)) = csv.zip(measured.series.as_ref()) {
         series.write_csv(BufWriter::new(file)).with_context(|| cannot_write(path))?;
+    }
+    if let Some(((path, mut file), series)) = svg.zip(measured.series.as_ref()) {
+        file.write_all(plot::svg(series)?.as_bytes()).with_context(|| cannot_write(path))?;
     }
     let workload = Workload { count, ..workload };
     let report = Report::new(&arguments, workload, &rig, measured, storm, bulk)?;
@@ -256,8 +264,10 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         {
             "--senders and --time are only for write, read, send and latency".into()
         }
-        _ if arguments.series.is_some() && !arguments.has_streams() => {
-            "--series is only for write, read and send, and for latency beside a stream".into()
+        _ if (arguments.series.is_some() || arguments.plot.is_some())
+            && !arguments.has_streams() =>
+        {
+            "--series and --plot need a stream: write, read, send, or latency beside one".into()
         }
         _ if arguments.busy_qps(arguments.receiver()) > MOST_QPS => {
             format!("that needs over {MOST_QPS} queue pairs on one card; lower --qps")

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ferronic_sim::{Config, Server, ServerError};
+use ferronic_sim::{Config, Server, ServerError, Subnet};
+use ipnet::Ipv4Net;
 
 use crate::bench::switch_flags::{self, SwitchFlags};
 use crate::flags::{self, probability};
@@ -46,6 +47,10 @@ pub struct Arguments {
     #[arg(long, value_name = "CARD=TIME")]
     #[arg(value_parser = |text: &str| of_card(text, flags::duration))]
     card_delay: Vec<(usize, Duration)>,
+    /// Route to and from a subnet, in which the switch has this address, such as 192.0.2.254/24;
+    /// may be repeated
+    #[arg(long, value_name = "CIDR[,vlan=ID]", value_parser = subnet)]
+    router: Vec<Subnet>,
     /// Decides the simulator's random choices
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -86,6 +91,7 @@ impl Arguments {
         for &(card, delay) in &self.card_delay {
             config.card_cables.entry(card).or_insert(config.cable).delay = delay;
         }
+        config.router = self.router.clone();
         config.seed = self.seed;
         config.faults.loss = self.loss;
         config.faults.duplicate = self.duplicate;
@@ -107,4 +113,14 @@ fn of_card<T>(text: &str, value: fn(&str) -> Result<T, String>) -> Result<(usize
 
 fn harts(text: &str) -> Result<u32, String> {
     text.parse().map_err(|_| "give a number of harts, such as 8".into())
+}
+
+fn subnet(text: &str) -> Result<Subnet, String> {
+    let remedy = "give the router's address with its prefix, as in 192.0.2.254/24 or \
+                  192.0.2.254/24,vlan=10";
+    let (address, vlan) = text.split_once(",vlan=").map_or((text, None), |(a, id)| (a, Some(id)));
+    let address: Ipv4Net = address.parse().map_err(|_| remedy)?;
+    let mut subnet = Subnet::new(address.addr(), address.prefix_len());
+    subnet.vlan = vlan.map(str::parse).transpose().map_err(|_| remedy)?;
+    Ok(subnet)
 }

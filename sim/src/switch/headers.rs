@@ -6,12 +6,13 @@
 use ferronic_bindings::wire::{ethernet, ip, roce};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::link::Frame;
+use super::SWITCH_MAC;
+use super::link::{self, Frame};
 
 pub const PRIORITIES: usize = 8;
-pub const TYPE_VLAN: u16 = 0x8100;
+const TYPE_VLAN: u16 = 0x8100;
 /// Where a tag starts, or else the EtherType.
-pub const TAG_AT: usize = 12;
+const TAG_AT: usize = 12;
 const TAG: usize = 4;
 /// The ECN field of the type of service. Both bits are set for "congestion experienced" (RFC 3168).
 const ECN: u8 = 0b11;
@@ -22,8 +23,20 @@ fn word(frame: &[u8], at: usize) -> u16 {
 }
 
 /// The tag's priority, drop eligibility and VLAN ID.
-pub fn tag(frame: &[u8]) -> Option<u16> {
+fn tag(frame: &[u8]) -> Option<u16> {
     (word(frame, TAG_AT) == TYPE_VLAN).then(|| word(frame, TAG_AT + 2))
+}
+
+/// The frame's VLAN. A tag with the ID 0 gives only a priority.
+pub fn vlan(frame: &[u8]) -> Option<u16> {
+    tag(frame).map(|tag| tag & 0xFFF).filter(|&id| id != 0)
+}
+
+/// A frame from the switch itself.
+pub fn own_frame(to: ethernet::Mac, tag: Option<u16>, ether_type: u32, payload: &[u8]) -> Frame {
+    let words = tag.into_iter().flat_map(|tag| [TYPE_VLAN, tag]).chain([ether_type as u16]);
+    let words = Vec::from_iter(words.flat_map(u16::to_be_bytes));
+    link::padded(&[&to, &SWITCH_MAC, &words[..], payload].concat())
 }
 
 /// Where the payload starts, if it has this EtherType.
@@ -40,7 +53,7 @@ pub fn is_control(frame: &[u8]) -> bool {
 pub struct Ipv4 {
     pub header: ip::Header,
     /// Where it is in its frame, with its options.
-    at: usize,
+    pub at: usize,
     end: usize,
 }
 

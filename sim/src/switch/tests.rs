@@ -1,5 +1,11 @@
 //! Measures the Ethernet timing model, and checks what the switch does with frames.
 
+mod cables;
+mod marks;
+mod packets;
+mod priorities;
+mod routing;
+
 use zerocopy::FromZeros;
 
 use super::queue::Arrival;

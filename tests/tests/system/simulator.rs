@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use ferronic::{Access, ConnectOptions, MemoryRegion, ReceiveRequest, SendRequest};
 use ferronic_bindings::host::bar::{self, Counter};
-use ferronic_sim::{Config, Endpoint, Iommu, Simulation, Testbed, Verdict};
+use ferronic_sim::{Config, Ecn, Endpoint, Iommu, Simulation, Subnet, Testbed, Verdict};
 
 const TIMEOUT: Duration = Duration::from_millis(10);
 /// Many times what a short message and its ACK take.
@@ -190,11 +190,22 @@ fn two_hart_cards_write_a_waveform_each() {
 
 #[test]
 fn a_bad_configuration_is_explained() {
+    fn subnet(host: u8, prefix: u8) -> Subnet {
+        Subnet::new([192, 0, 2, host].into(), prefix)
+    }
     let refusal = |change: fn(&mut Config)| Simulation::new(&config(change)).err().unwrap();
     for (error, words) in [
         (refusal(|config| config.cards = 0), "from 1 to 64"),
         (refusal(|config| config.harts = 3), "no card with 3 harts"),
         (refusal(|config| config.faults.loss = 5.0), "loss is 5"),
+        (refusal(|config| config.card_harts = [(1, 3)].into()), "no card with 3 harts"),
+        (refusal(|config| config.card_harts = [(2, 1)].into()), "is 2, but must be from 0 to 1"),
+        (refusal(|config| config.cable.gbit_per_s = f64::NAN), "rate is NaN"),
+        (refusal(|c| (c.buffer, c.ecn) = (64 << 10, Some(Ecn::default()))), "at most the buffer"),
+        (refusal(|config| config.ecn.insert(Ecn::default()).pmax = 20.0), "pmax is 20"),
+        (refusal(|config| config.router = vec![subnet(1, 32)]), "a prefix of 1 to 30"),
+        (refusal(|config| config.router = vec![subnet(0, 24)]), "the router's own address"),
+        (refusal(|c| c.router = vec![subnet(1, 30), subnet(9, 24)]), "apart from 192.0.2.1/30"),
         (refusal(|config| config.pcap = Some("/dev/null/x".into())), "cannot write /dev/null/x"),
     ] {
         assert!(error.to_string().contains(words), "{error}");

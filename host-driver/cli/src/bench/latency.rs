@@ -62,5 +62,7 @@ pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurem
         })?;
         pattern.check(number, &target, 0)?;
     }
-    Ok((stopwatch.stop(), (!bulk.is_empty()).then_some(bulk_bytes)))
+    let measured = stopwatch.stop();
+    bulk.iter().try_for_each(Stream::abandon)?;
+    Ok((measured, (!bulk.is_empty()).then_some(bulk_bytes)))
 }

@@ -79,6 +79,11 @@ impl Report {
         };
         let messages_per_s = count as f64 / elapsed.as_secs_f64();
         let micros = |time: Duration| time.as_nanos() as f64 / 1e3;
+        // Completions lag a stream by up to 16 messages, so the switch's view is the better one.
+        let bulk_rate = |bytes| match &measured.sender_rates {
+            Some(rates) => rates.iter().sum(),
+            None => 8.0 * bytes as f64 / elapsed.as_nanos() as f64,
+        };
         Ok(Self {
             benchmark: arguments.kind,
             size,
@@ -92,7 +97,7 @@ impl Report {
             latency_us: micros(latencies.iter().sum()) / latencies.len() as f64,
             latency_p99_us: micros(latencies[(latencies.len() * 99).div_ceil(100) - 1]),
             latency_max_us: micros(latencies[latencies.len() - 1]),
-            bulk_gbit_per_s: bulk_bytes.map(|bytes| 8.0 * bytes as f64 / elapsed.as_nanos() as f64),
+            bulk_gbit_per_s: bulk_bytes.map(bulk_rate),
             fairness: measured.sender_rates.as_deref().and_then(meter::fairness),
             sender_gbit_per_s: measured.sender_rates,
             timeouts: total(&["ack_timeouts"]),

@@ -118,3 +118,25 @@ impl Interval {
 fn rates(bytes: &[u64], time: Duration) -> Vec<f64> {
     bytes.iter().map(|&bytes| 8.0 * bytes as f64 / time.as_nanos().max(1) as f64).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intervals_double_in_a_long_run_and_keep_rates_and_peaks() {
+        let mut series = Series::new(2, None);
+        for micros in 0..10_000 {
+            let time = Duration::from_micros(micros);
+            series.note_payload(time, usize::from(micros >= 4000), 1000);
+            series.note_queue(time, if micros == 50 { 7 } else { 1 });
+        }
+        series.reach(Duration::from_micros(10_010));
+        let samples: Vec<_> = series.samples().collect();
+        assert_eq!((samples.len(), samples[0].time), (250, Duration::from_micros(40)));
+        for (index, sample) in samples.iter().enumerate() {
+            assert_eq!(sample.gbit_per_s, if index < 100 { [8.0, 0.0] } else { [0.0, 8.0] });
+            assert_eq!(sample.longest_queue, if index == 1 { 7 } else { 1 });
+        }
+    }
+}

@@ -109,7 +109,9 @@ pub fn run(
         }
     }
     stopwatch.host_time = Some(streams.iter().map(|stream| stream.host_time).sum());
-    stopwatch.stop_in_time()
+    let measured = stopwatch.stop_in_time();
+    streams.iter().try_for_each(Stream::abandon)?;
+    measured
 }
 
 /// One of several nearly equal parts.
@@ -179,6 +181,15 @@ impl Stream {
         }
         while let Some(completion) = take(&self.connected.client_cq, &mut self.host_time)? {
             self.on_completion(completion, &mut finished, rig.now())?;
+        }
+        Ok(())
+    }
+
+    /// Discards the messages that are left, which would be simulated while everything is closed.
+    pub fn abandon(&self) -> Result<()> {
+        let busy = self.flows.iter().map(|flow| !flow.in_flight.is_empty());
+        for (qp, _) in self.connected.client_qps.iter().zip(busy).filter(|&(_, busy)| busy) {
+            qp.reset()?;
         }
         Ok(())
     }

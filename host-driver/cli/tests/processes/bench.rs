@@ -57,6 +57,70 @@ fn a_lossy_run_resends_and_repeats_exactly() {
     assert_eq!(first["simulated_ns"], second["simulated_ns"]);
 }
 
+fn figures(list: &Value) -> Vec<f64> {
+    list.as_array().unwrap().iter().map(|figure| figure.as_f64().unwrap()).collect()
+}
+
+#[test]
+fn the_data_of_several_senders_converges_on_a_card_with_a_hart_for_each() {
+    for kind in ["write", "read"] {
+        let report = bench(&format!("{kind} --senders 2 --pfc --count 24 --buffer 128K"));
+        assert_eq!([&report["harts"], &report["receiver_harts"]], [1, 2], "{report}");
+        let rates = figures(&report["sender_gbit_per_s"]);
+        assert!(rates.len() == 2 && rates.iter().sum::<f64>() < 98.1, "{report}");
+        let index = (rates[0] + rates[1]).powi(2) / 2.0 / (rates[0].powi(2) + rates[1].powi(2));
+        assert!((report["fairness"].as_f64().unwrap() - index).abs() < 1e-9, "{report}");
+        let queue = report["longest_queue_bytes"].as_u64().unwrap();
+        assert!((16 << 10..128 << 10).contains(&queue) && report["drops"] == 0, "{report}");
+    }
+}
+
+#[test]
+fn fairness_is_measured_until_the_first_sender_has_finished() {
+    // One sender has two messages and the other has one, so over the whole run the index is 0.9.
+    let report = bench("write --senders 2 --pfc --size 256K --count 3");
+    assert!(report["fairness"].as_f64().unwrap() > 0.96, "{report}");
+}
+
+#[test]
+fn goodput_counts_each_byte_once_however_often_it_is_sent() {
+    let report = bench("write --count 16 --loss 3% --seed 1");
+    assert!(report["retransmissions"].as_u64().unwrap() > 0, "{report}");
+    let ratio = figures(&report["sender_gbit_per_s"])[0] / report["gbit_per_s"].as_f64().unwrap();
+    assert!((ratio - 1.0).abs() < 1e-6, "{report}");
+}
+
+#[test]
+fn a_timed_run_to_a_slow_port_writes_its_series_and_its_plot() {
+    let folder = tempfile::tempdir().unwrap();
+    let [csv, svg] = ["csv", "svg"].map(|name| folder.path().join(name).display().to_string());
+    let work = "write --size 16K --receiver-rate 25G --pfc --time 200us --interval 40us";
+    let report = bench(&format!("{work} --series {csv} --plot {svg}"));
+    assert_eq!(report["simulated_ns"], 200_000);
+    assert!((15.0..24.6).contains(&report["gbit_per_s"].as_f64().unwrap()), "{report}");
+
+    let text = std::fs::read_to_string(csv).unwrap();
+    let (header, rows) = text.split_once('\n').unwrap();
+    assert_eq!(header, "time_us,queue_bytes,sender1_gbit_per_s");
+    let row = |line: &str| Vec::from_iter(line.split(',').map(|n| n.parse::<f64>().unwrap()));
+    let rows = Vec::from_iter(rows.lines().map(row));
+    assert!(rows.iter().map(|row| row[0]).eq([40.0, 80.0, 120.0, 160.0, 200.0]), "{text}");
+    assert!(rows[0][1] > 0.0, "{text}");
+    let mean = rows.iter().map(|row| row[2]).sum::<f64>() / 5.0;
+    assert!((mean - figures(&report["sender_gbit_per_s"])[0]).abs() < 0.9, "{text}");
+    assert!(std::fs::read_to_string(svg).unwrap().contains("<polyline"));
+}
+
+#[test]
+fn latency_is_measured_over_a_long_cable_and_beside_other_senders() {
+    let latency = |report: &Value| report["latency_us"].as_f64().unwrap();
+    let near = latency(&bench("latency --count 4"));
+    let far = latency(&bench("latency --count 4 --rtt 50us"));
+    assert!((far - near - 25.0).abs() < 0.1, "{near} and {far}");
+    let loaded = bench("latency --count 4 --senders 1 --receiver-rate 50 --pfc");
+    assert!(latency(&loaded) > near && loaded["bulk_gbit_per_s"].as_f64() > Some(10.0), "{loaded}");
+}
+
 #[test]
 fn cards_of_another_process_give_no_simulated_time() {
     let sim = Sim::start(&[]);
@@ -74,4 +138,11 @@ fn impossible_work_is_wrong_usage() {
     run(&["bench", "write", "--qps", "1023"]).assert_failure(2, "1022");
     run(&["bench", "connect", "--count", "1023"]).assert_failure(2, "at most 1022");
     run(&["bench", "write", "--device", "3b:00.0"]).assert_failure(2, "twice");
+    run(&["bench", "write", "--ecn", "--device", "3b:00.0"]).assert_failure(2, "cannot be used");
+    run(&["bench", "write", "--buffer", "1K"]).assert_failure(2, "from 32 KiB to 256 MiB");
+    run(&["bench", "write", "--receiver-rate", "400"]).assert_failure(2, "from 0.1 to 100 Gb/s");
+    run(&["bench", "write", "--ecn", "--ecn-kmin", "300K"]).assert_failure(2, "at most Kmax");
+    run(&["bench", "rtrs-read", "--time", "1ms"]).assert_failure(2, "only for write");
+    run(&["bench", "latency", "--plot", "x.svg"]).assert_failure(2, "need a stream");
+    run(&["bench", "write", "--series", "/dev/null/x"]).assert_failure(1, "cannot write");
 }

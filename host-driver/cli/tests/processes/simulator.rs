@@ -55,11 +55,25 @@ fn bad_arguments_are_explained_and_no_file_is_replaced() {
     sim(&["--cards", "0"]).assert_failure(2, "choose from 1 to");
     sim(&["--harts", "99"]).assert_failure(2, "no card with 99 harts");
     sim(&["--loss", "5"]).assert_failure(2, "from 0 to 1");
+    sim(&["--card-rate", "2=25"]).assert_failure(2, "from 0 to 1");
+    sim(&["--card-rate", "1=0"]).assert_failure(2, "from 0.1 to 100 Gb/s");
+    sim(&["--card-delay", "1=1s"]).assert_failure(2, "at most 100ms");
+    sim(&["--card-harts", "8"]).assert_failure(2, "a card's number");
+    sim(&["--router", "192.0.2.254"]).assert_failure(2, "with its prefix");
+    sim(&["--router", "192.0.2.254/24,vlan=4095"]).assert_failure(2, "from 1 to 4094");
 
     let in_the_way = folder.path().join("card0.sock");
     fs::write(&in_the_way, "precious").unwrap();
     sim(&["--cards", "1", "--no-flash"]).assert_failure(1, "a file is in the way");
     assert_eq!(fs::read(in_the_way).unwrap(), b"precious");
+}
+
+#[test]
+fn a_card_can_have_its_own_harts_and_the_router_holds_its_address() {
+    let sim = Sim::start(&["--card-harts", "1=2", "--router", "192.0.2.254/24"]);
+    assert_eq!([0, 1].map(|card| sim.info(card)["harts"].clone()), [1, 2]);
+    let refusal = sim.open(0).set_address([192, 0, 2, 254].into()).unwrap_err();
+    assert!(matches!(refusal, Error::AddressInUse { .. }), "{refusal}");
 }
 
 #[test]
