@@ -27,9 +27,9 @@ fn through_a_long_queue(ecn: Option<Ecn>, sent: &[u8]) -> (Switch, Vec<(usize, V
 #[test]
 fn marks_grow_from_kmin_to_kmax_and_change_nothing_else() {
     let ecn = Ecn { kmin: 200 * FULL, kmax: 1800 * FULL, pmax: 0.5 };
-    let forms: [fn(&[u8]) -> Vec<u8>; 2] = [<[u8]>::to_vec, |frame| tagged(frame, 3, 10)];
-    for (form, ect) in forms.into_iter().zip([ECT, 0b01]) {
-        let [sent, marked] = [ect, CE].map(|bits| form(&packet(6, 2, 0x68 | bits)));
+    for (has_tag, ect) in [(false, ECT), (true, 0b01)] {
+        let form = |frame: Vec<u8>| if has_tag { tagged(&frame, 3, 10) } else { frame };
+        let [sent, marked] = [ect, CE].map(|bits| form(packet(6, 2, 0x68 | bits)));
         let (switch, departures) = through_a_long_queue(Some(ecn), &sent);
         assert!(departures.iter().all(|(_, frame)| [&sent, &marked].contains(&frame)));
         let share = |frames: std::ops::Range<usize>| {
