@@ -84,7 +84,7 @@ module ethernet_adapter
   frame_fifo #(
       .Depth(128)
   ) u_tx (
-      .clk_i,
+      .write_clk_i(clk_i),
       .write_rst_ni(rst_ni),
       .write_stop_i(stop_q),
       .write_clear_i(clear_q),
@@ -121,6 +121,7 @@ module ethernet_adapter
       .keep_i(mac_rx_keep_i),
       .last_i(mac_rx_last_i),
       .bad_i(mac_rx_user_i),
+      .read_clk_i(clk_i),
       .read_rst_ni(rst_ni),
       .read_stop_i(stop_q),
       .read_clear_i(clear_q),
