@@ -13,7 +13,7 @@ module notification_queue_tb;
   logic [1:0][31:0] fault_tags_o;
 
   notification_queue #(.HARTS(Harts)) u_block (.*);
-  source #(logic [55:0]) u_messages (
+  source #(logic [$bits(notification_t)+31:0]) u_messages (
       .valid_o(offered),
       .data_o ({notification_i, tag_i}),
       .taken_i(push_i),
