@@ -22,11 +22,13 @@ module transmitter_tb;
   beat_t tx_data_o;
   logic [63:0] tx_keep_o;
   logic [22:0] now_i = 0;
-  logic sent_request_valid_o;
-  sent_request_t sent_request_o;
-  priority_t tx_priority_o;
 
-  transmitter u_block (.*);
+  transmitter u_block (
+      .sent_request_valid_o(),
+      .sent_request_o(),
+      .tx_priority_o(),
+      .*
+  );
   source #(tx_op_t) u_ops (
       .clk_i  (hart_clk_i),
       .valid_o(offered),

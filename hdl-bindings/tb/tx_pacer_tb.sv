@@ -8,7 +8,7 @@ module tx_pacer_tb;
   localparam int Descriptors = 1024, Slowest = CARD_SLOWEST_PACE;
 
   logic halt_i = 0, valid_i = 0, packet_room_i = 1, urgent_room_i = 1, pop_o, busy_o;
-  logic store_o, cut_o, discard_o, urgent_o, done_i, finished_i;
+  logic store_o, cut_o, discard_o, done_i, finished_i;
   logic [22:0] now_i;
   logic [9:0] index_o;
   action_e action_i;
@@ -16,7 +16,12 @@ module tx_pacer_tb;
   pace_t pace_i;
   units_t units_i;
 
-  tx_scheduler #(.Descriptors(Descriptors)) u_block (.*);
+  tx_scheduler #(
+      .Descriptors(Descriptors)
+  ) u_block (
+      .urgent_o(),
+      .*
+  );
 
   // By descriptor, and then by stream.
   int owner[Descriptors], left[Descriptors], size[Descriptors];
