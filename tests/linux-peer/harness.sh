@@ -81,6 +81,9 @@ stop() {
 # client ARGUMENT...: runs the program on the first card.
 client() { timeout 600 "$program" "$@" "${card[@]}"; }
 
+# packets IP: counts the data packets that an address has sent since the network was made.
+packets() { "$here/packets" "$net/wire.pcap" "$1"; }
+
 # refused TEXT ARGUMENT...: the client must fail, and say TEXT.
 refused() {
   local status=0

@@ -203,6 +203,44 @@ static void connections(void) {
   rdma_destroy_event_channel(server);
 }
 
+static int class_of(struct ibv_qp *qp) {
+  struct ibv_qp_attr now;
+  CHECK(!ibv_query_qp(qp, &now, IBV_QP_AV, &(struct ibv_qp_init_attr){0}));
+  return now.ah_attr.grh.traffic_class;
+}
+
+// It runs with `--tos 32`.
+static void classes(void) {
+  struct end a, b;
+  open_pair(&a, &b, IBV_QPT_UD);
+  for (int asked = 0; asked <= 104; asked += 104) {
+    struct ibv_ah_attr address = address_of(&b);
+    address.grh.traffic_class = asked;
+    struct ibv_ah *there = ibv_create_ah(a.pd, &address);
+    struct ibv_send_wr send = {.opcode = IBV_WR_SEND, .wr.ud = {there, b.qp->qp_num, QKEY}};
+    post_receive(&b, 0, part(&b, 0, 100));
+    CHECK(there && !perform(&a, send, part(&a, 0, 5)) && !next_completion(&b).status);
+    // The IP header's type of service, and its hop limit.
+    CHECK(b.buffer[21] == (asked ? asked : 32) && b.buffer[28] == 64 && !ibv_destroy_ah(there));
+  }
+  close_end(&a);
+  close_end(&b);
+
+  struct rdma_event_channel *client = rdma_create_event_channel();
+  struct rdma_event_channel *server = rdma_create_event_channel();
+  struct rdma_cm_id *listener = listen_at(server, 7000), *caller, *callee;
+  CHECK(!rdma_create_id(client, &caller, NULL, RDMA_PS_TCP));
+  CHECK(rdma_set_option(caller, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(int){1}, 4) && errno == EINVAL);
+  CHECK(!rdma_set_option(caller, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(uint8_t){104}, 1));
+  CHECK(!rdma_set_option(listener, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(uint8_t){160}, 1));
+  call_from(caller, 7000);
+  struct rdma_cm_event *event = expect(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+  give_qp(callee = event->id);
+  CHECK(!rdma_accept(callee, NULL) && !rdma_ack_cm_event(event));
+  rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_ESTABLISHED));
+  CHECK(class_of(caller->qp) == 104 && class_of(callee->qp) == 160);
+}
+
 // Each of these logs one line.
 static void refusals(void) {
   struct ibv_context *context = open_card(0);
@@ -239,7 +277,8 @@ int main(int count, char **names) {
     const char *name;
     void (*run)(void);
   } checks[] = {NAMED(registration), NAMED(transfers),   NAMED(datagrams), NAMED(events),
-                NAMED(threads),      NAMED(connections), NAMED(refusals),  NAMED(removal)};
+                NAMED(threads),      NAMED(connections), NAMED(classes),   NAMED(refusals),
+                NAMED(removal)};
   setlinebuf(stdout);
   for (int n = 1; n < count; n++) {
     size_t index = 0;

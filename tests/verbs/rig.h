@@ -72,7 +72,8 @@ static void close_end(struct end *end) {
 }
 
 static struct ibv_ah_attr address_of(struct end *end) {
-  struct ibv_ah_attr address = {.is_global = 1, .port_num = 1};
+  // The pingpong programs give this hop limit too.
+  struct ibv_ah_attr address = {.is_global = 1, .port_num = 1, .grh.hop_limit = 1};
   CHECK(!ibv_query_gid(end->context, 1, 0, &address.grh.dgid));
   return address;
 }
@@ -151,10 +152,9 @@ static void give_qp(struct rdma_cm_id *id) {
 }
 
 // Starts to connect from the first card to the second.
-static struct rdma_cm_id *call(struct rdma_event_channel *channel, uint16_t port) {
-  struct rdma_cm_id *id;
+static struct rdma_cm_id *call_from(struct rdma_cm_id *id, uint16_t port) {
+  struct rdma_event_channel *channel = id->channel;
   struct sockaddr_in peer = socket_address("192.0.2.2", port);
-  CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
   CHECK(!rdma_resolve_addr(id, NULL, (struct sockaddr *)&peer, 2000));
   rdma_ack_cm_event(expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED));
   CHECK(!rdma_resolve_route(id, 2000));
@@ -164,6 +164,12 @@ static struct rdma_cm_id *call(struct rdma_event_channel *channel, uint16_t port
                                   .initiator_depth = 3, .responder_resources = 5};
   CHECK(!rdma_connect(id, &terms));
   return id;
+}
+
+static struct rdma_cm_id *call(struct rdma_event_channel *channel, uint16_t port) {
+  struct rdma_cm_id *id;
+  CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+  return call_from(id, port);
 }
 
 static void hang_up(struct rdma_cm_id *id) {

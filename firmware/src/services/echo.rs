@@ -49,7 +49,10 @@ impl Echo {
             return packet.discard(Tally::ControlDropped);
         }
         let (source, destination) = (header.destination, header.source);
-        let mut header = ip::Header { source, destination, hop_limit: HOP_LIMIT, ..header };
+        // Nothing would slow a reply down if it were marked, so it must not claim ECN.
+        let traffic_class = header.traffic_class & !(ip::ECN_BITS as u8);
+        let mut header =
+            ip::Header { source, destination, traffic_class, hop_limit: HOP_LIMIT, ..header };
         header.seal();
         let [a, b, c, d, e] = zerocopy::transmute!(header);
         let [f, g] = zerocopy::transmute!(ping.reply());

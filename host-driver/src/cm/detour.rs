@@ -23,6 +23,6 @@ impl Connection {
 impl ConnectionManager {
     /// Sends it once, and awaits no answer.
     pub(crate) fn deliver(&self, farewell: &Farewell, to: Ipv4Addr) -> Result<()> {
-        self.engine().answer(to, farewell.0)
+        self.engine().answer(to, None, farewell.0)
     }
 }

@@ -50,8 +50,8 @@ pub(super) struct Engine {
     pub sends: BTreeMap<MadId, LinkId>,
     /// The links that wait for ARP.
     pub finding: BTreeSet<LinkId>,
-    /// Answers that belong to no link, and wait for ARP.
-    pub answers: Vec<(Ipv4Addr, Mad)>,
+    /// Answers that wait for ARP, each with its destination and any traffic class of its own.
+    pub answers: Vec<(Ipv4Addr, Option<u8>, Mad)>,
     pub review: Review,
     next_id: LinkId,
     pub now: Duration,

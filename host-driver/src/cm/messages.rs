@@ -48,7 +48,7 @@ pub(super) fn request(
         ..Path::default()
     };
     primary.set_flow(link.route.flow_label, PACKET_RATE);
-    // On a VLAN, a hardware peer takes the priority in its tags from the service level.
+    // On a VLAN the service level is the tag's priority, as from Linux's `iboe_tos_to_sl`.
     primary.set_service_level(if is_tagged { link.route.traffic_class >> 5 } else { 0 });
     primary.set_ack_timeout(options.ack_timeout);
     let header = IpHeader::new(source.to_bits(), link.local.port(), destination.to_bits());

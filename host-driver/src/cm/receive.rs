@@ -48,7 +48,7 @@ impl Engine {
         }
         mad.header.method = mad::METHOD_GET | mad::METHOD_RESPONSE;
         mad.header.status = mad::STATUS_UNSUPPORTED.into();
-        self.answer(source, mad)
+        self.answer(source, None, mad)
     }
 
     fn on_request(&mut self, source: Ipv4Addr, req: &Req, transaction: u64) -> Result<()> {
@@ -70,6 +70,8 @@ impl Engine {
         }
 
         let ours = self.card.address()?;
+        // Linux's `cm_req_handler` also answers in the class of the request's path.
+        let class = self.card.network().type_of_service.unwrap_or(req.primary.traffic_class);
         let port = cm::service_port(req.service_id.get());
         let is_stale = self.end_stale(&remote)?;
         let verdict = match port.and_then(|port| Some((port, self.listeners.get(&port)?))) {
@@ -83,13 +85,13 @@ impl Engine {
             Err(reason) => {
                 log::debug!("rejecting {source}: {}", Reject::new(reason, &[]));
                 let rej = messages::rejection(Ids::new(0, remote.id), Answers::Req, reason, [0; _]);
-                return self.answer(source, rej.to_mad(transaction));
+                return self.answer(source, Some(class), rej.to_mad(transaction));
             }
         };
 
         let mut link = self.new_link(SocketAddrV4::new(ours, port), asked.peer, asked.options);
         link.route.flow_label = req.primary.flow_label();
-        link.route.traffic_class = req.primary.traffic_class;
+        link.route.traffic_class = class;
         link.private_data = asked.private_data.to_vec();
         (link.remote, link.transaction) = (Some(remote), transaction);
         self.requests.insert(remote.request_key(), link.id);
@@ -158,8 +160,10 @@ impl Engine {
     }
 
     fn on_disconnect(&mut self, source: Ipv4Addr, dreq: &Dreq, transaction: u64) -> Result<()> {
+        let mut class = None;
         if let Some(id) = self.addressed(source, dreq.ids) {
             let link = self.link(id);
+            class = Some(link.route.traffic_class);
             if link.qp.as_ref().is_some_and(|qp| qp.qpn() != dreq.remote_qpn.qpn()) {
                 return Ok(());
             }
@@ -175,7 +179,7 @@ impl Engine {
         }
         // An unknown link is answered too: our last DREP was lost, or the card has been reset.
         let ids = Ids::new(dreq.ids.remote.get(), dreq.ids.local.get());
-        self.answer(source, Drep { ids, ..Drep::default() }.to_mad(transaction))
+        self.answer(source, class, Drep { ids, ..Drep::default() }.to_mad(transaction))
     }
 
     fn on_disconnected(&mut self, source: Ipv4Addr, drep: &Drep) -> Result<()> {

@@ -25,17 +25,20 @@ impl Engine {
     pub fn tell(&mut self, id: LinkId, message: &impl Message) -> Result<()> {
         let Link { route, transaction, .. } = *self.link(id);
         if self.finding.contains(&id) {
-            return self.answer(route.ip, message.to_mad(transaction));
+            return self.answer(route.ip, Some(route.traffic_class), message.to_mad(transaction));
         }
         self.agent.submit(&route, message.to_mad(transaction), Expect::NOTHING).map(drop)
     }
 
-    /// Sends a message that belongs to no link.
-    pub fn answer(&mut self, to: Ipv4Addr, mad: Mad) -> Result<()> {
+    /// Sends a message by whatever way ARP now finds, with the card's traffic class unless it has one.
+    pub fn answer(&mut self, to: Ipv4Addr, class: Option<u8>, mad: Mad) -> Result<()> {
         match self.neighbours.lookup(to, self.now)? {
-            Lookup::Found(route) => drop(self.agent.submit(&route, mad, Expect::NOTHING)?),
+            Lookup::Found(mut route) => {
+                route.traffic_class = class.unwrap_or(route.traffic_class);
+                self.agent.submit(&route, mad, Expect::NOTHING)?;
+            }
             Lookup::Pending { .. } if self.answers.len() < MAX_ANSWERS_WAITING => {
-                self.answers.push((to, mad));
+                self.answers.push((to, class, mad));
             }
             Lookup::Pending { .. } | Lookup::Unreachable => {}
         }
@@ -127,11 +130,11 @@ impl Engine {
                 pending.extend(self.finding.contains(&id).then_some(ip));
             }
         }
-        for (to, mad) in std::mem::take(&mut self.answers) {
+        for (to, class, mad) in std::mem::take(&mut self.answers) {
             if let Lookup::Pending { retry } = self.neighbours.lookup(to, self.now)? {
                 next = next.min(retry);
             }
-            self.answer(to, mad)?;
+            self.answer(to, class, mad)?;
         }
         Ok(next)
     }

@@ -26,9 +26,16 @@ case_copy_with_new_keys() {
 
 case_copy_with_fixed_keys() {
   network
+  # An address of its own sets this case's packets apart in the capture.
+  card=(--device "$net/card0.sock" --ip 192.0.2.11/24)
   in_linux rnbd_serve always_invalidate=N
   copy 16M
   in_linux rnbd_stop_serving
+  # Linux answers far later than a card would, which must not be taken for loss.
+  [[ $(packets 192.0.2.11) =~ packets=([0-9]+)\ repeats=([0-9]+) ]] || fail "the capture is empty"
+  local all=${BASH_REMATCH[1]} repeats=${BASH_REMATCH[2]}
+  echo "$repeats of our $all packets were repeats"
+  ((all >= 4096 && 20 * repeats < all)) || fail "5% or more of our packets were repeats"
 }
 
 case_copy_at_mtu_1024() {

@@ -62,9 +62,8 @@ pub fn resolve(context: &Context, attributes: &abi::AhAttr) -> Result<Route> {
     if grh.traffic_class != 0 {
         route.traffic_class = grh.traffic_class;
     }
-    if grh.hop_limit != 0 {
-        route.hop_limit = grh.hop_limit;
-    }
+    // The hop limit stays the route's, as in Linux's `ib_resolve_unicast_gid_dmac`. Many programs
+    // give 1, which no router would pass.
     Ok(route)
 }
 
