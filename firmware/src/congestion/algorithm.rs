@@ -64,7 +64,8 @@ pub struct RoundTrip {
     pub now: u32,
     /// From when a request left the card until its ACK, or the start of its response, arrived.
     pub nanoseconds: u32,
-    /// How much of that a READ may have spent behind the QP's own earlier ones, with no queue on the path.
+    /// How long that can be with no queue on the path, since a READ waits at the peer behind the QP's earlier
+    /// ones. It is zero for other requests.
     pub own_nanoseconds: u32,
     /// Bytes acknowledged, with at least 512 for each packet.
     pub bytes: u32,

@@ -8,7 +8,7 @@
 //! that length, since a QP may never have seen the queue empty. So a path counts as long only once its round
 //! trip has stayed the same while the window grew.
 //!
-//! A loss with no queue is the link's fault, and changes nothing. A loss with one, or a CNP, says that there
+//! A loss with no queue is the link's fault, and only trims a window that is larger than the path needs. A loss with one, or a CNP, says that there
 //! is no room for so many backlogs, and shrinks both the window and the backlog.
 
 use super::{Algorithm, Cnp, LINE_RATE, Limits, Loss, Parameter, RoundTrip, Values};
@@ -17,6 +17,10 @@ use super::{Algorithm, Cnp, LINE_RATE, Limits, Loss, Parameter, RoundTrip, Value
 const JITTER: u32 = 1500;
 /// Nanoseconds from an ACK's arrival until the request that it makes room for has left.
 const TURNAROUND: u32 = 5000;
+/// A QP with the largest window would cause a longer wait than this at any bottleneck.
+const SHORT_WAIT: u32 = 6000;
+/// Nanoseconds that cold caches at the peer may add to the first round trip.
+const COLD_START: u32 = 8000;
 /// Steady round trips that end the start.
 const STEADY_ROUNDS: u8 = 4;
 /// The shortest round trip is forgotten after about this many ticks, in case the route has changed.
@@ -35,8 +39,7 @@ pub struct Delay {
     /// The most bytes that it aims to keep queued, and what it aims at now.
     full_backlog: u32,
     backlog: u32,
-    /// The longest path, in nanoseconds, that it believes without proof, and that it believes now.
-    assumed_path: u32,
+    /// The longest path, in nanoseconds, that it believes in.
     believed_path: u32,
     /// The shortest round trip: of late, and since `shortest_since`.
     shortest: u32,
@@ -67,7 +70,6 @@ impl Algorithm for Delay {
         Self {
             full_backlog: backlog_kib << 10,
             backlog: backlog_kib << 10,
-            assumed_path: path_us * 1000,
             believed_path: path_us * 1000,
             shortest: u32::MAX,
             next_shortest: u32::MAX,
@@ -85,7 +87,7 @@ impl Algorithm for Delay {
     fn handle_round_trip(&mut self, sample: &RoundTrip, limits: &mut Limits) {
         let is_steady = self.measure(sample);
         let path = self.shortest.min(self.believed_path);
-        self.wait = sample.nanoseconds.saturating_sub(path + JITTER + sample.own_nanoseconds);
+        self.wait = sample.nanoseconds.saturating_sub(path.max(sample.own_nanoseconds) + JITTER);
         if self.starting != 0 && self.start(is_steady, limits) {
             return;
         }
@@ -101,8 +103,8 @@ impl Algorithm for Delay {
             self.follow_backlog(sample, window)
         };
         self.set_window(wider.min(largest), limits);
-        if self.wait == 0 && wider >= largest && self.backlog == self.full_backlog {
-            limits.uneventful = self.shortest.saturating_sub(JITTER / 4)..path + JITTER;
+        if wider >= largest && self.backlog == self.full_backlog {
+            limits.uneventful = self.shortest.saturating_sub(JITTER)..path + JITTER + SHORT_WAIT;
         }
     }
 
@@ -120,6 +122,10 @@ impl Algorithm for Delay {
             self.set_window(PACKET, limits);
         } else if self.wait != 0 {
             self.shrink(loss.now, 2, limits);
+        } else {
+            // What is in flight beyond the path is only more to send again.
+            let path = self.shortest.min(self.believed_path);
+            limits.window = limits.window.min(largest_window(path) / 2 + HEADROOM / 8);
         }
     }
 
@@ -140,8 +146,9 @@ impl Delay {
         &mut self,
         &RoundTrip { now, nanoseconds, own_nanoseconds, .. }: &RoundTrip,
     ) -> bool {
-        let is_steady = nanoseconds.saturating_add(JITTER) >= self.shortest
-            && nanoseconds.saturating_sub(JITTER + own_nanoseconds) <= self.shortest;
+        let lower = if self.starting == STEADY_ROUNDS { COLD_START } else { JITTER };
+        let is_steady = nanoseconds.saturating_add(lower) >= self.shortest
+            && nanoseconds.saturating_sub(JITTER) <= self.shortest.max(own_nanoseconds);
         if now.wrapping_sub(self.shortest_since) >= MEMORY {
             (self.shortest, self.next_shortest) = (self.next_shortest, u32::MAX);
             self.shortest_since = now;
@@ -152,23 +159,25 @@ impl Delay {
         is_steady
     }
 
-    /// Opens the window as if the path were as long as it looks. Returns false if that has turned out well
-    /// or badly, and the start is over.
+    /// Opens the window as if the path were as long as it looks. Returns false once that has turned out
+    /// well or badly, and the start is over.
     #[inline(always)]
     fn start(&mut self, is_steady: bool, limits: &mut Limits) -> bool {
-        let is_first = self.starting > STEADY_ROUNDS;
         let largest = largest_window(self.shortest.min(LONGEST_PATH));
-        self.starting = if is_first || is_steady { self.starting - 1 } else { 0 };
-        if is_first {
-            limits.window = (2 * limits.window).min(largest);
+        if self.round_trip <= self.believed_path + JITTER {
+            (self.starting, limits.window) = (0, largest);
+        } else if self.starting > STEADY_ROUNDS {
+            (self.starting, limits.window) = (STEADY_ROUNDS, (2 * limits.window).min(largest));
         } else if is_steady {
-            limits.window = largest;
+            (self.starting, limits.window) = (self.starting - 1, largest);
             if self.starting == 0 {
-                self.believed_path =
-                    self.shortest.clamp(self.assumed_path, LONGEST_PATH.max(self.assumed_path));
+                self.believed_path = self.believed_path.max(self.shortest.min(LONGEST_PATH));
             }
+            return true;
+        } else {
+            self.starting = 0;
         }
-        is_first || is_steady
+        self.starting != 0
     }
 
     /// The window that goes halfway to the backlog.

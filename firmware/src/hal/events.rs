@@ -110,7 +110,12 @@ impl<H: Hardware> Reports<H> {
     }
 
     pub fn count(self, tally: Tally) {
-        self.0.shared().tallies(self.0.hart())[tally as usize % TALLIES].add(1);
+        self.count_many(tally, 1);
+    }
+
+    #[inline(always)]
+    pub fn count_many(self, tally: Tally, count: i32) {
+        self.0.shared().tallies(self.0.hart())[tally as usize % TALLIES].add(count);
     }
 
     /// Writes an asynchronous event about a QP or a CQ.

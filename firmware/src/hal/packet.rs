@@ -8,16 +8,18 @@ use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::{Key, Psn, Qpn};
 use ferronic_bindings::wire::ethernet::Mac;
-use ferronic_bindings::wire::roce::{Bth, Reth};
+use ferronic_bindings::wire::roce::{Bth, Opcode, Reth};
 use ferronic_bindings::wire::{ethernet, ip};
 
-use super::events::Reports;
+use super::events::{Events, Reports};
 use super::hardware::{Hardware, join};
 
 /// The frame at the head of the hart's RX queue.
 #[derive(Clone, Copy)]
 pub struct Packet<H>(pub H);
 
+/// Frames that one event may drop, so that the hart's other work is not held up.
+const LONGEST_RUN: i32 = 32;
 const FINISH: Place = Place { finish: 1, ..Place::unpack(0) };
 
 impl<H: Hardware> Packet<H> {
@@ -162,6 +164,28 @@ impl<H: Hardware> Packet<H> {
     /// Lets go of it.
     pub fn finish(self) {
         self.0.write(|r| &r.place, FINISH.pack());
+    }
+
+    /// Lets go of it, and of the READ responses with the next PSNs of its QP that wait behind it. Returns how
+    /// many that were in all. This takes a third of the time that an event for each would.
+    #[inline(always)]
+    pub fn finish_run_of_responses(self) -> i32 {
+        let responses = Opcode::ReadResponseFirst as u32..=Opcode::ReadResponseOnly as u32;
+        let (qpn, mut psn) = (self.qpn(), self.psn());
+        for count in 1..LONGEST_RUN {
+            self.finish();
+            psn = psn.plus(1);
+            // The placer takes three cycles over the next frame.
+            let goes_on = (0..3).any(|_| Events(self.0).has_frame())
+                && self.psn() == psn
+                && self.qpn() == qpn
+                && responses.contains(&self.opcode())
+                && self.is(FrameKind::Roce);
+            if !goes_on {
+                return count;
+            }
+        }
+        LONGEST_RUN - 1
     }
 
     /// Lets go of it unused, and counts why.

@@ -80,6 +80,9 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
     match qp.responder(hw, hart).try_request(opcode) {
         Handled::Wholly => {}
         Handled::Partly => respond(hw, qp, hart),
+        Handled::Not if opcode == Opcode::ReadRequest && qp.responder(hw, hart).is_duplicate() => {
+            duplicate_read(hw, qp, hart);
+        }
         Handled::Not => unexpected_request(hw, qp, hart),
     }
 }
@@ -90,6 +93,12 @@ fn response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
     if !qp.requester(hw, hart).try_discard() {
         any_packet(hw, qp, hart);
     }
+}
+
+#[inline(never)]
+fn duplicate_read<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    let result = qp.responder(hw, hart).handle_duplicate_read();
+    qp.check(hw, hart, result);
 }
 
 #[inline(never)]
@@ -111,12 +120,19 @@ fn acknowledgement<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opc
 #[inline(never)]
 fn complete_and_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
     if !SPECIALISE || !qp.requester(hw, hart).try_complete() {
-        advance_requester(hw, qp, hart);
-    } else if qp.requester(hw, hart).has_round_trip()
-        && !qp.requester(hw, hart).try_skip_round_trip()
-    {
+        return advance_requester(hw, qp, hart);
+    }
+    let requester = qp.requester(hw, hart);
+    if !requester.has_work() {
+        if !requester.is_too_busy_to_adapt(false)
+            && requester.has_round_trip()
+            && !requester.is_ping_pong()
+        {
+            adapt_and_send(hw, qp, hart);
+        }
+    } else if requester.has_round_trip() && !requester.is_too_busy_to_adapt(true) {
         adapt_and_send(hw, qp, hart);
-    } else if qp.requester(hw, hart).has_work() {
+    } else {
         send(hw, qp, hart);
     }
 }
@@ -167,6 +183,7 @@ fn any_packet<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
         None => qp.responder(hw, hart).handle_request(opcode).map(|()| false),
     };
     match result {
+        Ok(_) if qp.requester(hw, hart).is_repairing() => advance_requester(hw, qp, hart),
         Ok(false) => {}
         // A hart that is behind makes up for it by completing and sending once for several ACKs.
         Ok(true) if Events(hw).has_frame() => {

@@ -103,10 +103,10 @@ impl Scheduler {
         self.waiting != 0
     }
 
-    /// Whether this one may.
+    /// Whether this one may all the same.
     #[inline(always)]
-    pub fn has_request_room(&self, hw: impl Hardware, slot: u32) -> bool {
-        self.is_open(hw) || self.turn == slot && self.room > 0 && Transmitter(hw).room() != 0
+    pub fn is_turn_of(&self, hw: impl Hardware, slot: u32) -> bool {
+        self.turn == slot && self.room > 0 && Transmitter(hw).room() != 0
     }
 
     /// How many it may, if so.

@@ -11,8 +11,6 @@ use crate::queues::timers::{self, Timer};
 
 /// What a packet counts for at least, since a short one takes a place in the peer's RX queue too.
 const LEAST_PACKET_BYTES: u32 = 512;
-/// A hart that has other events waiting passes over this many of a QP's round trips in a row.
-const MOST_SKIPPED: u8 = 7;
 
 /// A QP's algorithm, and what has been done about its limits.
 pub struct Feedback {
@@ -22,7 +20,6 @@ pub struct Feedback {
     paced: u32,
     /// The round trips that nobody needs to hear of, in hart cycles: the first, and how many from there.
     uneventful: (u32, u32),
-    skipped: u8,
     /// The time, the first unacknowledged PSN and the first incomplete WQE when the algorithm last heard of one.
     heard: (u32, Psn, u32),
 }
@@ -31,7 +28,7 @@ impl Feedback {
     #[inline(always)]
     pub fn new((control, limits): (Control, Limits)) -> Self {
         let heard = (0, Psn::new(0), 0);
-        Self { control, limits, paced: LINE_RATE, uneventful: (0, 0), skipped: 0, heard }
+        Self { control, limits, paced: LINE_RATE, uneventful: (0, 0), heard }
     }
 
     pub fn obeys_cnps(&self) -> bool {
@@ -43,11 +40,6 @@ impl Feedback {
     pub(super) fn start(&mut self, psn: Psn, index: u32, mtu_log: u8) -> Window {
         self.heard = (0, psn, index);
         Window::new(self.limits.window, mtu_log)
-    }
-
-    /// Has every round trip looked at, until the next that the algorithm hears of.
-    pub(super) fn listen(&mut self) {
-        self.uneventful = (0, 0);
     }
 }
 
@@ -68,19 +60,25 @@ impl<H: Hardware> Requester<'_, H> {
         cycles.wrapping_sub(first) >= count && cycles != 0
     }
 
-    /// Passes over that round trip, and returns true, if the hart has more urgent work. It is then the hart
-    /// that limits the QP, and not the path.
+    /// Whether that look can wait, because the hart has other events and the QP's window holds nothing up. It is
+    /// then the hart that limits the QP, and not the path.
     #[inline(always)]
-    pub fn try_skip_round_trip(&mut self) -> bool {
-        let is_held_back = self.has_work() && !self.hart.scheduler.has_line();
-        let feedback = &mut self.state.feedback;
-        let skips =
-            !is_held_back && feedback.skipped < MOST_SKIPPED && Events(self.hw).has_backlog();
-        if skips {
-            feedback.skipped += 1;
-            RoundTripTimer(self.hw).forget();
-        }
-        skips
+    pub fn is_too_busy_to_adapt(&self, has_work: bool) -> bool {
+        let takes_turns =
+            || self.hart.scheduler.has_line() && self.state.window.is_ample(self.qp.mtu_log);
+        (!has_work || takes_turns()) && Events(self.hw).has_backlog()
+    }
+
+    /// Whether the QP has just finished a lone short request in the usual time. That says little about its
+    /// window, and the next such request should not wait while the algorithm thinks.
+    #[inline(always)]
+    pub fn is_ping_pong(&self) -> bool {
+        let state = &*self.state;
+        let nanoseconds = timers::nanoseconds_from_cycles(RoundTripTimer(self.hw).cycles());
+        self.sq.completed == self.sq.next
+            && state.records.get(self.sq.completed.wrapping_sub(1)).length <= self.qp.mtu
+            && nanoseconds < state.probe.longest_unheard()
+            && state.feedback.paced == LINE_RATE
     }
 
     /// Takes that round trip. What has been acknowledged must have been completed.
@@ -89,12 +87,14 @@ impl<H: Hardware> Requester<'_, H> {
         let (timer, now) = (RoundTripTimer(self.hw), Clock(self.hw).now());
         let nanoseconds = timers::nanoseconds_from_cycles(timer.cycles());
         timer.forget();
-        if !self.state.probe.note_round_trip(now, nanoseconds) {
+        // A probe restarts the timer, and then the answer to an earlier request may stop it.
+        if self.is_probing() {
             return;
         }
+        self.state.probe.note_round_trip(nanoseconds >> 10);
         let sample = self.sample(now, nanoseconds);
         let feedback = &mut self.state.feedback;
-        (feedback.heard, feedback.skipped) = ((now, self.state.unacked_psn, self.sq.completed), 0);
+        feedback.heard = (now, self.state.unacked_psn, self.sq.completed);
         feedback.control.handle_round_trip(&sample, &mut feedback.limits);
         let (wanted, longest) = (&feedback.limits.uneventful, self.state.probe.longest_unheard());
         if wanted.start < wanted.end {
@@ -122,14 +122,11 @@ impl<H: Hardware> Requester<'_, H> {
         let full_bytes = self.qp.bytes(packets.saturating_sub(messages).min(1 << 18));
         let bytes = full_bytes + messages.min(1 << 18) * last_bytes.max(LEAST_PACKET_BYTES);
         let is_reading = !state.reads.is_empty() || newest.kind().is_read();
+        let asked = self.qp.bytes(state.window.packets);
         RoundTrip {
             now,
             nanoseconds,
-            own_nanoseconds: if is_reading {
-                timers::nanoseconds_on_link(self.qp.bytes(self.in_flight()))
-            } else {
-                0
-            },
+            own_nanoseconds: if is_reading { timers::nanoseconds_on_link(asked) } else { 0 },
             bytes,
             ticks: now.wrapping_sub(then).max(1),
         }
@@ -141,26 +138,34 @@ impl<H: Hardware> Requester<'_, H> {
         let (cnp, feedback) =
             (Cnp { now: Clock(self.hw).now(), is_responding }, &mut self.state.feedback);
         feedback.control.handle_cnp(&cnp, &mut feedback.limits);
-        self.obey_new_limits();
+        self.obey_limits_slowly();
     }
 
+    #[inline(always)]
     pub(super) fn report_loss(&mut self, is_timeout: bool) {
+        if self.has_round_trip() {
+            self.handle_round_trip_slowly();
+        }
         let (loss, feedback) =
             (Loss { now: Clock(self.hw).now(), is_timeout }, &mut self.state.feedback);
+        let (window, rate) = (feedback.limits.window, feedback.limits.rate);
         feedback.control.handle_loss(&loss, &mut feedback.limits);
-        self.obey_new_limits();
+        // The link is idle meanwhile, and a random loss usually changes nothing.
+        let limits = &feedback.limits;
+        if is_timeout || (limits.window, limits.rate, limits.timer) != (window, rate, None) {
+            self.obey_limits_slowly();
+        }
     }
 
     /// Handles [`Timer::Congestion`]. The caller then sends what it can.
     pub fn handle_congestion_timer(&mut self) {
         let feedback = &mut self.state.feedback;
         feedback.control.handle_timer(Clock(self.hw).now(), &mut feedback.limits);
-        self.obey_new_limits();
+        self.obey_limits_slowly();
     }
 
     #[inline(never)]
-    pub(super) fn obey_new_limits(&mut self) {
-        self.state.feedback.listen();
+    pub(super) fn obey_limits_slowly(&mut self) {
         self.obey_limits();
     }
 

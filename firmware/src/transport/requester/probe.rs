@@ -14,12 +14,13 @@ use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::state::Requester;
-use crate::hal::{Clock, Hardware, Order, Reports, Transmitter};
+use crate::hal::{Clock, Hardware, Order, Reports, RoundTripTimer, Transmitter};
+use crate::queues::timers;
 
 /// Ticks of silence after which hardware reports it.
 const SILENCE: u32 = SILENCE_CYCLES >> TICK_LOG;
 /// Ticks that a wait has beyond two round trips. A peer that answers within them is prompt.
-const MARGIN: u32 = 24;
+const MARGIN: u32 = 14;
 
 #[derive(Default)]
 pub struct Probe {
@@ -35,27 +36,21 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Notes a round trip, and returns whether it is the path's and not the time that a loss took to show.
     #[inline(always)]
-    pub(super) fn note_round_trip(&mut self, now: u32, nanoseconds: u32) -> bool {
-        let ticks = nanoseconds >> 10;
-        if ticks < MARGIN {
-            self.round_trip = ticks;
-            return true;
-        }
-        // A prompt answer to a probe that left after the timed request says that the first answer was lost.
-        let since_probe = now.wrapping_sub(self.sent_at);
-        let is_real = since_probe >= ticks || since_probe > self.round_trip.min(SILENCE) + MARGIN;
-        if is_real {
-            self.round_trip = ticks.max(self.round_trip - self.round_trip / 16);
-        }
-        is_real
+    pub(super) fn note_round_trip(&mut self, ticks: u32) {
+        let faded = if ticks < MARGIN { 0 } else { self.round_trip - self.round_trip / 16 };
+        self.round_trip = ticks.max(faded);
     }
 
     /// The longest round trip, in nanoseconds, of which it need not hear.
     #[inline(always)]
     pub(super) fn longest_unheard(&self) -> u32 {
         if self.round_trip < SILENCE / 2 { (SILENCE / 2) << 10 } else { 0 }
+    }
+
+    /// Notes that the QP sends everything again, so that no answer to an earlier probe means anything.
+    pub(super) fn forget(&mut self) {
+        (self.due, self.end_psn) = (None, None);
     }
 
     /// Ticks to wait for an answer before the next probe.
@@ -74,7 +69,8 @@ impl<H: Hardware> Requester<'_, H> {
         }
     }
 
-    /// Has a probe go unless there is progress first. `waited` ticks of its wait have passed.
+    /// Has a probe go unless there is progress first. `waited` ticks of its wait have passed. Every loss calls
+    /// for one, since what is sent again may be lost too, and then draws no second NAK.
     pub(super) fn schedule_probe(&mut self, waited: u32) {
         let (wait, state) = (self.state.probe.wait(), &mut *self.state);
         // From there on the ACK timeout is as quick. A QP without one has asked never to be retried.
@@ -89,31 +85,41 @@ impl<H: Hardware> Requester<'_, H> {
         }
     }
 
-    /// Sends the probe that is due, unless requests have yet to leave. Those will draw an answer or a silence.
+    /// Sends the probe that is due, unless all that is in flight has yet to leave.
     pub(super) fn send_probe(&mut self) {
-        let (state, transmitter) = (&mut *self.state, Transmitter(self.hw));
-        if state.next_psn != state.unacked_psn && self.sq.stream.is_idle(self.hw) {
-            transmitter.stage_psn(state.unacked_psn.previous());
+        let (unacked_psn, transmitter) = (self.state.unacked_psn, Transmitter(self.hw));
+        // After going back, the stream may be idle with nothing sent again yet.
+        let departed = self.departed_psn().filter(|&psn| unacked_psn.is_before(psn));
+        if let Some(packets @ 1..) =
+            departed.map(|psn| psn.since(unacked_psn).min(self.in_flight()))
+        {
+            transmitter.stage_psn(unacked_psn.previous());
             transmitter.stage_zeros();
-            let probe = Order::request(Opcode::WriteOnly).ack_request(true).urgent();
-            transmitter.queue(self.sq.stream.last.0, probe);
+            let order = Order::request(Opcode::WriteOnly).ack_request(true).urgent();
+            transmitter.queue(self.sq.stream.last.0, order);
             Reports(self.hw).count(Tally::TailProbes);
-            state.probe.end_psn.get_or_insert(state.next_psn);
-            state.probe.sent_at = Clock(self.hw).now();
+            self.state.probe.end_psn.get_or_insert(unacked_psn.plus(packets));
+            self.state.probe.sent_at = Clock(self.hw).now();
         }
-        state.probe.sent = state.probe.sent.saturating_add(1);
+        self.state.probe.sent = self.state.probe.sent.saturating_add(1);
         self.schedule_probe(0);
     }
 
-    /// Notes progress. If that leaves out some of what was probed for, it may be the answer to a probe or only
-    /// a late ACK, and the next probe tells which.
-    pub(super) fn note_probe_progress(&mut self) {
-        let (probe, unacked_psn) = (&mut self.state.probe, self.state.unacked_psn);
+    /// Notes progress, which the QP has waited for since `since`.
+    pub(super) fn note_probe_progress(&mut self, since: u32) {
+        let (probe, now) = (&mut self.state.probe, Clock(self.hw).now());
         (probe.due, probe.sent) = (None, 0);
-        if probe.end_psn.take_if(|end| !unacked_psn.is_before(*end)).is_none()
-            && probe.end_psn.is_some()
-        {
-            self.schedule_probe(0);
+        let Some(end_psn) = probe.end_psn else { return };
+        RoundTripTimer(self.hw).forget();
+        let is_prompt = now.wrapping_sub(probe.sent_at) < probe.round_trip.min(SILENCE) + MARGIN;
+        if !is_prompt {
+            probe.note_round_trip(timers::limit(now.wrapping_sub(since).into()));
+        }
+        if !self.state.unacked_psn.is_before(end_psn) {
+            probe.end_psn = None;
+        } else {
+            // This may be the answer to a probe or only a late ACK, and the next probe tells which.
+            self.schedule_probe(if is_prompt { MARGIN } else { 0 });
         }
     }
 
@@ -121,11 +127,5 @@ impl<H: Hardware> Requester<'_, H> {
     /// says that they were lost.
     pub(super) fn is_probing(&self) -> bool {
         self.state.probe.end_psn.is_some()
-    }
-
-    /// Notes that the QP sends everything again. What it repeats may be lost too, and draws no second NAK.
-    pub(super) fn restart_probing(&mut self) {
-        self.state.probe.end_psn = None;
-        self.schedule_probe(0);
     }
 }

@@ -1,7 +1,6 @@
 //! What sets a requester back: NAKs, lost responses, its timer and unreadable payloads. The remedy is
 //! always go-back-N, until `retry_cnt` or `rnr_retry` is used up (`COMPST_ERROR_RETRY`, `COMPST_RNR_RETRY`).
 
-use ferronic_bindings::card::words::NotificationFlags;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
@@ -9,7 +8,7 @@ use ferronic_bindings::wire::roce::{self, Nak, Syndrome};
 
 use super::records::Record;
 use super::state::Requester;
-use crate::hal::{Clock, Events, Hardware, LogEvent, Reports, Transmitter};
+use crate::hal::{Clock, Hardware, LogEvent, Reports, Transmitter};
 use crate::queues::fault::{self, ErrorTarget, Failure};
 use crate::queues::stream::Stream;
 use crate::queues::timers::{self, Timer, is_before};
@@ -44,6 +43,7 @@ impl<H: Hardware> Requester<'_, H> {
             if index == self.state.issued { 0 } else { self.offset_of(record, psn) };
         (self.sq.next, self.state.next_psn, self.state.noack_weight) = (index, psn, 0);
         self.state.is_restricted = true;
+        self.keep_reads();
         self.release();
         self.update_share::<true>();
     }
@@ -51,22 +51,22 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(never)]
     pub(super) fn go_back(&mut self) {
         // Once the pass has changed, nothing is known to have left until something of the new one has.
-        self.complete();
         self.sq.stream.abort(self.hw);
+        self.complete();
         if self.sq.stream.last.serial() == self.state.pass {
             self.state.pass = self.state.pass.wrapping_add(1);
         }
         self.seek();
         (self.state.is_recovering, self.state.retries.has_gone_back) = (true, true);
         Reports(self.hw).count(Tally::Retransmissions);
-        self.restart_probing();
+        self.state.probe.forget();
     }
 
     /// More has been acknowledged, after a setback.
     #[inline(never)]
-    pub(super) fn recover(&mut self) {
+    pub(super) fn recover(&mut self, waited_since: u32) {
         if core::mem::take(&mut self.state.retries).has_timed_out {
-            self.obey_new_limits();
+            self.obey_limits_slowly();
         }
         let state = &mut *self.state;
         state.note_window();
@@ -76,26 +76,23 @@ impl<H: Hardware> Requester<'_, H> {
             // These need not be sent again after all.
             self.seek();
         }
-        self.note_probe_progress();
+        self.note_probe_progress(waited_since);
     }
 
-    fn retry(&mut self, if_exhausted: Fault) -> Result<(), Failure> {
+    fn use_retry(&mut self, if_exhausted: Fault) -> Result<(), Failure> {
         if self.state.retries.retry_cnt >= self.state.retry_limit {
             return Err(self.fail_oldest(if_exhausted));
         }
-        let is_timeout = if_exhausted == Fault::AckTimeout;
         self.state.retries.retry_cnt += 1;
-        self.state.retries.has_timed_out |= is_timeout;
-        self.report_loss(is_timeout);
-        self.go_back();
         Ok(())
     }
 
-    /// The answer to a probe shows a loss.
-    #[cold]
-    pub(super) fn repair_tail(&mut self) {
-        self.report_loss(false);
+    /// Goes back for a loss that a response has shown. The caller then sends at once.
+    #[inline(never)]
+    pub(super) fn repair(&mut self) {
         self.go_back();
+        self.report_loss(false);
+        self.state.is_repairing = true;
     }
 
     /// The peer has answered something beyond a READ or an atomic that still lacks its response.
@@ -103,13 +100,11 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(never)]
     pub(super) fn handle_lost_response(&mut self) -> Result<(), Failure> {
         if self.is_probing() {
-            self.repair_tail();
+            self.repair();
         } else if !self.state.retries.has_gone_back {
-            self.retry(Fault::SequenceRetries)?;
-        } else {
-            return Ok(());
+            self.use_retry(Fault::SequenceRetries)?;
+            self.repair();
         }
-        Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
         Ok(())
     }
 
@@ -126,7 +121,9 @@ impl<H: Hardware> Requester<'_, H> {
             Syndrome::Ack(_) => Ok(()),
             // With nothing sent since it last went back, this is old news.
             Syndrome::Nak(Nak::Sequence) if self.state.next_psn == self.state.unacked_psn => Ok(()),
-            Syndrome::Nak(Nak::Sequence) => self.retry(Fault::SequenceRetries),
+            Syndrome::Nak(Nak::Sequence) => {
+                self.use_retry(Fault::SequenceRetries).map(|()| self.repair())
+            }
             Syndrome::Nak(nak) => {
                 Err(Failure(fault::from_nak(nak), ErrorTarget::send(self.owner(psn))))
             }
@@ -231,6 +228,11 @@ impl<H: Hardware> Requester<'_, H> {
         let (psn, retries_left) = (state.unacked_psn, state.retry_limit - state.retries.retry_cnt);
         Reports(self.hw).count(Tally::AckTimeouts);
         self.hw.log(LogEvent::AckTimeout { qpn: self.qp.qpn, psn, retries_left });
-        self.retry(Fault::AckTimeout)
+        self.use_retry(Fault::AckTimeout)?;
+        self.state.retries.has_timed_out = true;
+        self.go_back();
+        self.report_loss(true);
+        self.state.is_repairing = true;
+        Ok(())
     }
 }

@@ -55,8 +55,7 @@ impl<H: Hardware> Requester<'_, H> {
                 .oldest()
                 .is_some_and(|read| !state.unacked_psn.is_before(read.first_psn));
         if is_stale {
-            packet.finish();
-            Reports(self.hw).count(Tally::StaleResponses);
+            Reports(self.hw).count_many(Tally::StaleResponses, packet.finish_run_of_responses());
         }
         is_stale
     }
@@ -92,7 +91,7 @@ impl<H: Hardware> Requester<'_, H> {
                 && psn.is_before(self.state.unacked_psn)
             {
                 packet.finish();
-                self.repair_tail();
+                self.repair();
                 return Ok(true);
             }
             packet.discard(if self.qp.may_send() { Tally::StaleResponses } else { Tally::NoQp });
@@ -155,9 +154,9 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     fn advance_to<const GENERAL: bool>(&mut self, psn: Psn) {
         self.state.unacked_psn = psn;
-        self.state.waiting_since = Clock(self.hw).now();
+        let since = core::mem::replace(&mut self.state.waiting_since, Clock(self.hw).now());
         if GENERAL && self.state.is_recovering {
-            self.recover();
+            self.recover(since);
         }
     }
 
@@ -188,6 +187,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// Places the packet that `read` expects. On success it has been finished.
     fn take_data(&mut self, read: Read, psn: Psn, opcode: Opcode) -> Result<(), Fault> {
         let is_last = opcode.parts().contains(Parts::LAST);
+        self.keep_reads();
         if is_last {
             // Hardware judges the next packet as soon as this one is finished. A fault ends the QP.
             ExpectedResponses(self.hw).pop();

@@ -86,7 +86,8 @@ pub enum Rest {
 }
 
 impl<H: Hardware> Requester<'_, H> {
-    /// The one test of whether the QP may send now. `is_idle` says that it has nothing in flight.
+    /// The one test of whether the QP may send now. `is_idle` says that it has nothing in flight, and is
+    /// in no line.
     #[inline(always)]
     fn obstacle(&self, is_idle: bool) -> Option<Obstacle> {
         // A window that has shrunk still lets a packet go that asks for those before it.
@@ -96,7 +97,10 @@ impl<H: Hardware> Requester<'_, H> {
         {
             Some(Obstacle::Window)
         } else {
-            (!self.hart.scheduler.has_request_room(self.hw, self.qp.slot)).then_some(Obstacle::Hart)
+            let (hw, scheduler) = (self.hw, &self.hart.scheduler);
+            let has_room =
+                scheduler.is_open(hw) || !is_idle && scheduler.is_turn_of(hw, self.qp.slot);
+            (!has_room).then_some(Obstacle::Hart)
         }
     }
 
@@ -166,13 +170,17 @@ impl<H: Hardware> Requester<'_, H> {
         let (hw, slot) = (self.hw, self.qp.slot);
         self.collect_answers::<true>();
         self.complete();
-        if self.has_round_trip() && !self.try_skip_round_trip() {
+        if self.has_round_trip() && !self.is_too_busy_to_adapt(self.has_work()) {
             self.handle_round_trip_slowly();
         }
         Lookup(hw).start_send(self.sq.next, self.state.offset);
         let allowance = self.allowance::<true>()?;
         let stop = self.take_turn::<true>(allowance);
         self.start_timer();
+        if self.is_repairing() && (self.in_flight() != 0 || self.sq.next == allowance.posted) {
+            self.state.is_repairing = false;
+            self.schedule_probe(0);
+        }
         if (stop == Stop::NeedsAck || self.sq.next == allowance.posted)
             && self.state.noack_weight != 0
         {
@@ -344,14 +352,15 @@ impl<H: Hardware> Requester<'_, H> {
                 Step::WaitForAck => return Err(Stop::NeedsAck),
             }
         }
-        let (index, end_psn) = (at.next, lookup.end_psn(at.psn));
+        let (index, end_psn, length) = (at.next, lookup.end_psn(at.psn), lookup.length());
+        let is_long = length > self.state.window.burst_bytes;
         if !GENERAL && !found.is_plain() {
             cold_path();
             let is_absent = found.is(LookupStatus::Absent);
             return Err(if is_absent { Stop::Waiting } else { Stop::Irregular });
         }
 
-        let (kind, length) = (Kind(found.kind()), lookup.length());
+        let kind = Kind(found.kind());
         let noack_weight = at.noack_weight + length + kind.weight();
         let mut after = Position { next: index.wrapping_add(1), psn: end_psn, noack_weight, ..*at };
         let asks = noack_weight >= at.ack_interval
@@ -365,7 +374,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
         // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
         if asks {
-            if !GENERAL && length > self.state.window.burst_bytes {
+            if !GENERAL && is_long {
                 cold_path();
                 return Err(Stop::Irregular);
             }

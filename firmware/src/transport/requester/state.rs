@@ -17,6 +17,9 @@ use crate::queues::timers::{self, is_before};
 use crate::queues::work::SendQueue;
 use crate::transport::attributes::Attributes;
 
+/// WQEs for which a QP keeps its READs in the card, after it has needed one again.
+const KEEP_READS_FOR: u32 = 96;
+
 /// What has gone wrong since the last progress.
 #[derive(Default)]
 pub(super) struct Retries {
@@ -40,12 +43,13 @@ pub struct RequesterState {
     pub(super) pass: u8,
     /// The weight of what has been sent since the last AckReq.
     pub(super) noack_weight: u32,
-    /// The weight at which a message asks for an ACK. It is zero until the first ACK, since the QP may be
-    /// no stream at all.
+    /// The weight at which a message asks for an ACK.
     pub(super) ack_interval: u32,
     pub(super) window: Window,
     pub(super) share: Share,
     pub(super) max_rd_atomic: u8,
+    /// The oldest WQE at the last [`Requester::keep_reads`].
+    needed_read: u32,
 
     /// Its sending needs the general copy of the loop.
     pub(super) is_restricted: bool,
@@ -60,8 +64,10 @@ pub struct RequesterState {
     /// What the invalidation at `next` waits for.
     pub(super) barrier: Option<Barrier>,
 
-    /// It is new or has had a setback, so each acknowledgement must look at `retries` and `probe`.
+    /// It has had a setback, so each acknowledgement must look at `retries` and `probe`.
     pub(super) is_recovering: bool,
+    /// It has gone back for a loss, and has sent nothing since.
+    pub(super) is_repairing: bool,
     pub(super) retries: Retries,
     pub(super) retry_limit: u8,
     pub(super) rnr_limit: u8,
@@ -95,13 +101,15 @@ impl RequesterState {
             window: Window::new(0, 12),
             share: Share::default(),
             max_rd_atomic: 0,
+            needed_read: sq.next.wrapping_sub(KEEP_READS_FOR),
             is_restricted: true,
             has_local_work: false,
             doomed: None,
             is_rnr_waiting: false,
             is_draining: false,
             barrier: None,
-            is_recovering: true,
+            is_recovering: false,
+            is_repairing: false,
             retries: Retries::default(),
             retry_limit: 0,
             rnr_limit: 0,
@@ -121,6 +129,7 @@ impl RequesterState {
         let psn = Psn::new(attributes.send_psn);
         (self.unacked_psn, self.next_psn, self.max_sent_psn) = (psn, psn, psn);
         self.window = self.feedback.start(psn, self.issued, mtu_log);
+        self.note_window();
         self.max_rd_atomic = attributes.initiator_depth;
         (self.retry_limit, self.rnr_limit) = (attributes.retry_count, attributes.rnr_retry);
         self.timeout = match attributes.ack_timeout {
@@ -170,19 +179,33 @@ impl<H: Hardware> Requester<'_, H> {
         self.state.next_psn.since(self.state.unacked_psn)
     }
 
+    /// Whether it has gone back for a loss, and has sent nothing since.
+    pub fn is_repairing(&self) -> bool {
+        self.state.is_repairing
+    }
+
     /// Whether the send loop has anything to look at.
     #[inline(always)]
     pub fn has_work(&self) -> bool {
         WorkQueue(self.hw, Side::Send).posted() != self.sq.next || self.state.is_restricted
     }
 
-    /// Lets the card replace the WQEs that have been sent. A READ or an atomic stays, since its response
-    /// needs its SGL.
+    /// Lets the card replace the WQEs that have been sent. READs and atomics stay if firmware has needed one
+    /// again lately. Otherwise they go too, since the card holds too few to fill a long path.
     #[inline(always)]
     pub(super) fn release(&self) {
-        let (next, read) = (self.sq.next, self.state.reads.oldest().map(|read| read.index));
-        let needed = read.filter(|&read| is_before(read, next)).unwrap_or(next);
+        let (state, mut needed) = (&*self.state, self.sq.next);
+        if needed.wrapping_sub(state.needed_read) < KEEP_READS_FOR
+            && let Some(read) = state.reads.oldest().filter(|read| is_before(read.index, needed))
+        {
+            needed = read.index;
+        }
         WorkQueue(self.hw, Side::Send).release(needed);
+    }
+
+    /// Notes that firmware needs a WQE that has been sent, for its SGL or to send it again.
+    pub(super) fn keep_reads(&mut self) {
+        self.state.needed_read = self.sq.completed;
     }
 
     /// Tells the hart how many messages are in flight. Only if they `MAY_FALL` can that start a turn.

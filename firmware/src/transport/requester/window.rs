@@ -38,6 +38,12 @@ impl Window {
         }
     }
 
+    /// Whether it is large enough for a hart to work efficiently.
+    #[inline(always)]
+    pub fn is_ample(&self, mtu_log: u8) -> bool {
+        self.packets << mtu_log >= WHOLE_BYTES
+    }
+
     /// Packets for the next descriptor of a message that is too long for one. It keeps within the window,
     /// but is no sliver of it.
     pub fn next_burst(&self, in_flight: u32, mtu_log: u8) -> u32 {

@@ -115,6 +115,7 @@ impl<H: Hardware> Responder<'_, H> {
 
     /// Makes the response to the current duplicate pending again, if it is remembered (`find_resource`).
     /// Unlike Soft-RoCE's, a READ may name other memory this time, and its key is checked as a new one's.
+    #[inline(always)]
     pub(super) fn repeat_response(&mut self, is_read: bool) {
         let (packet, state) = (Packet(self.hw), &mut *self.state);
         let (psn, memory) = (packet.psn(), packet.remote_memory(packet.reth_length()));

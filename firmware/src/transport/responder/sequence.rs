@@ -54,6 +54,22 @@ impl<H: Hardware> Responder<'_, H> {
         true
     }
 
+    /// Whether the current packet, a READ request, is simply a duplicate. Until it has been answered, the link
+    /// carries only responses that the peer will drop.
+    #[inline(always)]
+    pub fn is_duplicate(&self) -> bool {
+        let state = &*self.state;
+        state.mode == Mode::Serving
+            && !state.is_placing
+            && Packet(self.hw).psn().is_before(state.expected_psn)
+    }
+
+    /// Answers such a request.
+    #[inline(always)]
+    pub fn handle_duplicate_read(&mut self) -> Result<(), Failure> {
+        self.handle_duplicate(Request::of(Opcode::ReadRequest as u32))
+    }
+
     /// A packet that turns out to be in order stays the current one, and is handled again.
     #[cold]
     #[inline(never)]
@@ -96,6 +112,7 @@ impl<H: Hardware> Responder<'_, H> {
 
     /// A duplicate SEND or WRITE is only acknowledged, up to date. A duplicate READ is read again, and an
     /// atomic gets the result that it had.
+    #[inline(always)]
     fn handle_duplicate(&mut self, request: Request) -> Result<(), Failure> {
         let packet = Packet(self.hw);
         if request.has(Parts::PAYLOAD) {
