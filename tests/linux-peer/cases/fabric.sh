@@ -9,6 +9,7 @@ both_protocols_both_ways() {
   start ping "$program" ping --listen "${card[@]}"
   in_linux "SERVER=$1 rping-client.sh -S 5000"
   stop "${servers[0]}"
+  servers=("${servers[@]:1}")
 
   in_linux rnbd_serve
   copy 300001

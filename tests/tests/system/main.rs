@@ -3,6 +3,7 @@
 mod addresses;
 mod congestion;
 mod connections;
+mod fabric;
 mod faults;
 mod firmware;
 mod flash;

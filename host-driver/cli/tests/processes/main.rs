@@ -3,6 +3,7 @@
 mod addresses;
 mod bench;
 mod connections;
+mod fabric;
 mod flash;
 mod inspection;
 mod local_files;
