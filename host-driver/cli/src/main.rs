@@ -78,7 +78,7 @@ enum Command {
     /// Accept or reject connection requests, as a protocol's server would
     Listen(listen::Arguments),
     /// Measure throughput, latency or the rate of connections
-    Bench(bench::Arguments),
+    Bench(Box<bench::Arguments>),
     /// Run an unmodified libibverbs or librdmacm program on a card
     Exec(exec::Arguments),
 }
@@ -105,7 +105,7 @@ fn main() -> ExitCode {
         Command::Ping(arguments) => ping::run(arguments),
         Command::Connect(arguments) => connect::run(arguments),
         Command::Listen(arguments) => listen::run(arguments),
-        Command::Bench(arguments) => bench::run(arguments),
+        Command::Bench(arguments) => bench::run(*arguments),
         Command::Exec(arguments) => exec::run(arguments),
     };
     match outcome.and_then(|()| output::finish()) {
