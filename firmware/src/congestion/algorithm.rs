@@ -64,9 +64,8 @@ pub struct RoundTrip {
     pub now: u32,
     /// From when a request left the card until its ACK, or the start of its response, arrived.
     pub nanoseconds: u32,
-    /// How long that can be with no queue on the path, since a READ waits at the peer behind the QP's earlier
-    /// ones. It is zero for other requests.
-    pub own_nanoseconds: u32,
+    /// The QP has been sending READs, which also wait at the peer behind its earlier ones.
+    pub is_reading: bool,
     /// Bytes acknowledged, with at least 512 for each packet.
     pub bytes: u32,
     /// The ticks that they took, one at least.
@@ -76,13 +75,19 @@ pub struct RoundTrip {
 /// The peer has had a packet of this QP that a switch had marked.
 pub struct Cnp {
     pub now: u32,
-    /// The QP has been answering READs, which only a rate can slow.
+    /// The QP has requests in flight.
+    pub is_requesting: bool,
+    /// It has been answering READs, which only a rate can slow.
     pub is_responding: bool,
 }
 
 /// A packet has been lost.
 pub struct Loss {
     pub now: u32,
+    /// Packets acknowledged since the last loss.
+    pub packets: u32,
+    /// The latest round trip, if the algorithm has not heard of it.
+    pub nanoseconds: Option<u32>,
     /// Only the ACK timeout has shown it, so the peer has been silent for long.
     pub is_timeout: bool,
 }

@@ -19,6 +19,13 @@ const JITTER: u32 = 1500;
 const TURNAROUND: u32 = 5000;
 /// A QP with the largest window would cause a longer wait than this at any bottleneck.
 const SHORT_WAIT: u32 = 6000;
+/// Two READs of 64 KiB may wait this long at the peer, when they come at this many bytes a tick.
+const READ_WAIT: u32 = 12_000;
+const NEARLY_LINE_RATE: u32 = 11_000;
+/// Three losses with fewer packets than this between them are not random, whatever the round trip says.
+const CLOSE_LOSSES: u32 = 8;
+/// Ticks after which it looks again at what it has left alone.
+const QUIET_PERIOD: u32 = 512;
 /// Nanoseconds that cold caches at the peer may add to the first round trip.
 const COLD_START: u32 = 8000;
 /// Steady round trips that end the start.
@@ -39,8 +46,10 @@ pub struct Delay {
     /// The most bytes that it aims to keep queued, and what it aims at now.
     full_backlog: u32,
     backlog: u32,
-    /// The longest path, in nanoseconds, that it believes in.
+    /// The longest path, in nanoseconds, that it believes without proof, and that it believes now.
+    assumed_path: u32,
     believed_path: u32,
+    was_steady: bool,
     /// The shortest round trip: of late, and since `shortest_since`.
     shortest: u32,
     next_shortest: u32,
@@ -50,6 +59,10 @@ pub struct Delay {
     wait: u32,
     /// While it starts: the steady round trips that it still needs.
     starting: u8,
+    is_reading: bool,
+    /// A random loss has lowered its rate since the last round trip.
+    has_lost: bool,
+    was_loss_close: bool,
     shrunk_at: u32,
     response_rate: u32,
     rate_cut_at: u32,
@@ -58,9 +71,9 @@ pub struct Delay {
 impl Algorithm for Delay {
     const NAME: &str = "delay";
     const PARAMETERS: &[Parameter] = &[
-        Parameter { name: "backlog_kib", range: 2..=1024, default: 12 },
+        Parameter { name: "backlog_kib", range: 2..=1024, default: 16 },
         Parameter { name: "first_window_kib", range: 1..=16_384, default: 64 },
-        Parameter { name: "path_us", range: 1..=LONGEST_PATH / 1000, default: 6 },
+        Parameter { name: "path_us", range: 1..=LONGEST_PATH / 1000, default: 3 },
     ];
     const OBEYS_CNPS: bool = true;
 
@@ -70,13 +83,18 @@ impl Algorithm for Delay {
         Self {
             full_backlog: backlog_kib << 10,
             backlog: backlog_kib << 10,
+            assumed_path: path_us * 1000,
             believed_path: path_us * 1000,
+            was_steady: false,
             shortest: u32::MAX,
             next_shortest: u32::MAX,
             shortest_since: 0,
             round_trip: 0,
             wait: u32::MAX,
             starting: STEADY_ROUNDS + 1,
+            is_reading: false,
+            has_lost: false,
+            was_loss_close: false,
             shrunk_at: 0,
             response_rate: LINE_RATE,
             rate_cut_at: 0,
@@ -85,26 +103,34 @@ impl Algorithm for Delay {
 
     #[inline(always)]
     fn handle_round_trip(&mut self, sample: &RoundTrip, limits: &mut Limits) {
-        let is_steady = self.measure(sample);
-        let path = self.shortest.min(self.believed_path);
-        self.wait = sample.nanoseconds.saturating_sub(path.max(sample.own_nanoseconds) + JITTER);
+        let (is_steady, has_lost) = (self.measure(sample), core::mem::take(&mut self.has_lost));
         if self.starting != 0 && self.start(is_steady, limits) {
             return;
         }
-        if is_steady && self.believed_path < self.shortest {
-            self.believed_path = (self.believed_path + self.believed_path / 4).min(LONGEST_PATH);
-        }
-
-        let (window, largest) = (limits.window, largest_window(path));
-        self.backlog = (self.backlog + self.full_backlog / 32).min(self.full_backlog);
-        let wider = if self.wait == 0 {
-            window + window / 4 + self.backlog / 2
+        self.judge_path(is_steady);
+        let (path, window, had_no_wait) = (self.path(), limits.window, self.wait == 0);
+        self.wait = sample.nanoseconds.saturating_sub(path + JITTER);
+        self.backlog = (self.backlog + self.full_backlog / 16).min(self.full_backlog);
+        let per_tick = || sample.bytes.checked_div(sample.ticks).unwrap_or(0);
+        let (wanted, mut quiet) = if self.wait == 0 {
+            // Once may only be the gap after a cut.
+            (window + self.backlog / 2 + if had_no_wait { window / 4 } else { 0 }, None)
+        } else if self.is_reading
+            && self.wait < READ_WAIT
+            && (has_lost || per_tick() >= NEARLY_LINE_RATE)
+        {
+            // READs that have the link to themselves queue at the peer, where they are in nobody's way.
+            (self.wait, limits.timer) = (0, Some(QUIET_PERIOD));
+            (window, Some(READ_WAIT))
         } else {
-            self.follow_backlog(sample, window)
+            (self.follow_backlog(sample, per_tick(), window), None)
         };
-        self.set_window(wider.min(largest), limits);
-        if wider >= largest && self.backlog == self.full_backlog {
-            limits.uneventful = self.shortest.saturating_sub(JITTER)..path + JITTER + SHORT_WAIT;
+        if wanted >= largest_window(path) && self.backlog == self.full_backlog {
+            quiet = quiet.or(Some(SHORT_WAIT));
+        }
+        self.set_window(wanted.min(largest_window(path)), limits);
+        if let Some(wait) = quiet {
+            limits.uneventful = self.shortest.saturating_sub(JITTER)..path + JITTER + wait;
         }
     }
 
@@ -112,27 +138,39 @@ impl Algorithm for Delay {
         if cnp.is_responding && cnp.now.wrapping_sub(self.rate_cut_at) >= RATE_PERIOD {
             self.response_rate = (self.response_rate - self.response_rate / 4).max(RATE_STEP);
             (self.rate_cut_at, limits.timer) = (cnp.now, Some(RATE_PERIOD));
+            self.set_rate(limits);
         }
-        self.shrink(cnp.now, 4, limits);
+        if cnp.is_requesting {
+            self.shrink(cnp.now, 4, limits);
+        }
     }
 
     fn handle_loss(&mut self, loss: &Loss, limits: &mut Limits) {
+        let is_close = loss.packets < CLOSE_LOSSES;
+        let is_heavy = is_close & core::mem::replace(&mut self.was_loss_close, is_close);
+        let wait =
+            loss.nanoseconds.map_or(self.wait, |last| last.saturating_sub(self.path() + JITTER));
         if loss.is_timeout {
             self.starting = 0;
             self.set_window(PACKET, limits);
-        } else if self.wait != 0 {
+        } else if is_heavy
+            || self.starting > STEADY_ROUNDS
+            || wait > if self.is_reading { READ_WAIT } else { 0 }
+        {
             self.shrink(loss.now, 2, limits);
         } else {
+            self.has_lost = true;
             // What is in flight beyond the path is only more to send again.
-            let path = self.shortest.min(self.believed_path);
-            limits.window = limits.window.min(largest_window(path) / 2 + HEADROOM / 8);
+            limits.window = limits.window.min(lean_window(self.path()));
         }
     }
 
+    /// Steps back up from a limit on the rate, which must end even if no more requests are acknowledged.
     fn handle_timer(&mut self, _: u32, limits: &mut Limits) {
         self.response_rate =
             (self.response_rate + self.response_rate / 8 + RATE_STEP).min(LINE_RATE);
-        self.set_rate(limits);
+        let step = if limits.window < PACKET { SMALLEST_WINDOW } else { 0 };
+        self.set_window(limits.window + step, limits);
         if self.response_rate != LINE_RATE {
             limits.timer = Some(RATE_PERIOD);
         }
@@ -142,38 +180,56 @@ impl Algorithm for Delay {
 impl Delay {
     /// Notes a round trip, and returns whether it is much the same as the shortest before it.
     #[inline(always)]
-    fn measure(
-        &mut self,
-        &RoundTrip { now, nanoseconds, own_nanoseconds, .. }: &RoundTrip,
-    ) -> bool {
+    fn measure(&mut self, &RoundTrip { now, nanoseconds, is_reading, .. }: &RoundTrip) -> bool {
         let lower = if self.starting == STEADY_ROUNDS { COLD_START } else { JITTER };
         let is_steady = nanoseconds.saturating_add(lower) >= self.shortest
-            && nanoseconds.saturating_sub(JITTER) <= self.shortest.max(own_nanoseconds);
+            && nanoseconds.saturating_sub(JITTER) <= self.shortest;
         if now.wrapping_sub(self.shortest_since) >= MEMORY {
             (self.shortest, self.next_shortest) = (self.next_shortest, u32::MAX);
             self.shortest_since = now;
         }
         self.shortest = self.shortest.min(nanoseconds);
         self.next_shortest = self.next_shortest.min(nanoseconds);
-        self.round_trip = nanoseconds;
+        (self.round_trip, self.is_reading) = (nanoseconds, is_reading);
         is_steady
+    }
+
+    /// The round trip with no queue, as far as it is believed.
+    #[inline(always)]
+    fn path(&self) -> u32 {
+        self.shortest.min(self.believed_path)
+    }
+
+    /// Believes more of a long round trip while it stays the same, and less once a queue makes it vary.
+    #[inline(always)]
+    fn judge_path(&mut self, is_steady: bool) {
+        let believed = self.believed_path;
+        if self.shortest <= self.assumed_path {
+        } else if is_steady && self.was_steady {
+            self.believed_path = (believed + believed / 4).min(self.shortest).min(LONGEST_PATH);
+        } else if self.round_trip.saturating_sub(JITTER) / 3 > self.shortest / 2 {
+            self.believed_path = (believed - believed / 16).max(self.assumed_path);
+        }
+        self.was_steady = is_steady;
     }
 
     /// Opens the window as if the path were as long as it looks. Returns false once that has turned out
     /// well or badly, and the start is over.
     #[inline(always)]
     fn start(&mut self, is_steady: bool, limits: &mut Limits) -> bool {
-        let largest = largest_window(self.shortest.min(LONGEST_PATH));
-        if self.round_trip <= self.believed_path + JITTER {
-            (self.starting, limits.window) = (0, largest);
+        let path = self.shortest.min(LONGEST_PATH);
+        if self.round_trip <= self.assumed_path.max(COLD_START) {
+            (self.starting, limits.window) = (0, largest_window(path));
         } else if self.starting > STEADY_ROUNDS {
-            (self.starting, limits.window) = (STEADY_ROUNDS, (2 * limits.window).min(largest));
+            (self.starting, limits.window) =
+                (STEADY_ROUNDS, (2 * limits.window).min(lean_window(path)));
         } else if is_steady {
-            (self.starting, limits.window) = (self.starting - 1, largest);
+            // READs soon wait behind one another at the peer, so their round trips are steady for less long.
+            self.starting = self.starting.saturating_sub(1 + u8::from(self.is_reading));
+            limits.window = lean_window(path);
             if self.starting == 0 {
-                self.believed_path = self.believed_path.max(self.shortest.min(LONGEST_PATH));
+                self.believed_path = path;
             }
-            return true;
         } else {
             self.starting = 0;
         }
@@ -181,8 +237,7 @@ impl Delay {
     }
 
     /// The window that goes halfway to the backlog.
-    fn follow_backlog(&self, sample: &RoundTrip, window: u32) -> u32 {
-        let per_tick = sample.bytes.checked_div(sample.ticks).unwrap_or(0);
+    fn follow_backlog(&self, sample: &RoundTrip, per_tick: u32, window: u32) -> u32 {
         let queued = bytes_in(self.wait, per_tick);
         if queued <= self.backlog {
             return window + (self.backlog - queued) / 2;
@@ -203,7 +258,7 @@ impl Delay {
             window -= window / parts;
             self.backlog = (self.backlog - self.backlog / parts).max(SMALLEST_WINDOW);
         } else {
-            return self.set_rate(limits);
+            return;
         }
         self.shrunk_at = now;
         self.set_window(window, limits);
@@ -219,6 +274,7 @@ impl Delay {
         if limits.window < PACKET {
             let rate = limits.window * 8000 / self.round_trip.saturating_add(TURNAROUND);
             limits.rate = limits.rate.min(rate);
+            limits.timer = limits.timer.or(Some(QUIET_PERIOD));
         }
     }
 }
@@ -231,4 +287,9 @@ fn bytes_in(nanoseconds: u32, per_tick: u32) -> u32 {
 /// Enough to fill a path of this many nanoseconds twice, at 12.5 bytes to each.
 fn largest_window(path: u32) -> u32 {
     (path + TURNAROUND) * 25 + HEADROOM
+}
+
+/// Enough to fill it once.
+fn lean_window(path: u32) -> u32 {
+    largest_window(path) / 2 + HEADROOM / 8
 }

@@ -22,7 +22,10 @@ impl Flow {
     }
 
     fn cnp(&mut self, now: u32, is_responding: bool) {
-        self.control.handle_cnp(&Cnp { now, is_responding }, &mut self.limits);
+        self.control.handle_cnp(
+            &Cnp { now, is_requesting: !is_responding, is_responding },
+            &mut self.limits,
+        );
     }
 
     /// Lets its timer fire, and returns the wait, if it has set one.
@@ -72,10 +75,13 @@ impl Path {
             for Flow { control, limits } in &mut self.flows {
                 let bytes = (f64::from(limits.window) * (ticks * LINK / total).min(1.0)) as u32;
                 let sample =
-                    RoundTrip { now, nanoseconds, own_nanoseconds: 0, bytes, ticks: ticks as u32 };
+                    RoundTrip { now, nanoseconds, is_reading: false, bytes, ticks: ticks as u32 };
                 control.handle_round_trip(&sample, limits);
                 if queue > self.buffer {
-                    control.handle_loss(&Loss { now, is_timeout: false }, limits);
+                    control.handle_loss(
+                        &Loss { now, packets: 100, nanoseconds: None, is_timeout: false },
+                        limits,
+                    );
                 }
             }
         }
@@ -134,11 +140,12 @@ fn a_loss_shrinks_the_window_only_if_there_is_a_queue() {
         if flows == 1 {
             // A lone flow's excess waits in its own card, and not on the path.
             let sample =
-                RoundTrip { now, nanoseconds: 2000, own_nanoseconds: 0, bytes: 75_000, ticks: 6 };
+                RoundTrip { now, nanoseconds: 2000, is_reading: false, bytes: 75_000, ticks: 6 };
             control.handle_round_trip(&sample, limits);
         }
         let before = limits.window;
-        control.handle_loss(&Loss { now, is_timeout: false }, limits);
+        control
+            .handle_loss(&Loss { now, packets: 100, nanoseconds: None, is_timeout: false }, limits);
         assert_eq!(limits.window < before, shrinks);
     }
 }
@@ -188,11 +195,22 @@ fn no_events_or_values_take_the_limits_out_of_range() {
         for _ in 0..300 {
             now = now.wrapping_add(wild(&mut rng) >> 10);
             let [nanoseconds, bytes, ticks] = [(); 3].map(|()| wild(&mut rng).max(1));
-            let own_nanoseconds = wild(&mut rng) >> 4;
-            let sample = RoundTrip { now, nanoseconds, own_nanoseconds, bytes, ticks };
+            let is_reading = rng.bool();
+            let sample = RoundTrip { now, nanoseconds, is_reading, bytes, ticks };
             match rng.u8(..8) {
-                0 => control.handle_cnp(&Cnp { now, is_responding: rng.bool() }, &mut limits),
-                1 => control.handle_loss(&Loss { now, is_timeout: rng.bool() }, &mut limits),
+                0 => control.handle_cnp(
+                    &Cnp { now, is_requesting: rng.bool(), is_responding: rng.bool() },
+                    &mut limits,
+                ),
+                1 => control.handle_loss(
+                    &Loss {
+                        now,
+                        packets: rng.u32(..20),
+                        nanoseconds: rng.bool().then_some(nanoseconds),
+                        is_timeout: rng.bool(),
+                    },
+                    &mut limits,
+                ),
                 2 if limits.timer.take().is_some() => control.handle_timer(now, &mut limits),
                 _ => control.handle_round_trip(&sample, &mut limits),
             }

@@ -19,7 +19,7 @@ use super::hardware::{Hardware, join};
 pub struct Packet<H>(pub H);
 
 /// Frames that one event may drop, so that the hart's other work is not held up.
-const LONGEST_RUN: i32 = 32;
+const LONGEST_RUN: u32 = 32;
 const FINISH: Place = Place { finish: 1, ..Place::unpack(0) };
 
 impl<H: Hardware> Packet<H> {
@@ -166,26 +166,26 @@ impl<H: Hardware> Packet<H> {
         self.0.write(|r| &r.place, FINISH.pack());
     }
 
-    /// Lets go of it, and of the READ responses with the next PSNs of its QP that wait behind it. Returns how
-    /// many that were in all. This takes a third of the time that an event for each would.
+    /// Lets go of it, and of the READ responses that wait behind it with its QP's next PSNs, up to `end`.
+    /// Returns how many that were in all. This takes half of the time that an event for each would.
     #[inline(always)]
-    pub fn finish_run_of_responses(self) -> i32 {
+    pub fn finish_responses_before(self, end: Psn) -> i32 {
         let responses = Opcode::ReadResponseFirst as u32..=Opcode::ReadResponseOnly as u32;
-        let (qpn, mut psn) = (self.qpn(), self.psn());
-        for count in 1..LONGEST_RUN {
+        let (qpn, first) = (self.0.read(|r| &r.frame_qpn), self.psn());
+        let (end, mut psn) = (first.plus(end.since(first).clamp(1, LONGEST_RUN)), first);
+        loop {
             self.finish();
             psn = psn.plus(1);
             // The placer takes three cycles over the next frame.
-            let goes_on = (0..3).any(|_| Events(self.0).has_frame())
-                && self.psn() == psn
-                && self.qpn() == qpn
-                && responses.contains(&self.opcode())
-                && self.is(FrameKind::Roce);
+            let goes_on = psn != end && (0..3).any(|_| Events(self.0).has_frame()) && {
+                let (next_psn, next_qpn) = (self.psn(), self.0.read(|r| &r.frame_qpn));
+                let (opcode, is_roce) = (self.opcode(), self.is(FrameKind::Roce));
+                (next_psn == psn) & (next_qpn == qpn) & responses.contains(&opcode) & is_roce
+            };
             if !goes_on {
-                return count;
+                return psn.since(first) as i32;
             }
         }
-        LONGEST_RUN - 1
     }
 
     /// Lets go of it unused, and counts why.

@@ -73,7 +73,7 @@ impl Order {
         self.with(Transmit { notify: set as u32, ..Self::NONE })
     }
 
-    /// Its packets have been sent before.
+    /// Its packets may have arrived before, so they are not timed.
     pub const fn repeat(self, set: bool) -> Self {
         self.with(Transmit { repeat: set as u32, ..Self::NONE })
     }

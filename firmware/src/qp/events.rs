@@ -89,9 +89,9 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
 
 /// Hardware places nearly every response to a READ, so one that comes here is likely behind a gap.
 #[inline(always)]
-fn response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opcode) {
+fn response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
     if !qp.requester(hw, hart).try_discard() {
-        any_packet(hw, qp, hart);
+        any_response(hw, qp, hart, opcode);
     }
 }
 
@@ -104,7 +104,7 @@ fn duplicate_read<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
 #[inline(never)]
 fn unexpected_request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
     if !qp.responder(hw, hart).try_discard() {
-        any_packet(hw, qp, hart);
+        any_request(hw, qp, hart);
     }
 }
 
@@ -113,7 +113,7 @@ fn acknowledgement<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, _: Opc
     if qp.requester(hw, hart).try_acknowledge() {
         complete_and_send(hw, qp, hart);
     } else {
-        any_packet(hw, qp, hart);
+        any_response(hw, qp, hart, Opcode::Acknowledge);
     }
 }
 
@@ -178,11 +178,23 @@ fn start_timer<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
 #[inline(never)]
 fn any_packet<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
     let opcode = Packet(hw).opcode();
-    let result = match Opcode::from_raw(opcode as u8).filter(|opcode| opcode.is_response()) {
-        Some(opcode) => qp.requester(hw, hart).handle_response(opcode),
-        None => qp.responder(hw, hart).handle_request(opcode).map(|()| false),
-    };
-    match result {
+    match Opcode::from_raw(opcode as u8).filter(|opcode| opcode.is_response()) {
+        Some(opcode) => any_response(hw, qp, hart, opcode),
+        None => any_request(hw, qp, hart),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn any_request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    let result = qp.responder(hw, hart).handle_request(Packet(hw).opcode());
+    qp.check(hw, hart, result);
+}
+
+#[cold]
+#[inline(never)]
+fn any_response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
+    match qp.requester(hw, hart).handle_response(opcode) {
         Ok(_) if qp.requester(hw, hart).is_repairing() => advance_requester(hw, qp, hart),
         Ok(false) => {}
         // A hart that is behind makes up for it by completing and sending once for several ACKs.

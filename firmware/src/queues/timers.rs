@@ -33,11 +33,6 @@ pub fn cycles_from_nanoseconds(nanoseconds: u32) -> u32 {
     nanoseconds / 8
 }
 
-/// How long the link takes over this much payload, at 12 bytes a nanosecond.
-pub fn nanoseconds_on_link(bytes: u32) -> u32 {
-    (bytes >> 8) * 21
-}
-
 /// Whether one wrapping count, of ticks or of WQEs, is behind another.
 pub fn is_before(time: u32, other: u32) -> bool {
     (time.wrapping_sub(other) as i32) < 0

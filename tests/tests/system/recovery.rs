@@ -85,7 +85,7 @@ fn a_lost_tail_is_repaired_within_200_microseconds_and_uses_no_retry() {
         let short = || SendRequest::write(near.slice(..64), far.remote(0));
         let long = || SendRequest::write(&near, far.remote(0));
         let read = || SendRequest::read(&near, far.remote(0));
-        let add = || SendRequest::fetch_add(&word, counter.remote(0), 1);
+        let add = || SendRequest::fetch_add(word.slice(..), counter.remote(0), 1);
         for (request, opcode) in [
             (short(), WriteOnly),
             (short(), Acknowledge),

@@ -22,13 +22,15 @@ pub struct Feedback {
     uneventful: (u32, u32),
     /// The time, the first unacknowledged PSN and the first incomplete WQE when the algorithm last heard of one.
     heard: (u32, Psn, u32),
+    /// The first unacknowledged PSN at the last loss.
+    lost_psn: Psn,
 }
 
 impl Feedback {
     #[inline(always)]
     pub fn new((control, limits): (Control, Limits)) -> Self {
         let heard = (0, Psn::new(0), 0);
-        Self { control, limits, paced: LINE_RATE, uneventful: (0, 0), heard }
+        Self { control, limits, paced: LINE_RATE, uneventful: (0, 0), heard, lost_psn: Psn::new(0) }
     }
 
     pub fn obeys_cnps(&self) -> bool {
@@ -38,7 +40,7 @@ impl Feedback {
     /// Notes where the QP starts to send, and returns its first window.
     #[inline(always)]
     pub(super) fn start(&mut self, psn: Psn, index: u32, mtu_log: u8) -> Window {
-        self.heard = (0, psn, index);
+        (self.heard, self.lost_psn) = ((0, psn, index), psn);
         Window::new(self.limits.window, mtu_log)
     }
 }
@@ -98,7 +100,7 @@ impl<H: Hardware> Requester<'_, H> {
         feedback.control.handle_round_trip(&sample, &mut feedback.limits);
         let (wanted, longest) = (&feedback.limits.uneventful, self.state.probe.longest_unheard());
         if wanted.start < wanted.end {
-            let end = wanted.end.saturating_add(sample.own_nanoseconds).min(longest);
+            let end = wanted.end.min(longest);
             let [first, end] = [wanted.start, end].map(timers::cycles_from_nanoseconds);
             feedback.uneventful = (first, end.saturating_sub(first));
         }
@@ -122,32 +124,27 @@ impl<H: Hardware> Requester<'_, H> {
         let full_bytes = self.qp.bytes(packets.saturating_sub(messages).min(1 << 18));
         let bytes = full_bytes + messages.min(1 << 18) * last_bytes.max(LEAST_PACKET_BYTES);
         let is_reading = !state.reads.is_empty() || newest.kind().is_read();
-        let asked = self.qp.bytes(state.window.packets);
-        RoundTrip {
-            now,
-            nanoseconds,
-            own_nanoseconds: if is_reading { timers::nanoseconds_on_link(asked) } else { 0 },
-            bytes,
-            ticks: now.wrapping_sub(then).max(1),
-        }
+        RoundTrip { now, nanoseconds, is_reading, bytes, ticks: now.wrapping_sub(then).max(1) }
     }
 
     /// Handles a CNP from the QP's peer.
     pub fn handle_cnp(&mut self, is_responding: bool) {
         Reports(self.hw).count(Tally::CnpsReceived);
-        let (cnp, feedback) =
-            (Cnp { now: Clock(self.hw).now(), is_responding }, &mut self.state.feedback);
+        let (cnp, feedback) = (
+            Cnp { now: Clock(self.hw).now(), is_requesting: self.in_flight() != 0, is_responding },
+            &mut self.state.feedback,
+        );
         feedback.control.handle_cnp(&cnp, &mut feedback.limits);
         self.obey_limits_slowly();
     }
 
     #[inline(always)]
     pub(super) fn report_loss(&mut self, is_timeout: bool) {
-        if self.has_round_trip() {
-            self.handle_round_trip_slowly();
-        }
-        let (loss, feedback) =
-            (Loss { now: Clock(self.hw).now(), is_timeout }, &mut self.state.feedback);
+        let cycles = Some(RoundTripTimer(self.hw).cycles()).filter(|&cycles| cycles != 0);
+        let nanoseconds = cycles.map(timers::nanoseconds_from_cycles);
+        let (psn, feedback) = (self.state.unacked_psn, &mut self.state.feedback);
+        let packets = psn.since(core::mem::replace(&mut feedback.lost_psn, psn));
+        let loss = Loss { now: Clock(self.hw).now(), packets, nanoseconds, is_timeout };
         let (window, rate) = (feedback.limits.window, feedback.limits.rate);
         feedback.control.handle_loss(&loss, &mut feedback.limits);
         // The link is idle meanwhile, and a random loss usually changes nothing.

@@ -50,9 +50,11 @@ impl<H: Hardware> Requester<'_, H> {
 
     #[inline(never)]
     pub(super) fn go_back(&mut self) {
-        // Once the pass has changed, nothing is known to have left until something of the new one has.
-        self.sq.stream.abort(self.hw);
-        self.complete();
+        if !self.sq.stream.is_idle(self.hw) {
+            self.sq.stream.abort(self.hw);
+            // Once the pass has changed, nothing is known to have left until something of the new one has.
+            self.complete();
+        }
         if self.sq.stream.last.serial() == self.state.pass {
             self.state.pass = self.state.pass.wrapping_add(1);
         }

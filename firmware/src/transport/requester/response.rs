@@ -41,23 +41,27 @@ impl<H: Hardware> Requester<'_, H> {
         is_usual
     }
 
-    /// Drops the current packet, a READ's response, if it is behind a gap that the QP has gone back for. That
-    /// must be quick, since a window of them follows each loss.
+    /// Drops the current packet, a READ's response, if it is a duplicate or is behind a gap that the QP has gone
+    /// back for. That must be quick, since a window of them follows each loss.
     #[inline(always)]
     pub fn try_discard(&self) -> bool {
         let (packet, state) = (Packet(self.hw), &*self.state);
-        let is_stale = state.retries.has_gone_back
-            && state.unacked_psn.is_before(packet.psn())
-            && packet.placed_before() == 0
+        let Some(read) = state.reads.oldest().filter(|_| packet.placed_before() == 0) else {
+            return false;
+        };
+        let end = if packet.psn().is_before(state.unacked_psn) {
+            state.unacked_psn
+        } else if state.retries.has_gone_back
+            && packet.psn() != state.unacked_psn
+            && !state.unacked_psn.is_before(read.first_psn)
             && ExpectedResponses(self.hw).oldest() == state.reads.ended
-            && state
-                .reads
-                .oldest()
-                .is_some_and(|read| !state.unacked_psn.is_before(read.first_psn));
-        if is_stale {
-            Reports(self.hw).count_many(Tally::StaleResponses, packet.finish_run_of_responses());
-        }
-        is_stale
+        {
+            state.max_sent_psn
+        } else {
+            return false;
+        };
+        Reports(self.hw).count_many(Tally::StaleResponses, packet.finish_responses_before(end));
+        true
     }
 
     /// Takes note of the responses that hardware has placed whole.

@@ -169,9 +169,16 @@ impl<H: Hardware> Requester<'_, H> {
     pub fn advance(&mut self) -> Result<(), Failure> {
         let (hw, slot) = (self.hw, self.qp.slot);
         self.collect_answers::<true>();
-        self.complete();
-        if self.has_round_trip() && !self.is_too_busy_to_adapt(self.has_work()) {
-            self.handle_round_trip_slowly();
+        // A repair goes ahead of the CQEs, since the link carries nothing of use until it has left.
+        let is_urgent =
+            self.is_repairing() && self.sq.stream.is_idle(hw) && !self.state.reads.is_empty();
+        if !is_urgent {
+            self.complete();
+            if self.has_round_trip() && !self.is_too_busy_to_adapt(self.has_work()) {
+                self.handle_round_trip_slowly();
+            }
+        } else if self.sq.completed != self.sq.next {
+            Events(hw).notify(slot, NotificationFlags::PROGRESS);
         }
         Lookup(hw).start_send(self.sq.next, self.state.offset);
         let allowance = self.allowance::<true>()?;
@@ -370,7 +377,8 @@ impl<H: Hardware> Requester<'_, H> {
         let mut order = Order::WQE.after_writes(GENERAL && found.has_fence());
         let mut offset = 0;
         if GENERAL {
-            order = order.repeat(at.psn.is_before(self.state.max_sent_psn));
+            // Until the next progress, an answer may be to a packet's first sending.
+            order = order.repeat(self.state.retries.has_gone_back);
         }
         // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
         if asks {

@@ -6,6 +6,9 @@ use crate::queues::stream::BURST_PACKETS;
 const LONGEST_ACK_INTERVAL: u32 = 64 << 10;
 /// A message of this many bytes goes whole if the window is as large. Each cut costs both harts an event.
 const WHOLE_BYTES: u32 = 64 << 10;
+/// Otherwise a burst is half of the window, so that two overlap, but a peer's hart needs this many bytes
+/// between two AckReqs to keep up with the link.
+const SHORT_BURST_BYTES: u32 = 16 << 10;
 /// A window of this many bytes can stay a quarter empty without the link going idle.
 const ROOMY: u32 = 256 << 10;
 /// Records compare PSNs that are up to a window and a message apart, so together those must stay under 2^23.
@@ -28,7 +31,8 @@ impl Window {
     #[inline(always)]
     pub fn new(bytes: u32, mtu_log: u8) -> Self {
         let packets = (bytes >> mtu_log).clamp(1, MOST_PACKETS);
-        let burst = (packets / 2).max(packets.min(WHOLE_BYTES >> mtu_log)).min(BURST_PACKETS);
+        let least = if bytes >= WHOLE_BYTES { WHOLE_BYTES } else { SHORT_BURST_BYTES };
+        let burst = (packets / 2).max(packets.min(least >> mtu_log)).min(BURST_PACKETS);
         let burst_bytes = burst << mtu_log;
         Self {
             packets,
@@ -44,11 +48,18 @@ impl Window {
         self.packets << mtu_log >= WHOLE_BYTES
     }
 
-    /// Packets for the next descriptor of a message that is too long for one. It keeps within the window,
-    /// but is no sliver of it.
+    /// Packets for the next descriptor of a message that is too long for one. It keeps within a small
+    /// window, but is no sliver of it.
     pub fn next_burst(&self, in_flight: u32, mtu_log: u8) -> u32 {
         let burst = self.burst_bytes >> mtu_log;
-        self.packets.saturating_sub(in_flight).max(burst.div_ceil(2)).min(burst)
+        if self.burst_bytes > WHOLE_BYTES {
+            return burst;
+        }
+        self.packets
+            .saturating_sub(in_flight)
+            .max(burst.div_ceil(2))
+            .max(SHORT_BURST_BYTES >> mtu_log >> 1)
+            .min(burst)
     }
 }
 

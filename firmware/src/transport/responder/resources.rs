@@ -113,7 +113,7 @@ impl<H: Hardware> Responder<'_, H> {
         Ok(())
     }
 
-    /// Makes the response to the current duplicate pending again, if it is remembered (`find_resource`).
+    /// Makes the response to the current duplicate pending again, if it is remembered.
     /// Unlike Soft-RoCE's, a READ may name other memory this time, and its key is checked as a new one's.
     #[inline(always)]
     pub(super) fn repeat_response(&mut self, is_read: bool) {
@@ -125,17 +125,7 @@ impl<H: Hardware> Responder<'_, H> {
             return;
         }
         let packets = if is_read { self.qp.packets(memory.length) } else { 1 };
-        let fits = |&number: &u32| {
-            let resource = &state.resources[(number % MAX_READS) as usize];
-            let taken = resource.end_psn.since(resource.first_psn);
-            // An earlier duplicate may have moved the start of a READ, but not its end.
-            let ends_alike = taken != 0 && psn.plus(packets) == resource.end_psn;
-            resource.is_atomic != is_read
-                && (ends_alike || psn.since(resource.first_psn) + packets <= taken)
-        };
-        // Newest first, since an old one may have had the same PSN before the last wrap.
-        let mut newest = (1..=MAX_READS).map(|age| state.accepted.wrapping_sub(age));
-        let Some(number) = newest.find(fits) else { return };
+        let Some(number) = state.find_resource(psn, packets, is_read) else { return };
         let resource = state.resource(number);
         let resumes = psn != resource.first_psn;
         if is_read {

@@ -166,6 +166,26 @@ impl ResponderState {
         &mut self.resources[(number % MAX_READS) as usize]
     }
 
+    /// The number of the resource that has the PSNs of a duplicate request (`find_resource`).
+    #[inline(always)]
+    pub(super) fn find_resource(&self, psn: Psn, packets: u32, is_read: bool) -> Option<u32> {
+        let (mut number, end_psn) = (self.accepted, psn.plus(packets));
+        // Newest first, since an old one may have had the same PSN before the last wrap.
+        while self.accepted.wrapping_sub(number) < MAX_READS {
+            number = number.wrapping_sub(1);
+            let resource = &self.resources[(number % MAX_READS) as usize];
+            let taken = resource.end_psn.since(resource.first_psn);
+            // An earlier duplicate may have moved the start of a READ, but not its end.
+            let ends_alike = end_psn == resource.end_psn && taken != 0;
+            if (ends_alike || psn.since(resource.first_psn) + packets <= taken)
+                && resource.is_atomic != is_read
+            {
+                return Some(number);
+            }
+        }
+        None
+    }
+
     pub(super) fn forget_pending(&mut self) {
         (self.pending.start, self.served) = (self.pending.end, 0);
     }
