@@ -28,6 +28,8 @@ const CLOSE_LOSSES: u32 = 8;
 const QUIET_PERIOD: u32 = 512;
 /// Nanoseconds that cold caches at the peer may add to the first round trip.
 const COLD_START: u32 = 8000;
+/// A steady round trip of up to this many may well be the queue of other QPs, and calls for smaller steps.
+const STANDING_QUEUE: u32 = 32_000;
 /// Steady round trips that end the start.
 const STEADY_ROUNDS: u8 = 4;
 /// The shortest round trip is forgotten after about this many ticks, in case the route has changed.
@@ -148,8 +150,9 @@ impl Algorithm for Delay {
     fn handle_loss(&mut self, loss: &Loss, limits: &mut Limits) {
         let is_close = loss.packets < CLOSE_LOSSES;
         let is_heavy = is_close & core::mem::replace(&mut self.was_loss_close, is_close);
-        let wait =
-            loss.nanoseconds.map_or(self.wait, |last| last.saturating_sub(self.path() + JITTER));
+        let wait = loss
+            .nanoseconds
+            .map_or(self.wait, |last| last.saturating_sub(self.path() + 2 * JITTER));
         if loss.is_timeout {
             self.starting = 0;
             self.set_window(PACKET, limits);
@@ -217,16 +220,17 @@ impl Delay {
     /// well or badly, and the start is over.
     #[inline(always)]
     fn start(&mut self, is_steady: bool, limits: &mut Limits) -> bool {
-        let path = self.shortest.min(LONGEST_PATH);
-        if self.round_trip <= self.assumed_path.max(COLD_START) {
+        let (path, is_first) = (self.shortest.min(LONGEST_PATH), self.starting > STEADY_ROUNDS);
+        if is_first && self.round_trip <= self.assumed_path.max(COLD_START) {
             (self.starting, limits.window) = (0, largest_window(path));
-        } else if self.starting > STEADY_ROUNDS {
+        } else if is_first {
             (self.starting, limits.window) =
                 (STEADY_ROUNDS, (2 * limits.window).min(lean_window(path)));
         } else if is_steady {
             // READs soon wait behind one another at the peer, so their round trips are steady for less long.
             self.starting = self.starting.saturating_sub(1 + u8::from(self.is_reading));
-            limits.window = lean_window(path);
+            let growth = if path > STANDING_QUEUE { u32::MAX } else { 2 * limits.window };
+            limits.window = growth.min(lean_window(path));
             if self.starting == 0 {
                 self.believed_path = path;
             }
@@ -236,7 +240,7 @@ impl Delay {
         self.starting != 0
     }
 
-    /// The window that goes halfway to the backlog.
+    /// The window that goes halfway to the backlog, or all the way from far above it.
     fn follow_backlog(&self, sample: &RoundTrip, per_tick: u32, window: u32) -> u32 {
         let queued = bytes_in(self.wait, per_tick);
         if queued <= self.backlog {
@@ -244,6 +248,13 @@ impl Delay {
         }
         // Shrinking a window that is far from full would change nothing.
         let used = bytes_in(sample.nanoseconds.saturating_add(TURNAROUND), per_tick);
+        if self.is_reading {
+            // The wait may be behind its own READs at the peer, and that ends as soon as they go one at a time.
+            return window.min(2 * used)
+                - ((queued - self.backlog) / 2).min(window.min(2 * used) / 4);
+        } else if queued / 4 > self.backlog {
+            return window.min(used).saturating_sub(queued) + self.backlog;
+        }
         let window = window.min(used + used / 2);
         window - ((queued - self.backlog) / 2).min(window / 2)
     }

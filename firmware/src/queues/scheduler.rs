@@ -167,6 +167,12 @@ impl Scheduler {
         share.0 = self.epoch + taken;
     }
 
+    /// Whether other QPs than the one with this share have messages in flight.
+    #[inline(always)]
+    pub fn has_others(&self, share: &Share) -> bool {
+        self.room.wrapping_add_unsigned(share.0.wrapping_sub(self.epoch)) != WINDOW
+    }
+
     /// Lets those that wait have the room that a share has given up.
     #[inline(always)]
     pub fn offer_room(&self, hw: impl Hardware) {

@@ -41,7 +41,7 @@ impl Feedback {
     #[inline(always)]
     pub(super) fn start(&mut self, psn: Psn, index: u32, mtu_log: u8) -> Window {
         (self.heard, self.lost_psn) = ((0, psn, index), psn);
-        Window::new(self.limits.window, mtu_log)
+        Window::new(self.limits.window, mtu_log, true)
     }
 }
 
@@ -66,9 +66,12 @@ impl<H: Hardware> Requester<'_, H> {
     /// then the hart that limits the QP, and not the path.
     #[inline(always)]
     pub fn is_too_busy_to_adapt(&self, has_work: bool) -> bool {
-        let takes_turns =
-            || self.hart.scheduler.has_line() && self.state.window.is_ample(self.qp.mtu_log);
-        (!has_work || takes_turns()) && Events(self.hw).has_backlog()
+        let (state, window) = (&*self.state, &self.state.window);
+        let suffices = || match state.is_restricted {
+            true => window.has_longest_bursts(),
+            false => window.is_ample && self.hart.scheduler.has_line(),
+        };
+        (!has_work || suffices()) && Events(self.hw).has_backlog()
     }
 
     /// Whether the QP has just finished a lone short request in the usual time. That says little about its
@@ -175,7 +178,8 @@ impl<H: Hardware> Requester<'_, H> {
         }
         // After a timeout the peer may only be busy, and a window of duplicates would make it busier.
         let bytes = if state.retries.has_timed_out { 0 } else { limits.window };
-        state.window = Window::new(bytes, self.qp.mtu_log);
+        state.window =
+            Window::new(bytes, self.qp.mtu_log, self.hart.scheduler.has_others(&state.share));
         if limits.rate != state.feedback.paced || limits.timer.is_some() {
             self.set_pace_and_timer();
         }

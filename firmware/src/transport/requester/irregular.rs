@@ -45,7 +45,8 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// Has a WQE fail once those before it have ended.
     pub(super) fn doom(&mut self, index: u32, fault: Fault) {
-        (self.state.doomed, self.state.is_restricted) = (Some((index, fault)), true);
+        self.state.doomed = Some((index, fault));
+        self.state.restrict();
         Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
     }
 

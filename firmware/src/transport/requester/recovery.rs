@@ -42,7 +42,7 @@ impl<H: Hardware> Requester<'_, H> {
         self.state.offset =
             if index == self.state.issued { 0 } else { self.offset_of(record, psn) };
         (self.sq.next, self.state.next_psn, self.state.noack_weight) = (index, psn, 0);
-        self.state.is_restricted = true;
+        self.state.restrict();
         self.keep_reads();
         self.release();
         self.update_share::<true>();
@@ -146,7 +146,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
         // The peer is alive, however long it stays unready.
         state.retries.retry_cnt = 0;
-        (state.is_rnr_waiting, state.is_restricted, state.is_timer_set) = (true, true, true);
+        (state.is_rnr_waiting, state.is_timer_set) = (true, true);
         self.go_back();
         let wait = timers::ticks_from_us(roce::rnr_delay_us(code));
         self.hart.alarms.set_after(self.hw, Timer::Qp(self.qp.slot), wait);

@@ -122,12 +122,13 @@ impl<H: Hardware> Requester<'_, H> {
             }
             return if self.state.is_timer_set { Rest::Nothing } else { Rest::Timer };
         }
-        if is_restricted {
+        if is_restricted && !self.state.only_resumes {
             return Rest::General;
         } else if posted == next {
             return Rest::Nothing;
         }
         match self.obstacle(false) {
+            None if is_restricted => Rest::General,
             None => Rest::Stream,
             Some(Obstacle::Window) => Rest::Nothing,
             Some(Obstacle::Hart) => {
@@ -360,7 +361,7 @@ impl<H: Hardware> Requester<'_, H> {
             }
         }
         let (index, end_psn, length) = (at.next, lookup.end_psn(at.psn), lookup.length());
-        let is_long = length > self.state.window.burst_bytes;
+        let is_long = length > self.state.window.whole_bytes;
         if !GENERAL && !found.is_plain() {
             cold_path();
             let is_absent = found.is(LookupStatus::Absent);
@@ -382,12 +383,14 @@ impl<H: Hardware> Requester<'_, H> {
         }
         // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
         if asks {
+            let is_long =
+                is_long || kind.awaits_data() && length > self.state.window.whole_read_bytes;
             if !GENERAL && is_long {
                 cold_path();
                 return Err(Stop::Irregular);
             }
             let part = match GENERAL {
-                true => self.choose_part(kind, is_new, at.psn, end_psn),
+                true => self.choose_part(is_new || !kind.awaits_data(), is_long, at.psn, end_psn),
                 false => Part { end_psn, read: None },
             };
             if kind.awaits_data() {
@@ -425,14 +428,14 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// How much goes in one descriptor, of a message that has the PSNs from `psn` to `end_psn` left.
     #[inline(always)]
-    fn choose_part(&self, kind: Kind, is_new: bool, psn: Psn, end_psn: Psn) -> Part {
-        let (state, mtu_log) = (&*self.state, self.qp.mtu_log);
+    fn choose_part(&self, may_cut_anew: bool, is_long: bool, psn: Psn, end_psn: Psn) -> Part {
+        let state = &*self.state;
         // A responder answers a duplicate only within the READ that it repeats (`duplicate_request`).
-        let read = if is_new || !kind.awaits_data() { None } else { state.reads.find(psn) };
+        let read = if may_cut_anew { None } else { state.reads.find(psn) };
         let end_psn = match read {
             Some(number) => state.reads.get(number).end_psn,
-            None if end_psn.since(psn) <= state.window.burst_bytes >> mtu_log => end_psn,
-            None => psn.plus(state.window.next_burst(psn.since(state.unacked_psn), mtu_log)),
+            None if is_long => psn.plus(state.window.next_burst(psn.since(state.unacked_psn))),
+            None => end_psn,
         };
         Part { end_psn, read }
     }

@@ -53,6 +53,8 @@ pub struct RequesterState {
 
     /// Its sending needs the general copy of the loop.
     pub(super) is_restricted: bool,
+    /// That is only to go on with a WQE that it has started, so there is no need while it cannot send.
+    pub(super) only_resumes: bool,
     /// Local work cannot ask for the ACK of what is before it, so a QP that has had any always asks.
     pub(super) has_local_work: bool,
     /// A WQE that fails, once all before it have succeeded or failed by themselves.
@@ -98,11 +100,12 @@ impl RequesterState {
             pass: sq.stream.last.serial().wrapping_add(1),
             noack_weight: 0,
             ack_interval: 0,
-            window: Window::new(0, 12),
+            window: Window::new(0, 12, false),
             share: Share::default(),
             max_rd_atomic: 0,
             needed_read: sq.next.wrapping_sub(KEEP_READS_FOR),
             is_restricted: true,
+            only_resumes: false,
             has_local_work: false,
             doomed: None,
             is_rnr_waiting: false,
@@ -151,10 +154,15 @@ impl RequesterState {
     }
 
     pub(super) fn note_restrictions(&mut self, state: QpState, sq: &SendQueue) {
-        self.is_restricted = state != QpState::ReadyToSend
-            || sq.next != self.issued
-            || self.doomed.is_some()
-            || self.is_rnr_waiting;
+        let is_unusual =
+            state != QpState::ReadyToSend || self.doomed.is_some() || self.is_rnr_waiting;
+        self.is_restricted = is_unusual || sq.next != self.issued;
+        self.only_resumes = !is_unusual;
+    }
+
+    /// Has the general copy of the loop look at the QP, even if it cannot send.
+    pub(super) fn restrict(&mut self) {
+        (self.is_restricted, self.only_resumes) = (true, false);
     }
 }
 

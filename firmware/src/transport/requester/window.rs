@@ -1,15 +1,19 @@
 //! Turns the congestion window into the numbers that the send loop tests.
+//!
+//! Cutting a message costs both harts an event for each piece, so a large window cuts little. A small one must
+//! cut finely, since one burst at a time would leave the link idle between them.
+
+use ferronic_bindings::card::map::{MAX_BURST_BYTES, MAX_PLACED};
 
 use crate::queues::stream::BURST_PACKETS;
 
 /// A requester asks for an ACK at least once in this many bytes.
 const LONGEST_ACK_INTERVAL: u32 = 64 << 10;
-/// A message of this many bytes goes whole if the window is as large. Each cut costs both harts an event.
-const WHOLE_BYTES: u32 = 64 << 10;
-/// Otherwise a burst is half of the window, so that two overlap, but a peer's hart needs this many bytes
-/// between two AckReqs to keep up with the link.
-const SHORT_BURST_BYTES: u32 = 16 << 10;
-/// A window of this many bytes can stay a quarter empty without the link going idle.
+/// A peer's hart needs this many bytes between two AckReqs to keep up with the link.
+const SHORT_BURST: u32 = 16 << 10;
+/// A window of this many bytes is ample: a hart works efficiently in it, and need not keep it exactly.
+const AMPLE: u32 = 128 << 10;
+/// One of this many can stay a quarter empty without the link going idle.
 const ROOMY: u32 = 256 << 10;
 /// Records compare PSNs that are up to a window and a message apart, so together those must stay under 2^23.
 const MOST_PACKETS: u32 = 1 << 20;
@@ -20,46 +24,56 @@ pub struct Window {
     /// A QP that has stopped sends again once no more than this many are. In a large window that leaves room
     /// for several messages, which then share the cost of a turn.
     pub resume_at: u32,
-    /// The most payload in one descriptor, or in the response to one READ request. It is a number of packets.
-    pub burst_bytes: u32,
-    /// Bytes between two AckReqs. It is half of the window at most, so that the other half is in flight
-    /// meanwhile, and no more than a burst.
+    /// A message with no more than this many bytes left goes in one descriptor.
+    pub whole_bytes: u32,
+    /// A READ request must also have no more than this many, which is what hardware places unaided.
+    pub whole_read_bytes: u32,
+    /// Bytes between two AckReqs. On a hart of its own that is half of the window at most, so that the other
+    /// half is in flight meanwhile. It is no more than `whole_bytes`.
     pub ack_interval: u32,
+    /// Packets in each piece of a longer message.
+    burst: u32,
+    pub is_ample: bool,
 }
 
 impl Window {
+    /// `is_shared` says that the hart's other QPs have work in flight, which fills the gaps of this one. A message
+    /// may then overrun the window by half rather than be cut.
     #[inline(always)]
-    pub fn new(bytes: u32, mtu_log: u8) -> Self {
+    pub fn new(bytes: u32, mtu_log: u8, is_shared: bool) -> Self {
         let packets = (bytes >> mtu_log).clamp(1, MOST_PACKETS);
-        let least = if bytes >= WHOLE_BYTES { WHOLE_BYTES } else { SHORT_BURST_BYTES };
-        let burst = (packets / 2).max(packets.min(least >> mtu_log)).min(BURST_PACKETS);
-        let burst_bytes = burst << mtu_log;
+        let is_ample = bytes >= if is_shared { AMPLE / 2 } else { AMPLE };
+        let burst = (packets / 2).max(packets.min(SHORT_BURST >> mtu_log)).min(BURST_PACKETS);
+        let whole_bytes = match bytes.min(2 * MAX_BURST_BYTES) {
+            bytes if is_shared && bytes >= SHORT_BURST => bytes / 2 * 3,
+            bytes if is_ample => bytes / 4 * 3,
+            _ => burst << mtu_log,
+        };
+        let whole_bytes = whole_bytes.min(MAX_BURST_BYTES);
         Self {
             packets,
             resume_at: if bytes >= ROOMY { packets / 4 * 3 } else { packets - 1 },
-            burst_bytes,
-            ack_interval: (bytes / 2).min(burst_bytes).min(LONGEST_ACK_INTERVAL),
+            whole_bytes,
+            whole_read_bytes: (MAX_PLACED + 1) << mtu_log,
+            ack_interval: (bytes >> u32::from(!is_shared))
+                .min(whole_bytes)
+                .min(LONGEST_ACK_INTERVAL),
+            burst,
+            is_ample,
         }
     }
 
-    /// Whether it is large enough for a hart to work efficiently.
+    /// Whether a larger window would cut a long message no less.
     #[inline(always)]
-    pub fn is_ample(&self, mtu_log: u8) -> bool {
-        self.packets << mtu_log >= WHOLE_BYTES
+    pub fn has_longest_bursts(&self) -> bool {
+        self.burst == BURST_PACKETS
     }
 
     /// Packets for the next descriptor of a message that is too long for one. It keeps within a small
     /// window, but is no sliver of it.
-    pub fn next_burst(&self, in_flight: u32, mtu_log: u8) -> u32 {
-        let burst = self.burst_bytes >> mtu_log;
-        if self.burst_bytes > WHOLE_BYTES {
-            return burst;
-        }
-        self.packets
-            .saturating_sub(in_flight)
-            .max(burst.div_ceil(2))
-            .max(SHORT_BURST_BYTES >> mtu_log >> 1)
-            .min(burst)
+    pub fn next_burst(&self, in_flight: u32) -> u32 {
+        let least = if self.is_ample { self.burst } else { self.burst.div_ceil(2) };
+        self.packets.saturating_sub(in_flight).max(least).min(self.burst)
     }
 }
 
@@ -71,12 +85,13 @@ mod tests {
     fn every_window_lets_a_packet_go_and_every_burst_ask_for_an_ack() {
         for mtu_log in 8..=12 {
             for bytes in (0..32).flat_map(|log| [(1 << log) - 1, 1 << log, 3 << log >> 1]) {
-                let window = Window::new(bytes, mtu_log);
+                let window = Window::new(bytes, mtu_log, bytes % 3 == 0);
                 assert!(window.resume_at < window.packets);
-                assert!(window.ack_interval <= window.burst_bytes);
+                assert!(window.ack_interval <= window.whole_bytes);
                 for in_flight in [0, window.resume_at, u32::MAX] {
-                    let burst = window.next_burst(in_flight, mtu_log);
+                    let burst = window.next_burst(in_flight);
                     assert!((1..=window.packets.min(BURST_PACKETS)).contains(&burst));
+                    assert!(burst << mtu_log <= window.whole_bytes);
                 }
             }
         }
