@@ -22,7 +22,8 @@ demo: all
 test: test-rtl
 	@scripts/setup test
 	$(CARGO) test --release --locked --workspace
-	$(CARGO) test --release --locked -p ferronic-firmware --no-default-features --test logic
+	$(CARGO) test --release --locked -p ferronic-firmware --no-default-features \
+		--features example-algorithm --lib --test logic
 
 # The storm and the storage crashes with many seeds, and the floods at their full size.
 soak:

@@ -71,7 +71,7 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_MAX_BURST_BYTES = 32'h40000;
   localparam int unsigned CARD_TX_DESCRIPTORS = 32'h78;
   localparam int unsigned CARD_SLOWEST_PACE = 32'hFFFFF;
-  localparam int unsigned CARD_SILENCE_CYCLES = 32'h2EE0;
+  localparam int unsigned CARD_SILENCE_CYCLES = 32'h1F40;
   localparam int unsigned CARD_DATA_WORDS = 32'h8;
   localparam int unsigned CARD_CACHED_WQES = 32'h10;
   localparam int unsigned CARD_FETCHED_WQES = 32'h8;
@@ -476,7 +476,7 @@ package ferronic_regs_pkg;
 
   typedef struct packed {
     logic is_repeat;
-    logic [6:0] packets;
+    logic [10:0] packets;
     logic [7:0] opcode;
     logic [1:0] kind;
     logic solicited;

@@ -211,7 +211,7 @@ module placer_tb;
     bit is_placing = read.admitted;
     for (int i = 0; i < packets; i++) begin
       bit is_last = i == packets - 1, is_middle = i != 0 && !is_last;
-      int count = is_placing ? i : 0, flaw = i == flawed ? below(is_middle ? 3 : 4) : -1;
+      int count = is_placing && i != 0, flaw = i == flawed ? below(is_middle ? 3 : 4) : -1;
       headers_i = streams[2*qp+1].next;
       headers_i.psn = read.psn + i;
       headers_i.opcode = packets == 1 ? 'h10 : i == 0 ? 'h0D : is_last ? 'h0F : 'h0E;
@@ -223,7 +223,7 @@ module placer_tb;
         3: headers_i.words[0] = between(1, 7) << 29;
         default: ;
       endcase
-      is_placing &= i != flawed && (is_last || i < CARD_MAX_PLACED);
+      is_placing &= i != flawed;
       respond(is_placing, read.address + i * mtu, count, is_last);
     end
     whole += is_placing;

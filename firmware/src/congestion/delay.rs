@@ -263,8 +263,9 @@ impl Delay {
     fn shrink(&mut self, now: u32, parts: u32, limits: &mut Limits) {
         let mut window = limits.window;
         if core::mem::take(&mut self.starting) != 0 {
-            // The window was a guess, and a wrong one.
-            window = window.min(self.backlog);
+            // The window was a wrong guess, which others may have made too. If all fall back this far, they also
+            // see the queue empty.
+            window = window.min(PACKET);
         } else if now.wrapping_sub(self.shrunk_at) > self.round_trip >> 10 {
             window -= window / parts;
             self.backlog = (self.backlog - self.backlog / parts).max(SMALLEST_WINDOW);

@@ -9,7 +9,7 @@ use ferronic_bindings::ids::Psn;
 use super::scheduler::Scheduler;
 use crate::hal::{Hardware, Order, StreamKind, Transmitter};
 
-/// Packets in one descriptor, at most.
+/// Packets in one descriptor of a response, at most.
 pub const BURST_PACKETS: u32 = 64;
 
 const _: () = assert!(BURST_PACKETS * 4096 <= ferronic_bindings::card::map::MAX_BURST_BYTES);

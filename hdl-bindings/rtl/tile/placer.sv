@@ -176,8 +176,8 @@ module placer
     };
     if (state_q == Place) begin
       {next.admitted, next.whole} = {!ends_q, whole_q};
-      if (headers_i.opcode == OpcodeReadResponseFirst) next.placed = 7'd1;
-      else if (!ends_q) next.placed = placement.placed + 1'b1;
+      // A response that is admitted whole has no limit, so only the PSN says how far it has got.
+      if (!ends_q) next.placed = whole_q ? 7'd1 : placement.placed + 1'b1;
       next.address = left_off_o + iova_t'(payload_o);
       next.room = room_q - 32'(payload_o);
     end

@@ -67,7 +67,7 @@ module tx_port
   // in parts only for `order.packets`.
   function automatic extension_t wqe_extension(logic [7:0] opcode);
     logic atomic = opcode inside {OpcodeCompareSwap, OpcodeFetchAdd};
-    logic [6:0] packets = opcode == OpcodeReadRequest ? order.packets : '0;
+    logic [$bits(order.packets)-1:0] packets = opcode == OpcodeReadRequest ? order.packets : '0;
     logic [63:0] address = wqe_i[8*WQE_AT_REMOTE_ADDRESS+:64] + 64'(payload_i.offset);
     logic [63:0] operand = wqe_i[8*WQE_AT_DETAIL+:64], compare = wqe_i[8*WQE_AT_DETAIL+64+:64];
     return {

@@ -33,7 +33,7 @@ constants! {
     FRAME_BURST = 8;
     /// Words of a received frame's headers that firmware can read.
     FRAME_WORDS = 11;
-    /// Packets that hardware places after one admission, before firmware hears of them again.
+    /// Packets that hardware places after one that firmware has placed, before firmware hears of them again.
     MAX_PLACED = 64;
     /// Words of extension headers in a TX descriptor.
     EXTENSION_WORDS = 7;
@@ -45,8 +45,8 @@ constants! {
     TX_DESCRIPTORS = 120;
     /// The longest time for 64 bytes that a stream can be given, which is about 31 Mb/s.
     SLOWEST_PACE = 0xF_FFFF;
-    /// Hart cycles after which a peer's silence is reported, which is 96 µs.
-    SILENCE_CYCLES = 12_000;
+    /// Hart cycles after which a peer's silence is reported, which is 64 µs.
+    SILENCE_CYCLES = 8000;
     /// Words that firmware can stage for a write, a CQE, a key or a queue.
     DATA_WORDS = 8;
     /// WQEs of each work queue that the card holds.

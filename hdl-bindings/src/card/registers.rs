@@ -97,7 +97,7 @@ registers! {
         /// From a QP's peer: packets placed under the last admission for this QP and direction, all
         /// before this frame. Each such frame ends that admission, so each count is reported once.
         /// Opcodes 0x0D to 0x12 are one direction, and the rest the other. A response that was placed whole
-        /// leaves zero.
+        /// leaves zero, and one that was admitted whole and has not ended leaves one.
         frame_placed: RO<u32>,
         /// The PSN after the last of those, if there are any.
         frame_placed_psn: RO<u32>,

@@ -341,7 +341,7 @@ packed! {
         opcode: 8,
         /// Zero to send the whole payload, which ends the message. Otherwise this many packets, or for a READ
         /// a request for this many.
-        packets: 7,
+        packets: 11,
         /// 1 if a request has been sent before, so that its response says nothing about the round trip.
         repeat: 1,
     }

@@ -10,13 +10,11 @@ use super::SWITCH_MAC;
 use super::link::{self, Frame};
 
 pub const PRIORITIES: usize = 8;
-const TYPE_VLAN: u16 = 0x8100;
+const TYPE_VLAN: u16 = ethernet::TYPE_VLAN as u16;
 /// Where a tag starts, or else the EtherType.
 const TAG_AT: usize = 12;
 const TAG: usize = 4;
-/// The ECN field of the type of service. Both bits are set for "congestion experienced" (RFC 3168).
-const ECN: u8 = 0b11;
-const CNP_OPCODE: u8 = 0x81;
+const ECN: u8 = ip::ECN_BITS as u8;
 
 fn word(frame: &[u8], at: usize) -> u16 {
     u16::from_be_bytes([frame[at], frame[at + 1]])
@@ -104,5 +102,5 @@ pub fn roce_packet(frame: &[u8]) -> Option<&[u8]> {
 }
 
 pub fn is_cnp(frame: &[u8]) -> bool {
-    roce_packet(frame).is_some_and(|packet| packet[0] == CNP_OPCODE)
+    roce_packet(frame).is_some_and(|packet| u32::from(packet[0]) == roce::CNP_OPCODE)
 }

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
-use crate::Error;
+use ferronic_bindings::wire::ethernet::LAST_VLAN;
 
-/// The highest ID that a VLAN can have.
-const LAST_VLAN: u16 = 4094;
+use crate::Error;
 
 /// A subnet on which the switch's router has an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +39,7 @@ impl Subnet {
                 "one with a prefix of 1 to 30 bits".into()
             } else if !subnet.has_host(gateway) || gateway.is_multicast() {
                 "named by the router's own address in it, such as 192.0.2.254/24".into()
-            } else if subnet.vlan.is_some_and(|id| !(1..=LAST_VLAN).contains(&id)) {
+            } else if subnet.vlan.is_some_and(|id| !(1..=LAST_VLAN).contains(&id.into())) {
                 format!("on a VLAN from 1 to {LAST_VLAN}")
             } else if let Some(other) = subnets[..index].iter().find(overlaps) {
                 format!("apart from {other}")

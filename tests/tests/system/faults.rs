@@ -5,6 +5,7 @@ mod bad_frames;
 mod dma;
 mod floods;
 mod flushing;
+mod notifications;
 mod pauses;
 mod pushes;
 mod reads;

@@ -100,7 +100,7 @@ fn a_lost_tail_is_repaired_within_200_microseconds_and_uses_no_retry() {
             let start = pair.testbed.now();
             pair.a.perform(&qa, request);
             let time = pair.testbed.now() - start;
-            assert!((96..200).contains(&time.as_micros()), "{opcode:?}: {time:?}");
+            assert!((64..200).contains(&time.as_micros()), "{opcode:?}: {time:?}");
         }
         assert_holds(&far, &bytes);
         assert_holds(&near, &bytes);

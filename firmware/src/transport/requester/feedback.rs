@@ -68,7 +68,7 @@ impl<H: Hardware> Requester<'_, H> {
     pub fn is_too_busy_to_adapt(&self, has_work: bool) -> bool {
         let (state, window) = (&*self.state, &self.state.window);
         let suffices = || match state.is_restricted {
-            true => window.has_longest_bursts(),
+            true => window.has_long_bursts(self.qp.mtu_log),
             false => window.is_ample && self.hart.scheduler.has_line(),
         };
         (!has_work || suffices()) && Events(self.hw).has_backlog()

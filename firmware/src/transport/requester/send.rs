@@ -383,8 +383,6 @@ impl<H: Hardware> Requester<'_, H> {
         }
         // Every READ, atomic and long message is heavy enough to ask, so only this branch meets them.
         if asks {
-            let is_long =
-                is_long || kind.awaits_data() && length > self.state.window.whole_read_bytes;
             if !GENERAL && is_long {
                 cold_path();
                 return Err(Stop::Irregular);

@@ -3,9 +3,7 @@
 //! Cutting a message costs both harts an event for each piece, so a large window cuts little. A small one must
 //! cut finely, since one burst at a time would leave the link idle between them.
 
-use ferronic_bindings::card::map::{MAX_BURST_BYTES, MAX_PLACED};
-
-use crate::queues::stream::BURST_PACKETS;
+use ferronic_bindings::card::map::MAX_BURST_BYTES;
 
 /// A requester asks for an ACK at least once in this many bytes.
 const LONGEST_ACK_INTERVAL: u32 = 64 << 10;
@@ -24,10 +22,8 @@ pub struct Window {
     /// A QP that has stopped sends again once no more than this many are. In a large window that leaves room
     /// for several messages, which then share the cost of a turn.
     pub resume_at: u32,
-    /// A message with no more than this many bytes left goes in one descriptor.
+    /// A message with no more than this many bytes left goes in one descriptor, or one READ request.
     pub whole_bytes: u32,
-    /// A READ request must also have no more than this many, which is what hardware places unaided.
-    pub whole_read_bytes: u32,
     /// Bytes between two AckReqs. On a hart of its own that is half of the window at most, so that the other
     /// half is in flight meanwhile. It is no more than `whole_bytes`.
     pub ack_interval: u32,
@@ -43,7 +39,8 @@ impl Window {
     pub fn new(bytes: u32, mtu_log: u8, is_shared: bool) -> Self {
         let packets = (bytes >> mtu_log).clamp(1, MOST_PACKETS);
         let is_ample = bytes >= if is_shared { AMPLE / 2 } else { AMPLE };
-        let burst = (packets / 2).max(packets.min(SHORT_BURST >> mtu_log)).min(BURST_PACKETS);
+        let burst =
+            (packets / 2).max(packets.min(SHORT_BURST >> mtu_log)).min(MAX_BURST_BYTES >> mtu_log);
         let whole_bytes = match bytes.min(2 * MAX_BURST_BYTES) {
             bytes if is_shared && bytes >= SHORT_BURST => bytes / 2 * 3,
             bytes if is_ample => bytes / 4 * 3,
@@ -54,7 +51,6 @@ impl Window {
             packets,
             resume_at: if bytes >= ROOMY { packets / 4 * 3 } else { packets - 1 },
             whole_bytes,
-            whole_read_bytes: (MAX_PLACED + 1) << mtu_log,
             ack_interval: (bytes >> u32::from(!is_shared))
                 .min(whole_bytes)
                 .min(LONGEST_ACK_INTERVAL),
@@ -63,10 +59,10 @@ impl Window {
         }
     }
 
-    /// Whether a larger window would cut a long message no less.
+    /// Whether even the pieces of a long message are long enough for a hart to work efficiently.
     #[inline(always)]
-    pub fn has_longest_bursts(&self) -> bool {
-        self.burst == BURST_PACKETS
+    pub fn has_long_bursts(&self, mtu_log: u8) -> bool {
+        self.burst << mtu_log >= AMPLE
     }
 
     /// Packets for the next descriptor of a message that is too long for one. It keeps within a small
@@ -90,7 +86,7 @@ mod tests {
                 assert!(window.ack_interval <= window.whole_bytes);
                 for in_flight in [0, window.resume_at, u32::MAX] {
                     let burst = window.next_burst(in_flight);
-                    assert!((1..=window.packets.min(BURST_PACKETS)).contains(&burst));
+                    assert!((1..=window.packets).contains(&burst));
                     assert!(burst << mtu_log <= window.whole_bytes);
                 }
             }

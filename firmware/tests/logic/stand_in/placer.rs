@@ -147,7 +147,8 @@ impl Placer {
             self.expected(slot).answer();
             events.notify(slot, NotificationFlags::PROGRESS);
         } else {
-            let (psn, placed) = (frame.psn.plus(1), admission.placed + 1);
+            let psn = frame.psn.plus(1);
+            let placed = if admission.is_whole { 1 } else { admission.placed + 1 };
             let (iova, room) = (admission.iova + u64::from(bytes), admission.room - bytes);
             self.admissions.insert(direction, Admission { psn, placed, iova, room, ..admission });
         }

@@ -137,7 +137,7 @@ fn what_a_switch_may_change_and_what_is_reserved_are_not_checked() {
 
 #[test]
 fn a_burst_beyond_the_receive_buffer_is_counted_and_repaired() {
-    const WRITES: usize = 900;
+    const WRITES: usize = 1800;
     let host = host();
     let (script, buffer) = (Script::new(&host), host.region(WRITES));
     let bytes = random_bytes(1, WRITES);
