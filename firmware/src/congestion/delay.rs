@@ -114,16 +114,19 @@ impl Algorithm for Delay {
         self.wait = sample.nanoseconds.saturating_sub(path + JITTER);
         self.backlog = (self.backlog + self.full_backlog / 16).min(self.full_backlog);
         let per_tick = || sample.bytes.checked_div(sample.ticks).unwrap_or(0);
+        // After a random loss the peer is still dropping what followed it. READs that have the link to
+        // themselves queue at the peer too. Neither is in anybody's way.
+        let is_harmless = self.wait != 0
+            && self.wait < self.harmless_wait()
+            && (has_lost || self.is_reading && per_tick() >= NEARLY_LINE_RATE);
         let (wanted, mut quiet) = if self.wait == 0 {
-            // Once may only be the gap after a cut.
-            (window + self.backlog / 2 + if had_no_wait { window / 4 } else { 0 }, None)
-        } else if self.is_reading
-            && self.wait < READ_WAIT
-            && (has_lost || per_tick() >= NEARLY_LINE_RATE)
-        {
-            // READs that have the link to themselves queue at the peer, where they are in nobody's way.
+            // Once may only be the gap after a cut. Twice, and a short path has room for as much again.
+            let growth =
+                if had_no_wait { (window / 4).max(window.min(lean_window(0) / 4)) } else { 0 };
+            (window + growth + self.backlog / 2, None)
+        } else if is_harmless {
             (self.wait, limits.timer) = (0, Some(QUIET_PERIOD));
-            (window, Some(READ_WAIT))
+            (window, (window >= lean_window(0)).then_some(self.harmless_wait()))
         } else {
             (self.follow_backlog(sample, per_tick(), window), None)
         };
@@ -150,16 +153,16 @@ impl Algorithm for Delay {
     fn handle_loss(&mut self, loss: &Loss, limits: &mut Limits) {
         let is_close = loss.packets < CLOSE_LOSSES;
         let is_heavy = is_close & core::mem::replace(&mut self.was_loss_close, is_close);
-        let wait = loss
-            .nanoseconds
-            .map_or(self.wait, |last| last.saturating_sub(self.path() + 2 * JITTER));
+        let last_wait = match loss.nanoseconds {
+            Some(last) => last.saturating_sub(self.path().saturating_add(JITTER)),
+            None => self.wait,
+        };
+        // A QP whose window already follows a queue takes any wait for one, since the buffer may be shallow.
+        let is_following = self.wait != 0 && limits.window < lean_window(0) / 2;
         if loss.is_timeout {
             self.starting = 0;
             self.set_window(PACKET, limits);
-        } else if is_heavy
-            || self.starting > STEADY_ROUNDS
-            || wait > if self.is_reading { READ_WAIT } else { 0 }
-        {
+        } else if is_heavy || is_following || last_wait > self.harmless_wait() {
             self.shrink(loss.now, 2, limits);
         } else {
             self.has_lost = true;
@@ -201,6 +204,12 @@ impl Delay {
     #[inline(always)]
     fn path(&self) -> u32 {
         self.shortest.min(self.believed_path)
+    }
+
+    /// The wait that a QP with a large window can cause by itself on an idle path.
+    #[inline(always)]
+    fn harmless_wait(&self) -> u32 {
+        if self.is_reading { READ_WAIT } else { SHORT_WAIT }
     }
 
     /// Believes more of a long round trip while it stays the same, and less once a queue makes it vary.

@@ -209,6 +209,12 @@ impl Packet {
         self.headers.bth.ack_request() == 1
     }
 
+    /// Whether it is a probe for a lost tail, which is an empty WRITE to nowhere.
+    pub fn is_probe(&self) -> bool {
+        self.headers.opcode() == Some(Opcode::WriteOnly)
+            && self.named() == Sge { address: 0, length: 0, key: Key::new(0) }
+    }
+
     /// The MSN in its AETH.
     pub fn msn(&self) -> u32 {
         self.headers.aeth.expect("the packet has an AETH").msn.get()

@@ -6,7 +6,8 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ferronic_bindings::host::command::{ModifyQp, Route, Transport};
+use ferronic_bindings::host::command::{ModifyQp, Opcode, QpState, Route, Transport};
+use ferronic_bindings::host::congestion::SetCongestion;
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_bindings::wire::frame::{self, Body, Frame, Ip};
@@ -19,6 +20,8 @@ pub const PEER_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 200);
 /// Its MAC address.
 pub const PEER_MAC: Mac = [2, 0x5C, 0x21, 0x97, 0xED, 1];
 
+/// The number of the algorithm `none`.
+const NO_CONTROL: u32 = 2;
 const PROTOCOL_AT: usize = size_of::<ethernet::Header>() + offset_of!(ip::Header, protocol);
 
 /// The way to the peer.
@@ -38,10 +41,11 @@ pub fn frame_from(source: Ipv4Addr, host: &Host, qpn: Qpn, packet: &Packet) -> V
     frame_to(host, Body::Roce(Ip::new(source, host.ip), packet))
 }
 
-/// The RoCE packets that have reached the peer, with their IP headers. Each must be sound.
+/// The RoCE packets that have reached the peer, with their IP headers. Each must be sound. Like Soft-RoCE,
+/// the peer ignores CNPs.
 pub fn arrivals(machine: &dyn Machine) -> Vec<(Ip, Packet)> {
     let roce = |bytes: Vec<u8>| match Frame::parse(&bytes).map(|frame| frame.body) {
-        Ok(Body::Roce(ip, packet)) => Some((ip, Packet::from(&packet))),
+        Ok(Body::Roce(ip, packet)) => (!packet.is_cnp()).then(|| (ip, Packet::from(&packet))),
         Ok(_) => None,
         // Firmware never sees a ping's data, so a wrong checksum comes back wrong by as much.
         Err(_) if bytes.get(PROTOCOL_AT) == Some(&(ip::PROTOCOL_ICMP as u8)) => None,
@@ -71,6 +75,17 @@ impl Script {
         Self::on(Qp::new(host, Transport::Rc), change)
     }
 
+    /// An RC queue pair without congestion control, whose window has this many KiB whatever is lost.
+    pub fn with_window(host: &Rc<Host>, kib: u32) -> Self {
+        let qp = Qp::new(host, Transport::Rc);
+        let attributes = attributes(peer_route(), qp.qpn);
+        qp.enter(QpState::Init, &attributes);
+        let mut choice = SetCongestion { qpn: qp.qpn, algorithm: NO_CONTROL, values: [0; _] };
+        choice.values[0] = kib;
+        host.command(Opcode::SetCongestion, &choice);
+        Self::on(qp, |_| {})
+    }
+
     /// Starts any queue pair.
     pub fn on(qp: Qp, change: impl FnOnce(&mut ModifyQp)) -> Self {
         let mut attributes = attributes(peer_route(), qp.qpn);
@@ -89,7 +104,7 @@ impl Script {
         packets.iter().for_each(|packet| self.host.machine.send(&self.frame(packet)));
     }
 
-    /// All that the card sends before it comes to rest.
+    /// All that the card sends before it comes to rest, but for probes. They get no answer.
     pub fn take(&self) -> Vec<Packet> {
         self.host.machine.settle();
         let check = |(ip, packet): (Ip, Packet)| {
@@ -97,7 +112,11 @@ impl Script {
             assert_eq!(packet.headers.bth.qpn.qpn(), self.attributes.peer_qpn, "{packet:?}");
             packet
         };
-        arrivals(&*self.host.machine).into_iter().map(check).collect()
+        arrivals(&*self.host.machine)
+            .into_iter()
+            .map(check)
+            .filter(|packet| !packet.is_probe())
+            .collect()
     }
 
     /// Sends packets, and takes what follows.

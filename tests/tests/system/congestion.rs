@@ -78,8 +78,10 @@ fn cnps_are_spaced_and_pace_requests_and_read_responses_alike() {
     for is_read in [false, true] {
         let (qa, qb) = pair.connect(&with("dcqcn,least_mbps=10000,increase_period_us=100000"));
         let (source, target) = (pair.a.region_of(&bytes), pair.b.region(bytes.len()));
-        let seen = observe(&pair, true, |time, _, packet| {
-            (packet.is_cnp() || packet.payload.len() == MTU).then_some((packet.is_cnp(), time))
+        let sender = qa.qpn();
+        let seen = observe(&pair, true, move |time, _, packet| {
+            let is_cnp = packet.is_cnp() && packet.bth.qpn.qpn() == sender;
+            (is_cnp || packet.payload.len() == MTU).then_some((is_cnp, time))
         });
         match is_read {
             false => pair.a.perform(&qa, SendRequest::write(&source, target.remote(0))),

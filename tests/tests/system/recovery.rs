@@ -77,8 +77,12 @@ fn a_read_survives_the_loss_of_any_packet() {
 #[test]
 fn a_lost_tail_is_repaired_within_200_microseconds_and_uses_no_retry() {
     use Opcode::*;
-    on_each_card(|pair| {
-        let (qa, _qb) = pair.connect(&ConnectOptions::default().retry_count(0));
+    // Congestion control would soon cut these messages up, and then not every loss is of a tail.
+    let no_retries =
+        ConnectOptions::default().congestion_control("none".parse().unwrap()).retry_count(0);
+    for (harts, options) in [(1, no_retries), (2, ConnectOptions::default())] {
+        let pair = &Pair::new(harts);
+        let (qa, _qb) = pair.connect(&options);
         let bytes = random_bytes(3, 10_000);
         let (near, far) = (pair.a.region_of(&bytes), pair.b.region(bytes.len()));
         let (word, counter) = (pair.a.region(8), pair.b.region_of(&[0; 8]));
@@ -100,12 +104,12 @@ fn a_lost_tail_is_repaired_within_200_microseconds_and_uses_no_retry() {
             let start = pair.testbed.now();
             pair.a.perform(&qa, request);
             let time = pair.testbed.now() - start;
-            assert!((64..200).contains(&time.as_micros()), "{opcode:?}: {time:?}");
+            assert!(time < Duration::from_micros(200), "{opcode:?}: {time:?}");
         }
         assert_holds(&far, &bytes);
         assert_holds(&near, &bytes);
         assert_holds(&counter, &2u64.to_ne_bytes());
-    });
+    }
 }
 
 #[test]

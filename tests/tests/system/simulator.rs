@@ -38,12 +38,14 @@ fn write_and_check([client, server]: &[Endpoint; 2], length: usize) {
     assert!(target.to_vec(..) == vec![0x5A; length]);
 }
 
-/// Gives every frame this verdict, and reports when each of one card's frames leaves.
+/// Gives every frame this verdict, and reports when each of one card's frames leaves, probes aside.
 fn watch(testbed: &Testbed, card: usize, verdict: Verdict) -> mpsc::Receiver<Duration> {
     let (sender, times) = mpsc::channel();
     let port = testbed.simulation().card_port(card);
     testbed.simulation().set_filter(move |transit| {
-        if transit.from == port {
+        let frame = ferronic_bindings::wire::frame::Frame::parse(transit.frame).unwrap();
+        let is_probe = frame.packet().is_some_and(|it| ferronic_rig::Packet::from(it).is_probe());
+        if transit.from == port && !is_probe {
             let _ = sender.send(transit.time);
         }
         verdict
@@ -67,7 +69,7 @@ fn a_card_with_halted_harts_sends_no_ack_and_writes_no_cqe() {
         let before = counter(&testbed, 1, Counter::RxFrames);
         client.qp.post_send(SendRequest::send(&message)).unwrap();
         testbed.simulation().run_for(A_WHILE);
-        assert_eq!(counter(&testbed, 1, Counter::RxFrames), before + 1);
+        assert!(counter(&testbed, 1, Counter::RxFrames) > before);
         let cqes = [&client, &server].map(|end| end.cq.poll().unwrap().is_some());
         (acks.try_iter().count(), cqes)
     };

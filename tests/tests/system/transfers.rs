@@ -148,7 +148,8 @@ fn long_messages_are_coalesced_without_loss() {
     for kind in [Kind::Send, Kind::Write, Kind::Read] {
         transfer(&pair, 4096, kind, &[300_001]);
     }
-    assert!(pair.b.count("rx_coalesced") >= 2 * 70 && pair.a.count("rx_coalesced") >= 70);
+    // Of 74 packets, firmware sees the first of a SEND or a WRITE, and each that asks for an ACK.
+    assert!(pair.b.count("rx_coalesced") >= 2 * 64 && pair.a.count("rx_coalesced") == 74);
     assert_eq!(pair.a.count("retransmissions"), 0);
 }
 

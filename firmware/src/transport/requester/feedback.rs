@@ -1,5 +1,7 @@
 //! Tells a QP's congestion control what happens, and carries out the limits that it sets.
 
+use core::hint::cold_path;
+
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 
@@ -16,6 +18,8 @@ const LEAST_PACKET_BYTES: u32 = 512;
 pub struct Feedback {
     control: Control,
     limits: Limits,
+    /// The QP has its first window, and has not had a turn with it.
+    is_new: bool,
     /// The rate that hardware has.
     paced: u32,
     /// The round trips that nobody needs to hear of, in hart cycles: the first, and how many from there.
@@ -30,7 +34,15 @@ impl Feedback {
     #[inline(always)]
     pub fn new((control, limits): (Control, Limits)) -> Self {
         let heard = (0, Psn::new(0), 0);
-        Self { control, limits, paced: LINE_RATE, uneventful: (0, 0), heard, lost_psn: Psn::new(0) }
+        Self {
+            control,
+            limits,
+            is_new: true,
+            paced: LINE_RATE,
+            uneventful: (0, 0),
+            heard,
+            lost_psn: Psn::new(0),
+        }
     }
 
     pub fn obeys_cnps(&self) -> bool {
@@ -54,6 +66,20 @@ impl RequesterState {
 }
 
 impl<H: Hardware> Requester<'_, H> {
+    /// Doubles a QP's first window if the hart's other QPs have work in flight. Its first round trip will then take
+    /// long, and its turn come seldom.
+    #[inline(always)]
+    pub(super) fn open_first_window(&mut self) {
+        let state = &mut *self.state;
+        if state.feedback.is_new {
+            cold_path();
+            state.feedback.is_new = false;
+            if self.hart.scheduler.has_others(&state.share) {
+                state.window.double();
+            }
+        }
+    }
+
     /// Whether hardware has timed a round trip that is worth a look.
     #[inline(always)]
     pub fn has_round_trip(&self) -> bool {
@@ -82,7 +108,7 @@ impl<H: Hardware> Requester<'_, H> {
         let nanoseconds = timers::nanoseconds_from_cycles(RoundTripTimer(self.hw).cycles());
         self.sq.completed == self.sq.next
             && state.records.get(self.sq.completed.wrapping_sub(1)).length <= self.qp.mtu
-            && nanoseconds < state.probe.longest_unheard()
+            && state.probe.expects(nanoseconds >> 10)
             && state.feedback.paced == LINE_RATE
     }
 
@@ -172,6 +198,7 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     fn obey_limits(&mut self) {
         let state = &mut *self.state;
+        state.feedback.is_new = false;
         let limits = &state.feedback.limits;
         if limits.uneventful.is_empty() {
             state.feedback.uneventful = (0, 0);

@@ -6,7 +6,7 @@
 //! If that ACK leaves out anything sent before the probe, that was lost, and the QP goes back.
 //!
 //! A probe is one short packet that changes nothing, so a peer that is only slow gets no data twice. Each
-//! waits twice as long as the last, and neither it nor the repair that it leads to uses up a retry.
+//! waits four times as long as the last, and neither it nor the repair that it leads to uses up a retry.
 
 use ferronic_bindings::card::map::{SILENCE_CYCLES, TICK_LOG};
 use ferronic_bindings::host::status::Tally;
@@ -42,6 +42,13 @@ impl Probe {
         self.round_trip = ticks.max(faded);
     }
 
+    /// Whether a round trip of this many ticks tells it nothing new.
+    #[inline(always)]
+    pub(super) fn expects(&self, ticks: u32) -> bool {
+        let known = self.round_trip;
+        ticks.max(known) < SILENCE / 2 || ticks.abs_diff(known) <= known / 8
+    }
+
     /// The longest round trip, in nanoseconds, of which it need not hear.
     #[inline(always)]
     pub(super) fn longest_unheard(&self) -> u32 {
@@ -55,7 +62,7 @@ impl Probe {
 
     /// Ticks to wait for an answer before the next probe.
     fn wait(&self) -> u32 {
-        (2 * self.round_trip + MARGIN).saturating_mul(1 << self.sent.min(24))
+        (2 * self.round_trip + MARGIN).saturating_mul(1 << (2 * self.sent.min(12)))
     }
 }
 
@@ -73,8 +80,8 @@ impl<H: Hardware> Requester<'_, H> {
     /// for one, since what is sent again may be lost too, and then draws no second NAK.
     pub(super) fn schedule_probe(&mut self, waited: u32) {
         let (wait, state) = (self.state.probe.wait(), &mut *self.state);
-        // From there on the ACK timeout is as quick. A QP without one has asked never to be retried.
-        let is_wanted = wait.max(waited) < state.timeout
+        // From there on the ACK timeout is nearly as quick. A QP without one has asked never to be retried.
+        let is_wanted = wait.max(waited) < state.timeout / 2
             && state.unacked_psn != state.max_sent_psn
             && !state.is_rnr_waiting;
         let now = Clock(self.hw).now();

@@ -234,7 +234,6 @@ impl<H: Hardware> Requester<'_, H> {
         self.state.retries.has_timed_out = true;
         self.go_back();
         self.report_loss(true);
-        self.state.is_repairing = true;
         Ok(())
     }
 }

@@ -143,6 +143,7 @@ impl<H: Hardware> Requester<'_, H> {
     /// Does [`Rest::Stream`].
     #[inline(always)]
     pub fn try_send_stream(&mut self) -> Rest {
+        self.open_first_window();
         let Ok(allowance) = self.allowance::<false>() else { return Rest::General };
         let stop = self.take_turn::<false>(allowance);
         if stop == Stop::Irregular
@@ -162,6 +163,7 @@ impl<H: Hardware> Requester<'_, H> {
     pub fn start_timer(&mut self) {
         if !self.state.is_timer_set && self.state.next_psn != self.state.unacked_psn {
             self.set_timer();
+            self.state.note_window();
         }
     }
 
@@ -181,6 +183,7 @@ impl<H: Hardware> Requester<'_, H> {
         } else if self.sq.completed != self.sq.next {
             Events(hw).notify(slot, NotificationFlags::PROGRESS);
         }
+        self.open_first_window();
         Lookup(hw).start_send(self.sq.next, self.state.offset);
         let allowance = self.allowance::<true>()?;
         let stop = self.take_turn::<true>(allowance);

@@ -43,7 +43,8 @@ pub struct RequesterState {
     pub(super) pass: u8,
     /// The weight of what has been sent since the last AckReq.
     pub(super) noack_weight: u32,
-    /// The weight at which a message asks for an ACK.
+    /// The weight at which a message asks for an ACK. It is zero for the first turn, since the QP may be no
+    /// stream at all.
     pub(super) ack_interval: u32,
     pub(super) window: Window,
     pub(super) share: Share,
@@ -132,7 +133,6 @@ impl RequesterState {
         let psn = Psn::new(attributes.send_psn);
         (self.unacked_psn, self.next_psn, self.max_sent_psn) = (psn, psn, psn);
         self.window = self.feedback.start(psn, self.issued, mtu_log);
-        self.note_window();
         self.max_rd_atomic = attributes.initiator_depth;
         (self.retry_limit, self.rnr_limit) = (attributes.retry_count, attributes.rnr_retry);
         self.timeout = match attributes.ack_timeout {

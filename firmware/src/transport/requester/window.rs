@@ -59,6 +59,13 @@ impl Window {
         }
     }
 
+    /// Lets twice as much be in flight, in the same pieces.
+    #[inline(always)]
+    pub fn double(&mut self) {
+        self.resume_at += self.packets;
+        self.packets *= 2;
+    }
+
     /// Whether even the pieces of a long message are long enough for a hart to work efficiently.
     #[inline(always)]
     pub fn has_long_bursts(&self, mtu_log: u8) -> bool {

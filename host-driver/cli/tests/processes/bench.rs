@@ -114,8 +114,8 @@ fn a_timed_run_to_a_slow_port_writes_its_series_and_its_plot() {
 #[test]
 fn latency_is_measured_over_a_long_cable_and_beside_other_senders() {
     let latency = |report: &Value| report["latency_us"].as_f64().unwrap();
-    let near = latency(&bench("latency --count 4"));
-    let far = latency(&bench("latency --count 4 --rtt 50us"));
+    let near = latency(&bench("latency --count 40"));
+    let far = latency(&bench("latency --count 40 --rtt 50us"));
     assert!((far - near - 25.0).abs() < 0.1, "{near} and {far}");
     let loaded = bench("latency --count 4 --senders 1 --receiver-rate 50 --pfc");
     assert!(latency(&loaded) > near && loaded["bulk_gbit_per_s"].as_f64() > Some(10.0), "{loaded}");

@@ -57,12 +57,12 @@ fn each_side_has_its_own_choice_or_else_that_of_its_card() {
     let plain = ConnectOptions::default();
     let [usual, _] = windows([plain; 2]);
     assert!(usual.1 && usual.0 > 0, "{usual:?}");
-    let chosen = [choosing("none,window_kib=20"), choosing("DCQCN, window_kib = 36")];
-    assert_eq!(windows(chosen), [(20, false), (36, true)]);
+    let chosen = [choosing("none,window_kib=24"), choosing("DCQCN, window_kib = 40")];
+    assert_eq!(windows(chosen), [(24, false), (40, true)]);
     assert_eq!(windows([choosing("delay,first_window_kib=12"), plain]), [(12, true), usual]);
 
-    b.host.card.set_congestion_control(&"none,window_kib=28".parse().unwrap()).unwrap();
-    assert_eq!(windows([plain; 2]), [usual, (28, false)]);
+    b.host.card.set_congestion_control(&"none,window_kib=48".parse().unwrap()).unwrap();
+    assert_eq!(windows([plain; 2]), [usual, (48, false)]);
     assert_eq!(windows([plain, choosing("delay")]), [usual, usual]);
 }
 
@@ -71,13 +71,13 @@ fn a_qp_that_is_connected_by_hand_gets_its_choice_anew_after_each_reset() {
     let testbed = Testbed::new();
     let [a, b] = nodes(&testbed);
     let (qp, peer, psn) = (a.host.qp(), b.host.qp(), Psn::new(0));
-    let small = choosing("none,window_kib=20");
+    let small = choosing("none,window_kib=24");
     for (options, is_small) in [(small, true), (small, true), (ConnectOptions::default(), false)] {
         qp.ready_to_receive(&route_to(&b.host.card), peer.qpn(), psn, &options).unwrap();
         let too_late = qp.ready_to_send(psn, &choosing("dcqcn")).unwrap_err();
         assert!(too_late.to_string().contains("ready_to_receive"), "{too_late}");
         qp.ready_to_send(psn, &options).unwrap();
-        assert_eq!(first_window(&testbed, &qp) == (20, false), is_small);
+        assert_eq!(first_window(&testbed, &qp) == (24, false), is_small);
         qp.reset().and_then(|()| qp.init()).unwrap();
     }
 }

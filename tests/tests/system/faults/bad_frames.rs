@@ -88,7 +88,7 @@ fn each_malformed_frame_is_dropped_and_counted_by_its_cause() {
         ("UC on RC", sealed(BTH, 0x20), "WrongTransport"),
         ("UD on RC", rc.frame(&Packet::datagram(QKEY, b"x")), "WrongTransport"),
         ("RC on UD", ud.frame(&write), "WrongTransport"),
-        ("a congestion notification", sealed(BTH, 0x81 ^ WriteOnly as u8), "WrongTransport"),
+        ("the opcode after a CNP's", sealed(BTH, 0x82 ^ WriteOnly as u8), "WrongTransport"),
         ("a WRITE without its header", rc.frame(&headless(WriteOnly, 0)), "Truncated"),
         ("the same beyond a gap", rc.frame(&headless(WriteOnly, 5)), "Truncated"),
         ("the same as a duplicate", rc.frame(&headless(WriteOnly, -1)), "Truncated"),

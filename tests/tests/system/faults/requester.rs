@@ -24,7 +24,7 @@ fn rest(length: usize, packets: usize) -> Sge {
 #[test]
 fn a_retry_resumes_at_any_packet_exactly_as_it_was_first_sent() {
     let host = host();
-    let (script, source) = (Script::new(&host), host.region_of(&random_bytes(1, 900)));
+    let (script, source) = (Script::with_window(&host, 4), host.region_of(&random_bytes(1, 900)));
     let pieces = [source.part(0..100), source.part(300..301), source.part(400..900)];
     let with_word = |opcode| {
         let flags = SendFlags::SIGNALED | SendFlags::SOLICITED;
@@ -224,18 +224,18 @@ fn an_invalidation_waits_for_the_send_that_may_need_its_key_again() {
 #[test]
 fn a_long_message_asks_for_acks_before_its_window_fills() {
     let host = host();
-    let (script, source) = (Script::new(&host), host.region_of(&random_bytes(4, 400 * MTU)));
+    let (script, source) = (Script::new(&host), host.region_of(&random_bytes(4, 800 * MTU)));
     script.qp.post(&[work::write(source.all(), FAR)]);
     let mut sent = script.take();
-    assert!(sent.len() < 400, "the window has no end");
+    assert!(sent.len() < 800, "the window has no end");
     // Linux acknowledges only the packets that ask.
-    while sent.len() < 400 {
+    while sent.len() < 800 {
         let asking = sent.iter().rfind(|packet| packet.headers.bth.ack_request() == 1).unwrap();
         let more = script.exchange(&[Packet::ack(asking.psn())]);
         assert!(!more.is_empty(), "stalled after {} packets", sent.len());
         sent.extend(more);
     }
-    assert!(sent.iter().map(Packet::psn).eq(0..400) && payloads(&sent) == source.bytes());
-    assert_eq!(sent[399].headers.bth.ack_request(), 1);
+    assert!(sent.iter().map(Packet::psn).eq(0..800) && payloads(&sent) == source.bytes());
+    assert_eq!(sent[799].headers.bth.ack_request(), 1);
     assert_eq!((script.qp.sent(), script.qp.state()), (vec![], (QpState::ReadyToSend, None)));
 }

@@ -17,8 +17,12 @@ const TURN: usize = 8;
 /// Queue pairs that have each been given one message, in turn.
 fn crowd(host: &Rc<Host>, count: usize) -> Vec<Script> {
     let source = host.region(MESSAGE);
-    // Each has an ACK timer, which must not be taken for the window's.
-    let start = |_| Script::with(host, |qp| (qp.mtu_log, qp.ack_timeout) = (MTU.ilog2() as u8, 17));
+    // The first has an ACK timer, which must not be taken for the window's. If all had, their probes would
+    // keep the card busy until the window lapsed.
+    let start = |index| {
+        let timeout = if index == 0 { 17 } else { 0 };
+        Script::with(host, |qp| (qp.mtu_log, qp.ack_timeout) = (MTU.ilog2() as u8, timeout))
+    };
     let scripts: Vec<_> = (0..count).map(start).collect();
     scripts.iter().for_each(|script| script.qp.post(&[work::write(source.all(), source.all())]));
     scripts
@@ -28,7 +32,8 @@ fn crowd(host: &Rc<Host>, count: usize) -> Vec<Script> {
 fn senders(scripts: &[Script]) -> Vec<usize> {
     let machine = &scripts[0].host.machine;
     machine.settle();
-    let sent = arrivals(&**machine).into_iter().map(|(_, packet)| packet.headers.bth);
+    let sent = arrivals(&**machine).into_iter().filter(|(_, packet)| !packet.is_probe());
+    let sent = sent.map(|(_, packet)| packet.headers.bth);
     let mut senders: Vec<_> = (sent.filter(|bth| bth.ack_request() == 1))
         .filter_map(|bth| scripts.iter().position(|script| script.qp.qpn == bth.qpn.qpn()))
         .collect();
