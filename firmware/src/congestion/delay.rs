@@ -32,6 +32,7 @@ const COLD_START: u32 = 8000;
 const STANDING_QUEUE: u32 = 32_000;
 /// Steady round trips that end the start.
 const STEADY_ROUNDS: u8 = 4;
+const SETTLING_ROUNDS: u8 = 8;
 /// The shortest round trip is forgotten after about this many ticks, in case the route has changed.
 const MEMORY: u32 = 1 << 20;
 const SMALLEST_WINDOW: u32 = 512;
@@ -65,6 +66,9 @@ pub struct Delay {
     /// A random loss has lowered its rate since the last round trip.
     has_lost: bool,
     was_loss_close: bool,
+    /// After a start into congestion: the round trips for which others may still be recovering from theirs.
+    /// Meanwhile it grows slowly, and takes no loss as a sign that the backlogs do not fit.
+    settling: u8,
     shrunk_at: u32,
     response_rate: u32,
     rate_cut_at: u32,
@@ -74,7 +78,7 @@ impl Algorithm for Delay {
     const NAME: &str = "delay";
     const PARAMETERS: &[Parameter] = &[
         Parameter { name: "backlog_kib", range: 2..=1024, default: 16 },
-        Parameter { name: "first_window_kib", range: 1..=16_384, default: 64 },
+        Parameter { name: "first_window_kib", range: 1..=16_384, default: 192 },
         Parameter { name: "path_us", range: 1..=LONGEST_PATH / 1000, default: 3 },
     ];
     const OBEYS_CNPS: bool = true;
@@ -97,6 +101,7 @@ impl Algorithm for Delay {
             is_reading: false,
             has_lost: false,
             was_loss_close: false,
+            settling: 0,
             shrunk_at: 0,
             response_rate: LINE_RATE,
             rate_cut_at: 0,
@@ -113,6 +118,7 @@ impl Algorithm for Delay {
         let (path, window, had_no_wait) = (self.path(), limits.window, self.wait == 0);
         self.wait = sample.nanoseconds.saturating_sub(path + JITTER);
         self.backlog = (self.backlog + self.full_backlog / 16).min(self.full_backlog);
+        self.settling = self.settling.saturating_sub(1);
         let per_tick = || sample.bytes.checked_div(sample.ticks).unwrap_or(0);
         // After a random loss the peer is still dropping what followed it. READs that have the link to
         // themselves queue at the peer too. Neither is in anybody's way.
@@ -121,8 +127,11 @@ impl Algorithm for Delay {
             && (has_lost || self.is_reading && per_tick() >= NEARLY_LINE_RATE);
         let (wanted, mut quiet) = if self.wait == 0 {
             // Once may only be the gap after a cut. Twice, and a short path has room for as much again.
-            let growth =
-                if had_no_wait { (window / 4).max(window.min(lean_window(0) / 4)) } else { 0 };
+            let growth = if had_no_wait && self.settling == 0 {
+                (window / 4).max(window.min(lean_window(0) / 4))
+            } else {
+                0
+            };
             (window + growth + self.backlog / 2, None)
         } else if is_harmless {
             (self.wait, limits.timer) = (0, Some(QUIET_PERIOD));
@@ -233,18 +242,21 @@ impl Delay {
         if is_first && self.round_trip <= self.assumed_path.max(COLD_START) {
             (self.starting, limits.window) = (0, largest_window(path));
         } else if is_first {
-            (self.starting, limits.window) =
-                (STEADY_ROUNDS, (2 * limits.window).min(lean_window(path)));
+            self.starting = STEADY_ROUNDS;
         } else if is_steady {
+            // A full buffer has a steady round trip too, but not for long.
+            let is_long = path > STANDING_QUEUE && self.starting < STEADY_ROUNDS;
+            limits.window =
+                if is_long { u32::MAX } else { 2 * limits.window }.min(lean_window(path));
             // READs soon wait behind one another at the peer, so their round trips are steady for less long.
-            self.starting = self.starting.saturating_sub(1 + u8::from(self.is_reading));
-            let growth = if path > STANDING_QUEUE { u32::MAX } else { 2 * limits.window };
-            limits.window = growth.min(lean_window(path));
+            let steps = if self.is_reading && is_long { STEADY_ROUNDS } else { 1 };
+            self.starting = self.starting.saturating_sub(steps);
             if self.starting == 0 {
                 self.believed_path = path;
             }
         } else {
-            self.starting = 0;
+            (self.starting, self.settling) = (0, SETTLING_ROUNDS);
+            limits.window = limits.window.min(lean_window(0) / 2);
         }
         self.starting != 0
     }
@@ -274,10 +286,12 @@ impl Delay {
         if core::mem::take(&mut self.starting) != 0 {
             // The window was a wrong guess, which others may have made too. If all fall back this far, they also
             // see the queue empty.
-            window = window.min(PACKET);
+            (window, self.settling) = (window.min(PACKET), SETTLING_ROUNDS);
         } else if now.wrapping_sub(self.shrunk_at) > self.round_trip >> 10 {
             window -= window / parts;
-            self.backlog = (self.backlog - self.backlog / parts).max(SMALLEST_WINDOW);
+            if self.settling == 0 {
+                self.backlog = (self.backlog - self.backlog / parts).max(SMALLEST_WINDOW);
+            }
         } else {
             return;
         }

@@ -86,7 +86,7 @@ fn a_read_that_takes_half_of_the_psns_waits_for_its_response() {
     let (script, buffer) = (Script::new(&host), longest_buffer(&host));
     script.qp.post(&[work::read(buffer, buffer)]);
     let asked: u32 = script.take().iter().map(|request| request.named().length).sum();
-    assert_eq!(asked, 64 << 10, "a first window");
+    assert_eq!(asked, 192 << 10, "a first window");
     // This has the requester look for work to complete.
     script.qp.enter(QpState::SendDrained, &script.attributes);
     assert_eq!(script.qp.sent(), []);

@@ -1,7 +1,5 @@
 //! Tells a QP's congestion control what happens, and carries out the limits that it sets.
 
-use core::hint::cold_path;
-
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 
@@ -18,8 +16,6 @@ const LEAST_PACKET_BYTES: u32 = 512;
 pub struct Feedback {
     control: Control,
     limits: Limits,
-    /// The QP has its first window, and has not had a turn with it.
-    is_new: bool,
     /// The rate that hardware has.
     paced: u32,
     /// The round trips that nobody needs to hear of, in hart cycles: the first, and how many from there.
@@ -34,15 +30,7 @@ impl Feedback {
     #[inline(always)]
     pub fn new((control, limits): (Control, Limits)) -> Self {
         let heard = (0, Psn::new(0), 0);
-        Self {
-            control,
-            limits,
-            is_new: true,
-            paced: LINE_RATE,
-            uneventful: (0, 0),
-            heard,
-            lost_psn: Psn::new(0),
-        }
+        Self { control, limits, paced: LINE_RATE, uneventful: (0, 0), heard, lost_psn: Psn::new(0) }
     }
 
     pub fn obeys_cnps(&self) -> bool {
@@ -53,7 +41,7 @@ impl Feedback {
     #[inline(always)]
     pub(super) fn start(&mut self, psn: Psn, index: u32, mtu_log: u8) -> Window {
         (self.heard, self.lost_psn) = ((0, psn, index), psn);
-        Window::new(self.limits.window, mtu_log, true)
+        Window::first(self.limits.window, mtu_log)
     }
 }
 
@@ -66,20 +54,6 @@ impl RequesterState {
 }
 
 impl<H: Hardware> Requester<'_, H> {
-    /// Doubles a QP's first window if the hart's other QPs have work in flight. Its first round trip will then take
-    /// long, and its turn come seldom.
-    #[inline(always)]
-    pub(super) fn open_first_window(&mut self) {
-        let state = &mut *self.state;
-        if state.feedback.is_new {
-            cold_path();
-            state.feedback.is_new = false;
-            if self.hart.scheduler.has_others(&state.share) {
-                state.window.double();
-            }
-        }
-    }
-
     /// Whether hardware has timed a round trip that is worth a look.
     #[inline(always)]
     pub fn has_round_trip(&self) -> bool {
@@ -198,7 +172,6 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     fn obey_limits(&mut self) {
         let state = &mut *self.state;
-        state.feedback.is_new = false;
         let limits = &state.feedback.limits;
         if limits.uneventful.is_empty() {
             state.feedback.uneventful = (0, 0);

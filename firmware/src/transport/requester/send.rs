@@ -143,7 +143,6 @@ impl<H: Hardware> Requester<'_, H> {
     /// Does [`Rest::Stream`].
     #[inline(always)]
     pub fn try_send_stream(&mut self) -> Rest {
-        self.open_first_window();
         let Ok(allowance) = self.allowance::<false>() else { return Rest::General };
         let stop = self.take_turn::<false>(allowance);
         if stop == Stop::Irregular
@@ -183,7 +182,6 @@ impl<H: Hardware> Requester<'_, H> {
         } else if self.sq.completed != self.sq.next {
             Events(hw).notify(slot, NotificationFlags::PROGRESS);
         }
-        self.open_first_window();
         Lookup(hw).start_send(self.sq.next, self.state.offset);
         let allowance = self.allowance::<true>()?;
         let stop = self.take_turn::<true>(allowance);

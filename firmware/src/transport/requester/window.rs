@@ -59,11 +59,11 @@ impl Window {
         }
     }
 
-    /// Lets twice as much be in flight, in the same pieces.
+    /// A new QP's window. The first ACK is slow, since the peer's caches are cold, so it is asked for early.
     #[inline(always)]
-    pub fn double(&mut self) {
-        self.resume_at += self.packets;
-        self.packets *= 2;
+    pub fn first(bytes: u32, mtu_log: u8) -> Self {
+        let window = Self::new(bytes, mtu_log, true);
+        Self { burst: window.burst.min(LONGEST_ACK_INTERVAL >> mtu_log), ..window }
     }
 
     /// Whether even the pieces of a long message are long enough for a hart to work efficiently.

@@ -9,7 +9,7 @@ use ferronic_rig::{MTU, Packet, Script, frame_from, work};
 use super::{counted, on_one_hart_and_eight};
 
 /// The packets in a first window.
-const WINDOW: usize = (64 << 10) / MTU;
+const WINDOW: usize = (192 << 10) / MTU;
 
 fn cnp(script: &Script) -> Packet {
     Packet::from(&frame::Packet::cnp(script.qp.qpn))

@@ -224,18 +224,18 @@ fn an_invalidation_waits_for_the_send_that_may_need_its_key_again() {
 #[test]
 fn a_long_message_asks_for_acks_before_its_window_fills() {
     let host = host();
-    let (script, source) = (Script::new(&host), host.region_of(&random_bytes(4, 800 * MTU)));
+    let (script, source) = (Script::new(&host), host.region_of(&random_bytes(4, 1600 * MTU)));
     script.qp.post(&[work::write(source.all(), FAR)]);
     let mut sent = script.take();
-    assert!(sent.len() < 800, "the window has no end");
+    assert!(sent.len() < 1600, "the window has no end");
     // Linux acknowledges only the packets that ask.
-    while sent.len() < 800 {
+    while sent.len() < 1600 {
         let asking = sent.iter().rfind(|packet| packet.headers.bth.ack_request() == 1).unwrap();
         let more = script.exchange(&[Packet::ack(asking.psn())]);
         assert!(!more.is_empty(), "stalled after {} packets", sent.len());
         sent.extend(more);
     }
-    assert!(sent.iter().map(Packet::psn).eq(0..800) && payloads(&sent) == source.bytes());
-    assert_eq!(sent[799].headers.bth.ack_request(), 1);
+    assert!(sent.iter().map(Packet::psn).eq(0..1600) && payloads(&sent) == source.bytes());
+    assert_eq!(sent[1599].headers.bth.ack_request(), 1);
     assert_eq!((script.qp.sent(), script.qp.state()), (vec![], (QpState::ReadyToSend, None)));
 }
