@@ -24,6 +24,7 @@ test: test-rtl
 	$(CARGO) test --release --locked --workspace
 	$(CARGO) test --release --locked -p ferronic-firmware --no-default-features \
 		--features example-algorithm --lib --test logic
+	scripts/test-example
 
 # The storm and the storage crashes with many seeds, and the floods at their full size.
 soak:

@@ -51,8 +51,10 @@ class Row:
 
     def figure(self) -> float:
         if self.unit == SHARE:
-            rate, lossless = (run(flags)["gbit_per_s"] for flags in self.runs())
-            return 100 * rate / lossless
+            result, lossless = (run(flags) for flags in self.runs())
+            if lossless["overflows"] or lossless["retransmissions"]:
+                sys.exit(f"error: the run that {self.flags} is compared with has lost frames")
+            return 100 * result["gbit_per_s"] / lossless["gbit_per_s"]
         field, scale = UNITS[self.unit]
         return run(self.flags)[field] / scale
 

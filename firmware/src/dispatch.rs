@@ -237,27 +237,12 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     #[inline(never)]
     fn handle_alarm(&mut self) {
         let (hw, hart) = (self.hw, &mut self.hart);
-        let timer = match hart.alarms.earliest() {
-            Some(Timer::Qp(slot)) => return self.handle_qp_timer(slot),
-            timer => timer.filter(|_| hart.alarms.take_due(hw)),
-        };
-        match timer {
-            Some(Timer::Window) => hart.handle_window_timer(hw),
-            Some(Timer::Congestion(slot)) => {
-                CurrentQp(hw).select(slot);
-                if let Some(qp) = self.qps.connected_in(slot) {
-                    qp.requester(hw, hart).handle_congestion_timer();
-                    events::send(hw, qp, hart);
-                }
-            }
-            Some(Timer::Qp(_)) | None => {}
+        let Some(timer) = hart.alarms.earliest() else { return };
+        if let Timer::Qp(slot) | Timer::Congestion(slot) = timer {
+            CurrentQp(hw).select(slot);
         }
-    }
-
-    fn handle_qp_timer(&mut self, slot: u32) {
-        let (hw, hart) = (self.hw, &mut self.hart);
-        CurrentQp(hw).select(slot);
-        if let Some(qp) = self.qps.connected_in(slot)
+        if let Timer::Qp(slot) = timer
+            && let Some(qp) = self.qps.connected_in(slot)
             && qp.requester(hw, hart).postpone_timer()
         {
             return;
@@ -267,11 +252,26 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             return Clock(hw).set_alarm(ALARM_DELAY);
         }
         let is_due = hart.alarms.take_due(hw);
-        // Timeouts are slow to handle. If those that are due all went first, more would fall due meanwhile,
+        // Timers are slow to handle. If those that are due all went first, more would fall due meanwhile,
         // and the hart would never get to the ACKs that end them.
         self.overdue = if hart.alarms.is_due(hw) { ALARM_PATIENCE / 2 } else { 0 };
-        match self.qps.get(slot) {
+        match timer {
             _ if !is_due => {}
+            Timer::Window => hart.handle_window_timer(hw),
+            Timer::Qp(slot) => self.handle_qp_timer(slot),
+            Timer::Congestion(slot) => {
+                let Some(qp) = self.qps.get(slot) else { return };
+                qp.handle_congestion_timer(hw, hart);
+                if qp.is_connected {
+                    events::send(hw, qp, hart);
+                }
+            }
+        }
+    }
+
+    fn handle_qp_timer(&mut self, slot: u32) {
+        let (hw, hart) = (self.hw, &mut self.hart);
+        match self.qps.get(slot) {
             Some(qp) if qp.is_connected => {
                 let result = qp.requester(hw, hart).handle_timer();
                 qp.check(hw, hart, result);

@@ -25,7 +25,7 @@ pub trait Algorithm {
 
     fn handle_cnp(&mut self, _: &Cnp, _: &mut Limits) {}
 
-    /// The QP is about to go back and send again.
+    /// The QP has gone back for a lost packet, and has sent nothing since.
     fn handle_loss(&mut self, _: &Loss, _: &mut Limits) {}
 
     /// The wait in [`Limits::timer`] is over.
@@ -49,8 +49,8 @@ pub struct Limits {
     pub rate: u32,
     /// Starts the timer, or moves it, to run for this many ticks.
     pub timer: Option<u32>,
-    /// Round trips, in nanoseconds, of which the algorithm need not hear. Each costs the hart about a
-    /// microsecond, so this is what leaves a QP on a quiet network its full speed.
+    /// Round trips, in nanoseconds, of which the algorithm need not hear. Each costs the hart about two
+    /// microseconds, so this is what leaves a QP on a quiet network its full speed.
     pub uneventful: Range<u32>,
 }
 

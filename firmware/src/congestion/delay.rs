@@ -1,20 +1,17 @@
 //! The default: a window that follows the round trip, and needs neither PFC nor ECN.
 //!
-//! A QP's rate times the wait in queues is how many of its own bytes are queued. It moves its window until
+//! A QP's rate times its wait in queues is how many of its own bytes are queued. It moves its window until
 //! that is its `backlog`, as TCP Vegas does. QPs that share a queue share its wait, so they get equal rates,
 //! and the queue holds one backlog for each.
 //!
-//! The wait is what a round trip takes beyond the path's own length. The shortest one seen is not proof of
-//! that length, since a QP may never have seen the queue empty. So a path counts as long only once its round
-//! trip has stayed the same while the window grew.
-//!
-//! A loss with no queue is the link's fault, and only trims a window that is larger than the path needs. A loss with one, or a CNP, says that there
-//! is no room for so many backlogs, and shrinks both the window and the backlog.
+//! A loss with no queue is the link's fault, and only trims a window that is larger than the path needs. A loss
+//! with one, or a CNP, says that so many backlogs do not fit, and shrinks both the window and the backlog.
 
+mod path;
+
+use self::path::{JITTER, Path};
 use super::{Algorithm, Cnp, LINE_RATE, Limits, Loss, Parameter, RoundTrip, Values};
 
-/// Nanoseconds by which round trips vary on an idle path.
-const JITTER: u32 = 1500;
 /// Nanoseconds from an ACK's arrival until the request that it makes room for has left.
 const TURNAROUND: u32 = 5000;
 /// A QP with the largest window would cause a longer wait than this at any bottleneck.
@@ -22,53 +19,56 @@ const SHORT_WAIT: u32 = 6000;
 /// Two READs of 64 KiB may wait this long at the peer, when they come at this many bytes a tick.
 const READ_WAIT: u32 = 12_000;
 const NEARLY_LINE_RATE: u32 = 11_000;
-/// Three losses with fewer packets than this between them are not random, whatever the round trip says.
-const CLOSE_LOSSES: u32 = 8;
-/// Ticks after which it looks again at what it has left alone.
-const QUIET_PERIOD: u32 = 512;
 /// Nanoseconds that cold caches at the peer may add to the first round trip.
 const COLD_START: u32 = 8000;
 /// A steady round trip of up to this many may well be the queue of other QPs, and calls for smaller steps.
 const STANDING_QUEUE: u32 = 32_000;
 /// Steady round trips that end the start.
 const STEADY_ROUNDS: u8 = 4;
+/// Round trips in which QPs that started together, and overflowed a buffer, find their feet.
 const SETTLING_ROUNDS: u8 = 8;
-/// The shortest round trip is forgotten after about this many ticks, in case the route has changed.
-const MEMORY: u32 = 1 << 20;
+/// Three losses with fewer packets than this between them are not random, whatever the round trip says.
+const CLOSE_LOSSES: u32 = 8;
+
 const SMALLEST_WINDOW: u32 = 512;
 /// Below this, a rate stands in for the window, which cannot hold less than a packet.
 const PACKET: u32 = 4 << 10;
 /// What the largest window has beyond twice the path, so that long messages go whole.
 const HEADROOM: u32 = 192 << 10;
-const LONGEST_PATH: u32 = 2_000_000;
-/// Ticks between two steps, down or up, in the rate of READ responses.
+/// A window below this has been shaped by a queue.
+const MODEST_WINDOW: u32 = lean_window(0) / 2;
+/// Ticks after which it looks again at what it has left alone.
+const QUIET_PERIOD: u32 = 512;
+/// Ticks between two steps, down or up, in the rate of READ responses, and the least step in Mb/s.
 const RATE_PERIOD: u32 = 24;
 const RATE_STEP: u32 = 500;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// It has had no round trip yet.
+    New,
+    /// Its first was long. It opens the window as if the path were that long, and has had this many steady
+    /// round trips since.
+    Starting(u8),
+    /// It has started into congestion, from which others may be recovering too. For this many more round
+    /// trips it grows slowly, and keeps its backlog whatever is lost.
+    Settling(u8),
+    Following,
+}
+
 pub struct Delay {
+    phase: Phase,
+    path: Path,
     /// The most bytes that it aims to keep queued, and what it aims at now.
     full_backlog: u32,
     backlog: u32,
-    /// The longest path, in nanoseconds, that it believes without proof, and that it believes now.
-    assumed_path: u32,
-    believed_path: u32,
-    was_steady: bool,
-    /// The shortest round trip: of late, and since `shortest_since`.
-    shortest: u32,
-    next_shortest: u32,
-    shortest_since: u32,
-    /// The last round trip, and how much of it was spent in queues.
+    /// The last round trip, how much of it was spent in queues, and whether it was a READ's.
     round_trip: u32,
     wait: u32,
-    /// While it starts: the steady round trips that it still needs.
-    starting: u8,
     is_reading: bool,
-    /// A random loss has lowered its rate since the last round trip.
+    /// There has been a random loss since then.
     has_lost: bool,
     was_loss_close: bool,
-    /// After a start into congestion: the round trips for which others may still be recovering from theirs.
-    /// Meanwhile it grows slowly, and takes no loss as a sign that the backlogs do not fit.
-    settling: u8,
     shrunk_at: u32,
     response_rate: u32,
     rate_cut_at: u32,
@@ -79,7 +79,7 @@ impl Algorithm for Delay {
     const PARAMETERS: &[Parameter] = &[
         Parameter { name: "backlog_kib", range: 2..=1024, default: 16 },
         Parameter { name: "first_window_kib", range: 1..=16_384, default: 192 },
-        Parameter { name: "path_us", range: 1..=LONGEST_PATH / 1000, default: 3 },
+        Parameter { name: "path_us", range: 1..=path::LONGEST / 1000, default: 3 },
     ];
     const OBEYS_CNPS: bool = true;
 
@@ -87,21 +87,15 @@ impl Algorithm for Delay {
     fn new(&[backlog_kib, first_window_kib, path_us, ..]: &Values, limits: &mut Limits) -> Self {
         limits.window = first_window_kib << 10;
         Self {
+            phase: Phase::New,
+            path: Path::new(path_us * 1000),
             full_backlog: backlog_kib << 10,
             backlog: backlog_kib << 10,
-            assumed_path: path_us * 1000,
-            believed_path: path_us * 1000,
-            was_steady: false,
-            shortest: u32::MAX,
-            next_shortest: u32::MAX,
-            shortest_since: 0,
             round_trip: 0,
             wait: u32::MAX,
-            starting: STEADY_ROUNDS + 1,
             is_reading: false,
             has_lost: false,
             was_loss_close: false,
-            settling: 0,
             shrunk_at: 0,
             response_rate: LINE_RATE,
             rate_cut_at: 0,
@@ -110,41 +104,13 @@ impl Algorithm for Delay {
 
     #[inline(always)]
     fn handle_round_trip(&mut self, sample: &RoundTrip, limits: &mut Limits) {
-        let (is_steady, has_lost) = (self.measure(sample), core::mem::take(&mut self.has_lost));
-        if self.starting != 0 && self.start(is_steady, limits) {
-            return;
-        }
-        self.judge_path(is_steady);
-        let (path, window, had_no_wait) = (self.path(), limits.window, self.wait == 0);
-        self.wait = sample.nanoseconds.saturating_sub(path + JITTER);
-        self.backlog = (self.backlog + self.full_backlog / 16).min(self.full_backlog);
-        self.settling = self.settling.saturating_sub(1);
-        let per_tick = || sample.bytes.checked_div(sample.ticks).unwrap_or(0);
-        // After a random loss the peer is still dropping what followed it. READs that have the link to
-        // themselves queue at the peer too. Neither is in anybody's way.
-        let is_harmless = self.wait != 0
-            && self.wait < self.harmless_wait()
-            && (has_lost || self.is_reading && per_tick() >= NEARLY_LINE_RATE);
-        let (wanted, mut quiet) = if self.wait == 0 {
-            // Once may only be the gap after a cut. Twice, and a short path has room for as much again.
-            let growth = if had_no_wait && self.settling == 0 {
-                (window / 4).max(window.min(lean_window(0) / 4))
-            } else {
-                0
-            };
-            (window + growth + self.backlog / 2, None)
-        } else if is_harmless {
-            (self.wait, limits.timer) = (0, Some(QUIET_PERIOD));
-            (window, (window >= lean_window(0)).then_some(self.harmless_wait()))
-        } else {
-            (self.follow_backlog(sample, per_tick(), window), None)
-        };
-        if wanted >= largest_window(path) && self.backlog == self.full_backlog {
-            quiet = quiet.or(Some(SHORT_WAIT));
-        }
-        self.set_window(wanted.min(largest_window(path)), limits);
-        if let Some(wait) = quiet {
-            limits.uneventful = self.shortest.saturating_sub(JITTER)..path + JITTER + wait;
+        let fall = if self.phase == Phase::Starting(0) { COLD_START } else { JITTER };
+        let is_steady = self.path.measure(sample.now, sample.nanoseconds, fall);
+        (self.round_trip, self.is_reading) = (sample.nanoseconds, sample.is_reading);
+        self.phase = self.next_phase(is_steady, limits);
+        if !self.is_starting() {
+            self.path.judge(sample.nanoseconds, is_steady);
+            self.follow(sample, limits);
         }
     }
 
@@ -162,21 +128,18 @@ impl Algorithm for Delay {
     fn handle_loss(&mut self, loss: &Loss, limits: &mut Limits) {
         let is_close = loss.packets < CLOSE_LOSSES;
         let is_heavy = is_close & core::mem::replace(&mut self.was_loss_close, is_close);
-        let last_wait = match loss.nanoseconds {
-            Some(last) => last.saturating_sub(self.path().saturating_add(JITTER)),
-            None => self.wait,
-        };
+        let last_wait = loss.nanoseconds.map_or(self.wait, |last| self.path.wait_in(last));
         // A QP whose window already follows a queue takes any wait for one, since the buffer may be shallow.
-        let is_following = self.wait != 0 && limits.window < lean_window(0) / 2;
+        let is_following = self.wait != 0 && limits.window < MODEST_WINDOW;
         if loss.is_timeout {
-            self.starting = 0;
+            self.phase = Phase::Following;
             self.set_window(PACKET, limits);
         } else if is_heavy || is_following || last_wait > self.harmless_wait() {
             self.shrink(loss.now, 2, limits);
         } else {
             self.has_lost = true;
             // What is in flight beyond the path is only more to send again.
-            limits.window = limits.window.min(lean_window(self.path()));
+            limits.window = limits.window.min(lean_window(self.path.length()));
         }
     }
 
@@ -193,26 +156,75 @@ impl Algorithm for Delay {
 }
 
 impl Delay {
-    /// Notes a round trip, and returns whether it is much the same as the shortest before it.
-    #[inline(always)]
-    fn measure(&mut self, &RoundTrip { now, nanoseconds, is_reading, .. }: &RoundTrip) -> bool {
-        let lower = if self.starting == STEADY_ROUNDS { COLD_START } else { JITTER };
-        let is_steady = nanoseconds.saturating_add(lower) >= self.shortest
-            && nanoseconds.saturating_sub(JITTER) <= self.shortest;
-        if now.wrapping_sub(self.shortest_since) >= MEMORY {
-            (self.shortest, self.next_shortest) = (self.next_shortest, u32::MAX);
-            self.shortest_since = now;
-        }
-        self.shortest = self.shortest.min(nanoseconds);
-        self.next_shortest = self.next_shortest.min(nanoseconds);
-        (self.round_trip, self.is_reading) = (nanoseconds, is_reading);
-        is_steady
+    fn is_starting(&self) -> bool {
+        matches!(self.phase, Phase::New | Phase::Starting(_))
     }
 
-    /// The round trip with no queue, as far as it is believed.
+    /// The phase after a round trip. Until the start is over, this also sets the window.
     #[inline(always)]
-    fn path(&self) -> u32 {
-        self.shortest.min(self.believed_path)
+    fn next_phase(&mut self, is_steady: bool, limits: &mut Limits) -> Phase {
+        let length = self.path.apparent_length();
+        match self.phase {
+            Phase::Following | Phase::Settling(0 | 1) => Phase::Following,
+            Phase::Settling(rounds) => Phase::Settling(rounds - 1),
+            Phase::New if self.round_trip > self.path.assumed.max(COLD_START) => Phase::Starting(0),
+            Phase::New => {
+                limits.window = largest_window(length);
+                Phase::Following
+            }
+            Phase::Starting(_) if !is_steady => {
+                limits.window = limits.window.min(MODEST_WINDOW);
+                Phase::Settling(SETTLING_ROUNDS - 1)
+            }
+            Phase::Starting(rounds) => {
+                // A full buffer has a steady round trip too, but not twice.
+                let is_long = length > STANDING_QUEUE && rounds != 0;
+                let wider = if is_long { u32::MAX } else { 2 * limits.window };
+                limits.window = wider.min(lean_window(length));
+                // In that window READs wait behind one another at the peer, so no more would be steady.
+                if rounds + 1 < STEADY_ROUNDS && !(is_long && self.is_reading) {
+                    return Phase::Starting(rounds + 1);
+                }
+                self.path.trust();
+                Phase::Following
+            }
+        }
+    }
+
+    /// Moves the window towards the backlog.
+    #[inline(always)]
+    fn follow(&mut self, sample: &RoundTrip, limits: &mut Limits) {
+        let (window, largest) = (limits.window, largest_window(self.path.length()));
+        let (had_no_wait, has_lost) = (self.wait == 0, core::mem::take(&mut self.has_lost));
+        self.wait = self.path.wait_in(sample.nanoseconds);
+        self.backlog = (self.backlog + self.full_backlog / 16).min(self.full_backlog);
+        let per_tick = || sample.bytes.checked_div(sample.ticks).unwrap_or(0);
+        // After a random loss the peer is still dropping what followed it. READs that have the link to
+        // themselves queue at the peer too. Neither is in anybody's way.
+        let is_harmless = self.wait != 0
+            && self.wait < self.harmless_wait()
+            && (has_lost || self.is_reading && per_tick() >= NEARLY_LINE_RATE);
+
+        let (wanted, mut ignored_wait) = if self.wait == 0 {
+            // Once may only be the gap after a cut. Twice, and a short path has room for as much again.
+            let has_room = had_no_wait && self.phase == Phase::Following;
+            let growth = if has_room { (window / 4).max(window.min(MODEST_WINDOW / 2)) } else { 0 };
+            (window + growth + self.backlog / 2, None)
+        } else if is_harmless {
+            self.wait = 0;
+            self.look_again_later(limits);
+            (window, (window >= lean_window(0)).then_some(self.harmless_wait()))
+        } else {
+            (self.window_for_backlog(per_tick(), window), None)
+        };
+        if wanted >= largest && self.backlog == self.full_backlog {
+            ignored_wait = ignored_wait.or(Some(SHORT_WAIT));
+        }
+        self.set_window(wanted.min(largest), limits);
+        if let Some(wait) = ignored_wait {
+            limits.uneventful =
+                self.path.shortest.saturating_sub(JITTER)..self.path.length() + JITTER + wait;
+        }
     }
 
     /// The wait that a QP with a large window can cause by itself on an idle path.
@@ -221,75 +233,36 @@ impl Delay {
         if self.is_reading { READ_WAIT } else { SHORT_WAIT }
     }
 
-    /// Believes more of a long round trip while it stays the same, and less once a queue makes it vary.
-    #[inline(always)]
-    fn judge_path(&mut self, is_steady: bool) {
-        let believed = self.believed_path;
-        if self.shortest <= self.assumed_path {
-        } else if is_steady && self.was_steady {
-            self.believed_path = (believed + believed / 4).min(self.shortest).min(LONGEST_PATH);
-        } else if self.round_trip.saturating_sub(JITTER) / 3 > self.shortest / 2 {
-            self.believed_path = (believed - believed / 16).max(self.assumed_path);
-        }
-        self.was_steady = is_steady;
-    }
-
-    /// Opens the window as if the path were as long as it looks. Returns false once that has turned out
-    /// well or badly, and the start is over.
-    #[inline(always)]
-    fn start(&mut self, is_steady: bool, limits: &mut Limits) -> bool {
-        let (path, is_first) = (self.shortest.min(LONGEST_PATH), self.starting > STEADY_ROUNDS);
-        if is_first && self.round_trip <= self.assumed_path.max(COLD_START) {
-            (self.starting, limits.window) = (0, largest_window(path));
-        } else if is_first {
-            self.starting = STEADY_ROUNDS;
-        } else if is_steady {
-            // A full buffer has a steady round trip too, but not for long.
-            let is_long = path > STANDING_QUEUE && self.starting < STEADY_ROUNDS;
-            limits.window =
-                if is_long { u32::MAX } else { 2 * limits.window }.min(lean_window(path));
-            // READs soon wait behind one another at the peer, so their round trips are steady for less long.
-            let steps = if self.is_reading && is_long { STEADY_ROUNDS } else { 1 };
-            self.starting = self.starting.saturating_sub(steps);
-            if self.starting == 0 {
-                self.believed_path = path;
-            }
-        } else {
-            (self.starting, self.settling) = (0, SETTLING_ROUNDS);
-            limits.window = limits.window.min(lean_window(0) / 2);
-        }
-        self.starting != 0
-    }
-
     /// The window that goes halfway to the backlog, or all the way from far above it.
-    fn follow_backlog(&self, sample: &RoundTrip, per_tick: u32, window: u32) -> u32 {
+    fn window_for_backlog(&self, per_tick: u32, window: u32) -> u32 {
         let queued = bytes_in(self.wait, per_tick);
-        if queued <= self.backlog {
+        let Some(excess @ 1..) = queued.checked_sub(self.backlog) else {
             return window + (self.backlog - queued) / 2;
-        }
+        };
         // Shrinking a window that is far from full would change nothing.
-        let used = bytes_in(sample.nanoseconds.saturating_add(TURNAROUND), per_tick);
+        let used = bytes_in(self.round_trip.saturating_add(TURNAROUND), per_tick);
         if self.is_reading {
             // The wait may be behind its own READs at the peer, and that ends as soon as they go one at a time.
-            return window.min(2 * used)
-                - ((queued - self.backlog) / 2).min(window.min(2 * used) / 4);
+            let window = window.min(2 * used);
+            window - (excess / 2).min(window / 4)
         } else if queued / 4 > self.backlog {
-            return window.min(used).saturating_sub(queued) + self.backlog;
+            window.min(used).saturating_sub(queued) + self.backlog
+        } else {
+            let window = window.min(used + used / 2);
+            window - (excess / 2).min(window / 2)
         }
-        let window = window.min(used + used / 2);
-        window - ((queued - self.backlog) / 2).min(window / 2)
     }
 
     /// Takes one part in `parts` off the window and the backlog, once in a round trip.
     fn shrink(&mut self, now: u32, parts: u32, limits: &mut Limits) {
         let mut window = limits.window;
-        if core::mem::take(&mut self.starting) != 0 {
+        if self.is_starting() {
             // The window was a wrong guess, which others may have made too. If all fall back this far, they also
             // see the queue empty.
-            (window, self.settling) = (window.min(PACKET), SETTLING_ROUNDS);
+            (window, self.phase) = (window.min(PACKET), Phase::Settling(SETTLING_ROUNDS));
         } else if now.wrapping_sub(self.shrunk_at) > self.round_trip >> 10 {
             window -= window / parts;
-            if self.settling == 0 {
+            if self.phase == Phase::Following {
                 self.backlog = (self.backlog - self.backlog / parts).max(SMALLEST_WINDOW);
             }
         } else {
@@ -309,7 +282,14 @@ impl Delay {
         if limits.window < PACKET {
             let rate = limits.window * 8000 / self.round_trip.saturating_add(TURNAROUND);
             limits.rate = limits.rate.min(rate);
-            limits.timer = limits.timer.or(Some(QUIET_PERIOD));
+            self.look_again_later(limits);
+        }
+    }
+
+    /// Starts the timer, unless it is running for the rate of READ responses.
+    fn look_again_later(&self, limits: &mut Limits) {
+        if self.response_rate == LINE_RATE {
+            limits.timer = Some(QUIET_PERIOD);
         }
     }
 }
@@ -320,11 +300,11 @@ fn bytes_in(nanoseconds: u32, per_tick: u32) -> u32 {
 }
 
 /// Enough to fill a path of this many nanoseconds twice, at 12.5 bytes to each.
-fn largest_window(path: u32) -> u32 {
+const fn largest_window(path: u32) -> u32 {
     (path + TURNAROUND) * 25 + HEADROOM
 }
 
 /// Enough to fill it once.
-fn lean_window(path: u32) -> u32 {
+const fn lean_window(path: u32) -> u32 {
     largest_window(path) / 2 + HEADROOM / 8
 }

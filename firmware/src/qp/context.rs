@@ -167,6 +167,13 @@ impl Qp {
     pub fn handle_cnp(&mut self, hw: impl Hardware, hart: &mut Resources) {
         let is_responding = self.responder.is_answering();
         self.requester(hw, hart).handle_cnp(is_responding);
+        self.responder.is_slow = self.requester.feedback.is_slow();
+    }
+
+    /// Handles the timer of its congestion control.
+    pub fn handle_congestion_timer(&mut self, hw: impl Hardware, hart: &mut Resources) {
+        self.requester(hw, hart).handle_congestion_timer();
+        self.responder.is_slow = self.requester.feedback.is_slow();
     }
 
     #[cold]

@@ -12,7 +12,7 @@
 use ferronic_bindings::card::map::TX_DESCRIPTORS;
 
 use super::line::Line;
-use crate::hal::{Hardware, Transmitter};
+use crate::hal::{Clock, Hardware, Transmitter};
 
 /// What a short message takes of the window, where a long one takes one.
 const SHORT: u32 = 4;
@@ -70,6 +70,7 @@ pub struct Scheduler {
     /// How often the timer has fired since the last turn.
     stalls: u8,
     is_timer_set: bool,
+    draining_since: u32,
     window_line: Line,
     descriptor_line: Line,
 }
@@ -85,6 +86,7 @@ impl Scheduler {
             was_window_last: false,
             stalls: 1,
             is_timer_set: false,
+            draining_since: 0,
             window_line: Line::new(),
             descriptor_line: Line::new(),
         }
@@ -95,12 +97,6 @@ impl Scheduler {
     pub fn is_open(&self, hw: impl Hardware) -> bool {
         let (descriptors, room, waiting) = (Transmitter(hw).room(), self.room, self.waiting);
         descriptors != 0 && room > 0 && waiting == 0
-    }
-
-    /// Whether QPs are taking turns.
-    #[inline(always)]
-    pub fn has_line(&self) -> bool {
-        self.waiting != 0
     }
 
     /// Whether this one may all the same.
@@ -239,8 +235,16 @@ impl Scheduler {
         self.waiting & FOR_DRAIN != 0
     }
 
+    /// Whether a drain is under way, and has lasted for this many ticks.
+    pub fn has_drained_for(&self, hw: impl Hardware, ticks: u32) -> bool {
+        self.is_draining() && Clock(hw).now().wrapping_sub(self.draining_since) >= ticks
+    }
+
     /// Starts or ends a drain, in which no descriptor is queued. `TxRoom` says when all have retired.
     pub fn set_draining(&mut self, hw: impl Hardware, is_draining: bool) {
+        if !self.is_draining() {
+            self.draining_since = Clock(hw).now();
+        }
         self.waiting = self.waiting & !FOR_DRAIN | if is_draining { FOR_DRAIN } else { 0 };
         self.ask_for_turns(hw);
     }

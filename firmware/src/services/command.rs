@@ -144,7 +144,7 @@ impl Commands {
             }
             Opcode::ConnectQp => qp::connect(hw, qps, command)?,
             Opcode::DescribeCongestion => congestion::describe(hw, number)?,
-            Opcode::SetCongestion => qp::set_congestion(hw, qps, &command.arguments())?,
+            Opcode::SetCongestion => qp::set_congestion(hw, qps, hart, &command.arguments())?,
             Opcode::SetVlan => neighbours.set_vlan(hw, number)?,
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
             Opcode::DestroyQp => {

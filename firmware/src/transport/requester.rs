@@ -26,6 +26,5 @@ mod send;
 mod state;
 mod window;
 
-pub use self::feedback::Feedback;
 pub use self::send::Rest;
 pub use self::state::{Requester, RequesterState};

@@ -167,9 +167,9 @@ impl Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let workload = workload(&arguments)?;
+    let rig = Rig::new(&arguments)?;
     let csv = arguments.series.as_deref().map(create).transpose()?;
     let svg = arguments.plot.as_deref().map(create).transpose()?;
-    let rig = Rig::new(&arguments)?;
     let mut storm = None;
     let mut bulk = None;
     let stream = |operation| stream::run(&rig, workload, operation, arguments.both_ways);
@@ -271,6 +271,9 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         }
         _ if arguments.busy_qps(arguments.receiver()) > MOST_QPS => {
             format!("that needs over {MOST_QPS} queue pairs on one card; lower --qps")
+        }
+        _ if count < streams && kind != Kind::Connect => {
+            format!("--count must be at least {streams}, so that every sender has a message")
         }
         Kind::Latency if size == 0 => "latency watches bytes arrive, so --size cannot be 0".into(),
         Kind::Connect if size != 0 || qps != 1 => {

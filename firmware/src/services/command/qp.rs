@@ -11,7 +11,6 @@ use crate::congestion::CATALOGUE;
 use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
 use crate::qp::{self, Qp, Qps};
 use crate::queues::Resources;
-use crate::transport::requester::Feedback;
 
 /// Finds a QP, and makes it the current one.
 fn select<'a>(hw: impl Hardware, qps: &'a mut Qps, qpn: Qpn) -> Result<&'a mut Qp, Refusal> {
@@ -100,13 +99,15 @@ pub fn connect(hw: impl Hardware, qps: &mut Qps, command: Taken) -> Result<(), R
 pub fn set_congestion(
     hw: impl Hardware,
     qps: &mut Qps,
+    hart: &mut Resources,
     new: &SetCongestion,
 ) -> Result<(), Refusal> {
     let qp = select(hw, qps, new.qpn)?;
     require(qp.attributes.state == QpState::Init, Refusal::BadTransition)?;
     require(qp.attributes.transport == Transport::Rc, Refusal::BadAttribute)?;
     let entry = CATALOGUE.get(new.algorithm as usize).ok_or(Refusal::NumberOutOfRange)?;
-    qp.requester.feedback = Feedback::new(entry.start(&new.values).ok_or(Refusal::BadAttribute)?);
+    let control = entry.start(&new.values).ok_or(Refusal::BadAttribute)?;
+    qp.requester(hw, hart).choose_congestion_control(control);
     Ok(())
 }
 

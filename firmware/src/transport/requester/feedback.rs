@@ -11,6 +11,10 @@ use crate::queues::timers::{self, Timer};
 
 /// What a packet counts for at least, since a short one takes a place in the peer's RX queue too.
 const LEAST_PACKET_BYTES: u32 = 512;
+/// Below this many Mb/s, a QP queues only what leaves in `SLOW_TICKS` and two round trips. Descriptors are the
+/// hart's, and all of its QPs wait for them when a key is withdrawn.
+const SLOW_RATE: u32 = 10_000;
+const SLOW_TICKS: u32 = 256;
 
 /// A QP's algorithm, and what has been done about its limits.
 pub struct Feedback {
@@ -31,6 +35,16 @@ impl Feedback {
     pub fn new((control, limits): (Control, Limits)) -> Self {
         let heard = (0, Psn::new(0), 0);
         Self { control, limits, paced: LINE_RATE, uneventful: (0, 0), heard, lost_psn: Psn::new(0) }
+    }
+
+    /// Has the next round trip looked at, whatever it is.
+    pub(super) fn listen(&mut self) {
+        self.uneventful = (0, 0);
+    }
+
+    /// Whether its rate is so low that descriptors linger.
+    pub fn is_slow(&self) -> bool {
+        self.limits.rate < SLOW_RATE
     }
 
     pub fn obeys_cnps(&self) -> bool {
@@ -69,7 +83,7 @@ impl<H: Hardware> Requester<'_, H> {
         let (state, window) = (&*self.state, &self.state.window);
         let suffices = || match state.is_restricted {
             true => window.has_long_bursts(self.qp.mtu_log),
-            false => window.is_ample && self.hart.scheduler.has_line(),
+            false => window.is_ample,
         };
         (!has_work || suffices()) && Events(self.hw).has_backlog()
     }
@@ -177,7 +191,11 @@ impl<H: Hardware> Requester<'_, H> {
             state.feedback.uneventful = (0, 0);
         }
         // After a timeout the peer may only be busy, and a window of duplicates would make it busier.
-        let bytes = if state.retries.has_timed_out { 0 } else { limits.window };
+        let mut bytes = if state.retries.has_timed_out { 0 } else { limits.window };
+        if state.feedback.is_slow() {
+            bytes = bytes
+                .min((limits.rate / 8).saturating_mul(SLOW_TICKS + state.probe.two_round_trips()));
+        }
         state.window =
             Window::new(bytes, self.qp.mtu_log, self.hart.scheduler.has_others(&state.share));
         if limits.rate != state.feedback.paced || limits.timer.is_some() {
@@ -190,13 +208,23 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(never)]
     fn set_pace_and_timer(&mut self) {
         let feedback = &mut self.state.feedback;
-        if core::mem::replace(&mut feedback.paced, feedback.limits.rate) != feedback.paced {
+        // What it queued at a higher rate must not hold up the rest of the hart.
+        let is_in_the_way = self.hart.scheduler.has_drained_for(self.hw, SLOW_TICKS);
+        let rate = if is_in_the_way { LINE_RATE } else { feedback.limits.rate };
+        if core::mem::replace(&mut feedback.paced, rate) != rate {
             Transmitter(self.hw).set_rate((feedback.paced < LINE_RATE).then_some(feedback.paced));
         }
         if let Some(ticks) = feedback.limits.timer.take() {
             let ticks = timers::limit(ticks.into());
             self.hart.alarms.set_after(self.hw, Timer::Congestion(self.qp.slot), ticks);
         }
+    }
+
+    /// Gives a QP that has not started another algorithm.
+    pub fn choose_congestion_control(&mut self, control: (Control, Limits)) {
+        self.stop_pacing();
+        self.state.feedback = Feedback::new(control);
+        self.set_pace_and_timer();
     }
 
     /// Lets what the QP has queued leave at once, and leaves the slot's next QP no pace.

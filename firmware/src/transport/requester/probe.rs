@@ -25,7 +25,10 @@ const MARGIN: u32 = 14;
 #[derive(Default)]
 pub struct Probe {
     /// When the next one is to go.
-    pub(super) due: Option<u32>,
+    due: Option<u32>,
+    /// Hardware may not notice a silence about requests before this PSN, so firmware watches them. A probe, or a
+    /// stale response, looks to hardware like the last thing that the QP waits for.
+    watched_psn: Option<Psn>,
     /// How many have gone since the QP last had all that it probed for acknowledged, or made other progress.
     sent: u8,
     sent_at: u32,
@@ -57,13 +60,34 @@ impl Probe {
 
     /// Notes that the QP sends everything again, so that no answer to an earlier probe means anything.
     pub(super) fn forget(&mut self) {
-        (self.due, self.end_psn) = (None, None);
+        (self.due, self.end_psn, self.watched_psn) = (None, None, None);
+    }
+
+    /// When the next probe is due, if the last progress was at `since`.
+    pub(super) fn deadline(&self, since: u32, timeout: u32) -> Option<u32> {
+        let wait = || self.wait().max(SILENCE);
+        let is_watching = self.watched_psn.is_some() && is_worthwhile(wait(), timeout);
+        self.due.or(is_watching.then(|| since.wrapping_add(wait())))
+    }
+
+    /// Stops watching what has been acknowledged.
+    pub(super) fn unwatch(&mut self, unacked_psn: Psn) {
+        self.watched_psn.take_if(|psn| !unacked_psn.is_before(*psn));
+    }
+
+    pub(super) fn two_round_trips(&self) -> u32 {
+        2 * self.round_trip
     }
 
     /// Ticks to wait for an answer before the next probe.
     fn wait(&self) -> u32 {
-        (2 * self.round_trip + MARGIN).saturating_mul(1 << (2 * self.sent.min(12)))
+        (self.two_round_trips() + MARGIN).saturating_mul(1 << (2 * self.sent.min(12)))
     }
+}
+
+/// After a longer wait the ACK timeout is nearly as quick. A QP without one has asked never to be retried.
+fn is_worthwhile(wait: u32, timeout: u32) -> bool {
+    wait < timeout / 2
 }
 
 impl<H: Hardware> Requester<'_, H> {
@@ -80,14 +104,14 @@ impl<H: Hardware> Requester<'_, H> {
     /// for one, since what is sent again may be lost too, and then draws no second NAK.
     pub(super) fn schedule_probe(&mut self, waited: u32) {
         let (wait, state) = (self.state.probe.wait(), &mut *self.state);
-        // From there on the ACK timeout is nearly as quick. A QP without one has asked never to be retried.
-        let is_wanted = wait.max(waited) < state.timeout / 2
+        let is_wanted = is_worthwhile(wait.max(waited), state.timeout)
             && state.unacked_psn != state.max_sent_psn
             && !state.is_rnr_waiting;
         let now = Clock(self.hw).now();
         state.probe.due = is_wanted.then(|| now.wrapping_add(wait.saturating_sub(waited)));
+        state.is_recovering |= is_wanted || state.probe.end_psn.is_some();
         if is_wanted {
-            state.is_recovering = true;
+            state.probe.watched_psn = Some(state.max_sent_psn);
             self.set_timer();
         }
     }
@@ -106,6 +130,7 @@ impl<H: Hardware> Requester<'_, H> {
             transmitter.queue(self.sq.stream.last.0, order);
             Reports(self.hw).count(Tally::TailProbes);
             self.state.probe.end_psn.get_or_insert(unacked_psn.plus(packets));
+            self.state.probe.watched_psn = Some(self.state.max_sent_psn);
             self.state.probe.sent_at = Clock(self.hw).now();
         }
         self.state.probe.sent = self.state.probe.sent.saturating_add(1);
@@ -121,9 +146,15 @@ impl<H: Hardware> Requester<'_, H> {
         let is_prompt = now.wrapping_sub(probe.sent_at) < probe.round_trip.min(SILENCE) + MARGIN;
         if !is_prompt {
             probe.note_round_trip(timers::limit(now.wrapping_sub(since).into()));
+            // That may have been one pause, which the next round trip will show.
+            self.state.feedback.listen();
         }
         if !self.state.unacked_psn.is_before(end_psn) {
             probe.end_psn = None;
+            probe.unwatch(self.state.unacked_psn);
+            if probe.watched_psn.is_some() {
+                self.set_timer();
+            }
         } else {
             // This may be the answer to a probe or only a late ACK, and the next probe tells which.
             self.schedule_probe(if is_prompt { MARGIN } else { 0 });

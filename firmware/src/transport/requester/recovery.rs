@@ -184,12 +184,14 @@ impl<H: Hardware> Requester<'_, H> {
     /// When the timer is next needed, for that or for a probe.
     fn deadline(&self) -> u32 {
         let timeout_at = self.timeout_at();
-        self.state.probe.due.filter(|&due| is_before(due, timeout_at)).unwrap_or(timeout_at)
+        let probe_at = self.state.probe.deadline(self.state.waiting_since, self.state.timeout);
+        probe_at.filter(|&due| is_before(due, timeout_at)).unwrap_or(timeout_at)
     }
 
     /// Sets the timer again if no ACK is overdue yet, as nearly always, and returns whether it has.
     pub fn postpone_timer(&mut self) -> bool {
         self.collect_answers::<true>();
+        self.state.probe.unwatch(self.state.unacked_psn);
         let (now, state) = (Clock(self.hw).now(), &*self.state);
         if state.is_rnr_waiting || state.next_psn == state.unacked_psn || state.timeout == 0 {
             return false;
@@ -220,7 +222,7 @@ impl<H: Hardware> Requester<'_, H> {
         let state = &mut *self.state;
         state.is_timer_set = false;
         if core::mem::take(&mut state.is_rnr_waiting) || state.next_psn == state.unacked_psn {
-            state.probe.due = None;
+            state.probe.forget();
             return Ok(());
         } else if is_before(Clock(self.hw).now(), self.timeout_at()) {
             self.send_probe();

@@ -26,6 +26,7 @@ use crate::queues::timers::is_before;
 pub(super) const PEER_READ: Rights = Rights(Rights::REMOTE_READ.0 | Rights::HELD.0);
 /// Descriptors of responses that one QP may have queued. This bounds how long a barrier waits for it.
 const MOST_QUEUED: u8 = NEARLY_FULL + 4;
+const MOST_QUEUED_IF_SLOW: u8 = 2;
 /// From this many on, each asks to hear of its retirement, so that a full stream is filled again. READs of
 /// one descriptor each never get that far, and so cost no further event.
 const NEARLY_FULL: u8 = MAX_READS as u8;
@@ -157,6 +158,12 @@ impl<H: Hardware> Responder<'_, H> {
         let retired = Stream::<true>::retired(self.hw);
         let queued = self.state.stream.last.serial().wrapping_sub(retired.serial());
         let (scheduler, slot) = (&mut self.hart.scheduler, self.qp.slot);
+        if self.state.is_slow && queued >= MOST_QUEUED_IF_SLOW {
+            if GENERAL {
+                self.state.stream.mark(self.hw, scheduler, slot);
+            }
+            return None;
+        }
         let has_room = queued < MOST_QUEUED
             && match GENERAL {
                 true => scheduler.claim_descriptor(self.hw, slot),

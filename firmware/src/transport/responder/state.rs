@@ -88,6 +88,8 @@ pub struct ResponderState {
 
     /// Responses to READs or atomics may be pending or queued, and an ACK must follow them.
     pub(super) is_answering: bool,
+    /// Congestion control has slowed the QP so much that it must queue little.
+    pub is_slow: bool,
     pub(super) owes_ack: bool,
     /// The PSN of the fatal NAK, and the failure that follows it.
     pub(super) refusal: (Psn, Failure),
@@ -129,6 +131,7 @@ impl ResponderState {
             target: memory,
             held: None,
             is_answering: false,
+            is_slow: false,
             owes_ack: false,
             refusal: (psn, Failure(Fault::Flushed, ErrorTarget::Event)),
             rnr_timer: 0,
@@ -157,7 +160,7 @@ impl ResponderState {
         self.rnr_timer = code;
     }
 
-    /// Whether the last thing that it did for its peer was to answer a READ or an atomic.
+    /// Whether it has answered a READ or an atomic since it last found its stream idle.
     pub fn is_answering(&self) -> bool {
         self.is_answering
     }

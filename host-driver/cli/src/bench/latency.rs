@@ -30,6 +30,7 @@ pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurem
     let mut stopwatch = rig.start();
     if !senders.is_empty() {
         stopwatch.meter(senders.into_iter());
+        stopwatch.ignore(&connected.server_qps);
     }
     let end = stopwatch.deadline(time);
     bulk.iter_mut().try_for_each(|bulk| bulk.start(rig.now()))?;
@@ -62,7 +63,7 @@ pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurem
         })?;
         pattern.check(number, &target, 0)?;
     }
-    let measured = stopwatch.stop();
+    let measured = stopwatch.stop_in_time();
     bulk.iter().try_for_each(Stream::abandon)?;
-    Ok((measured, (!bulk.is_empty()).then_some(bulk_bytes)))
+    Ok((measured?, (!bulk.is_empty()).then_some(bulk_bytes)))
 }

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce::{Bth, ICRC_BYTES, Opcode, Parts};
 use ferronic_sim::{Departure, Port};
 use zerocopy::FromBytes;
@@ -22,12 +23,21 @@ pub struct Meter {
     started: Duration,
     /// By the sender's index and the receiving QP.
     expected_psns: BTreeMap<(usize, u32), u32>,
+    /// The receiver's QPs whose packets are no part of any sender's goodput.
+    pub ignored: Vec<Qpn>,
     pub series: Series,
 }
 
 impl Meter {
     pub fn new(senders: Vec<Port>, receiver: Port, started: Duration, series: Series) -> Self {
-        Self { senders, receiver, started, expected_psns: BTreeMap::new(), series }
+        Self {
+            senders,
+            receiver,
+            started,
+            expected_psns: BTreeMap::new(),
+            ignored: Vec::new(),
+            series,
+        }
     }
 
     pub fn observe(&mut self, departure: &Departure) {
@@ -46,6 +56,9 @@ impl Meter {
         let (bth, rest) = Bth::ref_from_prefix(packet).ok()?;
         let is_data = |parts: Parts| parts.contains(Parts::PAYLOAD) && !parts.contains(Parts::DETH);
         let opcode = Opcode::from_raw(bth.opcode).filter(|opcode| is_data(opcode.parts()))?;
+        if self.ignored.contains(&bth.qpn.qpn()) {
+            return None;
+        }
         let psn = bth.psn.get();
         let expected = self.expected_psns.entry((sender, bth.qpn.get())).or_insert(psn);
         if psn != *expected {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use ferronic::QueuePair;
 use ferronic_sim::{Recording, SwitchCounters};
 
 use super::meter::Meter;
@@ -118,6 +119,13 @@ impl Stopwatch<'_> {
     /// When a benchmark that may take this long must end.
     pub fn deadline(&self, time: Option<Duration>) -> Duration {
         time.map_or(Duration::MAX, |time| self.started + time)
+    }
+
+    /// Keeps what goes to these QPs out of the senders' goodput.
+    pub fn ignore(&self, qps: &[QueuePair]) {
+        if let Some(meter) = &self.meter {
+            lock(meter).ignored = qps.iter().map(QueuePair::qpn).collect();
+        }
     }
 
     /// Stops a benchmark that had a time limit, within which nothing need have ended.
