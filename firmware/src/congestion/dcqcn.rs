@@ -2,15 +2,21 @@
 //!
 //! A QP starts at line rate. Each CNP cuts its rate by up to half, in proportion to `alpha`, which estimates
 //! how often CNPs come. A timer and a count of bytes then raise it: first back towards the rate before the
-//! cut, and then beyond. It needs a switch that marks, and ignores losses.
+//! cut, and then beyond. It needs a switch that marks.
+//!
+//! DCQCN expects PFC to hold the senders while their rates come down. Without it a buffer overflows meanwhile, and
+//! carries nothing of use. So a loss among CNPs makes the next cuts as deep as the first, which ConnectX's
+//! parameters do not describe. Any other loss is ignored.
 
-use super::{Algorithm, Cnp, LINE_RATE, Limits, Parameter, RoundTrip, Values};
+use super::{Algorithm, Cnp, LINE_RATE, Limits, Loss, Parameter, RoundTrip, Values};
 
 /// `alpha` and its gain are fractions of two to this power.
 const ONE_LOG: u32 = 16;
 const ONE: u32 = 1 << ONE_LOG;
 /// Their parameters are fractions of 1024.
 const FROM_PARAMETER: u32 = ONE / 1024;
+/// A loss within this many ticks of a cut is put down to the same queue.
+const AMONG_CNPS: u32 = 32;
 
 pub struct Dcqcn {
     settings: Settings,
@@ -116,6 +122,12 @@ impl Algorithm for Dcqcn {
         if self.bytes >= self.settings.increase_bytes {
             (self.bytes, self.byte_stages) = (0, self.byte_stages.saturating_add(1));
             self.increase(limits);
+        }
+    }
+
+    fn handle_loss(&mut self, loss: &Loss, limits: &mut Limits) {
+        if limits.rate != LINE_RATE && loss.now.wrapping_sub(self.cut_at) < AMONG_CNPS {
+            (self.alpha, self.alpha_at) = (self.settings.initial_alpha, loss.now);
         }
     }
 

@@ -272,7 +272,7 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         _ if arguments.busy_qps(arguments.receiver()) > MOST_QPS => {
             format!("that needs over {MOST_QPS} queue pairs on one card; lower --qps")
         }
-        _ if count < streams && kind != Kind::Connect => {
+        Kind::Write | Kind::Read | Kind::Send if count < streams => {
             format!("--count must be at least {streams}, so that every sender has a message")
         }
         Kind::Latency if size == 0 => "latency watches bytes arrive, so --size cannot be 0".into(),
