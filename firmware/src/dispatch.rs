@@ -157,8 +157,8 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
     }
 
-    /// Every connection brings a command and several notifications for QP1, and a long queue brings a mark
-    /// with each packet. So those have fast paths.
+    /// Every connection brings a command and several notifications for QP1, a long queue brings a mark
+    /// with each packet, and a slow peer a silence with each turn. So those have fast paths.
     #[inline(always)]
     fn handle_notification(&mut self) {
         let (hw, (number, flags)) = (self.hw, Events(self.hw).notification());
@@ -174,6 +174,10 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         } else if flags == NotificationFlags::MARKED {
             if let Some(qp) = self.qps.connected_in(number) {
                 qp.notifier.handle_mark(hw);
+            }
+        } else if flags == NotificationFlags::SILENCE {
+            if let Some(qp) = self.qps.connected_in(number) {
+                qp.requester(hw, &mut self.hart).handle_silence();
             }
         } else if flags == NotificationFlags::COMMAND {
             self.handle_command();

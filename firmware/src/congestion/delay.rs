@@ -207,7 +207,8 @@ impl Delay {
 
         let (wanted, mut ignored_wait) = if self.wait == 0 {
             // Once may only be the gap after a cut. Twice, and a short path has room for as much again.
-            let has_room = had_no_wait && self.phase == Phase::Following;
+            let has_shrunk = sample.now.wrapping_sub(self.shrunk_at) <= sample.ticks;
+            let has_room = had_no_wait && !has_shrunk && self.phase == Phase::Following;
             let growth = if has_room { (window / 4).max(window.min(MODEST_WINDOW / 2)) } else { 0 };
             (window + growth + self.backlog / 2, None)
         } else if is_harmless {

@@ -120,9 +120,9 @@ fn a_flow_that_has_never_seen_the_queue_empty_gets_no_more_than_its_share() {
 }
 
 #[test]
-fn a_long_path_is_full_from_the_third_round_trip_and_a_longer_route_is_learnt() {
+fn a_long_path_is_full_from_the_fourth_round_trip_and_a_longer_route_is_learnt() {
     let mut path = Path::new(1, 50.0);
-    path.run(2);
+    path.run(3);
     assert!(path.queue() > 0.0);
     let mut path = Path::new(1, 2.0);
     path.run(20);

@@ -89,8 +89,9 @@ fn cnps_are_spaced_and_pace_requests_and_read_responses_alike() {
         };
         assert_holds(&target, &bytes);
         let (cnps, data): (Vec<_>, Vec<_>) = seen().into_iter().partition(|&(is_cnp, _)| is_cnp);
-        let closest = cnps.windows(2).map(|two| two[1].1 - two[0].1).min().unwrap();
-        assert!(closest > Duration::from_nanos(2500), "{closest:?}");
+        // Three ticks may be all that lies between two, and one can be held up behind an ACK.
+        let closest = cnps.windows(4).map(|four| four[3].1 - four[0].1).min().unwrap();
+        assert!(closest > Duration::from_micros(7), "{closest:?}");
         // At the least rate, 4,096 bytes take 3.28 µs.
         let spacing = (data[95].1 - data[85].1) / 10;
         assert!((3200..3400).contains(&spacing.as_nanos()), "{spacing:?}");
