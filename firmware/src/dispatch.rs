@@ -247,7 +247,8 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
         if let Timer::Qp(slot) = timer
             && let Some(qp) = self.qps.connected_in(slot)
-            && qp.requester(hw, hart).postpone_timer()
+            // It may also move its timer behind another's.
+            && (qp.requester(hw, hart).postpone_timer() || hart.alarms.earliest() != Some(timer))
         {
             return;
         }

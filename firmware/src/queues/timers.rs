@@ -136,7 +136,7 @@ impl<const N: usize> Timers<N> {
 }
 
 /// What a hart can wait for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Timer {
     /// The lapse of the window that its QPs share.
     Window,

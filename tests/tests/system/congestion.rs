@@ -126,6 +126,25 @@ fn a_flood_of_marks_slows_no_other_queue_pair_and_not_the_next_in_its_place() {
 }
 
 #[test]
+fn a_queue_pair_that_cnps_have_all_but_stopped_does_not_hold_up_the_withdrawal_of_a_key() {
+    let pair = Pair::new(1);
+    let (source, target) = (pair.a.region(256 * MTU), pair.b.region(256 * MTU));
+    let (other, _peer) = pair.connect(&with("none"));
+    let used = pair.a.region(64);
+    pair.a.perform(&other, SendRequest::write(&used, target.remote(0)));
+    let (victim, _qb) = pair.connect(&with("dcqcn,least_percent=0,hyper_mbps=1"));
+    let _marking = observe(&pair, true, |_, _, _| None::<()>);
+    victim.post_send(SendRequest::write(&source, target.remote(0))).unwrap();
+    pair.idle(Duration::from_micros(150));
+    pair.a.assert_no_completion();
+    let start = pair.testbed.now();
+    drop(used);
+    pair.a.perform(&other, SendRequest::write(source.slice(..64), target.remote(0)));
+    let time = pair.testbed.now() - start;
+    assert!(time < Duration::from_micros(700), "{time:?}");
+}
+
+#[test]
 fn a_long_read_is_asked_for_in_parts_that_fit_the_window() {
     on_each_card(|pair| {
         let (qa, _qb) = pair.connect(&with("none,window_kib=32"));

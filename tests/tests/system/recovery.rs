@@ -113,6 +113,27 @@ fn a_lost_tail_is_repaired_within_200_microseconds_and_uses_no_retry() {
 }
 
 #[test]
+fn a_request_that_is_lost_while_probes_ask_about_an_earlier_one_needs_no_timeout() {
+    let pair = Pair::new(1);
+    let (qa, _qb) = pair.connect(&ConnectOptions::default());
+    let (source, target) = (pair.a.region(64), pair.b.region(64));
+    let write = || SendRequest::write(&source, target.remote(0));
+    pair.a.perform(&qa, write());
+    // The first request arrives, and its ACK, the first probe and the second request do not.
+    let mut sent = 0;
+    pair.lose(move |from_a, _| {
+        sent += usize::from(from_a);
+        if from_a { sent == 2 || sent == 3 } else { sent == 1 }
+    });
+    qa.post_send(write()).unwrap();
+    pair.idle(Duration::from_micros(100));
+    assert_eq!(pair.a.count("tail_probes"), 1);
+    qa.post_send(write()).unwrap();
+    (0..2).for_each(|_| _ = pair.a.success());
+    assert_eq!(pair.a.count("ack_timeouts"), 0);
+}
+
+#[test]
 fn a_slow_peer_gets_no_data_twice_and_soon_no_probes() {
     let pair = Pair::new(1);
     let (qa, _qb) = pair.connect(&ConnectOptions::default());

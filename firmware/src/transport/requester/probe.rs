@@ -70,6 +70,12 @@ impl Probe {
         self.due.or(is_watching.then(|| since.wrapping_add(wait())))
     }
 
+    /// Stops watching, unless a probe is due, because all that is in flight has yet to leave. Hardware will watch
+    /// it from then on.
+    pub(super) fn leave_to_hardware(&mut self) {
+        self.watched_psn.take_if(|_| self.due.is_none());
+    }
+
     /// Stops watching what has been acknowledged.
     pub(super) fn unwatch(&mut self, unacked_psn: Psn) {
         self.watched_psn.take_if(|psn| !unacked_psn.is_before(*psn));

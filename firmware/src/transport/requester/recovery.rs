@@ -203,6 +203,7 @@ impl<H: Hardware> Requester<'_, H> {
         let is_overdue = !is_before(now, state.waiting_since.wrapping_add(state.timeout));
         if !has_left {
             state.waiting_since = now;
+            state.probe.leave_to_hardware();
         } else if is_overdue
             && state.waiting_since != state.departed_at
             && now.wrapping_sub(left_at) < state.timeout
