@@ -17,8 +17,10 @@
 
 mod complete;
 mod feedback;
+mod feedback_state;
 mod irregular;
 mod probe;
+mod probe_state;
 mod records;
 mod recovery;
 mod response;

@@ -127,10 +127,9 @@ fn a_request_that_is_lost_while_probes_ask_about_an_earlier_one_needs_no_timeout
     });
     qa.post_send(write()).unwrap();
     pair.idle(Duration::from_micros(100));
-    assert_eq!(pair.a.count("tail_probes"), 1);
     qa.post_send(write()).unwrap();
     (0..2).for_each(|_| _ = pair.a.success());
-    assert_eq!(pair.a.count("ack_timeouts"), 0);
+    assert_eq!(["ack_timeouts", "retransmissions"].map(|name| pair.a.count(name)), [0, 1]);
 }
 
 #[test]

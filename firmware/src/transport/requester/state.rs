@@ -4,8 +4,8 @@ use ferronic_bindings::host::command::{ModifyQp, QpState};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::ids::Psn;
 
-use super::feedback::Feedback;
-use super::probe::Probe;
+use super::feedback_state::Feedback;
+use super::probe_state::Probe;
 use super::records::{Reads, Records};
 use super::window::Window;
 use crate::congestion::Control;
