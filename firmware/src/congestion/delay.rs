@@ -14,6 +14,10 @@ use super::{Algorithm, Cnp, LINE_RATE, Limits, Loss, Parameter, RoundTrip, Value
 
 /// Nanoseconds from an ACK's arrival until the request that it makes room for has left.
 const TURNAROUND: u32 = 5000;
+/// Nanoseconds of queue that count towards no backlog. A few backlogs alone would not outlast the gaps
+/// between bursts. A long queue needs none.
+const CUSHION: u32 = 3500;
+const LONG_QUEUE: u32 = 20_000;
 /// A QP with the largest window would cause a longer wait than this at any bottleneck.
 const SHORT_WAIT: u32 = 6000;
 /// Two READs of 64 KiB may wait this long at the peer, when they come at this many bytes a tick.
@@ -29,6 +33,9 @@ const STEADY_ROUNDS: u8 = 4;
 const SETTLING_ROUNDS: u8 = 8;
 /// Three losses with fewer packets than this between them are not random, whatever the round trip says.
 const CLOSE_LOSSES: u32 = 8;
+/// A loss takes one part in this many off the window, and a CNP in this many.
+const FOR_LOSS: u32 = 2;
+const FOR_CNP: u32 = 4;
 
 const SMALLEST_WINDOW: u32 = 512;
 /// Below this, a rate stands in for the window, which cannot hold less than a packet.
@@ -37,6 +44,8 @@ const PACKET: u32 = 4 << 10;
 const HEADROOM: u32 = 192 << 10;
 /// A window below this has been shaped by a queue.
 const MODEST_WINDOW: u32 = lean_window(0) / 2;
+/// Ticks after a CNP for which the window grows only slowly.
+const CNP_MEMORY: u32 = 256;
 /// Ticks after which it looks again at what it has left alone.
 const QUIET_PERIOD: u32 = 512;
 /// Ticks between two steps, down or up, in the rate of READ responses, and the least step in Mb/s.
@@ -70,6 +79,7 @@ pub struct Delay {
     has_lost: bool,
     was_loss_close: bool,
     shrunk_at: u32,
+    cnp_at: Option<u32>,
     response_rate: u32,
     rate_cut_at: u32,
 }
@@ -97,6 +107,7 @@ impl Algorithm for Delay {
             has_lost: false,
             was_loss_close: false,
             shrunk_at: 0,
+            cnp_at: None,
             response_rate: LINE_RATE,
             rate_cut_at: 0,
         }
@@ -121,7 +132,8 @@ impl Algorithm for Delay {
             self.set_rate(limits);
         }
         if cnp.is_requesting {
-            self.shrink(cnp.now, 4, limits);
+            self.cnp_at = Some(cnp.now);
+            self.shrink(cnp.now, FOR_CNP, limits);
         }
     }
 
@@ -135,7 +147,7 @@ impl Algorithm for Delay {
             self.phase = Phase::Following;
             self.set_window(PACKET, limits);
         } else if is_heavy || is_following || last_wait > self.harmless_wait() {
-            self.shrink(loss.now, 2, limits);
+            self.shrink(loss.now, FOR_LOSS, limits);
         } else {
             self.has_lost = true;
             // What is in flight beyond the path is only more to send again.
@@ -207,7 +219,8 @@ impl Delay {
 
         let (wanted, mut ignored_wait) = if self.wait == 0 {
             // Once may only be the gap after a cut. Twice, and a short path has room for as much again.
-            let has_shrunk = sample.now.wrapping_sub(self.shrunk_at) <= sample.ticks;
+            let has_shrunk = sample.now.wrapping_sub(self.shrunk_at) <= sample.ticks
+                || self.cnp_at.is_some_and(|at| sample.now.wrapping_sub(at) < CNP_MEMORY);
             let has_room = had_no_wait && !has_shrunk && self.phase == Phase::Following;
             let growth = if has_room { (window / 4).max(window.min(MODEST_WINDOW / 2)) } else { 0 };
             (window + growth + self.backlog / 2, None)
@@ -234,9 +247,10 @@ impl Delay {
         if self.is_reading { READ_WAIT } else { SHORT_WAIT }
     }
 
-    /// The window that goes halfway to the backlog, or all the way from far above it.
+    /// The window that goes part of the way to the backlog, or all the way from far above it.
     fn window_for_backlog(&self, per_tick: u32, window: u32) -> u32 {
-        let queued = bytes_in(self.wait, per_tick);
+        let cushion = (LONG_QUEUE.saturating_sub(self.wait) / 2).min(CUSHION);
+        let queued = bytes_in(self.wait.saturating_sub(cushion), per_tick);
         let Some(excess @ 1..) = queued.checked_sub(self.backlog) else {
             return window + (self.backlog - queued) / 2;
         };
@@ -246,11 +260,11 @@ impl Delay {
             // The wait may be behind its own READs at the peer, and that ends as soon as they go one at a time.
             let window = window.min(2 * used);
             window - (excess / 2).min(window / 4)
-        } else if queued / 4 > self.backlog {
+        } else if queued / 6 > self.backlog {
             window.min(used).saturating_sub(queued) + self.backlog
         } else {
             let window = window.min(used + used / 2);
-            window - (excess / 2).min(window / 2)
+            window - (excess / 3).min(window / 2)
         }
     }
 
@@ -258,9 +272,10 @@ impl Delay {
     fn shrink(&mut self, now: u32, parts: u32, limits: &mut Limits) {
         let mut window = limits.window;
         if self.is_starting() {
-            // The window was a wrong guess, which others may have made too. If all fall back this far, they also
-            // see the queue empty.
-            (window, self.phase) = (window.min(PACKET), Phase::Settling(SETTLING_ROUNDS));
+            // The window was a wrong guess, which others may have made too. If all fall back to a packet after
+            // an overflow, they also see the queue empty.
+            let restart = if parts == FOR_LOSS { PACKET } else { 2 * self.backlog };
+            (window, self.phase) = (window.min(restart), Phase::Settling(SETTLING_ROUNDS));
         } else if now.wrapping_sub(self.shrunk_at) > self.round_trip >> 10 {
             window -= window / parts;
             if self.phase == Phase::Following {
