@@ -53,7 +53,9 @@ class Row:
         if self.unit == SHARE:
             result, lossless = (run(flags) for flags in self.runs())
             if lossless["overflows"] or lossless["retransmissions"]:
-                sys.exit(f"error: the run that {self.flags} is compared with has lost frames")
+                sys.exit(
+                    f"error: the run that {self.flags} is compared with has lost frames"
+                )
             return 100 * result["gbit_per_s"] / lossless["gbit_per_s"]
         field, scale = UNITS[self.unit]
         return run(self.flags)[field] / scale
