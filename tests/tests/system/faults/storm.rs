@@ -8,7 +8,7 @@ use ferronic::{
 };
 use ferronic_rig::for_seeds;
 use ferronic_rig::traffic::{DEPTH, Done, Flow, Hosts, Traffic, Verb};
-use ferronic_sim::{Config, Testbed};
+use ferronic_sim::{Config, Testbed, Verdict};
 
 use crate::pair::{Host, quick, route_to};
 
@@ -17,6 +17,8 @@ const CONNECTIONS: usize = 16;
 const REQUESTS: usize = 18;
 /// One hart can take this long to get round to a connection.
 const ACK_TIMEOUT: Duration = Duration::from_micros(500);
+/// Probes repair most losses of a tail, so it takes a cut link to make sure of a timeout.
+const OUTAGE: Duration = Duration::from_micros(700);
 const TIME_LIMIT: Duration = Duration::from_millis(100);
 
 struct Storm {
@@ -52,7 +54,15 @@ impl Storm {
             }
             qps
         };
-        Self { qps: traffic.mtus.iter().map(connect).collect(), arenas, hosts, testbed }
+        let qps = traffic.mtus.iter().map(connect).collect();
+
+        let cut_at = testbed.now() + Duration::from_micros(rng.u64(50..500));
+        let outage = cut_at..cut_at + OUTAGE;
+        testbed.simulation().set_filter(move |transit| match outage.contains(&transit.time) {
+            true => Verdict::Drop,
+            false => Verdict::Pass,
+        });
+        Self { qps, arenas, hosts, testbed }
     }
 
     fn payload(&self, side: usize, pieces: &[Range<usize>]) -> Payload<'_> {
