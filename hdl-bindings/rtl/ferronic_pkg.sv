@@ -143,6 +143,7 @@ package ferronic_pkg;
   typedef enum logic [2:0] {
     FromBuffer,
     FromBufferUnseen,  // Firmware has not seen the packet.
+    Skipped,  // Nor does it want to, so the frame is only released.
     FromData,
     ToSendCq,
     ToReceiveCq,

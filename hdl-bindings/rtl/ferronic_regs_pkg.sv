@@ -201,7 +201,7 @@ package ferronic_regs_pkg;
   localparam int unsigned ROM_REG_TRANSFER = 32'h1C;
   localparam int unsigned ROM_REG_CRC = 32'h20;
 
-  localparam int unsigned COUNTERS = 32'hE;
+  localparam int unsigned COUNTERS = 32'hF;
 
   localparam int unsigned WQE_AT_OPCODE = 32'h0;
   localparam int unsigned WQE_AT_FLAGS = 32'h1;
@@ -243,7 +243,8 @@ package ferronic_regs_pkg;
     CountRxPauses = 4'd10,
     CountTxPauses = 4'd11,
     CountPushedPayloads = 4'd12,
-    CountCompletions = 4'd13
+    CountCompletions = 4'd13,
+    CountRxSkipped = 4'd14
   } counter_e;
 
   typedef enum logic [7:0] {
@@ -468,6 +469,7 @@ package ferronic_regs_pkg;
   typedef struct packed {
     logic [12:0] offset;
     logic [12:0] bytes;
+    logic skip;
     logic admit;
     logic follow;
     logic whole;

@@ -5,6 +5,7 @@
 // those placed, as does every packet after a stop. A stranger's frame disturbs no admission.
 // The response to a QP's oldest READ is placed whole and reported, if it is exactly what was asked for, be
 // that a part or a rest. A mark on a peer's frame is reported once, and changes nothing else.
+// As many packets as firmware says are skipped, while each has the next PSN and is no acknowledgement.
 module placer_tb;
   `BENCH("placer", 1)
 
@@ -21,7 +22,8 @@ module placer_tb;
 
   logic frame_valid_i = 0, frame_pop_o, place_valid_o, place_taken_i = 0, current_o, from_peer_o;
   logic finish_i = 0, admit_i, follows_o, deciding_o, filter_read, store_i = 0;
-  logic is_plain_read_i, report_valid_o, report_taken_i = 0;
+  length_t skip_i = 0;
+  logic place_skips_o, is_plain_read_i, report_valid_o, report_taken_i = 0;
   logic [7:0] answered_o;
   notification_t report_o;
   logic [23:0] placed_psn_o;
@@ -94,7 +96,7 @@ module placer_tb;
   endfunction
 
   task automatic expect_placed(int s);
-    `EXPECT(place_valid_o && !current_o && deciding_o)
+    `EXPECT(place_valid_o && !place_skips_o && !current_o && deciding_o)
     `EXPECT(left_off_o == streams[s].address && payload_o == headers_i.length)
     place_taken_i = 1;
     streams[s].address += headers_i.length;
@@ -190,7 +192,7 @@ module placer_tb;
   task automatic respond(bit is_placed, iova_t address, int count, bit answers);
     offer();
     `EXPECT_EQ(place_valid_o, is_placed)
-    if (is_placed) `EXPECT_EQ(left_off_o, address)
+    if (is_placed) `EXPECT(left_off_o == address && !place_skips_o)
     else if (from_peer_o) `EXPECT_EQ(placed_o, count)
     if (!is_placed && answers) store(REG_ANSWER_READ, 0);
     {place_taken_i, finish_i, admit_i} = {is_placed, !is_placed, 1'b0};
@@ -280,6 +282,51 @@ module placer_tb;
     respond(0, 0, 0, 0);
   endtask
 
+  // Offers `headers_i`. If it becomes current, firmware has `count` more skipped.
+  task automatic pass(bit is_skipped, int count);
+    offer();
+    `EXPECT(is_skipped ? place_valid_o && place_skips_o : current_o)
+    {place_taken_i, finish_i, admit_i, skip_i} = {is_skipped, !is_skipped, 1'b0, length_t'(count)};
+    `CYCLES(1);
+    {frame_valid_i, place_taken_i, finish_i, skip_i} = '0;
+  endtask
+
+  task automatic check_skips(int s);
+    int count = below(12), ending = below(5), skipped = ending == 0 ? count : below(count + 1);
+    logic [23:0] after;
+    headers_i = streams[s].next;
+    headers_i.psn = chance(10) ? -below(6) : $urandom;
+    pass(0, count);
+    repeat (skipped) begin
+      headers_i.psn++;
+      headers_i.opcode = s % 2 == 1 ? between('h0D, 'h10) : opcode_for(s);
+      pass(1, 5);
+    end
+    headers_i.psn++;
+    after = headers_i.psn;
+    case (ending)
+      1: headers_i.psn ^= 1 << below(24);
+      2: stop();
+      3: begin
+        if (s % 2 == 1) headers_i.opcode = between('h11, 'h12);
+        else headers_i.psn--;
+      end
+      4: begin
+        headers_i.source++;
+        pass(0, 0);
+        headers_i.source--;
+        repeat (count - skipped) begin
+          pass(1, 0);
+          headers_i.psn++;
+          after = headers_i.psn;
+        end
+      end
+      default: ;
+    endcase
+    pass(0, 0);
+    `EXPECT(placed_psn_o == after && placed_o == 0)
+  endtask
+
   always @(posedge clk_i) if (rst_ni) pops += frame_pop_o;
 
   initial begin
@@ -294,6 +341,7 @@ module placer_tb;
     for (int qp = 0; qp < Streams / 2 - 1; qp++) connect(qp);
     repeat (300) check_reads(below(Streams / 2 - 1));
     `EXPECT(whole > 1000)
+    repeat (600) check_skips(below(Streams - 2));
     $finish;
   end
 endmodule

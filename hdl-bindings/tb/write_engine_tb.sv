@@ -80,7 +80,7 @@ module write_engine_tb;
   consequence_t releases[$], interrupts[$], descriptors[$];
   int message_bursts[$];
   int bursts = 0, addressed = 0, written = 0, answered = 0, landed = 0;
-  int faults = 0, coalesced = 0, produced = 0, completions = 0;
+  int faults = 0, coalesced = 0, skipped = 0, produced = 0, completions = 0;
   bit dropped = 0, armed = 0, saw_fault = 0;
 
   function automatic void await_message(landing_t landing, bit failed);
@@ -143,6 +143,7 @@ module write_engine_tb;
       done += bytes;
     end
     coalesced += op.kind == FromBufferUnseen;
+    skipped += op.kind == Skipped;
     if (op.landing.probe || op.landing.overflow != 0) await_message(op.landing, 0);
     if (op.landing.frees_descriptor) descriptors.push_back({bursts, 32'(op.landing.number)});
     if (op.landing.release_frame) releases.push_back({bursts, 32'(op.landing.frame)});
@@ -154,6 +155,7 @@ module write_engine_tb;
     int sort = round < 4096 ? 0 : between(0, 12);
     op.address = random_address(0);
     op.kind = sort < 2 ? write_kind_e'(below(2)) : sort == 5 ? FromBuffer : FromData;
+    if (sort == 5 && chance(50)) op.kind = Skipped;
     if (sort > 9) op.kind = sort == 10 ? ToSendCq : sort == 11 ? ToReceiveCq : ToCqControl;
     op.cq = '{cq: 77, action: CqArm, default: 0};
     if (sort == 12) op.data[0] = produced;
@@ -201,6 +203,7 @@ module write_engine_tb;
       if (addressed > landed) `EXPECT(busy_o)
       faults -= counts_o[CountDmaWriteFaults];
       coalesced -= counts_o[CountRxCoalesced];
+      skipped -= counts_o[CountRxSkipped];
       addressed += m_axi_awready_i;
       written += m_axi_wready_i && m_axi_wlast_o;
       landed += m_axi_bvalid_i && m_axi_bready_o;
@@ -246,7 +249,7 @@ module write_engine_tb;
 
     `CYCLES(50);
     `EXPECT(!busy_o && u_beats.drained() && u_messages.drained())
-    `EXPECT(releases.size() == 0 && interrupts.size() == 0 && faults == 0 && coalesced == 0)
+    `EXPECT(releases.size() == 0 && interrupts.size() == 0 && faults == 0 && coalesced == 0 && skipped == 0)
     `EXPECT(descriptors.size() == 0 && completions == 0 && produced == 1 << CqLog && dropping_o)
     $finish;
   end

@@ -6,14 +6,14 @@ module write_port_tb;
   `BENCH("write_port")
 
   logic store_i = 0, free_o, place_valid_i = 0, place_taken_o, finish_o, admit_o, advance_o;
-  logic valid_o, taken_i;
+  logic valid_o, taken_i, place_skips_i;
   logic [31:0] register_i, value_i;
   data_words_t data_o, staged;
   number_t current_i;
   qp_context_t context_i;
   iova_t target_i, left_off_i;
   frame_t frame_i;
-  length_t frame_payload_i, advance_bytes_o;
+  length_t frame_payload_i, advance_bytes_o, skip_o;
   write_op_t op_o;
 
   // Clears what the engine ignores.
@@ -61,12 +61,14 @@ module write_port_tb;
     transmit_t transmit = value;
     {current_i, context_i, target_i, left_off_i, frame_i} = noise();
     frame_payload_i = below(4097);
+    place_skips_i = chance(20);
     frame_i.headers.length = frame_payload_i + extension;
     {op.kind, op.address, op.data, op.landing.number} = {FromData, target_i, staged, current_i};
     op.landing.frame = frame_i.id;
     case (sort)
       0: begin
         {op.kind, op.address, op.bytes} = {FromBufferUnseen, left_off_i, frame_payload_i};
+        if (place_skips_i) {op.kind, op.bytes} = {Skipped, length_t'(0)};
         op.source = 64 * frame_i.first_beat + 54 + extension;
         op.landing.number = frame_i.headers.qpn;
         op.landing.release_frame = 1;
@@ -103,6 +105,7 @@ module write_port_tb;
     if (register != REG_TRANSMIT || transmit.after_writes) u_ops.await(meaning(op));
     if (sort != 0) store(register, value);
     else place_valid_i = 1;
+    if (register == REG_PLACE) `EXPECT_EQ(skip_o, place.skip ? place.offset : 0)
     `UNTIL(!place_valid_i);
     `EXPECT(advanced == 0 && finished == 0 && admitted == 0)
   endtask

@@ -110,12 +110,7 @@ impl<H: Hardware> Reports<H> {
     }
 
     pub fn count(self, tally: Tally) {
-        self.count_many(tally, 1);
-    }
-
-    #[inline(always)]
-    pub fn count_many(self, tally: Tally, count: i32) {
-        self.0.shared().tallies(self.0.hart())[tally as usize % TALLIES].add(count);
+        self.0.shared().tallies(self.0.hart())[tally as usize % TALLIES].add(1);
     }
 
     /// Writes an asynchronous event about a QP or a CQ.

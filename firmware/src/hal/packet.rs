@@ -8,18 +8,18 @@ use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::{Key, Psn, Qpn};
 use ferronic_bindings::wire::ethernet::Mac;
-use ferronic_bindings::wire::roce::{Bth, Opcode, Reth};
+use ferronic_bindings::wire::roce::{Bth, Reth};
 use ferronic_bindings::wire::{ethernet, ip};
 
-use super::events::{Events, Reports};
+use super::events::Reports;
 use super::hardware::{Hardware, join};
 
 /// The frame at the head of the hart's RX queue.
 #[derive(Clone, Copy)]
 pub struct Packet<H>(pub H);
 
-/// Frames that one event may drop, so that the hart's other work is not held up.
-const LONGEST_RUN: u32 = 32;
+/// Packets that one order can have hardware skip.
+const MOST_SKIPPED: u32 = Place::unpack(u32::MAX).offset;
 const FINISH: Place = Place { finish: 1, ..Place::unpack(0) };
 
 impl<H: Hardware> Packet<H> {
@@ -135,7 +135,7 @@ impl<H: Hardware> Packet<H> {
         self.0.read(|r| &r.frame_placed)
     }
 
-    /// The PSN after the last of those, if there are any.
+    /// The PSN after that of the peer's last packet in this direction, which is the last of those if there are any.
     pub fn placed_until(self) -> Psn {
         Psn::from_register(self.0.read(|r| &r.frame_placed_psn))
     }
@@ -166,26 +166,13 @@ impl<H: Hardware> Packet<H> {
         self.0.write(|r| &r.place, FINISH.pack());
     }
 
-    /// Lets go of it, and of the READ responses that wait behind it with its QP's next PSNs, up to `end`.
-    /// Returns how many that were in all. This takes half of the time that an event for each would.
+    /// Lets go of it unused, and has hardware skip up to `packets` that follow it with the next PSNs. A window of
+    /// them comes behind each loss, just when the hart has the repair to see to.
     #[inline(always)]
-    pub fn finish_responses_before(self, end: Psn) -> i32 {
-        let responses = Opcode::ReadResponseFirst as u32..=Opcode::ReadResponseOnly as u32;
-        let (qpn, first) = (self.0.read(|r| &r.frame_qpn), self.psn());
-        let (end, mut psn) = (first.plus(end.since(first).clamp(1, LONGEST_RUN)), first);
-        loop {
-            self.finish();
-            psn = psn.plus(1);
-            // The placer takes three cycles over the next frame.
-            let goes_on = psn != end && (0..3).any(|_| Events(self.0).has_frame()) && {
-                let (next_psn, next_qpn) = (self.psn(), self.0.read(|r| &r.frame_qpn));
-                let (opcode, is_roce) = (self.opcode(), self.is(FrameKind::Roce));
-                (next_psn == psn) & (next_qpn == qpn) & responses.contains(&opcode) & is_roce
-            };
-            if !goes_on {
-                return psn.since(first) as i32;
-            }
-        }
+    pub fn skip(self, packets: u32, why: Tally) {
+        let place = Place { skip: 1, offset: packets.min(MOST_SKIPPED), ..FINISH };
+        self.0.write(|r| &r.place, place.pack());
+        Reports(self.0).count(why);
     }
 
     /// Lets go of it unused, and counts why.

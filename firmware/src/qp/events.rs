@@ -71,7 +71,7 @@ specialised! {
 
 #[inline(always)]
 fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
-    // A window of MIDDLE packets follows each loss, and they must go faster than the link brings them.
+    // Hardware places nearly every MIDDLE packet, so one that comes here is likely out of sequence.
     if !opcode.parts().intersects(Parts::FIRST | Parts::LAST)
         && qp.responder(hw, hart).try_discard()
     {

@@ -9,10 +9,6 @@ use ferronic_bindings::ids::Psn;
 use super::scheduler::Scheduler;
 use crate::hal::{Hardware, Order, StreamKind, Transmitter};
 
-/// Packets in one descriptor of a response, at most.
-pub const BURST_PACKETS: u32 = 64;
-
-const _: () = assert!(BURST_PACKETS * 4096 <= ferronic_bindings::card::map::MAX_BURST_BYTES);
 // So the descriptors in a stream never have two serial numbers that are a lap apart.
 const _: () = assert!(ferronic_bindings::card::map::TX_DESCRIPTORS < u8::MAX as u32);
 

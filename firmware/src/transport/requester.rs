@@ -8,6 +8,7 @@
 //! | module | job | in Soft-RoCE |
 //! |---|---|---|
 //! | `send` | turns WQEs into descriptors | `rxe_requester` |
+//! | `parts` | cuts a long message, and admits a READ's response | `check_init_depth` |
 //! | `irregular` | a WQE that is resent, local, fenced or wrong | `rxe_do_local_ops`, `req_retry` |
 //! | `response` | ACKs, and the data of READs and atomics | `rxe_completer` |
 //! | `recovery` | NAKs, timeouts and go-back-N | `rxe_completer` |
@@ -19,6 +20,7 @@ mod complete;
 mod feedback;
 mod feedback_state;
 mod irregular;
+mod parts;
 mod probe;
 mod probe_state;
 mod records;

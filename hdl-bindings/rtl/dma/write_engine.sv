@@ -167,6 +167,7 @@ module write_engine
     end
     counts_o <= '0;
     counts_o[CountRxCoalesced] <= op_done && op.kind == FromBufferUnseen;
+    counts_o[CountRxSkipped] <= op_done && op.kind == Skipped;
     counts_o[CountCompletions] <= cq_done && cq_appends;
     counts_o[CountDmaWriteFaults] <= faulted;
   end

@@ -3,7 +3,8 @@
 //
 // A QP has a placement context for its peer's requests, and one for its responses. A stranger's frame
 // touches neither. Firmware admits the middle of a message when it places its first packet, and the
-// whole response to a READ when it asks for it.
+// whole response to a READ when it asks for it. After a loss it can have the packets behind the gap skipped
+// instead, which would keep the hart from the repair.
 module placer
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -24,6 +25,7 @@ module placer
     input  qp_filter_t                 filter_i,
 
     output logic place_valid_o,  // The frame's payload is to go to `left_off_o`.
+    output logic place_skips_o,  // Or nowhere.
     input  logic place_taken_i,
 
     output logic           current_o,
@@ -37,6 +39,7 @@ module placer
     // Firmware has finished with the current frame. With `admit_i`, its payload went to this memory.
     input logic         finish_i,
     input logic         admit_i,
+    input length_t      skip_i,     // Packets to skip behind it.
     input iova_t        address_i,
     input logic  [31:0] room_i,
 
@@ -72,6 +75,7 @@ module placer
     logic writes;  // The message is a WRITE.
     logic whole;  // The admission includes the last packet.
     logic [6:0] placed;
+    length_t to_skip;
     logic [23:0] psn;
     iova_t address;
     logic [31:0] room;
@@ -137,15 +141,19 @@ module placer
             && 32'(placement.placed) < CARD_MAX_PLACED && is_full;
         automatic logic ends = is_ack && is_rest && (is_first && opcode == OpcodeReadResponseOnly
             || is_next && placement.whole && opcode == OpcodeReadResponseLast);
+        automatic logic skips = from_peer && !is_first && placement.to_skip != 0
+            && placement.epoch == epoch_q && headers_i.psn == placement.psn
+            && (!response || opcode inside {[OpcodeReadResponseFirst : OpcodeReadResponseOnly]});
+        automatic logic is_unseen = starts || goes_on || ends || skips;
         from_peer_o <= from_peer;
         payload_o <= payload;
         follows_o <= is_next && 32'(payload) <= room;
         left_off_o <= is_open ? placement.address : oldest.address;
         number_q <= number_t'(headers_i.qpn);
         {room_q, whole_q, ends_q} <= {room, !is_open || placement.whole, ends};
-        {places_q, judged_q} <= {starts || goes_on || ends, 1'b1};
+        {places_q, place_skips_o, judged_q} <= {is_unseen, skips, 1'b1};
         if (from_peer && headers_i.marked && !judged_q) state_q <= Mark;
-        else state_q <= starts || goes_on || ends ? Place : Current;
+        else state_q <= is_unseen ? Place : Current;
       end
       Mark: if (report_taken_i) state_q <= places_q ? Place : Current;
       Place: if (place_taken_i) state_q <= ends_q ? Report : Idle;
@@ -169,19 +177,22 @@ module placer
         writes: headers_i.opcode inside {OpcodeWriteFirst, OpcodeWriteMiddle},
         whole: 1'b0,
         placed: '0,
+        to_skip: skip_i,
         psn: headers_i.psn + 1'b1,
         address: address_i + iova_t'(payload_o),
         room: room_i - 32'(payload_o),
         epoch: epoch_q
     };
-    if (state_q == Place) begin
-      {next.admitted, next.whole} = {!ends_q, whole_q};
+    if (state_q == Place && place_skips_o) begin
+      {next.admitted, next.to_skip} = {1'b0, placement.to_skip - 1'b1};
+    end else if (state_q == Place) begin
+      {next.admitted, next.whole, next.to_skip} = {!ends_q, whole_q, length_t'(0)};
       // A response that is admitted whole has no limit, so only the PSN says how far it has got.
       if (!ends_q) next.placed = whole_q ? 7'd1 : placement.placed + 1'b1;
       next.address = left_off_o + iova_t'(payload_o);
       next.room = room_q - 32'(payload_o);
     end
-    if (sweep_i.active || forgets) {next.admitted, next.placed} = '0;
+    if (sweep_i.active || forgets) {next.admitted, next.placed, next.to_skip} = '0;
   end
 
   assign write_index = sweep_i.active ? (IndexBits + 1)'(sweep_i.index)
@@ -217,6 +228,7 @@ module placer
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin
       NoStopWhileDeciding : assert (!((stops || forgets) && deciding_o));
+      NeverAdmitsAndSkips : assert (!(finish_i && admit_i && skip_i != 0));
       FinishOnlyCurrentFrame : assert (!finish_i || current_o);
     end
   end

@@ -225,7 +225,8 @@ module tile
   // From frames to placement.
   frame_t frame;
   logic frame_valid, frame_pop, place_valid, place_taken, frame_current, from_peer, follows;
-  logic finish, admit, is_plain_read, report_valid, report_taken;
+  logic finish, admit, place_skips, is_plain_read, report_valid, report_taken;
+  length_t skip;
   logic [7:0] answered;
   notification_t report;
   length_t frame_payload;
@@ -262,6 +263,7 @@ module tile
       .filter_index_o(filter_index),
       .filter_i(filter),
       .place_valid_o(place_valid),
+      .place_skips_o(place_skips),
       .place_taken_i(place_taken),
       .current_o(frame_current),
       .from_peer_o(from_peer),
@@ -272,6 +274,7 @@ module tile
       .left_off_o(left_off),
       .finish_i(finish),
       .admit_i(admit),
+      .skip_i(skip),
       .address_i(payload.gathers[0].address),
       .room_i(payload.length),
       .store_i(store),
@@ -357,9 +360,11 @@ module tile
       .frame_payload_i(frame_payload),
       .left_off_i(left_off),
       .place_valid_i(place_valid),
+      .place_skips_i(place_skips),
       .place_taken_o(place_taken),
       .finish_o(finish),
       .admit_o(admit),
+      .skip_o(skip),
       .advance_o(advance),
       .advance_bytes_o(advance_bytes),
       .valid_o(write_valid_o),

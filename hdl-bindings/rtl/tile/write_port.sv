@@ -21,9 +21,11 @@ module write_port
     input  length_t frame_payload_i,
     input  iova_t   left_off_i,
     input  logic    place_valid_i,
+    input  logic    place_skips_i,
     output logic    place_taken_o,
     output logic    finish_o,
     output logic    admit_o,
+    output length_t skip_o,
 
     output logic    advance_o,
     output length_t advance_bytes_o,
@@ -51,6 +53,7 @@ module write_port
   assign payload_at = in_frame(length_t'(PayloadAt) + frame_i.headers.length - frame_payload_i);
   assign finish_o = places && place.finish;
   assign admit_o = place.admit;
+  assign skip_o = place.skip ? place.offset : '0;
   assign advance_o = places || writes;
   assign advance_bytes_o = register_i == REG_WRITE ? length_t'(value_i)
       : place.whole ? frame_payload_i : place.bytes;
@@ -79,9 +82,9 @@ module write_port
 
     if (place_taken_o) begin
       valid_o <= 1'b1;
-      op_o.kind <= FromBufferUnseen;
+      op_o.kind <= place_skips_i ? Skipped : FromBufferUnseen;
       op_o.address <= left_off_i;
-      op_o.bytes <= frame_payload_i;
+      op_o.bytes <= place_skips_i ? '0 : frame_payload_i;
       op_o.source <= payload_at;
       op_o.landing <= '0;
       op_o.landing.number <= number_t'(frame_i.headers.qpn);

@@ -99,7 +99,7 @@ registers! {
         /// Opcodes 0x0D to 0x12 are one direction, and the rest the other. A response that was placed whole
         /// leaves zero, and one that was admitted whole and has not ended leaves one.
         frame_placed: RO<u32>,
-        /// The PSN after the last of those, if there are any.
+        /// From a QP's peer: the PSN after that of its last frame in this direction, be that placed, skipped or neither.
         frame_placed_psn: RO<u32>,
         /// From a QP's peer: 1 if that admission has not been stopped, this frame has its next PSN,
         /// and the payload fits what is left of its memory.

@@ -311,6 +311,9 @@ packed! {
         /// 1, with `finish` and `whole` alone, admits the MIDDLE packets that follow: hardware places each with
         /// the next PSN, no AckReq and a payload of the MTU that leaves a byte of the memory over.
         admit: 1,
+        /// 1, with `finish` alone, has hardware skip up to `offset` packets that follow with the next PSNs: it drops
+        /// them unseen. Of responses it skips only a READ's. The first other packet in that direction ends this.
+        skip: 1,
         /// Bytes to copy, perhaps none.
         bytes: 13,
         /// Where they start, counted from the first byte of the Ethernet header.

@@ -108,5 +108,7 @@ codes! {
         PushedPayloads = 12,
         /// Completions written.
         Completions = 13,
+        /// Packets that hardware dropped at firmware's word, because they followed one that was stale or out of order.
+        RxSkipped = 14,
     }
 }

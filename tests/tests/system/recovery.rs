@@ -30,6 +30,8 @@ fn a_gap_draws_one_nak_and_needs_no_timeout() {
         pair.a.perform(&qa, SendRequest::write(&source, target.remote(0)));
         assert_holds(&target, &bytes);
         assert_eq!((pair.b.count("sequence_naks_sent"), pair.a.count("retransmissions")), (1, 1));
+        assert_eq!(pair.b.count("out_of_order_requests"), 1, "hardware skips the others");
+        assert!(pair.b.count("rx_skipped") > 0);
     });
 }
 

@@ -139,10 +139,10 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     fn obey_limits(&mut self) {
         let state = &mut *self.state;
-        let limits = &state.feedback.limits;
-        if limits.uneventful.is_empty() {
-            state.feedback.uneventful = (0, 0);
+        if state.feedback.limits.uneventful.is_empty() {
+            state.feedback.listen();
         }
+        let limits = &state.feedback.limits;
         // After a timeout the peer may only be busy, and a window of duplicates would make it busier.
         let mut bytes = if state.retries.has_timed_out { 0 } else { limits.window };
         if state.feedback.is_slow() {

@@ -199,8 +199,8 @@ impl<H: Hardware> Requester<'_, H> {
         // The wait starts when the packet has left, and not when it was queued. Hardware knows only when
         // the latest one left, so the wait starts again from then, once.
         let has_left = self.departed_psn().is_some_and(|psn| state.unacked_psn.is_before(psn));
+        let is_overdue = !is_before(now, self.timeout_at());
         let (state, left_at) = (&mut *self.state, Transmitter(self.hw).retired_at());
-        let is_overdue = !is_before(now, state.waiting_since.wrapping_add(state.timeout));
         if !has_left {
             state.waiting_since = now;
             state.probe.leave_to_hardware();

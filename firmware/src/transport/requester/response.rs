@@ -14,7 +14,7 @@ use ferronic_bindings::wire::roce::{Opcode, Parts, Syndrome};
 
 use super::records::Read;
 use super::state::Requester;
-use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Reports, Side};
+use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Side};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::scatter::Cursor;
 
@@ -41,8 +41,8 @@ impl<H: Hardware> Requester<'_, H> {
         is_usual
     }
 
-    /// Drops the current packet, a READ's response, if it is a duplicate or is behind a gap that the QP has gone
-    /// back for. That must be quick, since a window of them follows each loss.
+    /// Drops the current packet, a READ's response, and those that follow it, if it is a duplicate or is behind a gap
+    /// that the QP has gone back for.
     #[inline(always)]
     pub fn try_discard(&self) -> bool {
         let (packet, state) = (Packet(self.hw), &*self.state);
@@ -55,13 +55,31 @@ impl<H: Hardware> Requester<'_, H> {
             && packet.psn() != state.unacked_psn
             && !state.unacked_psn.is_before(read.first_psn)
             && ExpectedResponses(self.hw).oldest() == state.reads.ended
+            && !self.shows_lost_repeat()
         {
             state.max_sent_psn
         } else {
             return false;
         };
-        Reports(self.hw).count_many(Tally::StaleResponses, packet.finish_responses_before(end));
+        self.skip_until(end);
         true
+    }
+
+    #[inline(always)]
+    fn skip_until(&self, end: Psn) {
+        let packet = Packet(self.hw);
+        let packets = if packet.psn().is_before(end) { end.since(packet.psn().plus(1)) } else { 0 };
+        packet.skip(packets, Tally::StaleResponses);
+    }
+
+    /// Whether the current packet, which is behind a gap, says that the peer has started again and that the gap is
+    /// still there. Reordering looks the same, so the QP believes that once, and then leaves it to its probes.
+    #[inline(always)]
+    fn shows_lost_repeat(&self) -> bool {
+        let (packet, retries) = (Packet(self.hw), &self.state.retries);
+        retries.has_gone_back
+            && !retries.has_gone_back_again
+            && packet.psn().plus(1).is_before(packet.placed_until())
     }
 
     /// Takes note of the responses that hardware has placed whole.
@@ -121,7 +139,12 @@ impl<H: Hardware> Requester<'_, H> {
             Events(self.hw).notify(self.qp.slot, NotificationFlags::PROGRESS);
         }
         if !is_reached {
-            Packet(self.hw).discard(Tally::StaleResponses);
+            let is_lost_again = self.shows_lost_repeat();
+            self.skip_until(self.state.max_sent_psn);
+            if is_lost_again {
+                self.state.retries.has_gone_back_again = true;
+                self.repair();
+            }
             return self.handle_lost_response();
         }
         let read = self.expecting(psn).ok_or(Fault::UnexpectedResponse);

@@ -13,12 +13,10 @@ use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::ids::Psn;
 
 use super::irregular::Step;
-use super::records::{IN_FLIGHT, Kind, Read, Record};
+use super::parts::Part;
+use super::records::{IN_FLIGHT, Kind, Record};
 use super::state::{Requester, RequesterState};
-use crate::hal::{
-    Clock, Events, ExpectedResponses, Hardware, Lookup, Order, Reports, Side, Transmitter,
-    WorkQueue,
-};
+use crate::hal::{Clock, Events, Hardware, Lookup, Order, Reports, Side, Transmitter, WorkQueue};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::stream::Tag;
 use crate::queues::timers::is_before;
@@ -43,14 +41,6 @@ struct Position {
     noack_weight: u32,
     pass: u8,
     ack_interval: u32,
-}
-
-/// What one descriptor takes of a message.
-#[derive(Clone, Copy)]
-struct Part {
-    end_psn: Psn,
-    /// The number of the READ request or atomic that it repeats.
-    read: Option<u8>,
 }
 
 /// Why the loop ended.
@@ -393,7 +383,11 @@ impl<H: Hardware> Requester<'_, H> {
                 false => Part { end_psn, read: None },
             };
             if kind.awaits_data() {
-                self.expect_response(index, at.psn, part, part.end_psn != end_psn)?;
+                if !self.has_initiator_depth_for(part) {
+                    let never = self.state.max_rd_atomic == 0;
+                    return Err(if never { Stop::Irregular } else { Stop::Waiting });
+                }
+                self.expect_response(index, at.psn, part, part.end_psn != end_psn);
             }
             if GENERAL && part.end_psn != end_psn {
                 let packets = part.end_psn.since(at.psn);
@@ -422,46 +416,6 @@ impl<H: Hardware> Requester<'_, H> {
             at.next = self.pass_over_local_work(at.next);
         }
         lookup.start_send(at.next, offset);
-        Ok(())
-    }
-
-    /// How much goes in one descriptor, of a message that has the PSNs from `psn` to `end_psn` left.
-    #[inline(always)]
-    fn choose_part(&self, may_cut_anew: bool, is_long: bool, psn: Psn, end_psn: Psn) -> Part {
-        let state = &*self.state;
-        // A responder answers a duplicate only within the READ that it repeats (`duplicate_request`).
-        let read = if may_cut_anew { None } else { state.reads.find(psn) };
-        let end_psn = match read {
-            Some(number) => state.reads.get(number).end_psn,
-            None if is_long => psn.plus(state.window.next_burst(psn.since(state.unacked_psn))),
-            None => end_psn,
-        };
-        Part { end_psn, read }
-    }
-
-    /// Admits the response to a READ or an atomic, unless it is new and the QP has as many in flight as it
-    /// may (`check_init_depth`).
-    #[inline(always)]
-    fn expect_response(
-        &mut self,
-        index: u32,
-        psn: Psn,
-        part: Part,
-        is_cut: bool,
-    ) -> Result<(), Stop> {
-        let (state, expected) = (&mut *self.state, ExpectedResponses(self.hw));
-        if part.read.is_none() && state.reads.len() >= state.max_rd_atomic {
-            return Err(if state.max_rd_atomic == 0 { Stop::Irregular } else { Stop::Waiting });
-        }
-        if is_cut {
-            expected.limit(part.end_psn.since(psn));
-        }
-        if let Some(number) = part.read {
-            expected.resume(number, psn);
-        } else {
-            expected.push(state.reads.started, psn);
-            state.reads.push(Read { index, first_psn: psn, end_psn: part.end_psn });
-        }
         Ok(())
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct Retries {
     pub rnr_retry: u8,
     /// It has gone back. Further signs of the same loss are ignored.
     pub has_gone_back: bool,
+    /// It has done so once more, because what it asked for again was lost too.
+    pub has_gone_back_again: bool,
     pub has_timed_out: bool,
 }
 

@@ -5,6 +5,7 @@
 
 use core::ops::Range;
 
+use ferronic_bindings::card::map::MAX_BURST_BYTES;
 use ferronic_bindings::card::words::Rights;
 use ferronic_bindings::host::command::Access;
 use ferronic_bindings::host::completion::Fault;
@@ -19,7 +20,7 @@ use crate::hal::shared::Lock;
 use crate::hal::{Dma, Hardware, Lookup, Order, Packet, Transmitter};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::keys;
-use crate::queues::stream::{BURST_PACKETS, Stream, Tag};
+use crate::queues::stream::{Stream, Tag};
 use crate::queues::timers::is_before;
 
 /// The transmitter reads the memory long after its lookup.
@@ -30,6 +31,8 @@ const MOST_QUEUED_IF_SLOW: u8 = 2;
 /// From this many on, each asks to hear of its retirement, so that a full stream is filled again. READs of
 /// one descriptor each never get that far, and so cost no further event.
 const NEARLY_FULL: u8 = MAX_READS as u8;
+/// Packets in one descriptor of a response, at most. They fit one at the largest MTU.
+const BURST_PACKETS: u32 = MAX_BURST_BYTES / 4096;
 const READ_RESPONSE: Order = Order::response(Opcode::ReadResponseOnly);
 const ATOMIC_BYTES: u32 = 8;
 

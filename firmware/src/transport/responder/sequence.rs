@@ -12,6 +12,9 @@ use super::state::{Mode, Responder};
 use crate::hal::{Events, Hardware, Packet, Reports};
 use crate::queues::fault::{ErrorTarget, Failure};
 
+/// A PSN this far beyond the expected one is a duplicate (`psn_compare`).
+const HALF_LAP: u32 = 1 << 23;
+
 impl<H: Hardware> Responder<'_, H> {
     /// Counts the packets that hardware placed before the current one.
     #[inline(always)]
@@ -26,32 +29,36 @@ impl<H: Hardware> Responder<'_, H> {
     }
 
     /// Drops the current packet if it needs no answer: it is behind a gap that has had its NAK, or is a
-    /// duplicate MIDDLE that does not ask. That must be quick, since a window of them follows each loss.
+    /// duplicate MIDDLE that does not ask. That must be quick, since a window of duplicates may follow a lost ACK.
     #[inline(always)]
     pub fn try_discard(&self) -> bool {
         let (packet, state) = (Packet(self.hw), &*self.state);
-        let is_middle = || {
-            [Opcode::WriteMiddle as u32, Opcode::SendMiddle as u32].contains(&packet.opcode())
-                && !packet.flags().contains(FrameFlags::ACK_REQUEST)
-        };
-        let why = if state.mode == Mode::NakSent && state.expected_psn.is_before(packet.psn()) {
-            // Half a lap away, each is before the other, and the packet counts as a duplicate.
-            if packet.psn().is_before(state.expected_psn) {
-                return false;
+        // Half a lap away, each PSN is before the other, and the packet counts as a duplicate.
+        if packet.psn().is_before(state.expected_psn) {
+            let is_ignored = matches!(state.mode, Mode::Serving | Mode::NakSent)
+                && !state.is_placing
+                && [Opcode::WriteMiddle as u32, Opcode::SendMiddle as u32]
+                    .contains(&packet.opcode())
+                && !packet.flags().contains(FrameFlags::ACK_REQUEST);
+            if is_ignored {
+                packet.finish();
+                Reports(self.hw).count(Tally::DuplicateRequests);
             }
-            Tally::OutOfOrderRequests
-        } else if matches!(state.mode, Mode::Serving | Mode::NakSent)
-            && !state.is_placing
-            && packet.psn().is_before(state.expected_psn)
-            && is_middle()
-        {
-            Tally::DuplicateRequests
-        } else {
-            return false;
-        };
-        packet.finish();
-        Reports(self.hw).count(why);
-        true
+            return is_ignored;
+        }
+        let is_ignored = state.mode == Mode::NakSent && packet.psn() != state.expected_psn;
+        if is_ignored {
+            self.skip_behind_gap();
+        }
+        is_ignored
+    }
+
+    /// Drops the current packet and those that follow it, up to half a lap from the gap.
+    #[inline(always)]
+    fn skip_behind_gap(&self) {
+        let packet = Packet(self.hw);
+        let ahead = packet.psn().since(self.state.expected_psn);
+        packet.skip((HALF_LAP - 1).saturating_sub(ahead), Tally::OutOfOrderRequests);
     }
 
     /// Whether the current packet, a READ request, is simply a duplicate. Until it has been answered, the link
@@ -100,7 +107,7 @@ impl<H: Hardware> Responder<'_, H> {
             }
             mode => {
                 // Each gap draws one NAK.
-                packet.discard(Tally::OutOfOrderRequests);
+                self.skip_behind_gap();
                 if mode == Mode::Serving {
                     self.state.mode = Mode::OwesSequenceNak;
                     return self.respond();

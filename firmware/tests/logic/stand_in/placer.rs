@@ -27,12 +27,20 @@ struct Admission {
     placed: u32,
 }
 
+/// Where a QP's packets in one direction have got to.
+#[derive(Clone, Copy)]
+struct Run {
+    /// The PSN after the last one's.
+    psn: Psn,
+    to_skip: u32,
+}
+
 /// The current frame, with the verdicts on it.
 pub struct Current {
     pub frame: Frame,
     pub is_from_peer: bool,
     pub placed: u32,
-    /// The PSN after the last of those.
+    /// The PSN after that of the peer's last frame in its direction.
     pub placed_psn: Psn,
     /// If it follows an admission: where that left off.
     pub left_off: Option<u64>,
@@ -44,6 +52,7 @@ pub struct Placer {
     current: Option<Current>,
     /// By slot, and by whether they are for responses.
     admissions: BTreeMap<(u32, bool), Admission>,
+    runs: BTreeMap<(u32, bool), Run>,
     expected: BTreeMap<u32, Expected>,
 }
 
@@ -87,10 +96,12 @@ impl Placer {
     pub fn forget_reads(&mut self, slot: u32) {
         self.expected.remove(&slot);
         self.admissions.remove(&(slot, true));
+        self.runs.remove(&(slot, true));
     }
 
     pub fn stop(&mut self, contexts: &[Context]) {
         self.admissions.values_mut().for_each(|admission| admission.is_stopped = true);
+        self.runs.values_mut().for_each(|run| run.to_skip = 0);
         self.expected.values_mut().for_each(Expected::stop);
         if let Some(current) = self.current.take() {
             self.make_current(current.frame, contexts);
@@ -102,9 +113,26 @@ impl Placer {
         let context = &contexts[frame.slot() as usize];
         let is_marked = frame.is_marked && is_from_peer(&frame, context);
         events.notify(frame.slot(), NotificationFlags::MARKED.when(is_marked));
-        if self.try_place(&frame, context, writes, events).is_none() {
-            self.make_current(frame, contexts);
+        let placed = self.try_place(&frame, context, writes, events).map(|()| 0);
+        match placed.or_else(|| self.left_to_skip(&frame, context)) {
+            Some(to_skip) => self.pass(&frame, to_skip),
+            None => self.make_current(frame, contexts),
         }
+    }
+
+    /// If a frame is to be skipped: how many more are.
+    fn left_to_skip(&self, frame: &Frame, context: &Context) -> Option<u32> {
+        let data = Opcode::ReadResponseFirst as u8..=Opcode::ReadResponseOnly as u8;
+        let run = self.runs.get(&(frame.slot(), frame.is_response()))?;
+        let follows = is_from_peer(frame, context) && frame.psn == run.psn;
+        let is_skipped = follows && (!frame.is_response() || data.contains(&frame.opcode));
+        run.to_skip.checked_sub(1).filter(|_| is_skipped)
+    }
+
+    /// Notes that a frame from a QP's peer has gone.
+    fn pass(&mut self, frame: &Frame, to_skip: u32) {
+        let run = Run { psn: frame.psn.plus(1), to_skip };
+        self.runs.insert((frame.slot(), frame.is_response()), run);
     }
 
     fn try_place(
@@ -157,11 +185,14 @@ impl Placer {
 
     fn make_current(&mut self, frame: Frame, contexts: &[Context]) {
         let is_from_peer = is_from_peer(&frame, &contexts[frame.slot() as usize]);
-        let admission = self.admissions.get(&(frame.slot(), frame.is_response()));
-        let (mut placed, mut placed_psn, mut left_off) = (0, Psn::new(JUNK), None);
+        let direction = (frame.slot(), frame.is_response());
+        let admission = self.admissions.get(&direction);
+        let run = self.runs.get(&direction).filter(|_| is_from_peer);
+        let placed_psn = run.map_or(Psn::new(JUNK), |run| run.psn);
+        let (mut placed, mut left_off) = (0, None);
         if let (true, Some(admission), Some(payload)) = (is_from_peer, admission, frame.payload()) {
             let is_next = !admission.is_stopped && frame.psn == admission.psn;
-            (placed, placed_psn) = (admission.placed, admission.psn);
+            placed = admission.placed;
             left_off =
                 (is_next && payload.len() as u32 <= admission.room).then_some(admission.iova);
         }
@@ -179,6 +210,7 @@ impl Placer {
         let Current { frame, is_from_peer, left_off, .. } = self.current();
         assert!(*is_from_peer || place.whole == 0, "a stranger's frame has no known payload");
         let bytes = match place.whole {
+            0 if place.skip == 1 => &[],
             0 => &frame.bytes[place.offset as usize..][..place.bytes as usize],
             _ => frame.payload().unwrap_or_default(),
         };
@@ -195,6 +227,7 @@ impl Placer {
         });
         let finished = self.current.take_if(|_| place.finish == 1);
         if let Some(Current { frame, is_from_peer: true, .. }) = finished {
+            self.pass(&frame, place.skip * place.offset);
             let direction = (frame.slot(), frame.is_response());
             match admission {
                 Some(admission) => self.admissions.insert(direction, admission),

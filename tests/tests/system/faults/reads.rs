@@ -59,6 +59,42 @@ fn a_whole_response_needs_no_firmware_for_its_packets() {
 }
 
 #[test]
+fn hardware_skips_what_follows_a_gap_and_nothing_that_is_wanted() {
+    on_one_hart_and_eight(|host| {
+        let (script, buffer) = (Script::new(&host), host.region(9 * MTU));
+        let bytes = random_bytes(4, buffer.length);
+        script.qp.post(&[work::read(buffer.all(), FAR)]);
+        script.take();
+        let (response, rest) =
+            (Packet::response(0, &bytes), Packet::response(2, &bytes[2 * MTU..]));
+        let counts = counted(&host, || {
+            assert_eq!(script.exchange(&[&response[..2], &response[3..]].concat())[0].psn(), 2);
+        });
+        assert_eq!((counts["StaleResponses"], counts["RxSkipped"]), (1, 5));
+
+        // A run of duplicates ends where the gap was.
+        script.expect(&rest[..2], &[]);
+        let counts = counted(&host, || drop(script.expect(&response[1..], &[])));
+        assert_eq!((counts["StaleResponses"], counts["RxSkipped"]), (1, 2));
+        assert_eq!((script.qp.sent(), buffer.bytes()), (vec![0], bytes));
+    });
+}
+
+#[test]
+fn a_repeat_that_lacks_its_first_packet_is_asked_for_again_at_once_but_only_once() {
+    let host = host();
+    let (script, buffer) = (Script::new(&host), host.region(5 * MTU));
+    let bytes = random_bytes(5, buffer.length);
+    script.qp.post(&[work::read(buffer.all(), FAR)]);
+    script.take();
+    let response = Packet::response(0, &bytes);
+    let requests = [(); 3].map(|()| script.exchange(&response[1..]).len());
+    assert_eq!(requests, [1, 1, 0]);
+    script.expect(&response, &[]);
+    assert_eq!((script.qp.sent(), buffer.bytes()), (vec![0], bytes));
+}
+
+#[test]
 fn a_response_is_not_placed_once_its_key_is_withdrawn() {
     on_one_hart_and_eight(|host| {
         let (script, buffer) = (Script::new(&host), host.region(2 * MTU));
