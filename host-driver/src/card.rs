@@ -1,47 +1,37 @@
 //! An open card: the root from which every other object is made.
+//!
+//! It joins the card's [control plane](crate::control) to this process's
+//! [data plane](crate::data_plane), and is the only way to either for the layers above.
 
-mod address;
-pub(crate) mod boot;
-pub(crate) mod control;
-mod events;
 mod info;
 mod network;
-pub(crate) mod numbers;
-mod sleep;
+mod wait;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
-
-pub use self::events::AsyncEvent;
-pub use self::info::{CardInfo, Count, MadSlots, Resources};
-use self::{control::Control, network::Network, numbers::Numbers};
-use crate::device::{Device, Wake};
-use crate::dma::{DmaMemory, DmaSpace};
-use crate::verbs::CompletionRing;
-use crate::{CongestionAlgorithm, Error, Image, Result, lock};
+pub use self::info::{Count, MadSlots};
+use crate::control::{AsyncEvent, Control};
+use crate::data_plane::{CqeReader, Doorbells};
+use crate::device::Device;
+use crate::dma::DmaSpace;
+use crate::interrupts::Interrupts;
+use crate::registers::Registers;
+use crate::{Error, Image, Result, lock};
 
 /// A card that is reset, running and ours. Clones share it, and everything made from it keeps it
 /// open.
 #[derive(Clone)]
-pub struct Card(pub(crate) Arc<Shared>);
+pub struct Card(Arc<Shared>);
 
-pub(crate) struct Shared {
-    pub control: Control,
-    pub numbers: Mutex<Numbers>,
-    pub dma: Arc<DmaSpace>,
-    /// Where the card keeps the data of a ping while it answers.
-    echo: DmaMemory,
-    /// Every completion ring, for [`Card::sleep`] to arm.
-    pub rings: Mutex<Vec<Weak<CompletionRing>>>,
-    info: Mutex<CardInfo>,
-    pub network: Mutex<Network>,
-    /// What the firmware offers, once somebody has needed to know.
-    pub algorithms: Mutex<Option<Arc<[CongestionAlgorithm]>>>,
-    /// Held while the address changes, since firmware probes for one at a time.
-    setting_address: Mutex<()>,
+struct Shared {
+    control: Control,
+    registers: Arc<Registers>,
+    interrupts: Arc<Interrupts>,
+    doorbells: Arc<Doorbells>,
+    /// Every completion queue, for [`Card::sleep`] to arm.
+    cqs: Mutex<Vec<Arc<CqeReader>>>,
     /// The count of interrupts when [`Card::wait`] last returned.
     interrupts_seen: AtomicU64,
 }
@@ -50,21 +40,16 @@ impl Card {
     /// Resets the card and waits for its firmware. If it is halted, or its flash holds nothing to
     /// boot, `firmware` is loaded into its RAM first.
     pub fn open(device: Arc<dyn Device>, firmware: Option<&Image>) -> Result<Self> {
-        let control = Control::new(device);
-        let info = boot::start(&control, firmware.map(Image::code))?;
-        let seed = boot::seed(&control)?;
-        let dma = DmaSpace::new(control.device().clone());
+        let registers = Arc::new(Registers::new(device));
+        let interrupts = Arc::new(Interrupts::new(registers.clone()));
+        let code = firmware.map(Image::code);
         Ok(Self(Arc::new(Shared {
-            numbers: Mutex::new(Numbers::new(seed)),
-            echo: dma.allocate(ECHO_BUFFER_SIZE as usize)?,
-            dma,
-            rings: Mutex::default(),
-            info: Mutex::new(info),
-            network: Mutex::default(),
-            algorithms: Mutex::default(),
-            setting_address: Mutex::default(),
+            control: Control::start(registers.clone(), interrupts.clone(), code)?,
+            doorbells: Arc::new(Doorbells::new(registers.clone())),
+            cqs: Mutex::default(),
             interrupts_seen: AtomicU64::new(0),
-            control,
+            registers,
+            interrupts,
         })))
     }
 
@@ -75,7 +60,7 @@ impl Card {
 
     /// The device beneath.
     pub fn device(&self) -> &Arc<dyn Device> {
-        self.control().device()
+        self.registers().device()
     }
 
     /// The device's clock, in which every deadline is given. It is simulated time in process.
@@ -83,71 +68,25 @@ impl Card {
         self.device().now()
     }
 
-    /// The pause of a polling loop: returns when there may be something new to poll, and at
-    /// `deadline` at the latest. It fails if the firmware has crashed or the card is gone.
-    ///
-    /// In process it steps the simulation, and returns for news on *any* card. So one thread can
-    /// poll several hosts, and wait on one.
-    pub fn wait(&self, deadline: Duration) -> Result<()> {
-        self.wait_for(deadline, Wake::Progress)
-    }
-
-    /// Like [`wait`](Self::wait), but leaves the CPU alone: it arms every completion queue of this
-    /// card, and sleeps until an interrupt. While any of them holds a completion, it returns at once.
-    pub fn sleep(&self, deadline: Duration) -> Result<()> {
-        if self.arm_if_idle()? { self.wait_for_interrupt(deadline) } else { self.control().check() }
-    }
-
-    /// Arms every completion queue, unless one of them holds a completion.
-    fn arm_if_idle(&self) -> Result<bool> {
-        let rings: Vec<_> = lock(&self.0.rings).iter().filter_map(Weak::upgrade).collect();
-        if rings.iter().any(|ring| ring.has_entries()) {
-            return Ok(false);
-        }
-        rings.iter().try_for_each(|ring| ring.keep_armed()).map(|()| true)
-    }
-
-    /// Sleeps until an interrupt, or until `deadline` at the latest. Only completion queues that
-    /// the caller has armed raise one. It may return early.
-    pub fn wait_for_interrupt(&self, deadline: Duration) -> Result<()> {
-        self.wait_for(deadline, Wake::Interrupt)
-    }
-
-    /// Calls `ready`, with [`wait`](Self::wait) in between, until it gives a value. After `timeout`
-    /// it fails with an error that names `what` it waited for.
-    pub fn wait_until<T>(
-        &self,
-        what: &str,
-        timeout: Duration,
-        mut ready: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        let deadline = self.now().saturating_add(timeout);
-        loop {
-            let expired = self.now() >= deadline;
-            match ready()? {
-                Some(value) => return Ok(value),
-                None if expired => return Err(Error::timeout(what, timeout)),
-                None => self.wait(deadline)?,
-            }
-        }
+    /// Takes the oldest asynchronous event, without blocking. A new one ends every kind of wait.
+    pub fn next_event(&self) -> Result<Option<AsyncEvent>> {
+        self.control().next_event()
     }
 
     /// A random number for IDs, and not for secrets. A repeated simulation gives the same ones.
     #[doc(hidden)]
     pub fn random(&self) -> u64 {
-        lock(&self.0.numbers).random.u64(..)
+        self.control().random(|random| random.u64(..))
     }
 
-    fn wait_for(&self, deadline: Duration, wake: Wake) -> Result<()> {
-        let seen = &self.0.interrupts_seen;
-        let waited = self.control().wait(deadline, wake, seen.load(Ordering::Relaxed));
-        seen.store(self.control().interrupts(), Ordering::Relaxed);
-        waited
+    /// Whether both are handles of one opening of one card.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Refuses an object of another card, whose numbers would mean something else here.
     pub(crate) fn owns(&self, owner: &Self, what: &str) -> Result<()> {
-        if Arc::ptr_eq(&self.0, &owner.0) {
+        if self.is(owner) {
             return Ok(());
         }
         Err(Error::Invalid(format!("the {what} belongs to {}, not {}", owner.name(), self.name())))
@@ -156,15 +95,30 @@ impl Card {
     pub(crate) fn control(&self) -> &Control {
         &self.0.control
     }
-}
 
-impl Drop for Shared {
-    /// Takes the card off the network before its last buffer goes. One that has failed is left as
-    /// it is, for inspection.
-    fn drop(&mut self) {
-        if let Err(error) = self.control.alive().and_then(|()| boot::reset(&self.control)) {
-            log::debug!("closing the card: {error}");
-        }
+    pub(crate) fn registers(&self) -> &Registers {
+        &self.0.registers
+    }
+
+    pub(crate) fn interrupts(&self) -> &Interrupts {
+        &self.0.interrupts
+    }
+
+    pub(crate) fn doorbells(&self) -> &Arc<Doorbells> {
+        &self.0.doorbells
+    }
+
+    pub(crate) fn dma(&self) -> Result<&Arc<DmaSpace>> {
+        self.control().dma()
+    }
+
+    /// Makes a completion queue one of those that a sleep arms.
+    pub(crate) fn add_cq(&self, cq: &Arc<CqeReader>) {
+        lock(&self.0.cqs).push(cq.clone());
+    }
+
+    pub(crate) fn remove_cq(&self, cq: &Arc<CqeReader>) {
+        lock(&self.0.cqs).retain(|other| !Arc::ptr_eq(other, cq));
     }
 }
 

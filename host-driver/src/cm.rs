@@ -164,7 +164,7 @@ impl ConnectionManager {
         let control = self.card.control();
         let deadline = self.card.now().saturating_add(timeout);
         loop {
-            let (now, seen) = (self.card.now(), control.interrupts());
+            let (now, seen) = (self.card.now(), self.card.interrupts().count());
             let next = self.poll(now)?;
             match ready()? {
                 Some(value) => return Ok(value),

@@ -20,7 +20,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::device::{Device, HostMemory, PAGE_SIZE};
-use crate::{Card, Error, Result, lock};
+use crate::{Error, Result, lock};
 
 /// The memory that one device can reach.
 pub(crate) struct DmaSpace {
@@ -40,6 +40,12 @@ impl DmaSpace {
 
     pub fn allocate(self: &Arc<Self>, length: usize) -> Result<DmaMemory> {
         self.map_pages(length, || pages(length))
+    }
+
+    /// Maps what [`pages`] has made, which other cards may have mapped too. The host must go through
+    /// only one of those mappings, since each has its own lock.
+    pub fn share(self: &Arc<Self>, file: &File, length: usize) -> Result<DmaMemory> {
+        self.map_pages(length, || Ok(file))
     }
 
     /// Reserves addresses for the pages of `length` bytes. Returns the first, and the pages' size.
@@ -87,18 +93,6 @@ pub(crate) struct DmaMemory {
 }
 
 impl DmaMemory {
-    pub fn new(card: &Card, length: usize) -> Result<Self> {
-        card.control().alive()?;
-        card.0.dma.allocate(length)
-    }
-
-    /// Maps what [`pages`] has made, which other cards may have mapped too. The host must go through
-    /// only one of those mappings, since each has its own lock.
-    pub fn shared(card: &Card, file: &File, length: usize) -> Result<Self> {
-        card.control().alive()?;
-        card.0.dma.map_pages(length, || Ok(file))
-    }
-
     pub fn iova(&self) -> u64 {
         self.iova
     }
@@ -186,9 +180,7 @@ pub(crate) struct LentPages {
 impl LentPages {
     /// # Safety
     /// As for [`Device::map`], until this is dropped.
-    pub unsafe fn new(card: &Card, memory: HostMemory) -> Result<Self> {
-        card.control().alive()?;
-        let space = card.0.dma.clone();
+    pub unsafe fn new(space: Arc<DmaSpace>, memory: HostMemory) -> Result<Self> {
         let (iova, size) = space.reserve(memory.length)?;
         // SAFETY: the caller vouches for the memory.
         unsafe { space.device.map(iova, memory) }

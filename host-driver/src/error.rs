@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::route::MacAddress;
+use crate::net::MacAddress;
 use crate::{Completion, Qpn, Refusal, Reject};
 
 /// The result of a driver call.

@@ -19,9 +19,9 @@ use ferronic_bindings::host::image::Header;
 use zerocopy::IntoBytes;
 
 pub use self::status::{FlashStatus, Slot, SlotImage};
-use crate::card::boot::{self, ROM_TIMEOUT};
-use crate::card::control::Control;
+use crate::control::boot::{self, ROM_TIMEOUT};
 use crate::device::Wake;
+use crate::registers::Registers;
 use crate::{Device, Error, Image, Result};
 
 const BUFFER_WORDS: usize = BUFFER_SIZE as usize / 4;
@@ -44,21 +44,21 @@ pub enum Progress {
 
 /// The flash of one card. Every change restarts the card, so no [`Card`](crate::Card) may be open.
 pub struct Flash {
-    control: Control,
+    registers: Registers,
 }
 
 impl Flash {
     /// Waits until the card has booted, or has found nothing to boot.
     pub fn open(device: Arc<dyn Device>) -> Result<Self> {
-        let control = Control::new(device);
-        boot::identify(&control)?;
-        boot::settled_stage(&control)?;
-        Ok(Self { control })
+        let registers = Registers::new(device);
+        boot::identify(&registers)?;
+        boot::settled_stage(&registers)?;
+        Ok(Self { registers })
     }
 
     /// What the card found in its flash when it last booted.
     pub fn status(&self) -> Result<FlashStatus> {
-        let device = self.control.device();
+        let device = self.registers.device();
         FlashStatus::read(device.name(), |offset, words| device.read_words(offset, words))
     }
 
@@ -66,7 +66,7 @@ impl Flash {
     /// card then runs that image and will do so after a power cut.
     pub fn write(&self, image: &Image, mut progress: impl FnMut(Progress)) -> Result<FlashStatus> {
         if image.hardware() != bar::HARDWARE_VERSION {
-            return Err(self.control.unusable(format!(
+            return Err(self.registers.unusable(format!(
                 "the image is for hardware version {}, and the card is version {}; \
                  use firmware of the release that its bitstream came from",
                 image.hardware(),
@@ -86,7 +86,7 @@ impl Flash {
                 format!("slot {} holds {}", written.name, sentence(state.description()))
             }
         };
-        Err(self.control.unusable(format!("the update failed: {problem}; {}", status.outcome())))
+        Err(self.registers.unusable(format!("the update failed: {problem}; {}", status.outcome())))
     }
 
     /// Boots the other slot from now on. It is refused unless that holds a whole image which has
@@ -98,7 +98,7 @@ impl Flash {
     /// Stores a MAC address, which the card has from now on.
     pub fn set_mac(&self, mac: [u8; 6]) -> Result<FlashStatus> {
         self.change(|rom| {
-            self.control.device().write_words(BUFFER, &words_of(&mac))?;
+            self.registers.device().write_words(BUFFER, &words_of(&mac))?;
             rom.ask("set the MAC address", Operation::SetMac, 0, 0)
         })
     }
@@ -106,26 +106,26 @@ impl Flash {
     /// Stops the firmware for `requests`, and boots again however they end.
     fn change(&self, requests: impl FnOnce(&mut Rom<'_>) -> Result<()>) -> Result<FlashStatus> {
         self.restart(Cause::Serve)?;
-        let outcome = requests(&mut Rom { control: &self.control, sequence: 0 });
+        let outcome = requests(&mut Rom { registers: &self.registers, sequence: 0 });
         outcome.and(self.restart(Cause::Boot))?;
         self.status()
     }
 
     fn restart(&self, cause: Cause) -> Result<()> {
-        self.control.device().write(bar::BOOT, cause as u32)?;
-        boot::settled_stage(&self.control).map(drop)
+        self.registers.device().write(bar::BOOT, cause as u32)?;
+        boot::settled_stage(&self.registers).map(drop)
     }
 }
 
 /// A boot ROM that takes requests.
 struct Rom<'a> {
-    control: &'a Control,
+    registers: &'a Registers,
     sequence: u32,
 }
 
 impl Rom<'_> {
     fn write(&mut self, image: &[u8], progress: &mut impl FnMut(Progress)) -> Result<()> {
-        let (device, words) = (self.control.device(), words_of(image));
+        let (device, words) = (self.registers.device(), words_of(image));
         let parts = || (0..).step_by(BUFFER_SIZE as usize).zip(words.chunks(BUFFER_WORDS));
         let end_of = |offset: usize| image.len().min(offset + BUFFER_SIZE as usize);
 
@@ -143,7 +143,7 @@ impl Rom<'_> {
             device.read_words(BUFFER, &mut back)?;
             if let Some(at) = back.as_bytes().iter().zip(part.as_bytes()).position(|(a, b)| a != b)
             {
-                return Err(self.control.unusable(format!(
+                return Err(self.registers.unusable(format!(
                     "byte {} of the image did not read back as it was written, so it will not be \
                      booted; if this happens again, the flash chip is worn out",
                     offset + at
@@ -155,7 +155,7 @@ impl Rom<'_> {
     }
 
     fn ask(&mut self, aim: &str, operation: Operation, offset: usize, length: usize) -> Result<()> {
-        let device = self.control.device();
+        let device = self.registers.device();
         self.sequence += 1;
         let arguments = [operation as u32, offset as u32, length as u32];
         device.write_words(REQUEST + offset_of!(Request, operation) as u32, &arguments)?;
@@ -168,7 +168,7 @@ impl Rom<'_> {
             if device.read(REPORT + offset_of!(Report, sequence) as u32)? == self.sequence {
                 break;
             }
-            self.control.check_harts()?;
+            self.registers.check_harts()?;
             if expired {
                 return Err(Error::timeout(format!("{} to {aim}", device.name()), ROM_TIMEOUT));
             }
@@ -178,7 +178,7 @@ impl Rom<'_> {
             code => FlashFault::from_raw(code)
                 .map_or(format!("fault {code}"), |fault| sentence(fault.description())),
         };
-        Err(self.control.unusable(format!("cannot {aim}: {problem}")))
+        Err(self.registers.unusable(format!("cannot {aim}: {problem}")))
     }
 }
 

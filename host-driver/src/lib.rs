@@ -17,20 +17,26 @@ mod card;
 mod channel;
 mod cm;
 mod congestion;
+mod control;
+mod data_plane;
 mod dma;
+mod interrupts;
 mod mad;
+mod net;
+mod registers;
 mod route;
 mod throttle;
 mod verbs;
 mod waker;
 mod workers;
 
-pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots, Resources};
+pub use card::{Card, Count, MadSlots};
 pub use cm::{
     ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
     Reject,
 };
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
+pub use control::{AsyncEvent, CardInfo, Resources};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
@@ -39,8 +45,8 @@ pub use ferronic_bindings::host::status::EventKind;
 pub use ferronic_bindings::ids::{Key, Psn, Qpn};
 pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
 #[doc(hidden)]
-pub use route::Gateway;
-pub use route::Route;
+pub use net::Gateway;
+pub use net::Route;
 pub use verbs::{
     Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
     Payload, ProtectionDomain, QpOptions, QpStatus, QueuePair, ReceiveRequest, RemoteBuffer,

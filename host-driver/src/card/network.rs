@@ -1,50 +1,34 @@
-//! The card's place in a fabric: its VLAN, its gateway, and the defaults of its connections.
+//! The card's place in a fabric: its address, VLAN and gateway, and the defaults of its connections.
 
 use std::net::Ipv4Addr;
-
-use ferronic_bindings::host::command::Opcode;
-use ferronic_bindings::wire::ethernet::LAST_VLAN;
+use std::sync::Arc;
 
 use super::Card;
-use crate::congestion::Selection;
-use crate::route::Gateway;
-use crate::{Error, Result, lock};
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Network {
-    pub vlan: Option<u16>,
-    pub gateway: Option<Gateway>,
-    pub type_of_service: Option<u8>,
-    /// `None` is the firmware's default.
-    pub congestion: Option<Selection>,
-}
+use crate::control::Network;
+use crate::{CongestionAlgorithm, CongestionControl, Result};
 
 impl Card {
+    /// Gives the card its IPv4 address, and announces that. From then on it answers ARP and ping.
+    ///
+    /// It first asks the network whether the address is free, which takes about 0.2 s, or 4 ms of
+    /// simulated time in process. If not, the error is [`Error::AddressInUse`](crate::Error::AddressInUse), and the card keeps
+    /// the address that it had. A station that uses the address later is logged as a warning.
+    pub fn set_address(&self, ip: Ipv4Addr) -> Result<()> {
+        self.control().set_address(ip)
+    }
+
+    /// The card's IPv4 address, or an error that asks for one.
+    pub fn address(&self) -> Result<Ipv4Addr> {
+        self.control().address()
+    }
+
     /// Puts the card on a VLAN from 1 to 4094, or with `None` on none. It then tags all that it
     /// sends, and takes only frames with that tag.
     ///
     /// Call it before [`set_address`](Self::set_address). A card that has an address asks whether
     /// that is free on the new VLAN, and if not it stays on the old one.
     pub fn set_vlan(&self, vlan: Option<u16>) -> Result<()> {
-        if let Some(id) = vlan.filter(|&id| !(1..=LAST_VLAN).contains(&id.into())) {
-            return Err(Error::Invalid(format!("a VLAN's ID is from 1 to {LAST_VLAN}, not {id}")));
-        }
-        let _one_at_a_time = lock(&self.0.setting_address);
-        let old = self.network().vlan;
-        match self.info().ip {
-            _ if vlan == old => Ok(()),
-            None => self.tag(vlan),
-            Some(ip) => {
-                // A card that still had the address would defend it against its rightful owner.
-                self.take(Ipv4Addr::UNSPECIFIED)?;
-                self.tag(vlan)?;
-                let Some(mac) = self.claim(ip, false)? else { return Ok(()) };
-                self.take(Ipv4Addr::UNSPECIFIED)?;
-                self.tag(old)?;
-                self.claim(ip, true)?;
-                Err(Error::AddressInUse { ip, mac })
-            }
-        }
+        self.control().set_vlan(vlan)
     }
 
     /// Sends through `gateway` to every peer whose address differs from the card's in its first
@@ -53,10 +37,7 @@ impl Card {
     /// The card must have its address, and loses the gateway if it takes one outside that prefix.
     /// Connections that exist keep their way.
     pub fn set_gateway(&self, gateway: Ipv4Addr, prefix_len: u8) -> Result<()> {
-        let _one_at_a_time = lock(&self.0.setting_address);
-        let gateway = Gateway::new(self.address()?, prefix_len, gateway)?;
-        lock(&self.0.network).gateway = Some(gateway);
-        Ok(())
+        self.control().set_gateway(gateway, prefix_len)
     }
 
     /// Sets the IP type of service of new connections whose options name none, and of the routes
@@ -65,23 +46,31 @@ impl Card {
     ///
     /// Without it, a connection that we start has 0, and one that we accept has its peer's.
     pub fn set_type_of_service(&self, type_of_service: u8) {
-        lock(&self.0.network).type_of_service = Some(type_of_service);
+        self.control().set_type_of_service(type_of_service);
+    }
+
+    /// The algorithms in the card's firmware. The first is its default.
+    pub fn congestion_algorithms(&self) -> Result<Arc<[CongestionAlgorithm]>> {
+        self.control().congestion_algorithms()
+    }
+
+    /// Sets the congestion control of new connections whose options name none. What the
+    /// firmware does not offer is [`Error::Invalid`](crate::Error::Invalid), which lists what it does.
+    pub fn set_congestion_control(&self, choice: &CongestionControl) -> Result<()> {
+        self.control().set_congestion_control(choice)
     }
 
     /// The neighbour that takes packets for `peer`.
     pub(crate) fn next_hop(&self, peer: Ipv4Addr) -> Ipv4Addr {
-        self.network().gateway.map_or(peer, |gateway| gateway.next_hop(peer))
+        self.network().next_hop(peer)
     }
 
     pub(crate) fn network(&self) -> Network {
-        *lock(&self.0.network)
+        self.control().network()
     }
 
-    fn tag(&self, vlan: Option<u16>) -> Result<()> {
-        self.control().command(Opcode::SetVlan, &u32::from(vlan.unwrap_or(0)))?;
-        lock(&self.0.network).vlan = vlan;
-        // Firmware has forgotten its neighbours, and so must the searches in the driver.
-        self.control().count_announcement();
-        Ok(())
+    /// Makes the next search for a peer that has stopped answering ask the network.
+    pub(crate) fn forget_neighbour(&self, peer: Ipv4Addr) {
+        self.control().forget_neighbour(peer);
     }
 }

@@ -15,9 +15,7 @@ use super::follow::Review;
 use super::link::{Link, LinkId, State};
 use super::{Reject, messages};
 use crate::route::{self, Neighbours};
-use crate::{
-    Card, ConnectOptions, Error, MadAgent, MadEvent, MadId, QueuePair, Result, Route, lock,
-};
+use crate::{Card, ConnectOptions, Error, MadAgent, MadEvent, MadId, QueuePair, Result, Route};
 
 /// Linux's ephemeral ports. They only spread flows, so two connections may share one.
 const SOURCE_PORTS: Range<u16> = 32768..61000;
@@ -59,7 +57,7 @@ pub(super) struct Engine {
 
 impl Engine {
     pub fn new(card: &Card, agent: MadAgent) -> Self {
-        let next_id = lock(&card.0.numbers).random.u32(..);
+        let next_id = card.control().random(|random| random.u32(..));
         Self {
             agent,
             card: card.clone(),
@@ -143,7 +141,7 @@ impl Engine {
         if *peer.ip() == ours {
             return Err(Error::Invalid(format!("{ours} is this card, which cannot reach itself")));
         }
-        let port = lock(&self.card.0.numbers).random.u16(SOURCE_PORTS);
+        let port = self.card.control().random(|random| random.u16(SOURCE_PORTS));
         let mut link = self.new_link(SocketAddrV4::new(ours, port), peer, *options);
         link.route.flow_label = cm::flow_label(port, peer.port());
         link.route.traffic_class = self.type_of_service(options).unwrap_or(0);
@@ -274,7 +272,7 @@ impl Engine {
             peer,
             route: Route::new(*peer.ip(), [0; 6]),
             transaction: id.into(),
-            psn: Psn::new(lock(&self.card.0.numbers).random.u32(..)),
+            psn: Psn::new(self.card.control().random(|random| random.u32(..))),
             unanswered: None,
             remote: None,
             qp: None,

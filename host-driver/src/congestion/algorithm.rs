@@ -32,7 +32,7 @@ pub struct CongestionParameter {
 }
 
 impl CongestionAlgorithm {
-    pub(super) fn read(description: &Description) -> Self {
+    pub(crate) fn read(description: &Description) -> Self {
         let parameter = |&Parameter { name, least, most, default }: &Parameter| {
             CongestionParameter { name: printable(&name), range: least..=most, default }
         };
@@ -84,7 +84,7 @@ pub(crate) struct Selection {
 
 impl Selection {
     /// Checks a choice. `None` is what a QP has anyway, which then costs no command.
-    pub(super) fn new(
+    pub fn new(
         offered: &[CongestionAlgorithm],
         choice: &CongestionControl,
     ) -> Result<Option<Self>> {

@@ -148,7 +148,7 @@ impl fmt::Display for FlashStatus {
             let state = sentence(state.description());
             writeln!(f, "  slot {name}  {}{state}", image.unwrap_or_default())?;
         }
-        let mac = crate::route::MacAddress(self.mac);
+        let mac = crate::net::MacAddress(self.mac);
         let source = if self.mac_in_flash { "from flash" } else { "the board's default" };
         writeln!(f, "  MAC     {mac}, {source}")?;
         if let Some(fault) = self.fault {

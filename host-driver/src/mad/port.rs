@@ -229,7 +229,7 @@ impl Port {
         let [new, old]: [[u32; 4]; 2] = transmute!([self.counts, self.published]);
         self.published = self.counts;
         let mut changed = (0..new.len()).filter(|&word| new[word] != old[word]);
-        changed.try_for_each(|word| self.card.control().ring(DRIVER_MADS, word as u32, new[word]))
+        changed.try_for_each(|word| self.card.doorbells().ring(DRIVER_MADS, word as u32, new[word]))
     }
 
     fn agent_of(&self, class: Option<u8>) -> Option<AgentId> {

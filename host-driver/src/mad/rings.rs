@@ -73,7 +73,7 @@ impl Rings {
         let rings = match WorkRings::new(&pd, Transport::Management, sends, receives) {
             Err(Error::Refused { refusal: Refusal::NumberTaken, .. }) => {
                 let problem = "QP1 already has a connection manager or a MAD agent; share that one";
-                return Err(card.control().unusable(problem));
+                return Err(card.registers().unusable(problem));
             }
             rings => rings?,
         };
@@ -159,8 +159,8 @@ impl Rings {
             return Ok(Some(self.receive(&cqe, now)));
         }
         let Some(send) = self.in_card.get_mut(cqe.index as usize).and_then(Option::take) else {
-            let control = self.completions.card().control();
-            return Err(control.unusable(format!("it ended no MAD of ours: {cqe:?}")));
+            let registers = self.completions.card().registers();
+            return Err(registers.unusable(format!("it ended no MAD of ours: {cqe:?}")));
         };
         self.in_lane[send.lane as usize] -= 1;
         if completion.fault == Some(Fault::MadTimeout) {

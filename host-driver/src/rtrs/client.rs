@@ -149,7 +149,7 @@ impl Client {
         if self.paths.len() >= MAX_PATHS as usize {
             return Err(Error::limit("paths of an RTRS session", MAX_PATHS));
         }
-        let known = self.ports.iter().position(|port| Arc::ptr_eq(&port.pd.card().0, &card.0));
+        let known = self.ports.iter().position(|port| port.pd.card().is(card));
         let port = known.unwrap_or(self.ports.len());
         if known.is_none() {
             self.ports.push(Port::new(port, manager)?);

@@ -93,7 +93,7 @@ impl CompletionQueue {
         let queue = queues.get(&(cqe.qpn, is_receive(cqe.opcode)));
         let Some(completion) = queue.and_then(|queue| lock(queue).retire(&cqe)) else {
             let problem = format!("it completed work never posted: {cqe:?}");
-            return Err(self.card().control().unusable(problem));
+            return Err(self.card().registers().unusable(problem));
         };
         if completion.fault == Some(Fault::AckTimeout)
             && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
@@ -114,7 +114,7 @@ impl CompletionQueue {
         let card = self.card();
         let deadline = card.now().saturating_add(timeout);
         loop {
-            let (expired, seen) = (card.now() >= deadline, card.control().interrupts());
+            let (expired, seen) = (card.now() >= deadline, card.interrupts().count());
             match self.poll()? {
                 Some(completion) => return Ok(completion),
                 None if expired => return Err(Error::timeout("a completion", timeout)),

@@ -49,7 +49,7 @@ impl ProtectionDomain {
         let mut memory = HostMemory::new(first, end - first.addr().get(), None);
         memory.writable = !Access::REMOTE_READ.contains(access);
         // SAFETY: the caller vouches for the range, and the key lets the card touch nothing else.
-        let pages = unsafe { LentPages::new(self.card(), memory) }?;
+        let pages = unsafe { LentPages::new(self.card().dma()?.clone(), memory) }?;
         let iova = pages.iova() + offset as u64;
         let registration = Registration::at(self, iova, Some(address), length as u64, access)?;
         Ok(LentRegion { registration, _pages: pages })

@@ -7,7 +7,8 @@ use std::time::Duration;
 use ferronic_bindings::host::command::Access;
 use ferronic_bindings::host::limits::MAX_READS;
 
-use crate::{CongestionControl, Error, Result};
+use crate::congestion::Selection;
+use crate::{Card, CongestionControl, Error, Result};
 
 /// A path MTU: the most payload in one packet. The default is 4096; a network of 1500-byte frames
 /// needs 1024.
@@ -227,6 +228,22 @@ impl ConnectOptions {
             }
             None => Ok(()),
         }
+    }
+}
+
+impl Card {
+    /// What a connection with these options gets. `None` is the firmware's default.
+    pub(crate) fn congestion_of(&self, options: &ConnectOptions) -> Result<Option<Selection>> {
+        match &options.congestion_control {
+            Some(choice) => Selection::new(&self.congestion_algorithms()?, choice),
+            None => Ok(self.network().congestion),
+        }
+    }
+
+    /// Refuses options with which this card could not connect.
+    pub(crate) fn check_options(&self, options: &ConnectOptions) -> Result<()> {
+        options.check()?;
+        self.congestion_of(options).map(drop)
     }
 }
 

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use ferronic_bindings::host::command::Opcode;
-
-use crate::{Card, Result, lock};
+use crate::{Card, Result};
 
 /// A set of memory regions, and of the queue pairs that may use them.
 #[derive(Clone, Debug)]
@@ -19,10 +17,7 @@ struct Domain {
 impl Card {
     /// Makes a protection domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
-        let number = lock(&self.0.numbers).pds.take()?;
-        self.control()
-            .command(Opcode::AllocPd, &number)
-            .inspect_err(|_| lock(&self.0.numbers).pds.free(number))?;
+        let number = self.control().alloc_pd()?;
         Ok(ProtectionDomain(Arc::new(Domain { card: self.clone(), number })))
     }
 }
@@ -40,7 +35,6 @@ impl ProtectionDomain {
 
 impl Drop for Domain {
     fn drop(&mut self) {
-        self.card.control().destroy(Opcode::FreePd, self.number);
-        lock(&self.card.0.numbers).pds.free(self.number);
+        self.card.control().free_pd(self.number);
     }
 }

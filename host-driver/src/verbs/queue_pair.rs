@@ -243,11 +243,8 @@ impl QueuePair {
 
     /// Asks the card for its state.
     pub fn query(&self) -> Result<QpStatus> {
-        let control = self.card().control();
-        let [state, fault] = control.command(Opcode::QueryQp, &self.qpn())?;
-        let state = QpState::from_raw(state as u8)
-            .ok_or_else(|| control.unusable(format!("it reports the unknown QP state {state}")))?;
-        Ok(QpStatus { state, fault: Fault::from_raw(fault as u8) })
+        let (state, fault) = self.card().control().query_qp(self.qpn())?;
+        Ok(QpStatus { state, fault })
     }
 
     pub(crate) fn is_unconnected_rc(&self) -> bool {
@@ -276,7 +273,12 @@ impl QueuePair {
         let mut asked = self.0.asked.write().unwrap_or_else(|poisoned| poisoned.into_inner());
         let mut next = ModifyQp { qpn: self.qpn(), state: state as u8, ..*asked };
         set(&mut next);
-        self.card().control().command(opcode, &next)?;
+        let control = self.card().control();
+        if opcode == Opcode::ConnectQp {
+            control.connect_qp(&next)
+        } else {
+            control.modify_qp(&next)
+        }?;
         *asked = next;
         let has_new_peer = state == QpState::ReadyToReceive || opcode == Opcode::ConnectQp;
         if has_new_peer && self.0.options.qkey.is_none() {
@@ -297,8 +299,7 @@ impl QueuePair {
         if !self.is_unconnected_rc() || wanted == *lock(&self.0.congestion) {
             return Ok(());
         }
-        let selection = wanted.unwrap_or(Selection::default_of(&card.congestion_algorithms()?));
-        card.control().command(Opcode::SetCongestion, &selection.command(self.qpn()))?;
+        card.control().set_congestion(self.qpn(), wanted)?;
         *lock(&self.0.congestion) = wanted;
         Ok(())
     }

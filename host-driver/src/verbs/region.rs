@@ -7,11 +7,11 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ferronic_bindings::host::command::{Access, Opcode, RegisterMr};
+use ferronic_bindings::host::command::Access;
 use ferronic_bindings::ids::Key;
 
 use super::ProtectionDomain;
-use crate::device::PAGE_SIZE;
+use crate::control::address_of;
 use crate::dma::DmaMemory;
 use crate::{Card, Error, Result, lock};
 
@@ -61,7 +61,7 @@ pub struct Slice<'a> {
 impl ProtectionDomain {
     /// Allocates `length` zeroed bytes, and registers them. Local reads are always allowed.
     pub fn alloc_region(&self, length: usize, access: Access) -> Result<MemoryRegion> {
-        self.register(Arc::new(DmaMemory::new(self.card(), length)?), 0..length, access)
+        self.register(Arc::new(self.card().dma()?.allocate(length)?), 0..length, access)
     }
 
     /// Registers pages that other cards may have registered too.
@@ -71,7 +71,7 @@ impl ProtectionDomain {
         length: usize,
         access: Access,
     ) -> Result<MemoryRegion> {
-        self.register(Arc::new(DmaMemory::shared(self.card(), pages, length)?), 0..length, access)
+        self.register(Arc::new(self.card().dma()?.share(pages, length)?), 0..length, access)
     }
 
     /// Makes a key that work requests register and invalidate. It starts invalid.
@@ -110,29 +110,15 @@ impl Registration {
         length: u64,
         access: Access,
     ) -> Result<Self> {
-        let card = pd.card();
-        let key = lock(&card.0.numbers).take_key()?;
-        let address = address.unwrap_or(address_of(key, iova));
-        let arguments = RegisterMr { iova, address, length, key, pd: pd.number() as u16, access };
-        card.control()
-            .command(Opcode::RegisterMr, &arguments)
-            .inspect_err(|_| lock(&card.0.numbers).keys.free(key.slot()))?;
+        let key = pd.card().control().register_mr(pd.number(), iova, address, length, access)?;
         Ok(Self { pd: pd.clone(), key })
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let card = self.pd.card();
-        card.control().destroy(Opcode::DeregisterMr, self.key.get());
-        lock(&card.0.numbers).keys.free(self.key.slot());
+        self.pd.card().control().deregister_mr(self.key);
     }
-}
-
-/// What peers call a region's first byte. It tells them nothing of this process's layout, and it
-/// keeps the offset in the page, so that an atomic's address is aligned when its memory is.
-fn address_of(key: Key, iova: u64) -> u64 {
-    u64::from(key.index()) << 32 | (iova % PAGE_SIZE as u64)
 }
 
 impl MemoryRegion {

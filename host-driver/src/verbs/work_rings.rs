@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use ferronic_bindings::host::bar;
-use ferronic_bindings::host::command::{CreateQp, ModifyQp, Opcode, QpState, Transport};
+use ferronic_bindings::host::command::{CreateQp, ModifyQp, QpState, Transport};
 use ferronic_bindings::host::limits::QUEUE_ALIGN;
 use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
 use ferronic_bindings::ids::Qpn;
 use zerocopy::FromZeros;
 
 use super::{CompletionRing, ProtectionDomain, ring_log};
+use crate::Result;
 use crate::dma::DmaMemory;
-use crate::{Card, Result, lock};
 
 pub(crate) struct WorkRings {
     pd: ProtectionDomain,
@@ -39,13 +39,9 @@ impl WorkRings {
         let receive_start =
             (size_of::<SendWqe>() << send_log).next_multiple_of(QUEUE_ALIGN as usize);
         let memory =
-            DmaMemory::new(card, receive_start + (size_of::<ReceiveWqe>() << receive_log))?;
-        let qpn = match transport {
-            Transport::Management => Qpn::MANAGEMENT,
-            Transport::Rc | Transport::Ud => lock(&card.0.numbers).take_qpn()?,
-        };
+            card.dma()?.allocate(receive_start + (size_of::<ReceiveWqe>() << receive_log))?;
         let arguments = CreateQp {
-            qpn,
+            qpn: Qpn::new(0),
             transport: transport as u8,
             send_log,
             receive_log,
@@ -56,7 +52,7 @@ impl WorkRings {
             send_cq: send_ring.number() as u16,
             receive_cq: receive_ring.number() as u16,
         };
-        card.control().command(Opcode::CreateQp, &arguments).inspect_err(|_| free(card, qpn))?;
+        let qpn = card.control().create_qp(arguments)?;
         Ok(Self {
             pd: pd.clone(),
             qpn,
@@ -80,7 +76,7 @@ impl WorkRings {
     pub fn modify(&self, state: QpState, set: impl FnOnce(&mut ModifyQp)) -> Result<()> {
         let mut change = ModifyQp { qpn: self.qpn, state: state as u8, ..ModifyQp::new_zeroed() };
         set(&mut change);
-        self.pd.card().control().command(Opcode::ModifyQp, &change).map(drop)
+        self.pd.card().control().modify_qp(&change)
     }
 
     pub fn write_send(&self, index: u32, wqe: &SendWqe) {
@@ -93,13 +89,13 @@ impl WorkRings {
     }
 
     pub fn announce_sends(&self, posted: u32) -> Result<()> {
-        self.pd.card().control().ring(bar::SEND_DOORBELLS, self.qpn.slot(), posted)
+        self.pd.card().doorbells().ring(bar::SEND_DOORBELLS, self.qpn.slot(), posted)
     }
 
     /// The same for one new WQE, which the card may then send without reading the ring.
     pub fn push_send(&self, posted: u32, wqe: &SendWqe) -> Result<()> {
         let place = (posted.wrapping_sub(1) % self.send_entries) as usize * size_of::<SendWqe>();
-        self.pd.card().control().push(
+        self.pd.card().doorbells().push(
             self.qpn.slot(),
             posted,
             wqe,
@@ -108,19 +104,12 @@ impl WorkRings {
     }
 
     pub fn announce_receives(&self, posted: u32) -> Result<()> {
-        self.pd.card().control().ring(bar::RECEIVE_DOORBELLS, self.qpn.slot(), posted)
+        self.pd.card().doorbells().ring(bar::RECEIVE_DOORBELLS, self.qpn.slot(), posted)
     }
 }
 
 impl Drop for WorkRings {
     fn drop(&mut self) {
-        self.pd.card().control().destroy(Opcode::DestroyQp, self.qpn.get());
-        free(self.pd.card(), self.qpn);
-    }
-}
-
-fn free(card: &Card, qpn: Qpn) {
-    if qpn != Qpn::MANAGEMENT {
-        lock(&card.0.numbers).qps.free(qpn.slot());
+        self.pd.card().control().destroy_qp(self.qpn);
     }
 }

@@ -1,6 +1,7 @@
 //! Bringing a card from any state to running firmware with empty tables.
 
 use std::mem::offset_of;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use ferronic_bindings::host::boot::Stage;
@@ -9,9 +10,8 @@ use ferronic_bindings::host::status::Status;
 use ferronic_bindings::host::{ABI_VERSION, bar};
 use zerocopy::IntoBytes;
 
-use super::CardInfo;
-use super::control::Control;
 use crate::device::Wake;
+use crate::registers::Registers;
 use crate::{Error, FirmwareVersion, Result};
 
 /// Time between two looks at a register that raises no interrupt.
@@ -24,48 +24,70 @@ pub(crate) const ROM_TIMEOUT: Duration = Duration::from_secs(60);
 
 const NO_IMAGE: &str = "its flash holds no image that it can boot";
 
+/// A card's identity.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CardInfo {
+    /// What messages call it.
+    pub name: String,
+    /// The version of its registers.
+    pub hardware_version: u32,
+    /// Its firmware's version.
+    pub firmware_version: FirmwareVersion,
+    /// The version of the interface between firmware and driver.
+    pub abi_version: u32,
+    /// Tells which image the running firmware came from.
+    pub build_id: u32,
+    /// Its number of harts.
+    pub harts: u32,
+    /// Its MAC address.
+    pub mac: [u8; 6],
+    /// Its IPv4 address, once it has one.
+    pub ip: Option<Ipv4Addr>,
+}
+
 /// How to install this release's firmware, in commands that can be pasted.
-fn update_advice(control: &Control) -> String {
-    let device = crate::shell_path(control.device().name());
+fn update_advice(registers: &Registers) -> String {
+    let device = crate::shell_path(registers.device().name());
     format!(
         "`ferronic flash write FILE` installs firmware, so for this release's run \
          `ferronic image ferronic.img && ferronic flash write ferronic.img --device {device}`"
     )
 }
 
-pub(super) fn start(control: &Control, code: Option<&[u8]>) -> Result<CardInfo> {
-    let (harts, update) = (identify(control)?, update_advice(control));
-    reset(control)?;
-    match (settled_stage(control)?, code) {
+pub(super) fn start(registers: &Registers, code: Option<&[u8]>) -> Result<CardInfo> {
+    let (harts, update) = (identify(registers)?, update_advice(registers));
+    reset(registers)?;
+    match (settled_stage(registers)?, code) {
         (Stage::Halted, None) => {
-            return Err(control.unusable("the card is halted, and no image was given to load"));
+            return Err(registers.unusable("the card is halted, and no image was given to load"));
         }
         (Stage::Service, None) => {
-            return Err(control.unusable(format!("{NO_IMAGE}; {update}")));
+            return Err(registers.unusable(format!("{NO_IMAGE}; {update}")));
         }
-        (Stage::Halted, Some(code)) => load(control, code)?,
+        (Stage::Halted, Some(code)) => load(registers, code)?,
         (Stage::Service, Some(code)) => {
-            let name = control.device().name();
+            let name = registers.device().name();
             log::warn!("{name}: {NO_IMAGE}, so it is given one until power-off; {update}");
-            load(control, code)?;
+            load(registers, code)?;
         }
         _ => {}
     }
-    poll(control, "start its firmware", || {
-        control.check_harts()?;
-        Ok(control.read::<u32>(bar::READY)? == (1 << harts) - 1)
+    poll(registers, "start its firmware", || {
+        registers.check_harts()?;
+        Ok(registers.read::<u32>(bar::READY)? == (1 << harts) - 1)
     })?;
 
-    let [abi, version, build_id] = control.status(offset_of!(Status, abi))?;
+    let [abi, version, build_id] = registers.status(offset_of!(Status, abi))?;
     if abi != ABI_VERSION {
-        return Err(control.unusable(format!(
+        return Err(registers.unusable(format!(
             "its firmware has ABI version {abi}, and this driver needs {ABI_VERSION}; \
              {update}"
         )));
     }
-    let [_, _, mac @ ..] = control.read::<u64>(bar::MAC)?.to_be_bytes();
+    let [_, _, mac @ ..] = registers.read::<u64>(bar::MAC)?.to_be_bytes();
     Ok(CardInfo {
-        name: control.device().name().to_owned(),
+        name: registers.device().name().to_owned(),
         hardware_version: bar::HARDWARE_VERSION,
         firmware_version: FirmwareVersion::from_raw(version),
         abi_version: abi,
@@ -78,48 +100,50 @@ pub(super) fn start(control: &Control, code: Option<&[u8]>) -> Result<CardInfo> 
 
 /// A number that differs between cards and between openings, yet repeats in a repeated simulation.
 /// It keeps a new process from reusing the IDs that peers remember from the last one.
-pub(super) fn seed(control: &Control) -> Result<u64> {
-    Ok(control.read::<u64>(bar::TIME)? ^ control.read::<u64>(bar::MAC)?.rotate_left(32))
+pub(super) fn seed(registers: &Registers) -> Result<u64> {
+    Ok(registers.read::<u64>(bar::TIME)? ^ registers.read::<u64>(bar::MAC)?.rotate_left(32))
 }
 
 /// Checks that this is a card that the driver knows, and returns its number of harts.
-pub(crate) fn identify(control: &Control) -> Result<u32> {
-    match control.read::<[u32; 3]>(bar::ID)? {
+pub(crate) fn identify(registers: &Registers) -> Result<u32> {
+    match registers.read::<[u32; 3]>(bar::ID)? {
         [u32::MAX, ..] => {
-            Err(Error::gone(control.device().name(), "its registers read as all ones"))
+            Err(Error::gone(registers.device().name(), "its registers read as all ones"))
         }
         [bar::MAGIC, bar::HARDWARE_VERSION, harts @ 1..=MAX_HARTS] => Ok(harts),
-        [bar::MAGIC, version, harts] => Err(control.unusable(format!(
+        [bar::MAGIC, version, harts] => Err(registers.unusable(format!(
             "it is hardware version {version} with {harts} harts, and this driver needs version \
              {} with 1 to {MAX_HARTS}; use card and driver of one release",
             bar::HARDWARE_VERSION
         ))),
-        [id, ..] => Err(control.unusable(format!("not a ferronic card: its ID reads {id:#010x}"))),
+        [id, ..] => {
+            Err(registers.unusable(format!("not a ferronic card: its ID reads {id:#010x}")))
+        }
     }
 }
 
-fn load(control: &Control, code: &[u8]) -> Result<()> {
+fn load(registers: &Registers, code: &[u8]) -> Result<()> {
     if code.len() > bar::CODE_SIZE as usize {
         return Err(Error::limit("bytes of firmware code", bar::CODE_SIZE));
     }
     let mut words = vec![0u32; code.len().div_ceil(4)];
     words.as_mut_bytes()[..code.len()].copy_from_slice(code);
-    control.device().write(bar::RUN, 0)?;
-    control.device().write_words(bar::CODE, &words)?;
-    reset(control)?;
-    control.device().write(bar::RUN, 1)
+    registers.device().write(bar::RUN, 0)?;
+    registers.device().write_words(bar::CODE, &words)?;
+    reset(registers)?;
+    registers.device().write(bar::RUN, 1)
 }
 
 /// Waits for the end of any boot or trial.
-pub(crate) fn settled_stage(control: &Control) -> Result<Stage> {
-    let device = control.device();
+pub(crate) fn settled_stage(registers: &Registers) -> Result<Stage> {
+    let device = registers.device();
     let (deadline, mut pause) = (device.now() + ROM_TIMEOUT, POLL_INTERVAL);
     loop {
         let expired = device.now() >= deadline;
-        match Stage::from_raw(control.read::<u32>(bar::BOOT)? as u8) {
+        match Stage::from_raw(registers.read::<u32>(bar::BOOT)? as u8) {
             Some(Stage::Booting | Stage::Trial) if !expired => {}
             Some(Stage::Booting | Stage::Trial) | None => {
-                control.check_harts()?;
+                registers.check_harts()?;
                 return Err(Error::timeout(format!("{} to boot", device.name()), ROM_TIMEOUT));
             }
             Some(stage) => return Ok(stage),
@@ -129,13 +153,13 @@ pub(crate) fn settled_stage(control: &Control) -> Result<Stage> {
     }
 }
 
-pub(super) fn reset(control: &Control) -> Result<()> {
-    control.device().reset()?;
-    poll(control, "finish its reset", || Ok(control.read::<u32>(bar::RESET)? == 0))
+pub(super) fn reset(registers: &Registers) -> Result<()> {
+    registers.device().reset()?;
+    poll(registers, "finish its reset", || Ok(registers.read::<u32>(bar::RESET)? == 0))
 }
 
-fn poll(control: &Control, step: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
-    let device = control.device();
+fn poll(registers: &Registers, step: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let device = registers.device();
     let timeout = device.response_timeout();
     let deadline = device.now() + timeout;
     loop {

@@ -12,7 +12,7 @@ const QP_GENERATIONS: u32 = (1 << 24) / MAX_QPS - 1;
 /// Values of a key index's bits above its slot, less zero, so that no key is zero.
 const KEY_GENERATIONS: u32 = (1 << 24) / MAX_MRS - 1;
 
-pub(crate) struct Numbers {
+pub(super) struct Numbers {
     pub pds: Slots,
     pub cqs: Slots,
     pub qps: Slots,
@@ -47,7 +47,7 @@ impl Numbers {
 
 /// A table's slots, handed out in a circle. So consecutive QPs land on different harts, and a slot
 /// is taken at most once in each generation, which is one lap.
-pub(crate) struct Slots {
+pub(super) struct Slots {
     what: &'static str,
     first: u32,
     taken: Vec<bool>,

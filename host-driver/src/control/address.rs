@@ -11,7 +11,7 @@ use ferronic_bindings::host::bar;
 use ferronic_bindings::host::command::{Opcode, Rival, SetAddress};
 use zerocopy::{FromZeros, transmute};
 
-use super::Card;
+use super::Control;
 use crate::device::Wake;
 use crate::{Error, Result, lock};
 
@@ -30,40 +30,23 @@ const CARD_TICK: Duration = Duration::from_nanos(8);
 /// How often a card starts again when it meets another's probes, before it gives way too.
 const ROUNDS: u32 = 3;
 
-impl Card {
-    /// Gives the card its IPv4 address, and announces that. From then on it answers ARP and ping.
-    ///
-    /// It first asks the network whether the address is free, which takes about 0.2 s, or 4 ms of
-    /// simulated time in process. If not, the error is [`Error::AddressInUse`], and the card keeps
-    /// the address that it had. A station that uses the address later is logged as a warning.
+impl Control {
     pub fn set_address(&self, ip: Ipv4Addr) -> Result<()> {
         if ip.is_unspecified() || ip.is_broadcast() || ip.is_multicast() {
             return Err(Error::Invalid(format!("{ip} cannot be the address of a card")));
         }
-        let _one_at_a_time = lock(&self.0.setting_address);
+        let _one_at_a_time = lock(&self.setting_address);
         if let Some(mac) = self.claim(ip, self.info().ip == Some(ip))? {
             return Err(Error::AddressInUse { ip, mac });
         }
-        lock(&self.0.info).ip = Some(ip);
-        lock(&self.0.network).gateway.take_if(|gateway| !gateway.is_on_link(ip));
+        lock(&self.info).ip = Some(ip);
+        lock(&self.network).gateway.take_if(|gateway| !gateway.is_on_link(ip));
         Ok(())
     }
 
-    /// The card's IPv4 address, or an error that asks for one.
     pub fn address(&self) -> Result<Ipv4Addr> {
         let problem = "the card has no IP address; set one first";
-        lock(&self.0.info).ip.ok_or_else(|| Error::unusable(self.name(), problem))
-    }
-
-    /// Drops the next hop to a peer that has stopped answering, so that the next search asks the
-    /// network: its address may have moved to another MAC (RFC 1122, 2.3.2.1).
-    pub(crate) fn forget_neighbour(&self, peer: Ipv4Addr) {
-        let ip = self.next_hop(peer);
-        // A card that has failed says so at the next call.
-        if let Err(error) = self.control().command(Opcode::Forget, &ip.to_bits()) {
-            log::debug!("{}: forgetting {ip}: {error}", self.name());
-        }
-        self.control().count_announcement();
+        lock(&self.info).ip.ok_or_else(|| self.registers.unusable(problem))
     }
 
     /// Takes `ip`, or returns the MAC address of the station that stands in the way.
@@ -75,7 +58,7 @@ impl Card {
             }
             let rival = self.take(ip)?;
             if rival == Rival::NONE {
-                lock(&self.control().events).address = Some(ip);
+                lock(&self.events).address = Some(ip);
                 return self.announce(ip).map(|()| None);
             }
             // Of cards that probe at once, the one with the lowest MAC address tries again.
@@ -89,7 +72,7 @@ impl Card {
     /// Probes until somebody objects, or often enough.
     fn probe(&self, ip: Ipv4Addr) -> Result<()> {
         for _ in 0..PROBES {
-            let rival: Rival = transmute!(self.control().command(Opcode::Probe, &ip.to_bits())?);
+            let rival: Rival = transmute!(self.mailbox.command(Opcode::Probe, &ip.to_bits())?);
             if rival != Rival::NONE {
                 break;
             }
@@ -99,9 +82,9 @@ impl Card {
     }
 
     pub(super) fn take(&self, ip: Ipv4Addr) -> Result<Rival> {
-        let echo_iova = self.0.echo.iova();
+        let echo_iova = self.echo.iova();
         let arguments = SetAddress { ip: ip.to_bits(), echo_iova, ..SetAddress::new_zeroed() };
-        Ok(transmute!(self.control().command(Opcode::SetAddress, &arguments)?))
+        Ok(transmute!(self.mailbox.command(Opcode::SetAddress, &arguments)?))
     }
 
     /// An announcement is a request for one's own address.
@@ -115,18 +98,18 @@ impl Card {
 
     /// Lets `host_gap` pass by the host's clock, and `card_gap` by the card's.
     fn pause(&self, host_gap: Duration, card_gap: Duration) -> Result<()> {
-        let (control, patience) = (self.control(), self.device().response_timeout());
+        let patience = self.registers.device().response_timeout();
         let pause_until = |time: Duration| {
             while self.now() < time {
-                control.wait(time, Wake::Interrupt, control.interrupts())?;
+                self.wait(time, Wake::Interrupt, self.interrupts.count())?;
             }
             Ok(())
         };
-        let (started, first_tick) = (self.now(), control.read::<u32>(bar::TIME)?);
+        let (started, first_tick) = (self.now(), self.registers.read::<u32>(bar::TIME)?);
         // In process no station is slower than a card, whose patience is far shorter there.
         pause_until(started + host_gap.min(patience / 8).max(card_gap))?;
         loop {
-            let ticks = control.read::<u32>(bar::TIME)?.wrapping_sub(first_tick);
+            let ticks = self.registers.read::<u32>(bar::TIME)?.wrapping_sub(first_tick);
             if CARD_TICK * ticks >= card_gap || self.now() >= started + patience {
                 return Ok(());
             }

@@ -8,9 +8,9 @@ use std::net::Ipv4Addr;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::{self, EVENT_RING, EventKind, Status};
 
-use super::{Card, control::Control};
-use crate::route::MacAddress;
-use crate::{Result, lock};
+use crate::Result;
+use crate::net::MacAddress;
+use crate::registers::Registers;
 
 /// Something that happened to a queue pair or a completion queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +34,10 @@ impl fmt::Display for AsyncEvent {
 
 /// The host's copy of the card's event ring.
 #[derive(Default)]
-pub(crate) struct Events {
+pub(super) struct Events {
     fetched: u32,
     /// Like the card's ring, it keeps only the latest, so nobody has to read it.
-    unread: VecDeque<AsyncEvent>,
+    pub unread: VecDeque<AsyncEvent>,
     /// The numbers of the CQs that have overflowed.
     pub overflowed: BTreeSet<u32>,
     /// The card's address, which the event of a conflict has no room for.
@@ -45,16 +45,16 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub fn fetch(&mut self, control: &Control) -> Result<()> {
-        let written: u32 = control.status(offset_of!(Status, events_written))?;
+    pub fn fetch(&mut self, registers: &Registers) -> Result<()> {
+        let written: u32 = registers.status(offset_of!(Status, events_written))?;
         let lost = written.wrapping_sub(self.fetched).saturating_sub(EVENT_RING as u32);
         if lost > 0 {
-            log::warn!("{}: {lost} asynchronous events were lost", control.device().name());
+            log::warn!("{}: {lost} asynchronous events were lost", registers.device().name());
             self.fetched = self.fetched.wrapping_add(lost);
         }
         while self.fetched != written {
             let place = self.fetched as usize % EVENT_RING * size_of::<status::AsyncEvent>();
-            let raw: status::AsyncEvent = control.status(offset_of!(Status, events) + place)?;
+            let raw: status::AsyncEvent = registers.status(offset_of!(Status, events) + place)?;
             self.fetched = self.fetched.wrapping_add(1);
             // Firmware reports at most one in ten seconds.
             if let Some(mac) = raw.conflicting_mac() {
@@ -62,13 +62,13 @@ impl Events {
                     self.address.map_or("this card's address".into(), |ip| ip.to_string());
                 log::warn!(
                     "{}: address conflict: {} uses {address} too; give one of them another address",
-                    control.device().name(),
+                    registers.device().name(),
                     MacAddress(mac)
                 );
             }
             let Some(kind) = EventKind::from_raw(raw.kind) else { continue };
             let event = AsyncEvent { kind, number: raw.number, fault: Fault::from_raw(raw.fault) };
-            log::debug!("{}: {event}", control.device().name());
+            log::debug!("{}: {event}", registers.device().name());
             if kind == EventKind::CqError {
                 self.overflowed.insert(raw.number);
             }
@@ -78,14 +78,5 @@ impl Events {
             self.unread.push_back(event);
         }
         Ok(())
-    }
-}
-
-impl Card {
-    /// Takes the oldest asynchronous event, without blocking. A new one ends every kind of wait.
-    pub fn next_event(&self) -> Result<Option<AsyncEvent>> {
-        self.control().listen(std::time::Duration::ZERO, crate::device::Wake::Interrupt, None)?;
-        self.control().check()?;
-        Ok(lock(&self.control().events).unread.pop_front())
     }
 }

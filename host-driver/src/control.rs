@@ -1,0 +1,146 @@
+//! The control plane: all that exists once for a card, however many use it.
+//!
+//! [`Control`] boots the card, runs its commands, chooses the numbers of its objects, and holds its
+//! address and its asynchronous events. Its methods take and give plain values, and no opcode or
+//! number table is visible outside. The [data plane](crate::data_plane) never passes through it.
+
+mod address;
+pub(crate) mod boot;
+mod congestion;
+mod events;
+mod mailbox;
+mod network;
+mod numbers;
+mod objects;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
+
+pub use self::boot::CardInfo;
+pub use self::events::AsyncEvent;
+pub(crate) use self::network::Network;
+pub use self::objects::Resources;
+pub(crate) use self::objects::address_of;
+use self::{events::Events, mailbox::Mailbox, numbers::Numbers};
+use crate::congestion::CongestionAlgorithm;
+use crate::device::Wake;
+use crate::dma::{DmaMemory, DmaSpace};
+use crate::interrupts::Interrupts;
+use crate::registers::Registers;
+use crate::{Result, lock};
+
+/// A card that vanishes raises no interrupt, so it is also looked at this often.
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Control {
+    registers: Arc<Registers>,
+    interrupts: Arc<Interrupts>,
+    mailbox: Mailbox,
+    numbers: Mutex<Numbers>,
+    dma: Arc<DmaSpace>,
+    /// Where the card keeps the data of a ping while it answers.
+    echo: DmaMemory,
+    info: Mutex<CardInfo>,
+    network: Mutex<Network>,
+    /// What the firmware offers, once somebody has needed to know.
+    algorithms: Mutex<Option<Arc<[CongestionAlgorithm]>>>,
+    /// Held while the address changes, since firmware probes for one at a time.
+    setting_address: Mutex<()>,
+    events: Mutex<Events>,
+    next_check: Mutex<Duration>,
+}
+
+impl Control {
+    /// Resets the card and waits for its firmware, which is `code` if it has none of its own.
+    pub fn start(
+        registers: Arc<Registers>,
+        interrupts: Arc<Interrupts>,
+        code: Option<&[u8]>,
+    ) -> Result<Self> {
+        let next_check = Mutex::new(registers.device().now() + CHECK_INTERVAL);
+        let info = boot::start(&registers, code)?;
+        let dma = DmaSpace::new(registers.device().clone());
+        Ok(Self {
+            mailbox: Mailbox::new(registers.clone(), interrupts.clone()),
+            numbers: Mutex::new(Numbers::new(boot::seed(&registers)?)),
+            echo: dma.allocate(ECHO_BUFFER_SIZE as usize)?,
+            dma,
+            info: Mutex::new(info),
+            network: Mutex::default(),
+            algorithms: Mutex::default(),
+            setting_address: Mutex::default(),
+            events: Mutex::default(),
+            next_check,
+            registers,
+            interrupts,
+        })
+    }
+
+    pub fn info(&self) -> CardInfo {
+        lock(&self.info).clone()
+    }
+
+    /// The card's address space, unless the card has been given up.
+    pub fn dma(&self) -> Result<&Arc<DmaSpace>> {
+        self.registers.alive().map(|()| &self.dma)
+    }
+
+    /// Draws from the card's seeded generator.
+    pub fn random<T>(&self, draw: impl FnOnce(&mut fastrand::Rng) -> T) -> T {
+        draw(&mut lock(&self.numbers).random)
+    }
+
+    /// A count that stays the same for as long as the card's neighbours do.
+    pub fn announcements(&self) -> u64 {
+        self.interrupts.announcements()
+    }
+
+    /// Waits as [`Interrupts::take`] does, and then checks the card.
+    pub fn wait(&self, deadline: Duration, wake: Wake, seen: u64) -> Result<()> {
+        self.registers.alive()?;
+        let deadline = deadline.min(*lock(&self.next_check));
+        self.interrupts.listen(deadline, wake, Some(seen))?;
+        self.check()
+    }
+
+    /// Looks for crashes and new events, if an interrupt or the clock calls for it.
+    pub fn check(&self) -> Result<()> {
+        self.registers.alive()?;
+        let due = self.now() >= *lock(&self.next_check);
+        if self.interrupts.take_attention() || due {
+            *lock(&self.next_check) = self.now() + CHECK_INTERVAL;
+            self.registers.check_harts()?;
+            lock(&self.events).fetch(&self.registers)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the oldest asynchronous event.
+    pub fn next_event(&self) -> Result<Option<AsyncEvent>> {
+        self.interrupts.collect()?;
+        self.check()?;
+        Ok(lock(&self.events).unread.pop_front())
+    }
+
+    /// Whether the CQ with this number has overflowed. An error means that the card has failed.
+    pub fn has_overflowed(&self, cq: u32) -> Result<bool> {
+        self.check()?;
+        Ok(lock(&self.events).overflowed.contains(&cq))
+    }
+
+    fn now(&self) -> Duration {
+        self.registers.device().now()
+    }
+}
+
+impl Drop for Control {
+    /// Takes the card off the network before its last buffer goes. One that has failed is left as
+    /// it is, for inspection.
+    fn drop(&mut self) {
+        if let Err(error) = self.registers.alive().and_then(|()| boot::reset(&self.registers)) {
+            log::debug!("closing the card: {error}");
+        }
+    }
+}

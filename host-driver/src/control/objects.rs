@@ -1,0 +1,134 @@
+//! Making and destroying the card's objects, each under a number that is chosen here.
+//!
+//! A number is taken before the command that makes its object, and given back only after the command
+//! that destroys it, so the card never sees one number for two objects.
+
+use ferronic_bindings::host::command::{
+    Access, CreateCq, CreateQp, ModifyQp, Opcode, QpState, RegisterMr, Transport,
+};
+use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::limits::VECTORS;
+use ferronic_bindings::ids::{Key, Qpn};
+
+use super::Control;
+use crate::device::PAGE_SIZE;
+use crate::{Result, lock};
+
+/// What has been made on a card and not yet dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resources {
+    /// Protection domains.
+    pub pds: usize,
+    /// Completion queues.
+    pub cqs: usize,
+    /// Queue pairs, besides QP1.
+    pub qps: usize,
+    /// Keys of memory regions.
+    pub keys: usize,
+    /// Bytes of the card's address space.
+    pub mapped_bytes: u64,
+}
+
+impl Control {
+    pub fn alloc_pd(&self) -> Result<u32> {
+        let number = lock(&self.numbers).pds.take()?;
+        let made = self.mailbox.command(Opcode::AllocPd, &number);
+        made.map(|_| number).inspect_err(|_| lock(&self.numbers).pds.free(number))
+    }
+
+    pub fn free_pd(&self, number: u32) {
+        self.mailbox.destroy(Opcode::FreePd, number);
+        lock(&self.numbers).pds.free(number);
+    }
+
+    /// Makes a key for `length` bytes at `iova`. Without an `address`, they get [`address_of`].
+    pub fn register_mr(
+        &self,
+        pd: u32,
+        iova: u64,
+        address: Option<u64>,
+        length: u64,
+        access: Access,
+    ) -> Result<Key> {
+        let key = lock(&self.numbers).take_key()?;
+        let address = address.unwrap_or(address_of(key, iova));
+        let arguments = RegisterMr { iova, address, length, key, pd: pd as u16, access };
+        let made = self.mailbox.command(Opcode::RegisterMr, &arguments);
+        made.map(|_| key).inspect_err(|_| lock(&self.numbers).keys.free(key.slot()))
+    }
+
+    pub fn deregister_mr(&self, key: Key) {
+        self.mailbox.destroy(Opcode::DeregisterMr, key.get());
+        lock(&self.numbers).keys.free(key.slot());
+    }
+
+    pub fn create_cq(&self, iova: u64, entries_log: u8) -> Result<u32> {
+        let cq = lock(&self.numbers).cqs.take()?;
+        let vector = (1 + cq % (VECTORS - 1)) as u16;
+        let arguments = CreateCq { iova, cq, entries_log: entries_log.into(), vector };
+        let made = self.mailbox.command(Opcode::CreateCq, &arguments);
+        made.map(|_| cq).inspect_err(|_| lock(&self.numbers).cqs.free(cq))
+    }
+
+    pub fn destroy_cq(&self, number: u32) {
+        self.mailbox.destroy(Opcode::DestroyCq, number);
+        // The next CQ with this number must not inherit an overflow that is still unread.
+        if self.check().is_ok() {
+            lock(&self.events).overflowed.remove(&number);
+        }
+        lock(&self.numbers).cqs.free(number);
+    }
+
+    /// Makes the QP that `arguments` describe, whatever QPN they hold, and returns its own.
+    pub fn create_qp(&self, arguments: CreateQp) -> Result<Qpn> {
+        let qpn = match arguments.transport == Transport::Management as u8 {
+            true => Qpn::MANAGEMENT,
+            false => lock(&self.numbers).take_qpn()?,
+        };
+        let made = self.mailbox.command(Opcode::CreateQp, &CreateQp { qpn, ..arguments });
+        made.map(|_| qpn).inspect_err(|_| self.free_qpn(qpn))
+    }
+
+    pub fn modify_qp(&self, change: &ModifyQp) -> Result<()> {
+        self.mailbox.command(Opcode::ModifyQp, change).map(drop)
+    }
+
+    /// Moves a QP from `Init` through `ReadyToReceive` to `ReadyToSend`, in one command.
+    pub fn connect_qp(&self, change: &ModifyQp) -> Result<()> {
+        self.mailbox.command(Opcode::ConnectQp, change).map(drop)
+    }
+
+    /// A QP's state, and the fault that stopped it.
+    pub fn query_qp(&self, qpn: Qpn) -> Result<(QpState, Option<Fault>)> {
+        let [state, fault] = self.mailbox.command(Opcode::QueryQp, &qpn)?;
+        let unknown =
+            || self.registers.unusable(format!("it reports the unknown QP state {state}"));
+        Ok((QpState::from_raw(state as u8).ok_or_else(unknown)?, Fault::from_raw(fault as u8)))
+    }
+
+    pub fn destroy_qp(&self, qpn: Qpn) {
+        self.mailbox.destroy(Opcode::DestroyQp, qpn.get());
+        self.free_qpn(qpn);
+    }
+
+    pub fn resources(&self) -> Resources {
+        let mapped_bytes = self.dma.mapped_bytes();
+        let numbers = lock(&self.numbers);
+        let [pds, cqs, qps, keys] =
+            [&numbers.pds, &numbers.cqs, &numbers.qps, &numbers.keys].map(|slots| slots.in_use());
+        Resources { pds, cqs, qps, keys, mapped_bytes }
+    }
+
+    fn free_qpn(&self, qpn: Qpn) {
+        if qpn != Qpn::MANAGEMENT {
+            lock(&self.numbers).qps.free(qpn.slot());
+        }
+    }
+}
+
+/// What peers call a region's first byte. It tells them nothing of this process's layout, and it
+/// keeps the offset in the page, so that an atomic's address is aligned when its memory is.
+pub(crate) fn address_of(key: Key, iova: u64) -> u64 {
+    u64::from(key.index()) << 32 | (iova % PAGE_SIZE as u64)
+}

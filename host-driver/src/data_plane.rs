@@ -1,0 +1,11 @@
+//! What each user of a card does for itself, at the rate of messages: ringing doorbells, pushing
+//! WQEs, and reading CQEs.
+//!
+//! Nothing here runs a command, or knows of the [control plane](crate::control), which only hands
+//! out the numbers that doorbells go by.
+
+mod cqe_reader;
+mod doorbells;
+
+pub(crate) use self::cqe_reader::CqeReader;
+pub(crate) use self::doorbells::Doorbells;
