@@ -7,7 +7,6 @@ mod info;
 mod network;
 mod wait;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -32,8 +31,6 @@ struct Shared {
     doorbells: Arc<Doorbells>,
     /// Every completion queue, for [`Card::sleep`] to arm.
     cqs: Mutex<Vec<Arc<CqeReader>>>,
-    /// The count of interrupts when [`Card::wait`] last returned.
-    interrupts_seen: AtomicU64,
 }
 
 impl Card {
@@ -47,7 +44,6 @@ impl Card {
             control: Control::start(registers.clone(), interrupts.clone(), code)?,
             doorbells: Arc::new(Doorbells::new(registers.clone())),
             cqs: Mutex::default(),
-            interrupts_seen: AtomicU64::new(0),
             registers,
             interrupts,
         })))
@@ -100,7 +96,7 @@ impl Card {
         &self.0.registers
     }
 
-    pub(crate) fn interrupts(&self) -> &Interrupts {
+    pub(crate) fn interrupts(&self) -> &Arc<Interrupts> {
         &self.0.interrupts
     }
 

@@ -13,7 +13,7 @@ mod network;
 mod numbers;
 mod objects;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
@@ -107,27 +107,32 @@ impl Control {
 
     /// Looks for crashes and new events, if an interrupt or the clock calls for it.
     pub fn check(&self) -> Result<()> {
-        self.registers.alive()?;
-        let due = self.now() >= *lock(&self.next_check);
-        if self.interrupts.take_attention() || due {
-            *lock(&self.next_check) = self.now() + CHECK_INTERVAL;
-            self.registers.check_harts()?;
-            lock(&self.events).fetch(&self.registers)?;
-        }
-        Ok(())
+        self.current_events().map(drop)
     }
 
     /// Takes the oldest asynchronous event.
     pub fn next_event(&self) -> Result<Option<AsyncEvent>> {
         self.interrupts.collect()?;
-        self.check()?;
-        Ok(lock(&self.events).unread.pop_front())
+        Ok(self.current_events()?.unread.pop_front())
     }
 
     /// Whether the CQ with this number has overflowed. An error means that the card has failed.
     pub fn has_overflowed(&self, cq: u32) -> Result<bool> {
-        self.check()?;
-        Ok(lock(&self.events).overflowed.contains(&cq))
+        Ok(self.current_events()?.overflowed.contains(&cq))
+    }
+
+    fn current_events(&self) -> Result<MutexGuard<'_, Events>> {
+        // Locked first, so that a thread which finds the attention taken also finds the events. It
+        // would otherwise go back to sleep just before they arrive.
+        let mut events = lock(&self.events);
+        self.registers.alive()?;
+        let due = self.now() >= *lock(&self.next_check);
+        if self.interrupts.take_attention() || due {
+            *lock(&self.next_check) = self.now() + CHECK_INTERVAL;
+            self.registers.check_harts()?;
+            events.fetch(&self.registers)?;
+        }
+        Ok(events)
     }
 
     fn now(&self) -> Duration {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use crate::device::Wake;
 pub(crate) use crate::net::check_peer;
 use crate::{Card, Error, Result, Route};
 
@@ -22,10 +23,11 @@ impl Card {
         check_peer(ip)?;
         let mut neighbours = Neighbours::new(self);
         loop {
+            let seen = self.interrupts().count();
             match neighbours.lookup(ip, self.now())? {
                 Lookup::Found(route) => return Ok(route),
                 Lookup::Unreachable => return Err(self.unreachable(ip)),
-                Lookup::Pending { retry } => self.wait_for_interrupt(retry)?,
+                Lookup::Pending { retry } => self.pause(retry, Wake::Interrupt, seen)?,
             }
         }
     }

@@ -1,7 +1,13 @@
 //! The pauses of a loop that drives one card, or several.
+//!
+//! A loop looks at its queues, and then pauses. An interrupt in between must end that pause, though
+//! a command or another thread may have taken it. So each thread's pause ends for every interrupt
+//! since its last one. A call with a loop of its own counts from its own last look, and so leaves the
+//! interrupts of its caller's loop alone.
 
-use std::os::fd::BorrowedFd;
-use std::sync::atomic::Ordering;
+use std::cell::Cell;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -10,7 +16,13 @@ use rustix::io::Errno;
 use super::Card;
 use crate::control::CHECK_INTERVAL;
 use crate::device::Wake;
+use crate::interrupts::Watcher;
 use crate::{Error, Result, lock};
+
+thread_local! {
+    /// Saves each [`Card::sleep_on_all`] the making of a descriptor.
+    static SPARE_WATCHER: Cell<Option<Arc<Watcher>>> = const { Cell::new(None) };
+}
 
 impl Card {
     /// The pause of a polling loop: returns when there may be something new to poll, and at
@@ -39,6 +51,8 @@ impl Card {
 
     /// Sleeps until an interrupt, or until `deadline` at the latest. Only completion queues that
     /// the caller has armed raise one. It may return early.
+    ///
+    /// It returns at once if there was an interrupt since the calling thread last waited or slept.
     pub fn wait_for_interrupt(&self, deadline: Duration) -> Result<()> {
         self.wait_for(deadline, Wake::Interrupt)
     }
@@ -53,11 +67,11 @@ impl Card {
     ) -> Result<T> {
         let deadline = self.now().saturating_add(timeout);
         loop {
-            let expired = self.now() >= deadline;
+            let (expired, seen) = (self.now() >= deadline, self.interrupts().count());
             match ready()? {
                 Some(value) => return Ok(value),
                 None if expired => return Err(Error::timeout(what, timeout)),
-                None => self.wait(deadline)?,
+                None => self.pause(deadline, Wake::Progress, seen)?,
             }
         }
     }
@@ -68,34 +82,61 @@ impl Card {
     /// A card that fails is no error here, so that the others can go on. Its own calls report it.
     #[doc(hidden)]
     pub fn sleep_on_all(cards: &[Self], files: &[BorrowedFd], timeout: Duration) -> Result<()> {
-        let cards = || cards.iter().filter(|card| card.registers().alive().is_ok());
-        let timeout = if cards().any(Self::has_news) { Duration::ZERO } else { timeout };
+        let all = cards;
+        let cards = || all.iter().filter(|card| card.registers().alive().is_ok());
+        let unless_news = || if cards().any(Self::has_news) { Duration::ZERO } else { timeout };
         if let Some(card) = cards().find(|card| card.device().is_in_process()) {
             // In process, only a wait on a card lets time pass, and it returns for news on any.
+            let timeout = unless_news();
             card.wait(card.now().saturating_add(timeout)).ok();
         } else {
+            let watcher = SPARE_WATCHER.take().map_or_else(|| Watcher::new().map(Arc::new), Ok)?;
+            // Watching starts before the look for news, so that no interrupt falls between the two.
+            all.iter().for_each(|card| card.interrupts().watch(&watcher));
+            let timeout = unless_news();
             let interrupts = cards().flat_map(|card| card.device().interrupt_files());
-            let readable = |file| PollFd::from_borrowed_fd(file, PollFlags::IN);
-            let mut all: Vec<_> = interrupts.chain(files.iter().copied()).map(readable).collect();
-            match poll(&mut all, Timespec::try_from(timeout.min(CHECK_INTERVAL)).ok().as_ref()) {
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(errno) => return Err(Error::os("wait for an interrupt", errno)),
-            }
+            let slept = sleep_on_files(&watcher, interrupts.chain(files.iter().copied()), timeout);
+            all.iter().for_each(|card| card.interrupts().unwatch(&watcher));
+            SPARE_WATCHER.set(Some(watcher));
+            slept?;
         }
         cards().for_each(|card| drop(card.wait_for_interrupt(Duration::ZERO)));
         Ok(())
     }
 
+    /// Waits for `wake`, unless the count of interrupts has moved on from `seen`.
+    pub(crate) fn pause(&self, deadline: Duration, wake: Wake, seen: u64) -> Result<()> {
+        self.control().wait(deadline, wake, seen)
+    }
+
     fn wait_for(&self, deadline: Duration, wake: Wake) -> Result<()> {
-        let seen = &self.0.interrupts_seen;
-        let waited = self.control().wait(deadline, wake, seen.load(Ordering::Relaxed));
-        seen.store(self.interrupts().count(), Ordering::Relaxed);
+        let waited = self.pause(deadline, wake, self.interrupts().seen());
+        self.interrupts().note_seen();
         waited
     }
 
     /// Whether a sleep would miss something. If not, every completion queue is armed.
     fn has_news(&self) -> bool {
-        let seen = self.0.interrupts_seen.load(Ordering::Relaxed);
-        seen != self.interrupts().count() || !self.arm_if_idle().unwrap_or(false)
+        self.interrupts().seen() != self.interrupts().count()
+            || !self.arm_if_idle().unwrap_or(false)
     }
+}
+
+/// Sleeps until `watcher` or one of `files` is readable.
+fn sleep_on_files<'a>(
+    watcher: &'a Watcher,
+    files: impl Iterator<Item = BorrowedFd<'a>>,
+    timeout: Duration,
+) -> Result<()> {
+    let readable = |file| PollFd::from_borrowed_fd(file, PollFlags::IN);
+    let mut all = vec![readable(watcher.as_fd())];
+    all.extend(files.map(readable));
+    match poll(&mut all, Timespec::try_from(timeout.min(CHECK_INTERVAL)).ok().as_ref()) {
+        Ok(_) | Err(Errno::INTR) => {}
+        Err(errno) => return Err(Error::os("wait for an interrupt", errno)),
+    }
+    if !all[0].revents().is_empty() {
+        watcher.clear();
+    }
+    Ok(())
 }

@@ -74,8 +74,8 @@ impl Control {
     pub fn destroy_cq(&self, number: u32) {
         self.mailbox.destroy(Opcode::DestroyCq, number);
         // The next CQ with this number must not inherit an overflow that is still unread.
-        if self.check().is_ok() {
-            lock(&self.events).overflowed.remove(&number);
+        if let Ok(mut events) = self.current_events() {
+            events.overflowed.remove(&number);
         }
         lock(&self.numbers).cqs.free(number);
     }

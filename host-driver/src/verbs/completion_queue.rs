@@ -120,7 +120,7 @@ impl CompletionQueue {
                 None if expired => return Err(Error::timeout("a completion", timeout)),
                 None => self.0.ring.keep_armed()?,
             }
-            card.control().wait(deadline, Wake::Interrupt, seen)?;
+            card.pause(deadline, Wake::Interrupt, seen)?;
         }
     }
 
