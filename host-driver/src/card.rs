@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::info::{Count, MadSlots};
+use crate::chores::Chores;
 use crate::control::{AsyncEvent, Control};
 use crate::data_plane::{CqeReader, Doorbells};
 use crate::device::Device;
@@ -31,6 +32,8 @@ struct Shared {
     doorbells: Arc<Doorbells>,
     /// Every completion queue, for [`Card::sleep`] to arm.
     cqs: Mutex<Vec<Arc<CqeReader>>>,
+    /// They keep the card open. Only a completion queue adds any, and it finishes them when it goes.
+    chores: Chores,
 }
 
 impl Card {
@@ -44,6 +47,7 @@ impl Card {
             control: Control::start(registers.clone(), interrupts.clone(), code)?,
             doorbells: Arc::new(Doorbells::new(registers.clone())),
             cqs: Mutex::default(),
+            chores: Chores::new(!registers.device().is_in_process())?,
             registers,
             interrupts,
         })))
@@ -102,6 +106,10 @@ impl Card {
 
     pub(crate) fn doorbells(&self) -> &Arc<Doorbells> {
         &self.0.doorbells
+    }
+
+    pub(crate) fn chores(&self) -> &Chores {
+        &self.0.chores
     }
 
     pub(crate) fn dma(&self) -> Result<&Arc<DmaSpace>> {

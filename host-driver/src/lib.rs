@@ -15,6 +15,7 @@ pub mod vfio;
 
 mod card;
 mod channel;
+mod chores;
 mod cm;
 mod congestion;
 mod control;

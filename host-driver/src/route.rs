@@ -82,6 +82,8 @@ impl Neighbours {
     }
 
     fn search(&mut self, ip: Ipv4Addr, now: Duration) -> Result<Lookup> {
+        // A poll may have left the card a neighbour to forget.
+        self.card.chores().finish();
         let control = self.card.control();
         if self.searches.get(&ip).is_none_or(|search| search.expires < now) {
             self.searches.retain(|_, search| search.expires >= now);

@@ -71,6 +71,7 @@ impl Card {
 
     /// What is in use, for finding leaks.
     pub fn resources(&self) -> Resources {
+        self.chores().finish();
         self.control().resources()
     }
 

@@ -37,6 +37,7 @@ impl Card {
     /// Like [`wait`](Self::wait), but leaves the CPU alone: it arms every completion queue of this
     /// card, and sleeps until an interrupt. While any of them holds a completion, it returns at once.
     pub fn sleep(&self, deadline: Duration) -> Result<()> {
+        self.chores().finish_unattended();
         if self.arm_if_idle()? { self.wait_for_interrupt(deadline) } else { self.control().check() }
     }
 
@@ -106,6 +107,7 @@ impl Card {
 
     /// Waits for `wake`, unless the count of interrupts has moved on from `seen`.
     pub(crate) fn pause(&self, deadline: Duration, wake: Wake, seen: u64) -> Result<()> {
+        self.chores().finish_unattended();
         self.control().wait(deadline, wake, seen)
     }
 

@@ -11,6 +11,7 @@ use ferronic_bindings::ids::Qpn;
 use super::completion::is_receive;
 use super::request::Posted;
 use super::{Completion, CompletionRing};
+use crate::chores::Chores;
 use crate::device::Wake;
 use crate::{Card, Error, Result, lock};
 
@@ -36,6 +37,8 @@ pub(super) struct Outstanding {
     pub requests: VecDeque<Posted>,
     /// For the send queue of a connected QP, whom the requests go to.
     pub peer: Option<Ipv4Addr>,
+    /// Whether the QP is in a state in which this queue takes requests.
+    pub is_open: bool,
 }
 
 impl Outstanding {
@@ -45,15 +48,11 @@ impl Outstanding {
     }
 
     /// Removes the request that a CQE names, and the unsignalled ones before it, which worked.
-    fn retire(&mut self, cqe: &Cqe) -> Option<Completion> {
+    fn retire(&mut self, cqe: &Cqe, chores: &Chores) -> Option<Completion> {
         let earlier = cqe.index.wrapping_sub(self.retired) as usize;
         let completion = Completion::decode(self.requests.get(earlier)?.id, cqe);
         for (place, request) in self.requests.drain(..=earlier).enumerate() {
-            if let Some(binding) = &request.binding
-                && (place < earlier || completion.is_success())
-            {
-                binding.succeed();
-            }
+            request.release(place < earlier || completion.is_success(), chores);
         }
         self.retired = cqe.index.wrapping_add(1);
         Some(completion)
@@ -87,26 +86,31 @@ impl CompletionQueue {
 
     /// Takes the oldest completion, without blocking. Failed work is a completion too; an error
     /// means that the queue or the card has failed.
+    ///
+    /// A region that only the finished request kept alive is freed soon after: by a thread of the
+    /// driver or, in process, by the next wait.
     pub fn poll(&self) -> Result<Option<Completion>> {
         let queues = lock(&self.0.queues);
         let Some(cqe) = self.0.ring.pop()? else { return Ok(None) };
         let queue = queues.get(&(cqe.qpn, is_receive(cqe.opcode)));
-        let Some(completion) = queue.and_then(|queue| lock(queue).retire(&cqe)) else {
+        let Some(completion) =
+            queue.and_then(|queue| lock(queue).retire(&cqe, self.card().chores()))
+        else {
             let problem = format!("it completed work never posted: {cqe:?}");
             return Err(self.card().registers().unusable(problem));
         };
         if completion.fault == Some(Fault::AckTimeout)
             && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
         {
-            drop(queues);
-            self.card().forget_neighbour(peer);
+            let card = self.card().clone();
+            self.card().chores().defer(move || card.forget_neighbour(peer));
         }
         Ok(Some(completion))
     }
 
     /// Takes the next completion, polling for at most `timeout`.
     pub fn wait(&self, timeout: Duration) -> Result<Completion> {
-        self.card().wait_until("a completion", timeout, || self.poll())
+        self.card().wait_until("a completion", timeout, || self.poll_and_free())
     }
 
     /// Takes the next completion, sleeping for at most `timeout` until its interrupt.
@@ -115,7 +119,7 @@ impl CompletionQueue {
         let deadline = card.now().saturating_add(timeout);
         loop {
             let (expired, seen) = (card.now() >= deadline, card.interrupts().count());
-            match self.poll()? {
+            match self.poll_and_free()? {
                 Some(completion) => return Ok(completion),
                 None if expired => return Err(Error::timeout("a completion", timeout)),
                 None => self.0.ring.keep_armed()?,
@@ -142,6 +146,11 @@ impl CompletionQueue {
         self.0.ring.holds(|cqe| !solicited_only || Completion::decode(0, cqe).is_solicited())
     }
 
+    /// A poll for a call that may block, which frees the completion's regions before it returns.
+    fn poll_and_free(&self) -> Result<Option<Completion>> {
+        Ok(self.poll()?.inspect(|_| self.card().chores().finish()))
+    }
+
     pub(super) fn ring(&self) -> &Arc<CompletionRing> {
         &self.0.ring
     }
@@ -152,16 +161,20 @@ impl CompletionQueue {
 
     /// Forgets the work and the completions of a QP that the card has reset or destroyed.
     pub(super) fn forget(&self, qpn: Qpn, detach: bool) {
-        let mut queues = lock(&self.0.queues);
+        let (mut queues, chores) = (lock(&self.0.queues), self.card().chores());
         self.0.ring.purge(qpn);
         for key in [(qpn, false), (qpn, true)] {
             if let Some(queue) = queues.get(&key) {
-                *lock(queue) = Outstanding::default();
+                let Outstanding { requests, .. } = std::mem::take(&mut *lock(queue));
+                requests.into_iter().for_each(|request| request.release(false, chores));
             }
             if detach {
                 queues.remove(&key);
             }
         }
+        // Freeing regions takes commands, for which no poll must wait.
+        drop(queues);
+        chores.finish();
     }
 }
 

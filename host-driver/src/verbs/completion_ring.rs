@@ -55,6 +55,7 @@ impl Deref for CompletionRing {
 
 impl Drop for CompletionRing {
     fn drop(&mut self) {
+        self.card.chores().finish();
         self.card.remove_cq(&self.reader);
         self.card.control().destroy_cq(self.number());
     }

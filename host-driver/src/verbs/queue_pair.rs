@@ -1,7 +1,7 @@
 //! Queue pairs: posting work, and moving between states.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex};
 
 use ferronic_bindings::host::command::{ModifyQp, Opcode, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
@@ -28,15 +28,17 @@ struct Shared {
     sends: WorkQueue,
     receives: WorkQueue,
     options: QpOptions,
-    /// The last transition that was asked for. The card may have failed the QP since. Posts share
-    /// the lock, and transitions take it whole.
-    asked: RwLock<ModifyQp>,
+    /// The last transition that was asked for. The card may have failed the QP since. It is locked
+    /// for a whole command, so posts go by their queue's own `is_open`.
+    asked: Mutex<ModifyQp>,
     /// The congestion control that it has been given since its last reset, if not the default.
     congestion: Mutex<Option<Selection>>,
 }
 
 struct WorkQueue {
     name: &'static str,
+    /// What opens it for requests.
+    remedy: &'static str,
     qpn: Qpn,
     depth: usize,
     cq: CompletionQueue,
@@ -69,8 +71,9 @@ impl ProtectionDomain {
             (options.receive_depth, receive_cq.ring()),
         )?;
         let qpn = rings.qpn();
-        let queue = |name, depth, cq: &CompletionQueue, receives| WorkQueue {
+        let queue = |name, remedy, depth, cq: &CompletionQueue, receives| WorkQueue {
             name,
+            remedy,
             qpn,
             depth,
             cq: cq.clone(),
@@ -78,10 +81,16 @@ impl ProtectionDomain {
         };
         let qp = QueuePair(Arc::new(Shared {
             rings,
-            sends: queue("send", options.send_depth, send_cq, false),
-            receives: queue("receive", options.receive_depth, receive_cq, true),
+            sends: queue("send", "connect it first", options.send_depth, send_cq, false),
+            receives: queue(
+                "receive",
+                "initialise it first",
+                options.receive_depth,
+                receive_cq,
+                true,
+            ),
             options: *options,
-            asked: RwLock::new(zerocopy::FromZeros::new_zeroed()),
+            asked: Mutex::new(zerocopy::FromZeros::new_zeroed()),
             congestion: Mutex::default(),
         }));
         qp.init()?;
@@ -122,11 +131,7 @@ impl QueuePair {
 
     /// Posts requests to the send queue with one doorbell: all of them or, on an error, none.
     pub fn post_sends(&self, requests: &[SendRequest]) -> Result<()> {
-        let Shared { rings, sends, options, asked, .. } = &*self.0;
-        let asked = asked.read().unwrap_or_else(|poisoned| poisoned.into_inner());
-        if asked.state < QpState::ReadyToSend as u8 {
-            return Err(self.not_yet("sends", "connect it first"));
-        }
+        let Shared { rings, sends, options, .. } = &*self.0;
         let pushable = Cell::new(None);
         let write = |index, request: &SendRequest| {
             let wqe = request.encode(self.card(), options.qkey.is_some())?;
@@ -147,11 +152,7 @@ impl QueuePair {
 
     /// Posts requests to the receive queue with one doorbell: all of them or, on an error, none.
     pub fn post_receives(&self, requests: &[ReceiveRequest]) -> Result<()> {
-        let Shared { rings, receives, asked, .. } = &*self.0;
-        let asked = asked.read().unwrap_or_else(|poisoned| poisoned.into_inner());
-        if asked.state == QpState::Reset as u8 {
-            return Err(self.not_yet("receives", "initialise it first"));
-        }
+        let Shared { rings, receives, .. } = &*self.0;
         let write = |index, request: &ReceiveRequest| {
             rings.write_receive(index, &request.encode(self.card())?);
             Ok(())
@@ -248,14 +249,14 @@ impl QueuePair {
     }
 
     pub(crate) fn is_unconnected_rc(&self) -> bool {
-        let asked = self.0.asked.read().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let asked = lock(&self.0.asked);
         self.0.options.qkey.is_none() && asked.state == QpState::Init as u8
     }
 
     /// What the transitions so far have set, in the card's own form.
     #[doc(hidden)]
     pub fn attributes(&self) -> ModifyQp {
-        *self.0.asked.read().unwrap_or_else(|poisoned| poisoned.into_inner())
+        *lock(&self.0.asked)
     }
 
     /// Makes a transition. Attributes that `set` leaves alone keep their last values.
@@ -270,15 +271,21 @@ impl QueuePair {
         state: QpState,
         set: impl FnOnce(&mut ModifyQp),
     ) -> Result<()> {
-        let mut asked = self.0.asked.write().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut asked = lock(&self.0.asked);
         let mut next = ModifyQp { qpn: self.qpn(), state: state as u8, ..*asked };
         set(&mut next);
+        if state == QpState::Reset {
+            // The card sets its indices to zero, and a doorbell must not follow that.
+            self.open_queues_for(next.state);
+        }
         let control = self.card().control();
         if opcode == Opcode::ConnectQp {
             control.connect_qp(&next)
         } else {
             control.modify_qp(&next)
-        }?;
+        }
+        .inspect_err(|_| self.open_queues_for(asked.state))?;
+        self.open_queues_for(next.state);
         *asked = next;
         let has_new_peer = state == QpState::ReadyToReceive || opcode == Opcode::ConnectQp;
         if has_new_peer && self.0.options.qkey.is_none() {
@@ -304,8 +311,10 @@ impl QueuePair {
         Ok(())
     }
 
-    fn not_yet(&self, work: &str, remedy: &str) -> Error {
-        Error::Invalid(format!("QP {} takes no {work} yet: {remedy}", self.qpn()))
+    /// Lets each queue take requests, or not, as the state with this number does.
+    fn open_queues_for(&self, state: u8) {
+        lock(&self.0.sends.outstanding).is_open = state >= QpState::ReadyToSend as u8;
+        lock(&self.0.receives.outstanding).is_open = state != QpState::Reset as u8;
     }
 }
 
@@ -353,10 +362,14 @@ impl WorkQueue {
         hold: impl Fn(&R) -> Posted,
         announce: impl FnOnce(u32, usize) -> Result<()>,
     ) -> Result<()> {
+        let mut outstanding = lock(&self.outstanding);
+        if !outstanding.is_open {
+            let Self { qpn, name, remedy, .. } = self;
+            return Err(Error::Invalid(format!("QP {qpn} takes no {name}s yet: {remedy}")));
+        }
         if requests.is_empty() {
             return Ok(());
         }
-        let mut outstanding = lock(&self.outstanding);
         if requests.len() > self.depth - outstanding.requests.len() {
             return Err(Error::QueueFull { queue: self.name, qpn: self.qpn, depth: self.depth });
         }

@@ -11,6 +11,7 @@ use ferronic_bindings::host::command::Access;
 use ferronic_bindings::ids::Key;
 
 use super::ProtectionDomain;
+use crate::chores::Chores;
 use crate::control::address_of;
 use crate::dma::DmaMemory;
 use crate::{Card, Error, Result, lock};
@@ -110,6 +111,8 @@ impl Registration {
         length: u64,
         access: Access,
     ) -> Result<Self> {
+        // The keys that polls have released may be needed.
+        pd.card().chores().finish();
         let key = pd.card().control().register_mr(pd.number(), iova, address, length, access)?;
         Ok(Self { pd: pd.clone(), key })
     }
@@ -224,6 +227,11 @@ impl MemoryRegion {
 
     pub(super) fn card(&self) -> &Card {
         self.0.registration.pd.card()
+    }
+
+    /// Drops it without blocking.
+    pub(super) fn release(self, chores: &Chores) {
+        chores.release(self.0);
     }
 
     pub(super) fn iova(&self) -> u64 {
@@ -373,17 +381,16 @@ impl std::fmt::Debug for FastRegion {
 }
 
 impl Binding {
-    /// The registration has succeeded, so the key has left the regions of earlier ones.
-    pub fn succeed(&self) {
+    /// Ends it without blocking. After a success, the key has left the regions of earlier ones.
+    pub fn release(self, has_succeeded: bool, chores: &Chores) {
         let mut bindings = lock(&self.fast.0.bindings);
-        if !bindings.overlapped {
-            bindings.regions.retain(|held| Arc::ptr_eq(&held.0, &self.region.0));
+        bindings.in_flight -= 1;
+        if has_succeeded && !bindings.overlapped {
+            let is_earlier = |held: &mut MemoryRegion| !Arc::ptr_eq(&held.0, &self.region.0);
+            bindings.regions.extract_if(.., is_earlier).for_each(|left| left.release(chores));
         }
-    }
-}
-
-impl Drop for Binding {
-    fn drop(&mut self) {
-        lock(&self.fast.0.bindings).in_flight -= 1;
+        drop(bindings);
+        self.region.release(chores);
+        chores.release(self.fast.0);
     }
 }

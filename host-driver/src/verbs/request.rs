@@ -10,6 +10,7 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::region::Binding;
 use super::{FastRegion, MemoryRegion, RemoteBuffer, Slice};
+use crate::chores::Chores;
 use crate::{Card, Error, Result, Route};
 
 const SGES: usize = MAX_SGES as usize;
@@ -108,8 +109,18 @@ impl<'a> From<&'a MemoryRegion> for Payload<'a> {
 /// What the driver keeps of a request for as long as the card may work on it.
 pub(super) struct Posted {
     pub id: u64,
-    pub binding: Option<Binding>,
-    _regions: [Option<MemoryRegion>; SGES],
+    binding: Option<Binding>,
+    regions: [Option<MemoryRegion>; SGES],
+}
+
+impl Posted {
+    /// Lets go of its memory without blocking, once the card has finished with it.
+    pub fn release(self, has_succeeded: bool, chores: &Chores) {
+        if let Some(binding) = self.binding {
+            binding.release(has_succeeded, chores);
+        }
+        self.regions.into_iter().flatten().for_each(|region| region.release(chores));
+    }
 }
 
 /// A buffer for one incoming message.
@@ -137,7 +148,7 @@ impl<'a> ReceiveRequest<'a> {
     }
 
     pub(super) fn hold(&self) -> Posted {
-        Posted { id: self.id, binding: None, _regions: self.buffer.regions() }
+        Posted { id: self.id, binding: None, regions: self.buffer.regions() }
     }
 }
 
@@ -313,7 +324,7 @@ impl<'a> SendRequest<'a> {
             Operation::Register { fast, range, .. } => range.region.map(|region| fast.bind(region)),
             _ => None,
         };
-        Posted { id: self.id, binding, _regions: self.local.regions() }
+        Posted { id: self.id, binding, regions: self.local.regions() }
     }
 }
 

@@ -17,4 +17,5 @@ mod recovery;
 mod simulator;
 mod statuses;
 mod storage;
+mod threads;
 mod transfers;
