@@ -50,8 +50,8 @@ pub use net::Gateway;
 pub use net::Route;
 pub use verbs::{
     Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
-    Payload, ProtectionDomain, QpOptions, QpStatus, QueuePair, ReceiveRequest, RemoteBuffer,
-    SendRequest, Slice,
+    Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
+    ReceiveRequest, RemoteBuffer, SendRequest, Slice,
 };
 
 mod image;

@@ -4,6 +4,7 @@
 //! posted keeps its regions registered until its completion has been polled, or its queue pair has
 //! been reset or destroyed. So things may be dropped in any order.
 
+mod attributes;
 mod completion;
 mod completion_queue;
 mod completion_ring;
@@ -15,6 +16,7 @@ mod region;
 mod request;
 mod work_rings;
 
+pub use self::attributes::{QpAttributes, QpChange};
 pub use self::completion::Completion;
 pub use self::completion_queue::CompletionQueue;
 pub(crate) use self::completion_ring::CompletionRing;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
-use ferronic_bindings::host::command::{ModifyQp, Opcode, QpState, Transport};
+use ferronic_bindings::host::command::{ModifyQp, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::ids::{Psn, Qpn};
@@ -11,10 +11,11 @@ use ferronic_bindings::ids::{Psn, Qpn};
 use super::completion_queue::SharedOutstanding;
 use super::request::Posted;
 use super::{
-    CompletionQueue, ConnectOptions, Mtu, ProtectionDomain, QpOptions, ReceiveRequest, SendRequest,
-    WorkRings,
+    CompletionQueue, ConnectOptions, Mtu, ProtectionDomain, QpAttributes, QpChange, QpOptions,
+    ReceiveRequest, SendRequest, WorkRings,
 };
 use crate::congestion::Selection;
+use crate::control::Control;
 use crate::{Card, Error, Result, Route, lock};
 
 /// A send queue and a receive queue. It is destroyed when the last clone is dropped, and work that
@@ -30,7 +31,7 @@ struct Shared {
     options: QpOptions,
     /// The last transition that was asked for. The card may have failed the QP since. It is locked
     /// for a whole command, so posts go by their queue's own `is_open`.
-    asked: Mutex<ModifyQp>,
+    asked: Mutex<QpAttributes>,
     /// The congestion control that it has been given since its last reset, if not the default.
     congestion: Mutex<Option<Selection>>,
 }
@@ -90,7 +91,7 @@ impl ProtectionDomain {
                 true,
             ),
             options: *options,
-            asked: Mutex::new(zerocopy::FromZeros::new_zeroed()),
+            asked: Mutex::new(QpAttributes::NEW),
             congestion: Mutex::default(),
         }));
         qp.init()?;
@@ -165,9 +166,7 @@ impl QueuePair {
     /// Goes from reset to [`QpState::Init`].
     pub fn init(&self) -> Result<()> {
         let QpOptions { access, qkey, .. } = self.0.options;
-        self.enter(QpState::Init, |change| {
-            (change.access, change.qkey) = (access, qkey.unwrap_or(0))
-        })
+        self.modify(&QpChange::to(QpState::Init).access(access).qkey(qkey.unwrap_or(0)))
     }
 
     /// Starts to answer the queue pair `peer` at `route`, whose first packet has `first_psn`. The
@@ -182,9 +181,8 @@ impl QueuePair {
     ) -> Result<()> {
         options.check()?;
         self.set_congestion(options)?;
-        self.enter(QpState::ReadyToReceive, |change| {
-            set_receiving(change, route, peer, first_psn, options)
-        })
+        let change = QpChange::to(QpState::ReadyToReceive);
+        self.transition(&change.receiving(route, peer, first_psn, options), Control::modify_qp)
     }
 
     /// Starts to send, from `first_psn` on.
@@ -196,7 +194,8 @@ impl QueuePair {
             let problem = "the congestion control is set by `ready_to_receive`; give it there too";
             return Err(Error::Invalid(problem.into()));
         }
-        self.enter(QpState::ReadyToSend, |change| set_sending(change, first_psn, options))
+        let change = QpChange::to(QpState::ReadyToSend).sending(first_psn, options);
+        self.transition(&change, Control::modify_qp)
     }
 
     /// [`ready_to_receive`](Self::ready_to_receive) and [`ready_to_send`](Self::ready_to_send) in
@@ -210,36 +209,34 @@ impl QueuePair {
     ) -> Result<()> {
         options.check()?;
         self.set_congestion(options)?;
-        self.transition(Opcode::ConnectQp, QpState::ReadyToSend, |change| {
-            set_receiving(change, route, peer, receive_psn, options);
-            set_sending(change, send_psn, options);
-        })
+        let change = QpChange::to(QpState::ReadyToSend).sending(send_psn, options);
+        self.transition(&change.receiving(route, peer, receive_psn, options), Control::connect_qp)
     }
 
     /// Takes a datagram queue pair from [`QpState::Init`] to sending messages of up to `mtu`.
     pub fn ready_for_datagrams(&self, mtu: Mtu) -> Result<()> {
-        self.enter(QpState::ReadyToReceive, |change| change.mtu_log = mtu.log())?;
-        self.enter(QpState::ReadyToSend, |_| {})
+        self.modify(&QpChange::to(QpState::ReadyToReceive).mtu(mtu))?;
+        self.modify(&QpChange::to(QpState::ReadyToSend))
     }
 
     /// Finishes the sends that have started, and starts no more. An asynchronous event follows.
     pub fn drain(&self) -> Result<()> {
-        self.enter(QpState::SendDrained, |_| {})
+        self.modify(&QpChange::to(QpState::SendDrained))
     }
 
     /// Sends again, after [`drain`](Self::drain) or after a datagram failed.
     pub fn resume(&self) -> Result<()> {
-        self.enter(QpState::ReadyToSend, |_| {})
+        self.modify(&QpChange::to(QpState::ReadyToSend))
     }
 
     /// Enters [`QpState::Error`], in which all work, present and future, is flushed.
     pub fn fail(&self) -> Result<()> {
-        self.enter(QpState::Error, |_| {})
+        self.modify(&QpChange::to(QpState::Error))
     }
 
     /// Enters [`QpState::Reset`]. Queued work, and completions not yet polled, are discarded.
     pub fn reset(&self) -> Result<()> {
-        self.enter(QpState::Reset, |_| {})
+        self.modify(&QpChange::to(QpState::Reset))
     }
 
     /// Asks the card for its state.
@@ -250,48 +247,49 @@ impl QueuePair {
 
     pub(crate) fn is_unconnected_rc(&self) -> bool {
         let asked = lock(&self.0.asked);
-        self.0.options.qkey.is_none() && asked.state == QpState::Init as u8
+        self.0.options.qkey.is_none() && asked.state == QpState::Init
     }
 
-    /// What the transitions so far have set, in the card's own form.
-    #[doc(hidden)]
-    pub fn attributes(&self) -> ModifyQp {
+    /// What its transitions have set so far.
+    pub fn attributes(&self) -> QpAttributes {
         *lock(&self.0.asked)
     }
 
-    /// Makes a transition. Attributes that `set` leaves alone keep their last values.
-    #[doc(hidden)]
-    pub fn enter(&self, state: QpState, set: impl FnOnce(&mut ModifyQp)) -> Result<()> {
-        self.transition(Opcode::ModifyQp, state, set)
+    /// Makes any transition, as `ibv_modify_qp` does. The methods above are the usual ones.
+    ///
+    /// An attribute that the transition does not take is [`Error::Invalid`], and what the card
+    /// objects to is [`Error::Refused`]. Either way the attributes stay as they were. A queue pair
+    /// that is given its peer here has [the card's](Card::set_congestion_control) congestion control.
+    pub fn modify(&self, change: &QpChange) -> Result<()> {
+        change.check(self.attributes().state)?;
+        if change.state == QpState::ReadyToReceive && self.is_unconnected_rc() {
+            if change.peer.is_none() {
+                return Err(Error::Invalid(format!("QP {} needs a `peer`", self.qpn())));
+            }
+            self.set_congestion(&ConnectOptions::default())?;
+        }
+        self.transition(change, Control::modify_qp)
     }
 
     fn transition(
         &self,
-        opcode: Opcode,
-        state: QpState,
-        set: impl FnOnce(&mut ModifyQp),
+        change: &QpChange,
+        command: fn(&Control, &ModifyQp) -> Result<()>,
     ) -> Result<()> {
         let mut asked = lock(&self.0.asked);
-        let mut next = ModifyQp { qpn: self.qpn(), state: state as u8, ..*asked };
-        set(&mut next);
-        if state == QpState::Reset {
+        let next = asked.after(change);
+        if next.state == QpState::Reset {
             // The card sets its indices to zero, and a doorbell must not follow that.
             self.open_queues_for(next.state);
         }
-        let control = self.card().control();
-        if opcode == Opcode::ConnectQp {
-            control.connect_qp(&next)
-        } else {
-            control.modify_qp(&next)
-        }
-        .inspect_err(|_| self.open_queues_for(asked.state))?;
-        self.open_queues_for(next.state);
+        command(self.card().control(), &next.encode(self.qpn()))
+            .inspect_err(|_| self.open_queues_for(asked.state))?;
         *asked = next;
-        let has_new_peer = state == QpState::ReadyToReceive || opcode == Opcode::ConnectQp;
-        if has_new_peer && self.0.options.qkey.is_none() {
-            lock(&self.0.sends.outstanding).peer = Some(next.peer.ip.into());
+        if let Some((route, ..)) = change.peer.filter(|_| self.0.options.qkey.is_none()) {
+            lock(&self.0.sends.outstanding).peer = Some(route.ip);
         }
-        if state == QpState::Reset {
+        self.open_queues_for(next.state);
+        if next.state == QpState::Reset {
             *lock(&self.0.congestion) = None;
             self.0.sends.cq.forget(self.qpn(), false);
             self.0.receives.cq.forget(self.qpn(), false);
@@ -311,37 +309,11 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Lets each queue take requests, or not, as the state with this number does.
-    fn open_queues_for(&self, state: u8) {
-        lock(&self.0.sends.outstanding).is_open = state >= QpState::ReadyToSend as u8;
-        lock(&self.0.receives.outstanding).is_open = state != QpState::Reset as u8;
+    /// Lets each queue take requests, or not, as `state` does.
+    fn open_queues_for(&self, state: QpState) {
+        lock(&self.0.sends.outstanding).is_open = state as u8 >= QpState::ReadyToSend as u8;
+        lock(&self.0.receives.outstanding).is_open = state != QpState::Reset;
     }
-}
-
-/// Sets what the move to [`QpState::ReadyToReceive`] reads.
-fn set_receiving(
-    change: &mut ModifyQp,
-    route: &Route,
-    peer: Qpn,
-    first_psn: Psn,
-    options: &ConnectOptions,
-) {
-    change.peer = route.encode(change.qpn, peer);
-    change.peer.traffic_class = options.type_of_service.unwrap_or(route.traffic_class);
-    change.peer_qpn = peer;
-    change.receive_psn = first_psn.get();
-    change.mtu_log = options.mtu.log();
-    change.rnr_timer = options.rnr_timer;
-    change.responder_resources = options.responder_resources;
-}
-
-/// Sets what the move from there to [`QpState::ReadyToSend`] reads.
-fn set_sending(change: &mut ModifyQp, first_psn: Psn, options: &ConnectOptions) {
-    change.send_psn = first_psn.get();
-    change.initiator_depth = options.initiator_depth;
-    change.ack_timeout = options.ack_timeout;
-    change.retry_count = options.retry_count;
-    change.rnr_retry = options.rnr_retry;
 }
 
 /// Whether a push holds all that the card needs of a WQE.

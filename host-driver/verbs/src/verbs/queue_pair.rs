@@ -1,6 +1,7 @@
 //! Making, describing and destroying queue pairs.
 
 use std::ffi::c_int;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use ferronic::{QpOptions, QpState, QueuePair};
@@ -140,19 +141,22 @@ unsafe extern "C" fn ibv_query_qp(
         let attributes = abi::QpAttr {
             qp_state: state as u32,
             cur_qp_state: state as u32,
-            path_mtu: if set.mtu_log == 0 { 0 } else { mtu_code(1 << set.mtu_log) },
+            path_mtu: set.mtu.map_or(0, |mtu| mtu_code(mtu.bytes())),
             qkey: set.qkey,
-            rq_psn: set.receive_psn,
-            sq_psn: set.send_psn,
-            dest_qp_num: set.peer_qpn.get(),
+            rq_psn: set.receive_psn.get(),
+            sq_psn: set.send_psn.get(),
+            dest_qp_num: set.peer.map_or(0, |(_, qpn)| qpn.get()),
             qp_access_flags: set.access.0.into(),
             cap: qp.capacity,
-            ah_attr: attributes_of(set.peer.ip.into(), set.peer.traffic_class, set.peer.hop_limit),
+            ah_attr: match set.peer {
+                Some((route, _)) => attributes_of(route.ip, route.traffic_class, route.hop_limit),
+                None => attributes_of(Ipv4Addr::UNSPECIFIED, 0, 0),
+            },
             max_rd_atomic: set.initiator_depth,
             max_dest_rd_atomic: set.responder_resources,
             min_rnr_timer: set.rnr_timer,
             port_num: PORT,
-            timeout: set.ack_timeout,
+            timeout: set.ack_timeout_code,
             retry_cnt: set.retry_count,
             rnr_retry: set.rnr_retry,
             ..Default::default()

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use ferronic::{ConnectOptions, Mtu, Psn, QpState, Qpn};
+use ferronic::{ConnectOptions, Mtu, Psn, QpChange, QpState, Qpn};
 
 use super::query::check_entry;
 use super::{PORT, Qp, address, memory};
@@ -36,36 +36,32 @@ fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
     let access =
         has(IBV_QP_ACCESS_FLAGS).then(|| memory::access(new.qp_access_flags)).transpose()?;
 
-    let enter = |state| {
-        qp.pair.enter(state, |change| {
-            let set = |attribute, field: &mut u8, value| {
-                *field = if has(attribute) { value } else { *field }
-            };
-            set(IBV_QP_MIN_RNR_TIMER, &mut change.rnr_timer, new.min_rnr_timer);
-            set(IBV_QP_MAX_QP_RD_ATOMIC, &mut change.initiator_depth, new.max_rd_atomic);
-            set(IBV_QP_TIMEOUT, &mut change.ack_timeout, new.timeout);
-            set(IBV_QP_RETRY_CNT, &mut change.retry_count, new.retry_cnt);
-            set(IBV_QP_RNR_RETRY, &mut change.rnr_retry, new.rnr_retry);
-            change.access = access.unwrap_or(change.access);
-            if has(IBV_QP_QKEY) {
-                change.qkey = new.qkey;
-            }
-            if has(IBV_QP_SQ_PSN) {
-                change.send_psn = Psn::new(new.sq_psn).get();
-            }
-            if qp.is_datagram {
-                change.mtu_log = qp.pd.context.port.mtu.bytes().ilog2() as u8;
-            }
-        })
+    let given = |attribute, change, set: &dyn Fn(QpChange) -> QpChange| {
+        if has(attribute) { set(change) } else { change }
     };
-    // The card takes new rights and Q_Keys on the way into Init, and not on the way out.
-    if (from, to) == (QpState::Init, QpState::ReadyToReceive) && has(optional) {
-        enter(from)?;
-    }
-    if has(IBV_QP_AV) {
-        connect(qp, new)?
+    let with_admission = |change: QpChange| {
+        let change = access.map_or(change, |access| change.access(access));
+        given(IBV_QP_QKEY, change, &|change| change.qkey(new.qkey))
+    };
+    if (from, to) == (QpState::Init, QpState::ReadyToReceive) {
+        // The card takes new rights and Q_Keys on the way into Init, and not on the way out.
+        if has(optional) {
+            qp.pair.modify(&with_admission(QpChange::to(from)))?;
+        }
+        match qp.is_datagram {
+            true => qp.pair.modify(&QpChange::to(to).mtu(qp.pd.context.port.mtu))?,
+            false => connect(qp, new)?,
+        }
     } else {
-        enter(to)?
+        let mut change = with_admission(QpChange::to(to));
+        change = given(IBV_QP_MIN_RNR_TIMER, change, &|it| it.rnr_timer(new.min_rnr_timer));
+        change = given(IBV_QP_SQ_PSN, change, &|it| it.send_psn(Psn::new(new.sq_psn)));
+        change =
+            given(IBV_QP_MAX_QP_RD_ATOMIC, change, &|it| it.initiator_depth(new.max_rd_atomic));
+        change = given(IBV_QP_TIMEOUT, change, &|it| it.ack_timeout_code(new.timeout));
+        change = given(IBV_QP_RETRY_CNT, change, &|it| it.retry_count(new.retry_cnt));
+        change = given(IBV_QP_RNR_RETRY, change, &|it| it.rnr_retry(new.rnr_retry));
+        qp.pair.modify(&change)?;
     }
     qp.show(to);
     Ok(())
