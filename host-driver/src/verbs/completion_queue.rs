@@ -21,10 +21,12 @@ pub struct CompletionQueue(Arc<Shared>);
 
 struct Shared {
     ring: Arc<CompletionRing>,
-    /// The work queues that report here, by QPN and whether they are for receives. It is locked
-    /// for a whole poll, so that two threads retire work in order.
-    queues: Mutex<BTreeMap<(Qpn, bool), SharedOutstanding>>,
+    /// It is locked for a whole poll, so that two threads retire work in order.
+    queues: Mutex<Queues>,
 }
+
+/// The work queues that report to one CQ, by QPN and whether they are for receives.
+type Queues = BTreeMap<(Qpn, bool), SharedOutstanding>;
 
 /// A queue pair adds to it, and its completion queue takes away.
 pub(super) type SharedOutstanding = Arc<Mutex<Outstanding>>;
@@ -91,21 +93,21 @@ impl CompletionQueue {
     /// driver or, in process, by the next wait.
     pub fn poll(&self) -> Result<Option<Completion>> {
         let queues = lock(&self.0.queues);
-        let Some(cqe) = self.0.ring.pop()? else { return Ok(None) };
-        let queue = queues.get(&(cqe.qpn, is_receive(cqe.opcode)));
-        let Some(completion) =
-            queue.and_then(|queue| lock(queue).retire(&cqe, self.card().chores()))
-        else {
-            let problem = format!("it completed work never posted: {cqe:?}");
-            return Err(self.card().registers().unusable(problem));
-        };
-        if completion.fault == Some(Fault::AckTimeout)
-            && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
-        {
-            let card = self.card().clone();
-            self.card().chores().defer(move || card.forget_neighbour(peer));
+        self.0.ring.pop()?.map(|cqe| self.complete(&queues, &cqe)).transpose()
+    }
+
+    /// Like [`poll`](Self::poll), but appends up to `limit` completions to `batch`, and returns how
+    /// many. No other thread's poll comes between them. After an error, `batch` still has those that
+    /// were taken before it.
+    pub fn poll_batch(&self, batch: &mut Vec<Completion>, limit: usize) -> Result<usize> {
+        let (queues, before) = (lock(&self.0.queues), batch.len());
+        for cqe in std::iter::from_fn(|| self.0.ring.take()).take(limit) {
+            batch.push(self.complete(&queues, &cqe)?);
         }
-        Ok(Some(completion))
+        if batch.len() == before && limit > 0 {
+            self.0.ring.check()?;
+        }
+        Ok(batch.len() - before)
     }
 
     /// Takes the next completion, polling for at most `timeout`.
@@ -139,11 +141,32 @@ impl CompletionQueue {
         self.0.ring.arm(true)
     }
 
-    /// Whether it holds a completion of the kind that an interrupt was asked for. An interrupt does
-    /// not say which queue raised it.
-    #[doc(hidden)]
-    pub fn holds(&self, solicited_only: bool) -> bool {
-        self.0.ring.holds(|cqe| !solicited_only || Completion::decode(0, cqe).is_solicited())
+    /// Whether a poll would give a completion. An interrupt does not say which queue raised it.
+    pub fn has_completion(&self) -> bool {
+        self.0.ring.has_entries()
+    }
+
+    /// Whether it holds a completion of the kind that [`arm_solicited`](Self::arm_solicited) asks for.
+    pub fn has_solicited_completion(&self) -> bool {
+        self.0.ring.holds(|cqe| Completion::decode(0, cqe).is_solicited())
+    }
+
+    /// Retires the request that a CQE names.
+    #[inline]
+    fn complete(&self, queues: &Queues, cqe: &Cqe) -> Result<Completion> {
+        let (card, queue) = (self.card(), queues.get(&(cqe.qpn, is_receive(cqe.opcode))));
+        let Some(completion) = queue.and_then(|queue| lock(queue).retire(cqe, card.chores()))
+        else {
+            let problem = format!("it completed work never posted: {cqe:?}");
+            return Err(card.registers().unusable(problem));
+        };
+        if completion.fault == Some(Fault::AckTimeout)
+            && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
+        {
+            let owner = card.clone();
+            card.chores().defer(move || owner.forget_neighbour(peer));
+        }
+        Ok(completion)
     }
 
     /// A poll for a call that may block, which frees the completion's regions before it returns.

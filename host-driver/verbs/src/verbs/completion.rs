@@ -54,7 +54,10 @@ impl Notifier {
     }
 
     pub fn fire_if_due(&self) {
-        self.fire_if(|solicited_only| self.queue.holds(solicited_only));
+        self.fire_if(|solicited_only| match solicited_only {
+            true => self.queue.has_solicited_completion(),
+            false => self.queue.has_completion(),
+        });
     }
 
     fn fire_if(&self, is_due: impl FnOnce(bool) -> bool) {
@@ -155,23 +158,24 @@ unsafe extern "C" fn ibv_destroy_cq(cq: *mut abi::Cq) -> c_int {
 }
 
 pub unsafe extern "C" fn poll_cq(cq: *mut abi::Cq, room: c_int, out: *mut abi::Wc) -> c_int {
+    thread_local!(static SPARE_BATCH: Cell<Vec<Completion>> = const { Cell::new(Vec::new()) });
     let outcome = call::run("ibv_poll_cq", || {
         let cq = unsafe { Cq::borrow(cq) }?;
-        let mut count = 0;
-        while count < room {
-            let completion = match cq.queue.poll() {
-                Ok(Some(completion)) => completion,
-                // The next call gets the error again.
-                Err(error) if count == 0 => return Err(error.into()),
-                Ok(None) | Err(_) => break,
-            };
+        // A thread that is ending has no spare batch left.
+        let mut batch = SPARE_BATCH.try_with(Cell::take).unwrap_or_default();
+        let polled = cq.queue.poll_batch(&mut batch, room.max(0) as usize);
+        let count = batch.len() as c_int;
+        if count == 0 {
+            polled?;
+        }
+        for (place, completion) in batch.drain(..).enumerate() {
             // Its event is owed even though the port's thread will find the queue empty.
             if let Some(notifier) = &cq.notifier {
                 notifier.fire_if(|solicited_only| completion.is_solicited() || !solicited_only);
             }
-            unsafe { out.add(count as usize).write(translate(&completion)) };
-            count += 1;
+            unsafe { out.add(place).write(translate(&completion)) };
         }
+        let _ = SPARE_BATCH.try_with(|spare| spare.set(batch));
         if cq.context.port.is_simulated() {
             give_way(count == 0);
         }

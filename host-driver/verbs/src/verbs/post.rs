@@ -2,61 +2,90 @@
 //! through the pointer, and only when it counts.
 
 use std::ffi::c_int;
-use std::ptr;
+use std::{iter, ptr};
 
 use ferronic::{Key, Payload, Qpn, ReceiveRequest, RemoteBuffer, SendRequest, Slice};
-use ferronic_bindings::host::limits::{MAX_INLINE, MAX_SGES};
+use ferronic_bindings::host::limits::{MAX_INLINE, MAX_QUEUE_LOG, MAX_SGES};
 
 use super::Qp;
 use super::address::Ah;
 use crate::abi::{self, *};
 use crate::call::{Failure, Result, or_errno, require};
 
+/// The bytes of an inline request, between their gathering and their posting.
+type Inline = [u8; MAX_INLINE as usize];
+
 pub unsafe extern "C" fn post_send(
     qp: *mut abi::Qp,
-    mut request: *mut SendWr,
+    first: *mut SendWr,
     failed: *mut *mut SendWr,
 ) -> c_int {
     or_errno("ibv_post_send", || unsafe {
         let qp = Qp::borrow(qp)?;
-        while !request.is_null() {
-            send(qp, request).inspect_err(|_| failed.write(request))?;
-            request = (*request).next;
-        }
-        Ok(())
+        let all = |chain: Vec<*mut SendWr>| {
+            let mut inline = vec![[0; _]; chain.len()];
+            let requests = chain.iter().zip(&mut inline).map(|(&wr, bytes)| send(qp, wr, bytes));
+            Ok(qp.pair.post_sends(&requests.collect::<Result<Vec<_>>>()?)?)
+        };
+        let one = |wr: *mut SendWr| Ok(qp.pair.post_send(send(qp, wr, &mut [0; _])?)?);
+        post_chain(first, |wr| (*wr).next, all, one).map_err(|(wr, failure)| {
+            failed.write(wr);
+            failure
+        })
     })
 }
 
 pub unsafe extern "C" fn post_recv(
     qp: *mut abi::Qp,
-    mut request: *mut RecvWr,
+    first: *mut RecvWr,
     failed: *mut *mut RecvWr,
 ) -> c_int {
     or_errno("ibv_post_recv", || unsafe {
         let qp = Qp::borrow(qp)?;
-        while !request.is_null() {
-            receive(qp, &*request).inspect_err(|_| failed.write(request))?;
-            request = (*request).next;
-        }
-        Ok(())
+        let all = |chain: Vec<*mut RecvWr>| {
+            let requests = chain.iter().map(|&wr| receive(&*wr));
+            Ok(qp.pair.post_receives(&requests.collect::<Result<Vec<_>>>()?)?)
+        };
+        let one = |wr: *mut RecvWr| Ok(qp.pair.post_receive(receive(&*wr)?)?);
+        post_chain(first, |wr| (*wr).next, all, one).map_err(|(wr, failure)| {
+            failed.write(wr);
+            failure
+        })
     })
 }
 
-unsafe fn receive(qp: &Qp, request: &RecvWr) -> Result<()> {
-    let buffer = registered(unsafe { entries(request.sg_list, request.num_sge) }?);
-    Ok(qp.pair.post_receive(ReceiveRequest::new(request.wr_id, buffer))?)
+/// Posts a chain of requests with one doorbell. That takes all or none, but libibverbs posts those
+/// before the first that fails, so a chain that is refused goes again one by one.
+fn post_chain<Wr>(
+    first: *mut Wr,
+    next: impl Fn(*mut Wr) -> *mut Wr,
+    all: impl FnOnce(Vec<*mut Wr>) -> Result<()>,
+    one: impl Fn(*mut Wr) -> Result<()>,
+) -> std::result::Result<(), (*mut Wr, Failure)> {
+    let present = |wr: *mut Wr| (!wr.is_null()).then_some(wr);
+    let chain = || iter::successors(present(first), |&wr| present(next(wr)));
+    // A chain that no queue could hold may even be a circle.
+    let batch = || chain().take((1 << MAX_QUEUE_LOG) + 1).collect();
+    if chain().nth(1).is_some() && all(batch()).is_ok() {
+        return Ok(());
+    }
+    chain().try_for_each(|wr| one(wr).map_err(|failure| (wr, failure)))
 }
 
-unsafe fn send(qp: &Qp, wr: *const SendWr) -> Result<()> {
+unsafe fn receive(request: &RecvWr) -> Result<ReceiveRequest<'static>> {
+    let buffer = registered(unsafe { entries(request.sg_list, request.num_sge) }?);
+    Ok(ReceiveRequest::new(request.wr_id, buffer))
+}
+
+unsafe fn send<'a>(qp: &Qp, wr: *const SendWr, inline: &'a mut Inline) -> Result<SendRequest<'a>> {
     let (id, opcode, flags) = unsafe { ((*wr).wr_id, (*wr).opcode, (*wr).send_flags) };
     let has = |flag| flags & flag != 0;
     let entries = unsafe { entries((*wr).sg_list, (*wr).num_sge) }?;
-    let mut inline = [0; MAX_INLINE as usize];
     let data = match opcode {
         IBV_WR_RDMA_READ | IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => {
             registered(entries)
         }
-        _ if has(IBV_SEND_INLINE) => Payload::inline(unsafe { gather(entries, &mut inline) }?),
+        _ if has(IBV_SEND_INLINE) => Payload::inline(unsafe { gather(entries, inline) }?),
         _ => registered(entries),
     };
 
@@ -77,7 +106,7 @@ unsafe fn send(qp: &Qp, wr: *const SendWr) -> Result<()> {
     if has(IBV_SEND_FENCE) {
         request = request.fenced();
     }
-    Ok(qp.pair.post_send(request.id(id).signaled(qp.signals_all || has(IBV_SEND_SIGNALED)))?)
+    Ok(request.id(id).signaled(qp.signals_all || has(IBV_SEND_SIGNALED)))
 }
 
 unsafe fn operation<'a>(
