@@ -5,12 +5,14 @@
 
 mod info;
 mod network;
+mod notifier;
 mod wait;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::info::{Count, MadSlots};
+pub use self::notifier::Notifier;
 use crate::chores::Chores;
 use crate::control::{AsyncEvent, Control};
 use crate::data_plane::{CqeReader, Doorbells};

@@ -31,7 +31,7 @@ mod verbs;
 mod waker;
 mod workers;
 
-pub use card::{Card, Count, MadSlots};
+pub use card::{Card, Count, MadSlots, Notifier};
 pub use cm::{
     ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
     Reject,
