@@ -75,8 +75,8 @@ impl Card {
         self.control().next_event()
     }
 
-    /// A random number for IDs, and not for secrets. A repeated simulation gives the same ones.
-    #[doc(hidden)]
+    /// A random number for first PSNs and IDs, and not for secrets. They differ between cards and
+    /// between openings, yet a repeated simulation gives the same ones.
     pub fn random(&self) -> u64 {
         self.control().random(|random| random.u64(..))
     }

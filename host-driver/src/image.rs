@@ -183,8 +183,8 @@ impl fmt::Debug for Image {
 }
 
 impl FirmwareVersion {
-    /// From the form in an image's header and in the card's status page.
-    #[doc(hidden)]
+    /// From the form in an image's header and in the card's status page, which a
+    /// [`Monitor`](crate::vfio::Monitor) reads: `0x00_01_02_03` is version 1.2.3.
     pub fn from_raw(raw: u32) -> Self {
         Self(raw)
     }

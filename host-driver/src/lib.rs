@@ -8,7 +8,6 @@ pub mod flash;
 pub mod rnbd;
 pub mod rping;
 pub mod rtrs;
-#[doc(hidden)]
 pub mod sparse;
 pub mod ulp;
 pub mod vfio;
@@ -38,16 +37,14 @@ pub use cm::{
 };
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
 pub use control::{AsyncEvent, CardInfo, Resources};
-pub use device::Device;
+pub use device::{Device, PAGE_SIZE};
 pub use error::{Error, Result};
 pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
 pub use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
 pub use ferronic_bindings::host::status::EventKind;
 pub use ferronic_bindings::ids::{Key, Psn, Qpn};
 pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
-#[doc(hidden)]
-pub use net::Gateway;
-pub use net::Route;
+pub use net::{Gateway, Route};
 pub use verbs::{
     Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
     Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
@@ -60,8 +57,13 @@ mod log;
 pub use crate::image::{FirmwareVersion, Image, ImageError};
 pub use crate::log::{LogEntry, LogReader};
 
-/// A path as one argument of a shell's command line, for a message that offers it for pasting.
-#[doc(hidden)]
+/// A path as one argument of a shell's command line, for a message that offers it for pasting,
+/// as the driver's own errors do.
+///
+/// ```
+/// assert_eq!(ferronic::shell_path("my disk.img"), "'my disk.img'");
+/// assert_eq!(ferronic::shell_path("-x"), "./-x");
+/// ```
 pub fn shell_path(path: impl AsRef<std::path::Path>) -> String {
     let path = path.as_ref().to_string_lossy();
     // A program would take a leading dash for an option.

@@ -29,7 +29,6 @@ mod device_id;
 mod disk;
 mod export;
 mod server;
-#[doc(hidden)]
 pub mod storage;
 mod transfer;
 

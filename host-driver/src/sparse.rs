@@ -1,4 +1,8 @@
-//! The holes of local files.
+//! The holes of local files, for programs that store what a [`Transfer`](crate::rnbd::Transfer)
+//! fetches, or that keep a [`Storage`](crate::rnbd::storage::Storage) in a file.
+//!
+//! Not every file system has holes. On one that has none, a file is all data, and a call that would
+//! change its space returns false.
 
 use std::fs::File;
 use std::io;
@@ -34,18 +38,17 @@ pub fn data_extents(file: &File, range: Range<u64>) -> impl Iterator<Item = Rang
     std::iter::from_fn(next).filter(|extent| !extent.is_empty())
 }
 
-/// Frees a range, which then reads as zeros. This and the next two return false if the file cannot,
-/// and never change its length.
+/// Frees a range, which then reads as zeros. The file keeps its length.
 pub fn punch_hole(file: &File, range: &Range<u64>) -> io::Result<bool> {
     fallocate(file, FallocateFlags::PUNCH_HOLE, range)
 }
 
-/// Zeroes a range, and leaves it with space of its own.
+/// Zeroes a range, and leaves it with space of its own. The file keeps its length.
 pub fn zero_range(file: &File, range: &Range<u64>) -> io::Result<bool> {
     fallocate(file, FallocateFlags::ZERO_RANGE, range)
 }
 
-/// Gives a range space of its own, and changes no byte.
+/// Gives a range space of its own, and changes no byte. The file keeps its length.
 pub fn reserve(file: &File, range: &Range<u64>) -> io::Result<bool> {
     fallocate(file, FallocateFlags::empty(), range)
 }

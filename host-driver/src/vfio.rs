@@ -11,6 +11,7 @@ mod listen;
 mod monitor;
 mod obstacles;
 mod pci;
+// For the simulator's server, and not part of the stable interface.
 #[doc(hidden)]
 pub mod protocol;
 mod sysfs;
@@ -23,7 +24,6 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use binding::{PciCard, bind, list, unbind};
-#[doc(hidden)]
 pub use listen::listen_privately;
 pub use monitor::Monitor;
 

@@ -69,6 +69,12 @@ impl Card {
         Ok(MadSlots { free, reserved, backlog: backlog.saturating_add(in_host.backlog) })
     }
 
+    /// Bytes in the card's address space, which all regions and queues share.
+    pub fn address_space(&self) -> u64 {
+        let range = self.device().iova_range();
+        range.end - range.start
+    }
+
     /// What is in use, for finding leaks.
     pub fn resources(&self) -> Resources {
         self.chores().finish();

@@ -81,7 +81,8 @@ impl Card {
     /// `timeout` has passed. It may return early.
     ///
     /// A card that fails is no error here, so that the others can go on. Its own calls report it.
-    #[doc(hidden)]
+    /// In process it is a [`wait`](Self::wait), which `files` do not end. A program with an event loop
+    /// of its own uses a [`Notifier`](super::Notifier) instead.
     pub fn sleep_on_all(cards: &[Self], files: &[BorrowedFd], timeout: Duration) -> Result<()> {
         let all = cards;
         let cards = || all.iter().filter(|card| card.registers().alive().is_ok());

@@ -7,11 +7,15 @@ use ipnet::Ipv4Net;
 use crate::{Error, Result};
 
 /// A router, with the subnet that it shares with the card.
+///
+/// [`Card::set_gateway`](crate::Card::set_gateway) makes one. A program makes its own to check its
+/// settings before it opens a card.
 #[derive(Clone, Copy, Debug)]
 pub struct Gateway(Ipv4Net);
 
 impl Gateway {
-    /// Checks that the card at `own` could reach `router` without another.
+    /// Checks that the card at `own` could reach `router` without another. If not, the error is
+    /// [`Error::Invalid`], and says why.
     pub fn new(own: Ipv4Addr, prefix_len: u8, router: Ipv4Addr) -> Result<Self> {
         let subnet = Ipv4Net::new(own, prefix_len).map_err(|_| {
             Error::Invalid(format!("a prefix has at most 32 bits, not {prefix_len}"))
@@ -30,11 +34,13 @@ impl Gateway {
         )))
     }
 
-    pub(crate) fn is_on_link(self, ip: Ipv4Addr) -> bool {
+    /// Whether `ip` is in the subnet.
+    pub fn is_on_link(self, ip: Ipv4Addr) -> bool {
         self.0.contains(&ip)
     }
 
-    pub(crate) fn next_hop(self, peer: Ipv4Addr) -> Ipv4Addr {
+    /// The neighbour that takes packets for `peer`: itself, or the router.
+    pub fn next_hop(self, peer: Ipv4Addr) -> Ipv4Addr {
         if self.is_on_link(peer) { peer } else { self.0.addr() }
     }
 }

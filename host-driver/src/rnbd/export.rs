@@ -32,8 +32,7 @@ impl Export {
         Self::of(name, Arc::new(storage), mode)
     }
 
-    /// Offers any other kind of disk.
-    #[doc(hidden)]
+    /// Offers any other kind of disk: a [`Storage`] of the program's own.
     pub fn of(name: &str, storage: Arc<dyn Storage>, mode: OpenMode) -> Result<Self> {
         name_field(name)?;
         Ok(Self { name: name.into(), mode, storage })

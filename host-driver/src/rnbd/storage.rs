@@ -1,4 +1,5 @@
-//! What lies behind an export. A file is the one kind in use; tests have disks that crash.
+//! What lies behind an export. [`Export::open`](super::Export::open) serves a file, and
+//! [`Export::of`](super::Export::of) any other [`Storage`].
 
 mod cuts;
 mod file;

@@ -32,8 +32,8 @@ impl Monitor {
         }
     }
 
-    /// Like [`open`](Self::open), but `None` where the monitor would have to own the card.
-    #[doc(hidden)]
+    /// Like [`open`](Self::open), but `None` where the monitor would have to own the card: a PCI
+    /// card that nobody has opened. So it never keeps a program from opening one, and may be kept.
     pub fn open_in_passing(address: &Address) -> Result<Option<Self>> {
         let source = match (control::connect(address), address) {
             (Some(control), _) => Source::Owner { control, pid: control::owner(address) },

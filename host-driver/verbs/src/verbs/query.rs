@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use ferronic::device::PAGE_SIZE;
+use ferronic::PAGE_SIZE;
 use ferronic_bindings::host::{bar, limits};
 
 use super::{Context, PKEY, PORT, gid_of, mtu_code};
@@ -31,7 +31,7 @@ unsafe extern "C" fn ibv_query_device(
             fw_ver: c_text(&info.firmware_version.to_string()),
             node_guid: guid,
             sys_image_guid: guid,
-            max_mr_size: context.card.device().iova_range().size_hint().0 as u64,
+            max_mr_size: context.card.address_space(),
             page_size_cap: PAGE_SIZE as u64,
             vendor_id: bar::PCI_VENDOR,
             vendor_part_id: bar::PCI_DEVICE,
