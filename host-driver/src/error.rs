@@ -1,9 +1,9 @@
 //! Everything that can go wrong, each with its cause and, where there is one, its remedy.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use crate::net::MacAddress;
 use crate::{Completion, Qpn, Refusal, Reject};
@@ -11,12 +11,16 @@ use crate::{Completion, Qpn, Refusal, Reject};
 /// The result of a driver call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+type Cause = Arc<dyn std::error::Error + Send + Sync>;
+
 /// Why a driver call failed. It can be cloned, since one failure often ends many operations.
-#[derive(Clone, Debug, thiserror::Error)]
+///
+/// Its message is whole, and so includes that of its [`source`](std::error::Error::source). That is
+/// the system's own [`io::Error`] wherever one was the cause.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// The operating system refused something.
-    #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
     Os {
         /// What was tried, as in "open /dev/vfio/vfio".
@@ -26,27 +30,28 @@ pub enum Error {
     },
 
     /// The device cannot be used as it is.
-    #[error("{device}: {problem}")]
     #[non_exhaustive]
     Unusable {
         /// The device's name.
         device: String,
         /// What is wrong, and what to do about it.
         problem: String,
+        /// The failure that showed it, if there was one.
+        cause: Option<Cause>,
     },
 
     /// The card has vanished, or its simulator has died.
-    #[error("{device} is gone: {reason}")]
     #[non_exhaustive]
     Gone {
         /// The device's name.
         device: String,
         /// How that showed.
         reason: String,
+        /// The failure that showed it, if there was one.
+        cause: Option<Cause>,
     },
 
     /// Something did not happen in time, by the device's clock.
-    #[error("timed out after {after:?} waiting for {what}")]
     #[non_exhaustive]
     Timeout {
         /// What was awaited.
@@ -56,11 +61,9 @@ pub enum Error {
     },
 
     /// An argument makes no sense. Nothing was done.
-    #[error("{0}")]
     Invalid(String),
 
     /// The firmware has stopped. Opening the card again restarts it.
-    #[error("the firmware of {device} crashed on hart {hart}: {cause}; its log may say more")]
     #[non_exhaustive]
     Crashed {
         /// The device's name.
@@ -72,7 +75,6 @@ pub enum Error {
     },
 
     /// The firmware refused a command.
-    #[error("the card refused {command}: {}", refusal.description())]
     #[non_exhaustive]
     Refused {
         /// The command's name.
@@ -82,7 +84,6 @@ pub enum Error {
     },
 
     /// A fixed limit of the card or of a protocol would be passed. Nothing was done.
-    #[error("too many {what}: the limit is {limit}")]
     #[non_exhaustive]
     Limit {
         /// What is limited.
@@ -92,7 +93,6 @@ pub enum Error {
     },
 
     /// A work queue has no room. Nothing was posted.
-    #[error("the {queue} queue of QP {qpn} holds only {depth} requests; poll completions first")]
     #[non_exhaustive]
     QueueFull {
         /// "send" or "receive".
@@ -104,7 +104,6 @@ pub enum Error {
     },
 
     /// A completion queue overflowed, and completions were lost.
-    #[error("a completion queue of {entries} entries overflowed; make it as large as its queues")]
     #[non_exhaustive]
     CqOverflow {
         /// How many completions it holds.
@@ -112,11 +111,9 @@ pub enum Error {
     },
 
     /// A work request failed.
-    #[error("{0}")]
     Completion(Completion),
 
     /// Another station has the address that the card was to take, or is just taking it.
-    #[error("{ip} is already in use by {}; stop that host, or choose another address", MacAddress(*mac))]
     #[non_exhaustive]
     AddressInUse {
         /// The address.
@@ -126,13 +123,9 @@ pub enum Error {
     },
 
     /// Nobody answered ARP for this address.
-    #[error("{0} does not answer ARP; check the address, and that it is up and on this network")]
     NoNeighbour(Ipv4Addr),
 
     /// Nobody answered ARP for the gateway, which a peer is behind.
-    #[error(
-        "the gateway {gateway} does not answer ARP, so {peer} is out of reach; check its address and the VLAN"
-    )]
     #[non_exhaustive]
     NoGateway {
         /// The gateway's address.
@@ -142,7 +135,6 @@ pub enum Error {
     },
 
     /// The peer refused a connection.
-    #[error("{peer} rejected the connection with {reject}")]
     #[non_exhaustive]
     Rejected {
         /// The peer.
@@ -152,7 +144,6 @@ pub enum Error {
     },
 
     /// A connection's handshake failed without a reject.
-    #[error("cannot connect with {peer}: {problem}")]
     #[non_exhaustive]
     Handshake {
         /// The peer.
@@ -162,11 +153,9 @@ pub enum Error {
     },
 
     /// The peer ended a connection that was still in use.
-    #[error("{0} disconnected")]
     Disconnected(SocketAddrV4),
 
     /// The peer broke the protocol above the transport.
-    #[error("{peer} {problem}")]
     #[non_exhaustive]
     Protocol {
         /// The peer.
@@ -177,7 +166,6 @@ pub enum Error {
 
     /// A session cannot go on with its export, or not safely: another writer has had it, or it is
     /// no longer the same disk. Writes that had not been flushed may be lost.
-    #[error("{name:?} {problem}")]
     #[non_exhaustive]
     Stale {
         /// The export's name.
@@ -187,11 +175,9 @@ pub enum Error {
     },
 
     /// An RTRS request failed.
-    #[error("{0}")]
     Request(Arc<crate::rtrs::RequestError>),
 
     /// An RTRS path could not be set up, or has ended.
-    #[error("{0}")]
     Path(Arc<crate::rtrs::PathError>),
 }
 
@@ -207,7 +193,7 @@ impl Error {
 
     /// An [`Error::Unusable`].
     pub fn unusable(device: impl Into<String>, problem: impl ToString) -> Self {
-        Self::Unusable { device: device.into(), problem: problem.to_string() }
+        Self::Unusable { device: device.into(), problem: problem.to_string(), cause: None }
     }
 
     /// An [`Error::Timeout`].
@@ -221,6 +207,108 @@ impl Error {
 
     /// An [`Error::Gone`].
     pub fn gone(device: impl Into<String>, reason: impl ToString) -> Self {
-        Self::Gone { device: device.into(), reason: reason.to_string() }
+        Self::Gone { device: device.into(), reason: reason.to_string(), cause: None }
+    }
+
+    /// Gives an [`Error::Unusable`] or an [`Error::Gone`] its source.
+    pub(crate) fn caused_by(
+        mut self,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        if let Self::Unusable { cause, .. } | Self::Gone { cause, .. } = &mut self {
+            *cause = Some(Arc::new(source));
+        }
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Os { action, cause } => write!(f, "cannot {action}: {cause}"),
+            Self::Unusable { device, problem, .. } => write!(f, "{device}: {problem}"),
+            Self::Gone { device, reason, .. } => write!(f, "{device} is gone: {reason}"),
+            Self::Timeout { what, after } => {
+                write!(f, "timed out after {after:?} waiting for {what}")
+            }
+            Self::Invalid(problem) => f.write_str(problem),
+            Self::Crashed { device, hart, cause } => write!(
+                f,
+                "the firmware of {device} crashed on hart {hart}: {cause}; its log may say more"
+            ),
+            Self::Refused { command, refusal } => {
+                write!(f, "the card refused {command}: {}", refusal.description())
+            }
+            Self::Limit { what, limit } => write!(f, "too many {what}: the limit is {limit}"),
+            Self::QueueFull { queue, qpn, depth } => write!(
+                f,
+                "the {queue} queue of QP {qpn} holds only {depth} requests; poll completions first"
+            ),
+            Self::CqOverflow { entries } => write!(
+                f,
+                "a completion queue of {entries} entries overflowed; make it as large as its queues"
+            ),
+            Self::Completion(completion) => write!(f, "{completion}"),
+            Self::AddressInUse { ip, mac } => write!(
+                f,
+                "{ip} is already in use by {}; stop that host, or choose another address",
+                MacAddress(*mac)
+            ),
+            Self::NoNeighbour(ip) => write!(
+                f,
+                "{ip} does not answer ARP; check the address, and that it is up and on this network"
+            ),
+            Self::NoGateway { gateway, peer } => write!(
+                f,
+                "the gateway {gateway} does not answer ARP, so {peer} is out of reach; check its \
+                 address and the VLAN"
+            ),
+            Self::Rejected { peer, reject } => {
+                write!(f, "{peer} rejected the connection with {reject}")
+            }
+            Self::Handshake { peer, problem } => write!(f, "cannot connect with {peer}: {problem}"),
+            Self::Disconnected(peer) => write!(f, "{peer} disconnected"),
+            Self::Protocol { peer, problem } => write!(f, "{peer} {problem}"),
+            Self::Stale { name, problem } => write!(f, "{name:?} {problem}"),
+            Self::Request(request) => write!(f, "{request}"),
+            Self::Path(path) => write!(f, "{path}"),
+        }
+    }
+}
+
+// A derived `source` would give the `Arc`s, which nobody can downcast to what they hold.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Os { cause, .. } => Some(&**cause),
+            Self::Unusable { cause, .. } | Self::Gone { cause, .. } => Some(&**cause.as_ref()?),
+            Self::Request(request) => request.source(),
+            Self::Path(path) => path.source(),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+    use crate::vfio;
+
+    fn system_error(error: &Error) -> Option<io::ErrorKind> {
+        error.source()?.downcast_ref().map(io::Error::kind)
+    }
+
+    #[test]
+    fn the_systems_error_is_the_source_even_of_a_clone() {
+        let folder = tempfile::tempdir().unwrap();
+        let missing = folder.path().join("card0.sock");
+        let no_card = vfio::open(&missing.to_str().unwrap().parse().unwrap()).err().unwrap();
+        let no_file = crate::rnbd::Export::open("a", &missing, crate::rnbd::OpenMode::ReadOnly);
+        for error in [no_card, no_file.unwrap_err()] {
+            assert_eq!(system_error(&error.clone()), Some(io::ErrorKind::NotFound), "{error:?}");
+        }
+        assert!(Error::Invalid("no".into()).source().is_none());
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use ferronic::{Card, ConnectOptions, ConnectionManager, Mtu};
 
 use crate::flags::{NetworkFlags, Usage};
+use crate::output;
 use crate::stop::Stop;
 
 /// A signal that comes just before a sleep does not end it, so no sleep is longer than this.
@@ -55,7 +56,7 @@ pub fn say_goodbye_on_all(cards: &[Card], step: impl FnMut(Duration) -> Result<N
     match run_unless(cards, &[], || cards[0].now() >= deadline, step) {
         Ok(true) => {}
         Ok(false) => log::debug!("the peer did not confirm the disconnect"),
-        Err(error) => log::debug!("while disconnecting: {error:#}"),
+        Err(error) => log::debug!("while disconnecting: {}", output::describe(&error)),
     }
 }
 

@@ -111,7 +111,7 @@ fn main() -> ExitCode {
     match outcome.and_then(|()| output::finish()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            log::error!("{error:#}");
+            log::error!("{}", output::describe(&error));
             ExitCode::from(if error.is::<flags::Usage>() { 2 } else { 1 })
         }
     }

@@ -48,6 +48,13 @@ pub fn finish() -> anyhow::Result<()> {
     }
 }
 
+/// An error and its causes, on one line. The driver's messages already include their causes.
+pub fn describe(error: &anyhow::Error) -> String {
+    let whole = error.chain().position(|link| link.is::<ferronic::Error>());
+    let links = error.chain().take(whole.map_or(usize::MAX, |place| place + 1));
+    links.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
 /// A bar for a transfer of so many bytes. It shows only on a terminal, and goes when it is dropped.
 pub fn progress(label: &str, bytes: u64) -> ProgressBar {
     let template = "{msg} [{bar:30}] {bytes} of {total_bytes}, {eta} left";
@@ -82,5 +89,18 @@ impl Write for AboveBars {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_cause_is_said_once() {
+        let cause = || io::Error::other("no luck");
+        let of_driver = anyhow::Error::from(ferronic::Error::os("open a", cause()));
+        assert_eq!(describe(&of_driver.context("b")), "b: cannot open a: no luck");
+        assert_eq!(describe(&anyhow::Error::from(cause()).context("b")), "b: no luck");
     }
 }

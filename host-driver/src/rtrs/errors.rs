@@ -56,6 +56,7 @@ pub struct RequestError {
     /// Where it was last sent or, if it never left, a path that has failed.
     pub location: Location,
     /// Why no answer came. It is `None` if the server answered.
+    #[source]
     pub cause: Option<Error>,
     /// Whether its path kept connecting, which takes only short frames, and failing under its data.
     pub suggests_mtu: bool,
@@ -98,6 +99,7 @@ pub struct PathError {
     /// Which path.
     pub location: Location,
     /// Why.
+    #[source]
     pub cause: Error,
 }
 

@@ -50,7 +50,7 @@ impl Connection {
                 ErrorKind::PermissionDenied => "run as the user who started the simulator",
                 _ => "give the path of a card's socket, in at most 107 bytes",
             };
-            Error::unusable(&name, format!("cannot connect: {error}; {remedy}"))
+            Error::unusable(&name, format!("cannot connect: {error}; {remedy}")).caused_by(error)
         })?;
         let connection = Self { name, socket, exchange: Mutex::default(), ended: OnceLock::new() };
         connection.set_patience(GREETING_PATIENCE)?;
@@ -129,7 +129,7 @@ impl Connection {
         });
         // This fails only on a socket that is shut already.
         let _ = self.socket.shutdown(Shutdown::Both);
-        Error::gone(&self.name, reason)
+        Error::gone(&self.name, reason).caused_by(cause)
     }
 
     fn set_patience(&self, patience: Duration) -> Result<()> {

@@ -109,7 +109,13 @@ pub(super) fn explain(card: &Function, error: VfioError) -> Error {
         }
         _ => format!("{error}; the kernel's log may say more"),
     };
-    Error::unusable(&card.name, problem)
+    let explained = Error::unusable(&card.name, problem);
+    match error {
+        VfioError::OpenGroup(cause, _) | VfioError::OpenContainer(cause) => {
+            explained.caused_by(cause)
+        }
+        error => explained.caused_by(error),
+    }
 }
 
 pub(super) fn explain_map(name: &str, length: usize, cause: io::Error) -> Error {

@@ -150,7 +150,7 @@ impl Device for PciDevice {
 
     fn unmap(&self, iova: u64, length: usize) -> Result<()> {
         let unmapped = self.container.vfio_dma_unmap(iova, length);
-        unmapped.map_err(|error| Error::unusable(&self.name, error))
+        unmapped.map_err(|error| Error::unusable(&self.name, &error).caused_by(error))
     }
 
     fn wake(&self) {
