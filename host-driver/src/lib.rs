@@ -1,5 +1,7 @@
 //! Userspace driver for the ferronic RDMA NIC.
 
+#[cfg(feature = "tokio")]
+pub mod asynchronous;
 // For the back ends and the simulator, and not part of the stable interface.
 #[doc(hidden)]
 pub mod device;

@@ -124,7 +124,7 @@ impl CompletionQueue {
             match self.poll_and_free()? {
                 Some(completion) => return Ok(completion),
                 None if expired => return Err(Error::timeout("a completion", timeout)),
-                None => self.0.ring.keep_armed()?,
+                None => self.keep_armed()?,
             }
             card.pause(deadline, Wake::Interrupt, seen)?;
         }
@@ -172,6 +172,11 @@ impl CompletionQueue {
     /// A poll for a call that may block, which frees the completion's regions before it returns.
     fn poll_and_free(&self) -> Result<Option<Completion>> {
         Ok(self.poll()?.inspect(|_| self.card().chores().finish()))
+    }
+
+    /// Arms it for any completion, unless it still is.
+    pub(crate) fn keep_armed(&self) -> Result<()> {
+        self.0.ring.keep_armed()
     }
 
     pub(super) fn ring(&self) -> &Arc<CompletionRing> {
