@@ -3,6 +3,7 @@
 mod addresses;
 mod bench;
 mod connections;
+mod examples;
 mod fabric;
 mod flash;
 mod inspection;
