@@ -68,6 +68,20 @@ static void transfers(void) {
   CHECK(wc.wc_flags == IBV_WC_WITH_IMM && wc.imm_data == good.imm_data);
   CHECK(!strcmp(b.buffer, "in line"));
 
+  // A good list arrives whole and in order.
+  struct ibv_sge rooms[] = {part(&b, 100, 3), part(&b, 103, 5)};
+  struct ibv_recv_wr receives[] = {{1, &receives[1], &rooms[0], 1}, {2, NULL, &rooms[1], 1}}, *lost;
+  struct ibv_send_wr sends[] = {
+      {1, &sends[1], &pieces[0], 1, IBV_WR_SEND, .send_flags = IBV_SEND_INLINE},
+      {2, NULL, &pieces[1], 1, IBV_WR_SEND, .send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED}};
+  CHECK(!ibv_post_recv(b.qp, receives, &lost) && !ibv_post_send(a.qp, sends, &failed));
+  while (next_completion(&a).wr_id != 2) continue;
+  struct ibv_wc both[3];
+  int count = 0;
+  while (count < 2) count += ibv_poll_cq(b.cq, 3 - count, both + count);
+  CHECK(count == 2 && both[0].wr_id == 1 && both[1].wr_id == 2);
+  CHECK(!strcmp(b.buffer + 100, "in line"));
+
   struct ibv_qp_attr now;
   struct ibv_qp_init_attr shape;
   CHECK(!ibv_query_qp(a.qp, &now, IBV_QP_STATE, &shape) && now.qp_state == IBV_QPS_RTS);
