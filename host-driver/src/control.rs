@@ -97,7 +97,7 @@ impl Control {
         self.interrupts.announcements()
     }
 
-    /// Waits as [`Interrupts::take`] does, and then checks the card.
+    /// Waits as [`Interrupts::listen`] does, and then checks the card.
     pub fn wait(&self, deadline: Duration, wake: Wake, seen: u64) -> Result<()> {
         self.registers.alive()?;
         let deadline = deadline.min(*lock(&self.next_check));

@@ -118,18 +118,26 @@ impl Interrupts {
         self.listen(Duration::ZERO, Wake::Interrupt, None)
     }
 
-    /// Like [`take`](Self::take), outside a command.
-    pub fn listen(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<()> {
-        if self.take(deadline, wake, seen)?.contains(CONTROL_VECTOR) {
-            self.count_announcement();
-        }
-        Ok(())
-    }
-
     /// Waits as [`Device::wait`](crate::Device::wait) does. It does not block if the
     /// [`count`](Self::count) has moved on from `seen`: an interrupt that was meant for the caller
     /// may have been taken by a command or another thread.
-    pub fn take(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<Vectors> {
+    pub fn listen(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<()> {
+        self.take(deadline, wake, seen, false).map(drop)
+    }
+
+    /// The same for a command, which takes the control vector for its answer and not for an
+    /// announcement. Returns the vectors that this thread has taken.
+    pub fn await_answer(&self, deadline: Duration, seen: u64) -> Result<Vectors> {
+        self.take(deadline, Wake::Interrupt, Some(seen), true)
+    }
+
+    fn take(
+        &self,
+        deadline: Duration,
+        wake: Wake,
+        seen: Option<u64>,
+        is_command: bool,
+    ) -> Result<Vectors> {
         let mut waiters = lock(&self.waiters);
         let missed = seen.is_some_and(|seen| seen != self.count());
         let deadline = if missed { Duration::ZERO } else { deadline };
@@ -139,7 +147,7 @@ impl Interrupts {
         }
         waiters.has_leader = true;
         drop(waiters);
-        let mut leader = Leader { interrupts: self, taken: Vectors::default() };
+        let mut leader = Leader { interrupts: self, is_command, taken: Vectors::default() };
         let waited = self.registers.device().wait(deadline, wake);
         leader.taken = waited.map_err(|error| self.registers.fail(error))?;
         Ok(leader.taken)
@@ -166,15 +174,18 @@ impl Interrupts {
 /// The turn of the thread that waits on the device. It ends even if the device panics.
 struct Leader<'a> {
     interrupts: &'a Interrupts,
+    is_command: bool,
     taken: Vectors,
 }
 
 impl Drop for Leader<'_> {
     fn drop(&mut self) {
-        let Self { interrupts, taken } = *self;
+        let Self { interrupts, is_command, taken } = *self;
         let mut waiters = lock(&interrupts.waiters);
         waiters.has_leader = false;
+        // All that a waiter looks at changes before the count does, or it could go back to sleep.
         if taken.contains(CONTROL_VECTOR) {
+            interrupts.announcements.fetch_add(u64::from(!is_command), Ordering::Relaxed);
             interrupts.attention.store(true, Ordering::Relaxed);
         }
         if !taken.is_empty() {

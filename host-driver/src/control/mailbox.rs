@@ -127,7 +127,7 @@ impl Mailbox {
         loop {
             let now = self.device().now();
             let expired = now >= deadline;
-            let vectors = self.interrupts.take(look, Wake::Interrupt, Some(seen))?;
+            let vectors = self.interrupts.await_answer(look, seen)?;
             let expected = seen + u64::from(!vectors.is_empty());
             seen = self.interrupts.count();
             // If another thread has taken interrupts, the answer's may be among them.
