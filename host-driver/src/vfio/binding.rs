@@ -47,14 +47,32 @@ pub fn unbind(address: &Address) -> Result<PciCard> {
     change(address, unbind_function)
 }
 
-fn change(address: &Address, act: impl FnOnce(&Function) -> Result<(), String>) -> Result<PciCard> {
+/// Why a card's driver cannot be changed, with the system's error if there was one.
+#[derive(Debug)]
+struct Failure {
+    problem: String,
+    cause: Option<io::Error>,
+}
+
+impl From<String> for Failure {
+    fn from(problem: String) -> Self {
+        Self { problem, cause: None }
+    }
+}
+
+fn change(
+    address: &Address,
+    act: impl FnOnce(&Function) -> Result<(), Failure>,
+) -> Result<PciCard> {
     let Address::Pci(name) = address else {
         return Err(Error::Invalid(format!(
             "`{address}` is not a PCI address, such as 3b:00.0; a simulated card needs no binding"
         )));
     };
     let card = Machine::this().function(name);
-    act(&card).map_err(|problem| Error::unusable(name, problem))?;
+    act(&card).map_err(|Failure { problem, cause }| {
+        cause.into_iter().fold(Error::unusable(name, problem), Error::caused_by)
+    })?;
     Ok(describe(&card))
 }
 
@@ -73,7 +91,7 @@ fn describe(card: &Function) -> PciCard {
     }
 }
 
-fn bind_function(card: &Function, user: Option<u32>) -> Result<(), String> {
+fn bind_function(card: &Function, user: Option<u32>) -> Result<(), Failure> {
     let group = obstacles::check_bindable(card)?;
     if !card.is_bound() {
         let before = card.driver_override();
@@ -83,15 +101,18 @@ fn bind_function(card: &Function, user: Option<u32>) -> Result<(), String> {
             // Back to the driver that it had. The first failure is the one to report.
             let _ = card.set_driver_override(before.as_deref()).and_then(|()| card.probe());
             moved.map_err(refused)?;
-            return Err("vfio-pci would not take it; the kernel's log may say why".into());
+            let problem = "vfio-pci would not take it; the kernel's log may say why";
+            return Err(problem.to_owned().into());
         }
     }
     user.map_or(Ok(()), |user| grant(card, group, user))
 }
 
-fn grant(card: &Function, group: PathBuf, user: u32) -> Result<(), String> {
+fn grant(card: &Function, group: PathBuf, user: u32) -> Result<(), Failure> {
     std::os::unix::fs::chown(&group, Some(user), None).map_err(|error| match error.kind() {
-        ErrorKind::NotFound => obstacles::no_group_file(&group),
+        ErrorKind::NotFound => {
+            Failure { problem: obstacles::no_group_file(&group), cause: Some(error) }
+        }
         _ => refused(error),
     })?;
     for neighbour in card.neighbours().iter().filter(|neighbour| neighbour.is_bound()) {
@@ -100,11 +121,11 @@ fn grant(card: &Function, group: PathBuf, user: u32) -> Result<(), String> {
     Ok(())
 }
 
-fn unbind_function(card: &Function) -> Result<(), String> {
+fn unbind_function(card: &Function) -> Result<(), Failure> {
     obstacles::check_card(card)?;
     // Linux would not refuse: it would wait, for ever if need be, until the card is closed.
     if card.is_bound() && is_in_use(card) {
-        return Err(obstacles::in_use(card.holder()));
+        return Err(obstacles::in_use(card.holder()).into());
     }
     let reserved = card.driver_override().as_deref() == Some(VFIO_PCI);
     if reserved {
@@ -123,12 +144,13 @@ fn is_in_use(card: &Function) -> bool {
     card.holder().is_some() || card.group_file().is_some_and(is_busy)
 }
 
-fn refused(error: io::Error) -> String {
-    match error.kind() {
+fn refused(error: io::Error) -> Failure {
+    let problem = match error.kind() {
         ErrorKind::PermissionDenied => "only root may do that; run the command with `sudo`".into(),
         ErrorKind::ReadOnlyFilesystem => {
             "/sys is read-only here; run the command outside the container".into()
         }
         _ => format!("the kernel refused: {error}; its log may say why"),
-    }
+    };
+    Failure { problem, cause: Some(error) }
 }

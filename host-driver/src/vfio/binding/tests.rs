@@ -77,10 +77,10 @@ impl Tree {
 #[test]
 fn each_obstacle_is_named_in_turn_and_nothing_is_changed() {
     let tree = Tree::bare();
-    let refusal = |name| bind_function(&tree.function(name), None).unwrap_err();
+    let refusal = |name| bind_function(&tree.function(name), None).unwrap_err().problem;
     assert!(refusal("0000:3c:00.0").contains("no such PCI function"));
     assert!(refusal(OTHER).contains("1234:1111, not a ferronic card"));
-    assert_eq!(unbind_function(&tree.function(OTHER)), Err(refusal(OTHER)));
+    assert_eq!(unbind_function(&tree.function(OTHER)).unwrap_err().problem, refusal(OTHER));
     assert!(refusal(CARD).contains("intel_iommu=on"));
     tree.add_iommu();
     assert!(refusal(CARD).contains("modprobe vfio-pci"));
@@ -101,7 +101,7 @@ fn a_card_that_vfio_does_not_take_goes_back_to_its_driver() {
     tree.set_driver(CARD, "xdma");
     let card = tree.function(CARD);
     card.set_driver_override(Some("xdma")).unwrap();
-    assert!(bind_function(&card, None).unwrap_err().contains("would not take it"));
+    assert!(bind_function(&card, None).unwrap_err().problem.contains("would not take it"));
     assert_eq!(tree.read("drivers/xdma/unbind").trim(), CARD);
     assert_eq!(card.driver_override().as_deref(), Some("xdma"));
     assert_eq!(tree.read("drivers_probe").trim(), CARD);
@@ -112,18 +112,18 @@ fn unbinding_spares_another_driver_and_a_card_in_use() {
     let tree = Tree::bindable();
     let card = tree.function(CARD);
     tree.set_driver(CARD, "xdma");
-    assert_eq!(unbind_function(&card), Ok(()));
+    unbind_function(&card).unwrap();
     assert_eq!(tree.read("drivers/xdma/unbind"), "");
 
     tree.set_driver(CARD, VFIO_PCI);
     card.set_driver_override(Some(VFIO_PCI)).unwrap();
     tree.link("proc/41/fd/3", "dev/vfio/70");
     tree.link("proc/42/fd/3", "dev/vfio/7");
-    assert!(unbind_function(&card).unwrap_err().contains("in use by process 42;"));
+    assert!(unbind_function(&card).unwrap_err().problem.contains("in use by process 42;"));
     assert_eq!(tree.read("drivers/vfio-pci/unbind"), "");
 
     fs::remove_dir_all(tree.place("proc/42")).unwrap();
-    assert_eq!(unbind_function(&card), Ok(()));
+    unbind_function(&card).unwrap();
     assert_eq!(tree.read("drivers/vfio-pci/unbind").trim(), CARD);
     assert_eq!(card.driver_override(), None);
 }
