@@ -1,5 +1,7 @@
 //! Userspace driver for the ferronic RDMA NIC.
 
+#[cfg(feature = "tokio")]
+pub mod asynchronous;
 // For the back ends and the simulator, and not part of the stable interface.
 #[doc(hidden)]
 pub mod device;
@@ -8,43 +10,47 @@ pub mod flash;
 pub mod rnbd;
 pub mod rping;
 pub mod rtrs;
-#[doc(hidden)]
 pub mod sparse;
 pub mod ulp;
 pub mod vfio;
 
 mod card;
 mod channel;
+mod chores;
 mod cm;
 mod congestion;
+mod control;
+mod data_plane;
 mod dma;
+mod interrupts;
 mod mad;
+mod net;
+mod registers;
 mod route;
 mod throttle;
 mod verbs;
 mod waker;
 mod workers;
 
-pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots, Resources};
+pub use card::{Card, Count, MadSlots, Notifier};
 pub use cm::{
     ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
     Reject,
 };
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
-pub use device::Device;
+pub use control::{AsyncEvent, CardInfo, Resources};
+pub use device::{Device, PAGE_SIZE};
 pub use error::{Error, Result};
 pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
 pub use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
 pub use ferronic_bindings::host::status::EventKind;
 pub use ferronic_bindings::ids::{Key, Psn, Qpn};
 pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
-#[doc(hidden)]
-pub use route::Gateway;
-pub use route::Route;
+pub use net::{Gateway, Route};
 pub use verbs::{
     Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
-    Payload, ProtectionDomain, QpOptions, QpStatus, QueuePair, ReceiveRequest, RemoteBuffer,
-    SendRequest, Slice,
+    Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
+    ReceiveRequest, RemoteBuffer, SendRequest, Slice,
 };
 
 mod image;
@@ -53,8 +59,13 @@ mod log;
 pub use crate::image::{FirmwareVersion, Image, ImageError};
 pub use crate::log::{LogEntry, LogReader};
 
-/// A path as one argument of a shell's command line, for a message that offers it for pasting.
-#[doc(hidden)]
+/// A path as one argument of a shell's command line, for a message that offers it for pasting,
+/// as the driver's own errors do.
+///
+/// ```
+/// assert_eq!(ferronic::shell_path("my disk.img"), "'my disk.img'");
+/// assert_eq!(ferronic::shell_path("-x"), "./-x");
+/// ```
 pub fn shell_path(path: impl AsRef<std::path::Path>) -> String {
     let path = path.as_ref().to_string_lossy();
     // A program would take a leading dash for an option.

@@ -11,6 +11,7 @@ use ferronic_bindings::ids::Qpn;
 use super::completion::is_receive;
 use super::request::Posted;
 use super::{Completion, CompletionRing};
+use crate::chores::Chores;
 use crate::device::Wake;
 use crate::{Card, Error, Result, lock};
 
@@ -20,10 +21,12 @@ pub struct CompletionQueue(Arc<Shared>);
 
 struct Shared {
     ring: Arc<CompletionRing>,
-    /// The work queues that report here, by QPN and whether they are for receives. It is locked
-    /// for a whole poll, so that two threads retire work in order.
-    queues: Mutex<BTreeMap<(Qpn, bool), SharedOutstanding>>,
+    /// It is locked for a whole poll, so that two threads retire work in order.
+    queues: Mutex<Queues>,
 }
+
+/// The work queues that report to one CQ, by QPN and whether they are for receives.
+type Queues = BTreeMap<(Qpn, bool), SharedOutstanding>;
 
 /// A queue pair adds to it, and its completion queue takes away.
 pub(super) type SharedOutstanding = Arc<Mutex<Outstanding>>;
@@ -36,6 +39,8 @@ pub(super) struct Outstanding {
     pub requests: VecDeque<Posted>,
     /// For the send queue of a connected QP, whom the requests go to.
     pub peer: Option<Ipv4Addr>,
+    /// Whether the QP is in a state in which this queue takes requests.
+    pub is_open: bool,
 }
 
 impl Outstanding {
@@ -45,15 +50,11 @@ impl Outstanding {
     }
 
     /// Removes the request that a CQE names, and the unsignalled ones before it, which worked.
-    fn retire(&mut self, cqe: &Cqe) -> Option<Completion> {
+    fn retire(&mut self, cqe: &Cqe, chores: &Chores) -> Option<Completion> {
         let earlier = cqe.index.wrapping_sub(self.retired) as usize;
         let completion = Completion::decode(self.requests.get(earlier)?.id, cqe);
         for (place, request) in self.requests.drain(..=earlier).enumerate() {
-            if let Some(binding) = &request.binding
-                && (place < earlier || completion.is_success())
-            {
-                binding.succeed();
-            }
+            request.release(place < earlier || completion.is_success(), chores);
         }
         self.retired = cqe.index.wrapping_add(1);
         Some(completion)
@@ -87,26 +88,31 @@ impl CompletionQueue {
 
     /// Takes the oldest completion, without blocking. Failed work is a completion too; an error
     /// means that the queue or the card has failed.
+    ///
+    /// A region that only the finished request kept alive is freed soon after: by a thread of the
+    /// driver or, in process, by the next wait.
     pub fn poll(&self) -> Result<Option<Completion>> {
         let queues = lock(&self.0.queues);
-        let Some(cqe) = self.0.ring.pop()? else { return Ok(None) };
-        let queue = queues.get(&(cqe.qpn, is_receive(cqe.opcode)));
-        let Some(completion) = queue.and_then(|queue| lock(queue).retire(&cqe)) else {
-            let problem = format!("it completed work never posted: {cqe:?}");
-            return Err(self.card().control().unusable(problem));
-        };
-        if completion.fault == Some(Fault::AckTimeout)
-            && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
-        {
-            drop(queues);
-            self.card().forget_neighbour(peer);
+        self.0.ring.pop()?.map(|cqe| self.complete(&queues, &cqe)).transpose()
+    }
+
+    /// Like [`poll`](Self::poll), but appends up to `limit` completions to `batch`, and returns how
+    /// many. No other thread's poll comes between them. After an error, `batch` still has those that
+    /// were taken before it.
+    pub fn poll_batch(&self, batch: &mut Vec<Completion>, limit: usize) -> Result<usize> {
+        let (queues, before) = (lock(&self.0.queues), batch.len());
+        for cqe in std::iter::from_fn(|| self.0.ring.take()).take(limit) {
+            batch.push(self.complete(&queues, &cqe)?);
         }
-        Ok(Some(completion))
+        if batch.len() == before && limit > 0 {
+            self.0.ring.check()?;
+        }
+        Ok(batch.len() - before)
     }
 
     /// Takes the next completion, polling for at most `timeout`.
     pub fn wait(&self, timeout: Duration) -> Result<Completion> {
-        self.card().wait_until("a completion", timeout, || self.poll())
+        self.card().wait_until("a completion", timeout, || self.poll_and_free())
     }
 
     /// Takes the next completion, sleeping for at most `timeout` until its interrupt.
@@ -114,13 +120,13 @@ impl CompletionQueue {
         let card = self.card();
         let deadline = card.now().saturating_add(timeout);
         loop {
-            let (expired, seen) = (card.now() >= deadline, card.control().interrupts());
-            match self.poll()? {
+            let (expired, seen) = (card.now() >= deadline, card.interrupts().count());
+            match self.poll_and_free()? {
                 Some(completion) => return Ok(completion),
                 None if expired => return Err(Error::timeout("a completion", timeout)),
-                None => self.0.ring.keep_armed()?,
+                None => self.keep_armed()?,
             }
-            card.control().wait(deadline, Wake::Interrupt, seen)?;
+            card.pause(deadline, Wake::Interrupt, seen)?;
         }
     }
 
@@ -135,11 +141,42 @@ impl CompletionQueue {
         self.0.ring.arm(true)
     }
 
-    /// Whether it holds a completion of the kind that an interrupt was asked for. An interrupt does
-    /// not say which queue raised it.
-    #[doc(hidden)]
-    pub fn holds(&self, solicited_only: bool) -> bool {
-        self.0.ring.holds(|cqe| !solicited_only || Completion::decode(0, cqe).is_solicited())
+    /// Whether a poll would give a completion. An interrupt does not say which queue raised it.
+    pub fn has_completion(&self) -> bool {
+        self.0.ring.has_entries()
+    }
+
+    /// Whether it holds a completion of the kind that [`arm_solicited`](Self::arm_solicited) asks for.
+    pub fn has_solicited_completion(&self) -> bool {
+        self.0.ring.holds(|cqe| Completion::decode(0, cqe).is_solicited())
+    }
+
+    /// Retires the request that a CQE names.
+    #[inline]
+    fn complete(&self, queues: &Queues, cqe: &Cqe) -> Result<Completion> {
+        let (card, queue) = (self.card(), queues.get(&(cqe.qpn, is_receive(cqe.opcode))));
+        let Some(completion) = queue.and_then(|queue| lock(queue).retire(cqe, card.chores()))
+        else {
+            let problem = format!("it completed work never posted: {cqe:?}");
+            return Err(card.registers().unusable(problem));
+        };
+        if completion.fault == Some(Fault::AckTimeout)
+            && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
+        {
+            let owner = card.clone();
+            card.chores().defer(move || owner.forget_neighbour(peer));
+        }
+        Ok(completion)
+    }
+
+    /// A poll for a call that may block, which frees the completion's regions before it returns.
+    fn poll_and_free(&self) -> Result<Option<Completion>> {
+        Ok(self.poll()?.inspect(|_| self.card().chores().finish()))
+    }
+
+    /// Arms it for any completion, unless it still is.
+    pub(crate) fn keep_armed(&self) -> Result<()> {
+        self.0.ring.keep_armed()
     }
 
     pub(super) fn ring(&self) -> &Arc<CompletionRing> {
@@ -152,16 +189,20 @@ impl CompletionQueue {
 
     /// Forgets the work and the completions of a QP that the card has reset or destroyed.
     pub(super) fn forget(&self, qpn: Qpn, detach: bool) {
-        let mut queues = lock(&self.0.queues);
+        let (mut queues, chores) = (lock(&self.0.queues), self.card().chores());
         self.0.ring.purge(qpn);
         for key in [(qpn, false), (qpn, true)] {
             if let Some(queue) = queues.get(&key) {
-                *lock(queue) = Outstanding::default();
+                let Outstanding { requests, .. } = std::mem::take(&mut *lock(queue));
+                requests.into_iter().for_each(|request| request.release(false, chores));
             }
             if detach {
                 queues.remove(&key);
             }
         }
+        // Freeing regions takes commands, for which no poll must wait.
+        drop(queues);
+        chores.finish();
     }
 }
 
