@@ -2,28 +2,27 @@
 //!
 //! Nothing here blocks but the methods named `wait`. [`ConnectionManager::poll`] advances every
 //! connection of a card, and each handle then shows its own state.
+//!
+//! The protocol is in `machine`, which does no I/O. `shell` runs it on a card, with the MADs going
+//! through a `transport`. This file has the handles, which share one shell under a lock.
 
-mod detour;
-mod engine;
-mod follow;
-mod link;
-mod messages;
-mod receive;
-mod reject;
-mod send;
+mod machine;
+mod shell;
+mod status;
+pub mod transport;
 
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ferronic_bindings::wire::mad::CLASS_CM;
+use ferronic_bindings::wire::mad::{CLASS_CM, Mad};
 
-pub(crate) use self::detour::Farewell;
-use self::engine::Engine;
-use self::link::LinkId;
-pub use self::reject::Reject;
+use self::machine::{CmId, CommId};
+use self::shell::Shell;
+pub use self::status::{ConnectionCounts, ConnectionState};
+use self::transport::{Qp1, Transport};
 use crate::device::Wake;
-use crate::{Card, ConnectOptions, Error, Handicap, MadAgent, Mtu, QueuePair, Result, lock};
+use crate::{Card, ConnectOptions, Error, MadAgent, Mtu, QueuePair, Result, lock};
 
 /// Receives on QP1, as in Linux.
 const DEFAULT_SLOTS: usize = 512;
@@ -34,37 +33,7 @@ const DEFAULT_BACKLOG: usize = 1024;
 #[derive(Clone)]
 pub struct ConnectionManager {
     card: Card,
-    engine: Arc<Mutex<Engine>>,
-}
-
-/// Where a [`Connection`] stands.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum ConnectionState {
-    /// The handshake is under way.
-    Connecting,
-    /// Both queue pairs can send.
-    Established,
-    /// We have asked to disconnect, and the peer has not answered yet.
-    Disconnecting,
-    /// One side has ended it. The queue pair's work is flushed.
-    Closed,
-    /// It was rejected, or the peer did not answer. The queue pair's work is flushed.
-    Failed(Error),
-}
-
-/// What a [`ConnectionManager`] holds. All of it is given back once its connections have ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ConnectionCounts {
-    /// Connections and requests, in any state.
-    pub connections: usize,
-    /// Peers' requests that it would know again, which includes those in time-wait.
-    pub known_requests: usize,
-    /// Peers' queue pairs that belong to a connection.
-    pub peer_qps: usize,
-    /// Messages that have not left, or await their answer.
-    pub messages: usize,
+    shell: Arc<Mutex<Shell>>,
 }
 
 impl ConnectionManager {
@@ -76,8 +45,14 @@ impl ConnectionManager {
     /// Like [`new`](Self::new), with another number of receives on QP1 than 512. A quarter as many
     /// connects are on the wire at once, and the others wait their turn.
     pub fn with_receive_slots(card: &Card, slots: usize) -> Result<Self> {
-        let engine = Engine::new(card, MadAgent::new(card, slots)?);
-        Ok(Self { card: card.clone(), engine: Arc::new(Mutex::new(engine)) })
+        Self::with_transport(card, Qp1::new(MadAgent::new(card, slots)?))
+    }
+
+    /// A manager whose MADs go through `transport`, which must be on the same card.
+    pub fn with_transport(card: &Card, transport: impl Transport + 'static) -> Result<Self> {
+        card.owns(transport.agent().card(), "MAD agent")?;
+        let shell = Shell::new(card, Box::new(transport))?;
+        Ok(Self { card: card.clone(), shell: Arc::new(Mutex::new(shell)) })
     }
 
     /// The card that it serves.
@@ -89,24 +64,18 @@ impl ConnectionManager {
     /// each wait on the card, and at the returned time at the latest, which may be
     /// [`Duration::MAX`]. An error means that the card has failed; a connection's is in its state.
     pub fn poll(&self, now: Duration) -> Result<Duration> {
-        self.engine().poll(now)
+        self.shell().poll(now)
     }
 
     /// Asks for an interrupt when there is something to [`poll`](Self::poll), for a loop that sleeps
     /// in [`Card::wait_for_interrupt`].
     pub fn arm(&self) -> Result<()> {
-        self.engine().agent.completions().keep_armed()
+        self.shell().agent().completions().keep_armed()
     }
 
     /// What it holds now.
     pub fn counts(&self) -> ConnectionCounts {
-        let engine = self.engine();
-        ConnectionCounts {
-            connections: engine.links.len(),
-            known_requests: engine.requests.len(),
-            peer_qps: engine.remote_qps.len(),
-            messages: engine.agent.unfinished().max(engine.sends.len()) + engine.answers.len(),
-        }
+        self.shell().counts()
     }
 
     /// An agent for the MADs of another management class, which shares the manager's QP1.
@@ -114,19 +83,7 @@ impl ConnectionManager {
         if class == CLASS_CM {
             return Err(Error::Invalid("the connection manager needs its own class".into()));
         }
-        self.engine().agent.for_class(class)
-    }
-
-    /// Makes it worse, for a measurement. It must have no connection yet.
-    #[doc(hidden)]
-    pub fn handicap(&self, handicap: Handicap) {
-        self.engine().agent.handicap(handicap);
-    }
-
-    /// How many messages the host has repeated under a handicap. Firmware counts its own.
-    #[doc(hidden)]
-    pub fn host_retries(&self) -> u64 {
-        self.engine().agent.host_retries()
+        self.shell().agent().for_class(class)
     }
 
     /// Starts to take connection requests for `port`, of which 1,024 may wait.
@@ -137,7 +94,7 @@ impl ConnectionManager {
     /// Like [`listen`](Self::listen). While `backlog` requests wait to be taken, any more are
     /// rejected with reason 3.
     pub fn listen_with_backlog(&self, port: u16, backlog: usize) -> Result<Listener> {
-        self.engine().listen(port, backlog)?;
+        self.shell().listen(port, backlog)?;
         Ok(Listener { manager: self.clone(), port })
     }
 
@@ -150,8 +107,15 @@ impl ConnectionManager {
         options: &ConnectOptions,
         private_data: &[u8],
     ) -> Result<Connection> {
-        let id = self.engine().connect(qp, peer, options, private_data, self.card.now())?;
+        let id = self.shell().connect(qp, peer, options, private_data)?;
         Ok(Connection(Handle { manager: self.clone(), id }))
+    }
+
+    /// Sends the DREQ of a connection whose own way to its peer is cut, once, to any address of
+    /// that peer. Linux finds a DREQ's connection by its IDs and its QP alone, so it may come from
+    /// another card. Our own CM takes it only from the connection's peer.
+    pub(crate) fn send_dreq(&self, dreq: &Mad, to: Ipv4Addr) -> Result<()> {
+        self.shell().call(|machine, _| machine.send_to(to, None, *dreq))
     }
 
     /// Polls and sleeps until `ready` gives a value.
@@ -175,8 +139,8 @@ impl ConnectionManager {
         }
     }
 
-    fn engine(&self) -> MutexGuard<'_, Engine> {
-        lock(&self.engine)
+    fn shell(&self) -> MutexGuard<'_, Shell> {
+        lock(&self.shell)
     }
 }
 
@@ -194,7 +158,7 @@ impl Listener {
 
     /// Takes the oldest request that [`ConnectionManager::poll`] has received.
     pub fn next_request(&self) -> Option<ConnectRequest> {
-        let id = self.manager.engine().next_request(self.port)?;
+        let id = self.manager.shell().next_request(self.port)?;
         Some(ConnectRequest(Handle { manager: self.manager.clone(), id }))
     }
 
@@ -206,25 +170,25 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.manager.engine().stop_listening(self.port);
+        self.manager.shell().stop_listening(self.port);
     }
 }
 
-/// A user's hold on a link. Dropping it ends the link in whatever way its state calls for.
+/// A user's hold on a connection. Dropping it ends that in whatever way its state calls for.
 struct Handle {
     manager: ConnectionManager,
-    id: LinkId,
+    id: CommId,
 }
 
 impl Handle {
-    fn get<T>(&self, read: impl FnOnce(&link::Link) -> T) -> T {
-        read(self.manager.engine().link(self.id))
+    fn get<T>(&self, read: impl FnOnce(&CmId) -> T) -> T {
+        read(self.manager.shell().machine().get(self.id))
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.manager.engine().release(self.id);
+        self.manager.shell().release(self.id);
     }
 }
 
@@ -234,32 +198,32 @@ pub struct ConnectRequest(Handle);
 impl ConnectRequest {
     /// The peer's address and port.
     pub fn peer(&self) -> SocketAddrV4 {
-        self.0.get(|link| link.peer)
+        self.0.get(|cm_id| cm_id.peer)
     }
 
     /// Our address and port.
     pub fn local(&self) -> SocketAddrV4 {
-        self.0.get(|link| link.local)
+        self.0.get(|cm_id| cm_id.local)
     }
 
     /// The path MTU that the peer asks for.
     pub fn mtu(&self) -> Mtu {
-        self.0.get(|link| link.options.mtu)
+        self.0.get(|cm_id| cm_id.options.mtu)
     }
 
     /// The READs and atomics that the peer serves at once: its IRD.
     pub fn peer_responder_resources(&self) -> u8 {
-        self.0.get(|link| link.options.initiator_depth)
+        self.0.get(|cm_id| cm_id.options.initiator_depth)
     }
 
     /// The READs and atomics that the peer wants to have in flight: its ORD.
     pub fn peer_initiator_depth(&self) -> u8 {
-        self.0.get(|link| link.options.responder_resources)
+        self.0.get(|cm_id| cm_id.options.responder_resources)
     }
 
     /// The peer's private data. The wire has no length for it, so it is always 56 bytes.
     pub fn private_data(&self) -> Vec<u8> {
-        self.0.get(|link| link.private_data.clone())
+        self.0.get(|cm_id| cm_id.private_data.clone())
     }
 
     /// Connects `qp`, which must be new, and answers with up to 196 bytes of `private_data`. The
@@ -271,13 +235,13 @@ impl ConnectRequest {
         options: &ConnectOptions,
         private_data: &[u8],
     ) -> Result<Connection> {
-        self.0.manager.engine().accept(self.0.id, qp, options, private_data)?;
+        self.0.manager.shell().accept(self.0.id, qp, options, private_data)?;
         Ok(Connection(self.0))
     }
 
     /// Refuses it as the consumer, with up to 148 bytes of `private_data`.
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
-        self.0.manager.engine().reject(self.0.id, Reject::CONSUMER, private_data)
+        self.0.manager.shell().call(|machine, now| machine.reject(now, self.0.id, private_data))?
     }
 }
 
@@ -287,13 +251,13 @@ pub struct Connection(Handle);
 impl Connection {
     /// Where it stood at the last [`ConnectionManager::poll`].
     pub fn state(&self) -> ConnectionState {
-        self.0.get(link::Link::public_state)
+        self.0.get(CmId::public_state)
     }
 
     /// Whether the handshake has finished, even if the connection has closed since. If it never
     /// will, the error says why.
     pub fn established(&self) -> Result<bool> {
-        self.0.get(link::Link::established)
+        self.0.get(CmId::established)
     }
 
     /// Whether it has ended, well or badly.
@@ -303,44 +267,49 @@ impl Connection {
 
     /// The peer's address and port.
     pub fn peer(&self) -> SocketAddrV4 {
-        self.0.get(|link| link.peer)
+        self.0.get(|cm_id| cm_id.peer)
     }
 
     /// Our address and port.
     pub fn local(&self) -> SocketAddrV4 {
-        self.0.get(|link| link.local)
+        self.0.get(|cm_id| cm_id.local)
     }
 
     /// The path MTU.
     pub fn mtu(&self) -> Mtu {
-        self.0.get(|link| link.options.mtu)
+        self.0.get(|cm_id| cm_id.options.mtu)
     }
 
     /// The READs and atomics that we may have in flight.
     pub fn initiator_depth(&self) -> u8 {
-        self.0.get(|link| link.options.initiator_depth)
+        self.0.get(|cm_id| cm_id.options.initiator_depth)
     }
 
     /// Those that the peer may.
     pub fn responder_resources(&self) -> u8 {
-        self.0.get(|link| link.options.responder_resources)
+        self.0.get(|cm_id| cm_id.options.responder_resources)
     }
 
     /// The peer's private data: the 56 bytes of its request or, once it has come, the 196 of its
     /// acceptance.
     pub fn private_data(&self) -> Vec<u8> {
-        self.0.get(|link| link.private_data.clone())
+        self.0.get(|cm_id| cm_id.private_data.clone())
     }
 
     /// Says that a message has arrived on an accepted connection. That proves it established, even
     /// if the peer's confirmation was lost.
     pub fn confirm(&self) -> Result<()> {
-        self.0.manager.engine().establish(self.0.id)
+        self.0.manager.shell().call(|machine, _| machine.establish(self.0.id))
     }
 
     /// Starts to end it, and flushes the queue pair's work. It does nothing more if it has ended.
     pub fn disconnect(&self) -> Result<()> {
-        self.0.manager.engine().disconnect(self.0.id)
+        self.0.manager.shell().call(|machine, now| machine.disconnect(now, self.0.id))
+    }
+
+    /// Its DREQ, for [`ConnectionManager::send_dreq`].
+    pub(crate) fn dreq(&self) -> Mad {
+        self.0.manager.shell().machine().dreq(self.0.id)
     }
 
     /// Blocks for at most `timeout` until the handshake has finished or failed.

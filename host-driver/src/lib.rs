@@ -19,6 +19,7 @@ mod cm;
 mod congestion;
 mod dma;
 mod mad;
+mod reject;
 mod route;
 mod throttle;
 mod verbs;
@@ -28,7 +29,7 @@ mod workers;
 pub use card::{AsyncEvent, Card, CardInfo, Count, MadSlots, Resources};
 pub use cm::{
     ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
-    Reject,
+    transport as cm_transport,
 };
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
 pub use device::Device;
@@ -37,7 +38,8 @@ pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
 pub use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
 pub use ferronic_bindings::host::status::EventKind;
 pub use ferronic_bindings::ids::{Key, Psn, Qpn};
-pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
+pub use mad::{MAD_BYTES, MadAgent, MadEvent, MadId};
+pub use reject::Reject;
 #[doc(hidden)]
 pub use route::Gateway;
 pub use route::Route;

@@ -5,7 +5,6 @@
 //! between agents.
 
 mod backlog;
-mod handicap;
 mod port;
 mod rings;
 
@@ -17,7 +16,6 @@ use ferronic_bindings::host::work::Awaits;
 use ferronic_bindings::wire::mad::{self, Mad};
 use zerocopy::transmute;
 
-pub use self::handicap::{FlowControl, Handicap};
 use self::port::{AgentId, Port};
 use crate::verbs::CompletionRing;
 use crate::{Card, Result, Route, lock};
@@ -107,6 +105,17 @@ impl MadAgent {
         Ok(Self { card: self.card.clone(), port: self.port.clone(), id })
     }
 
+    /// The card that it belongs to.
+    pub fn card(&self) -> &Card {
+        &self.card
+    }
+
+    /// Keeps each receive slot of QP1 for this long after its MAD has been read, as a slow host
+    /// would. The default is zero.
+    pub fn set_repost_delay(&mut self, delay: Duration) {
+        self.port().set_repost_delay(delay);
+    }
+
     /// Sends a MAD that awaits no reply. It fails if 4,096 such are still waiting to leave.
     pub fn send(&mut self, route: &Route, mad: &[u8; MAD_BYTES]) -> Result<MadId> {
         let send = Outgoing { route: *route, mad: transmute!(*mad), expect: Expect::NOTHING };
@@ -162,14 +171,6 @@ impl MadAgent {
 
     pub(crate) fn completions(&self) -> Arc<CompletionRing> {
         self.port().completions().clone()
-    }
-
-    pub(crate) fn handicap(&mut self, handicap: Handicap) {
-        self.port().handicap(handicap);
-    }
-
-    pub(crate) fn host_retries(&self) -> u64 {
-        self.port().host_retries()
     }
 
     /// Cancels its requests, and waits for every send to end. A peer may need the last of them.

@@ -1,6 +1,7 @@
 //! `ferronic bench`: measures cards on one network. `docs/performance.md` gives the method.
 
 mod connect;
+mod handicap;
 mod latency;
 mod layout;
 mod meter;

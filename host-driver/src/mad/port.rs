@@ -13,7 +13,6 @@ use ferronic_bindings::wire::mad::Header;
 use zerocopy::{FromZeros, transmute};
 
 use super::backlog::{Backlog, LANE_LIMIT, Lane};
-use super::handicap::{Handicap, Step, Unreserved};
 use super::rings::Rings;
 use super::{MadEvent, MadId, Outgoing};
 use crate::verbs::CompletionRing;
@@ -26,8 +25,6 @@ pub(super) struct Port {
     card: Card,
     rings: Rings,
     backlog: Backlog,
-    /// Only in measurements.
-    unreserved: Option<Unreserved>,
     agents: BTreeMap<AgentId, Agent>,
     /// The sends that have not ended, each with its agent and what it awaits.
     sends: BTreeMap<MadId, (AgentId, Awaits)>,
@@ -51,7 +48,6 @@ impl Port {
             card: card.clone(),
             rings: Rings::new(card, slots)?,
             backlog: Backlog::default(),
-            unreserved: None,
             agents: BTreeMap::new(),
             sends: BTreeMap::new(),
             next_id: 0,
@@ -87,10 +83,9 @@ impl Port {
         let (id, now, awaits) = (self.new_id(), self.card.now(), send.expect.awaits);
         self.sends.insert(id, (agent, awaits));
         self.agent(agent).unfinished += 1;
-        match (self.check_room(&send), &mut self.unreserved) {
-            (Err(error), _) => self.deliver(MadEvent::Finished { id, result: Err(error) }),
-            (Ok(()), Some(unreserved)) if awaits != Awaits::Nothing => unreserved.push(id, send),
-            (Ok(()), _) => self.backlog.push(id, send, now),
+        match self.check_room(&send) {
+            Ok(()) => self.backlog.push(id, send, now),
+            Err(error) => self.deliver(MadEvent::Finished { id, result: Err(error) }),
         }
         self.advance(now).map(|()| id)
     }
@@ -132,8 +127,7 @@ impl Port {
         if !self.agent(agent).events.is_empty() {
             return Duration::ZERO;
         }
-        let timers = self.unreserved.as_ref().map_or(Duration::MAX, Unreserved::deadline);
-        self.backlog.deadline().min(self.rings.next_repost()).min(timers)
+        self.backlog.deadline().min(self.rings.next_repost())
     }
 
     pub fn unfinished(&mut self, agent: AgentId) -> usize {
@@ -144,27 +138,13 @@ impl Port {
         &self.rings.completions
     }
 
-    pub fn handicap(&mut self, Handicap { flow_control, repost_delay }: Handicap) {
-        self.rings.repost_delay = repost_delay;
-        self.unreserved = Unreserved::new(flow_control, self.rings.slots);
-    }
-
-    pub fn host_retries(&self) -> u64 {
-        self.unreserved.as_ref().map_or(0, |unreserved| unreserved.retries)
+    pub fn set_repost_delay(&mut self, delay: Duration) {
+        self.rings.repost_delay = delay;
     }
 
     /// Does what is due, and hands the card the sends that it has room for.
     fn advance(&mut self, now: Duration) -> Result<()> {
         self.rings.repost(now)?;
-        while let Some(step) = self.unreserved.as_mut().and_then(|sends| sends.step(now)) {
-            match step {
-                Step::TimedOut(id) => self.fail(id, WcStatus::RespTimeoutErr, Fault::MadTimeout),
-                Step::Transmit(send) => {
-                    let id = self.new_id();
-                    self.backlog.push(id, *send, now);
-                }
-            }
-        }
         for lane in Lane::ALL {
             while self.rings.has_room(lane)
                 && let Some((id, send, deadline)) = self.backlog.pop(lane)
@@ -190,7 +170,7 @@ impl Port {
     }
 
     fn withdraw(&mut self, id: MadId) {
-        if self.backlog.remove(id) || self.unreserved.as_mut().is_some_and(|u| u.remove(id)) {
+        if self.backlog.remove(id) {
             self.fail(id, WcStatus::WrFlushErr, Fault::Cancelled);
         } else {
             self.rings.cancel(id);

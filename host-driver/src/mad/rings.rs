@@ -44,7 +44,7 @@ pub(super) struct Rings {
     receives_taken: u64,
     /// When each slot that has been read is to be posted again.
     reposts: VecDeque<Duration>,
-    /// Zero, but in measurements.
+    /// How long a slot that has been read is kept from the card.
     pub repost_delay: Duration,
     sends_posted: u32,
     sends_announced: u32,

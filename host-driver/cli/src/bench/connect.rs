@@ -8,13 +8,13 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use ferronic::{Connection, FlowControl, Handicap, Listener, QueuePair};
+use ferronic::{Connection, Listener, QueuePair};
 
 use self::flood::Flood;
 use super::Workload;
+use super::handicap::{FlowControl, Handicap};
 use super::rig::{Host, PORT, Rig, index_in};
 use super::stopwatch::Measurement;
-use crate::flags;
 
 #[derive(clap::Args, Clone, Copy, Default, PartialEq)]
 #[command(next_help_heading = "For connect")]
@@ -26,30 +26,14 @@ pub struct Flags {
     /// When the flood ends, if the storm has not [default: 200ms]
     #[arg(long, value_name = "TIME", requires = "flood", value_parser = flood::duration)]
     flood_time: Option<Duration>,
-    /// How long each host takes to post a receive slot again, such as 1ms
-    #[arg(long, value_name = "TIME", value_parser = flags::duration)]
-    repost_delay: Option<Duration>,
-    /// What protects replies. All but the default are there only to be compared with it
-    #[arg(long, value_name = "KIND", ignore_case = true, default_value = "reserve")]
-    flow_control: Protection,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-enum Protection {
-    /// Firmware holds a slot for each reply
-    #[default]
-    Reserve,
-    /// Requests in flight are counted, as in Linux 6.17, and no slot is held
-    Count,
-    /// Everything is sent at once
-    None,
+    #[command(flatten)]
+    pub handicap: Handicap,
 }
 
 /// What the storm cost, over both cards. The fields are keys of the JSON.
 #[derive(Clone, Copy, serde::Serialize)]
 pub struct Storm {
-    flow_control: Protection,
+    flow_control: FlowControl,
     pub connected: u64,
     failed: u64,
     replies_dropped: u64,
@@ -80,15 +64,6 @@ pub fn run(
     flags: Flags,
     both_ways: bool,
 ) -> Result<(Measurement, Storm)> {
-    let flow_control = match flags.flow_control {
-        Protection::Reserve => FlowControl::Reserve,
-        Protection::Count => FlowControl::Count,
-        Protection::None => FlowControl::None,
-    };
-    let repost_delay = flags.repost_delay.unwrap_or_default();
-    for host in [&rig.client, &rig.server] {
-        host.cm.handicap(Handicap { flow_control, repost_delay });
-    }
     let count = workload.count as usize;
     let mut directions = vec![Direction::new(&rig.client, &rig.server, count)?];
     if both_ways {
@@ -136,13 +111,13 @@ pub fn run(
     let [replies_dropped, unsolicited_dropped, frames_dropped, retries] =
         std::array::from_fn(|kind| after[kind] - before[kind]);
     let storm = Storm {
-        flow_control: flags.flow_control,
+        flow_control: flags.handicap.flow_control,
         connected,
         failed: failures.len() as u64,
         replies_dropped,
         unsolicited_dropped,
         frames_dropped,
-        retries: retries + rig.client.cm.host_retries() + rig.server.cm.host_retries(),
+        retries: retries + rig.hosts().map(Host::repeats).sum::<u64>(),
         flood_sent,
         last_connection_us: (last - started).as_nanos() as f64 / 1e3,
     };

@@ -1,6 +1,8 @@
 //! The cards of a benchmark, which one thread drives.
 
 use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -40,6 +42,7 @@ pub struct Host {
     pub card: Card,
     pub cm: ConnectionManager,
     pub pd: ProtectionDomain,
+    repeats: Arc<AtomicU64>,
 }
 
 /// Connected queue pairs, by index. All those of one host share a completion queue.
@@ -70,8 +73,8 @@ impl Rig {
             )),
         };
         let host = |card: &Card| -> Result<Host> {
-            let cm = ConnectionManager::with_receive_slots(card, arguments.slots.into())?;
-            Ok(Host { card: card.clone(), cm, pd: card.alloc_pd()? })
+            let (cm, repeats) = arguments.storm.handicap.manager(card, arguments.slots.into())?;
+            Ok(Host { card: card.clone(), cm, pd: card.alloc_pd()?, repeats })
         };
         let options = ConnectOptions::default().mtu(Mtu::new(network.mtu as usize)?);
         let records = arguments.profile || arguments.timeline;
@@ -176,6 +179,11 @@ impl Rig {
 }
 
 impl Host {
+    /// How many CM messages the host has repeated. Firmware counts its own.
+    pub fn repeats(&self) -> u64 {
+        self.repeats.load(Ordering::Relaxed)
+    }
+
     /// Memory that anything may be done to.
     pub fn region(&self, length: usize) -> Result<MemoryRegion> {
         let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ;

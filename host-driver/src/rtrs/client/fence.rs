@@ -17,12 +17,12 @@
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
+use ferronic_bindings::wire::mad::Mad;
 use ferronic_bindings::wire::rtrs::ConnectRequest;
 use zerocopy::IntoBytes;
 
 use super::port::Port;
 use super::{Identity, PathId};
-use crate::cm::Farewell;
 use crate::rtrs::{reject_errno, without_reads};
 use crate::{Connection, Error, QpOptions, Result};
 
@@ -32,7 +32,7 @@ const LAST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Fence {
     connect_data: ConnectRequest,
-    farewell: Farewell,
+    dreq: Mad,
     probe: Option<(PathId, Connection)>,
     next_probe: Duration,
     pause: Duration,
@@ -47,8 +47,8 @@ pub struct Carrier<'a> {
 
 impl Fence {
     /// `connect_data` is what the lost path's next attempt would send to join the session.
-    pub fn new(connect_data: ConnectRequest, farewell: Farewell) -> Self {
-        Self { connect_data, farewell, probe: None, next_probe: Duration::ZERO, pause: FIRST_PAUSE }
+    pub fn new(connect_data: ConnectRequest, dreq: Mad) -> Self {
+        Self { connect_data, dreq, probe: None, next_probe: Duration::ZERO, pause: FIRST_PAUSE }
     }
 
     /// Returns when to call it again at the latest, or `None` once the lost path is gone.
@@ -92,7 +92,7 @@ impl Fence {
 
     fn send(&mut self, identity: &Identity, carrier: &Carrier) -> Result<()> {
         let Port { manager, pd, .. } = carrier.port;
-        manager.deliver(&self.farewell, *carrier.server.ip())?;
+        manager.send_dreq(&self.dreq, *carrier.server.ip())?;
         let cq = pd.card().create_cq(2)?;
         let qp = pd.create_qp(&cq, &cq, &QpOptions::default().send_depth(1).receive_depth(1))?;
         let options = without_reads(identity.options.connect);

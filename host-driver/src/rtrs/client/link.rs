@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ferronic_bindings::host::limits::MAX_INLINE;
+use ferronic_bindings::wire::mad::Mad;
 use ferronic_bindings::wire::rtrs::{
     Descriptor, Immediate, KeyResponse, Kind, ReadHeader, WriteHeader,
 };
@@ -12,7 +13,6 @@ use super::Request;
 use super::port::Port;
 use super::terms::Terms;
 use crate::channel::{Channel, Data, Span, Work};
-use crate::cm::Farewell;
 use crate::rtrs::heartbeat::Heartbeat;
 use crate::rtrs::{Direction, HEADER_BYTES};
 use crate::{
@@ -108,8 +108,8 @@ impl Link {
         ended
     }
 
-    pub fn farewell(&self) -> Farewell {
-        self.channels[0].connection.farewell()
+    pub fn dreq(&self) -> Mad {
+        self.channels[0].connection.dreq()
     }
 
     pub fn into_connections(self) -> Vec<Connection> {

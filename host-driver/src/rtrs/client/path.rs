@@ -190,7 +190,7 @@ impl Path {
     pub fn fail(&mut self, identity: &Identity, cause: Error, now: Duration) {
         match &self.state {
             State::Connected(link) if self.counts.in_flight > 0 => {
-                self.fence = Some(Fence::new(self.next_connect_data(identity), link.farewell()));
+                self.fence = Some(Fence::new(self.next_connect_data(identity), link.dreq()));
                 self.counts.failovers += std::mem::take(&mut self.counts.in_flight) as u64;
             }
             State::Connected(_) | State::Closed => {}

@@ -1,17 +1,17 @@
-//! Between a link's settings and the messages that carry them.
+//! Between a connection's settings and the messages that carry them.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ferronic_bindings::host::limits::MAX_READS;
+use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::cm::{
     self, Answers, Dreq, Gid, Ids, IpHeader, IpPrivateData, Mra, Path, Rej, Rep, Req,
 };
 use ferronic_bindings::wire::{padded, roce};
 use zerocopy::transmute;
 
-use super::Reject;
-use super::link::Link;
-use crate::{ConnectOptions, Error, Mtu, QueuePair, Result};
+use super::cm_id::CmId;
+use crate::{ConnectOptions, Error, Mtu, Reject, Result};
 
 /// InfiniBand's code for 100 Gb/s.
 const PACKET_RATE: u8 = 16;
@@ -21,45 +21,39 @@ const SERVICE_TIMEOUT: u8 = 24;
 const SLOW_ACKS: u8 = 16;
 
 /// The modified EUI-64 of a MAC address, which is how Linux names a RoCE device.
-pub(super) fn guid([a, b, c, d, e, f]: [u8; 6]) -> u64 {
+pub fn guid([a, b, c, d, e, f]: [u8; 6]) -> u64 {
     u64::from_be_bytes([a ^ 2, b, c, 0xFF, 0xFE, d, e, f])
 }
 
 /// A message's field of private data.
-pub(super) fn private_field<const N: usize>(data: &[u8]) -> Result<[u8; N]> {
+pub fn private_field<const N: usize>(data: &[u8]) -> Result<[u8; N]> {
     padded(data).ok_or_else(|| Error::limit("bytes of private data", N as u32))
 }
 
-pub(super) fn request(
-    link: &Link,
-    guid: u64,
-    is_tagged: bool,
-    qp: &QueuePair,
-    user: [u8; 56],
-) -> Req {
-    let (options, source, destination) = (&link.options, link.local.ip(), link.peer.ip());
+pub fn request(cm_id: &CmId, guid: u64, is_tagged: bool, qpn: Qpn, user: [u8; 56]) -> Req {
+    let (options, source, destination) = (&cm_id.options, cm_id.local.ip(), cm_id.peer.ip());
     let mut primary = Path {
         local_lid: cm::PERMISSIVE_LID.into(),
         remote_lid: cm::PERMISSIVE_LID.into(),
         local_gid: Gid::from_ipv4(source.to_bits()),
         remote_gid: Gid::from_ipv4(destination.to_bits()),
-        traffic_class: link.route.traffic_class,
-        hop_limit: link.route.hop_limit,
+        traffic_class: cm_id.route.traffic_class,
+        hop_limit: cm_id.route.hop_limit,
         ..Path::default()
     };
-    primary.set_flow(link.route.flow_label, PACKET_RATE);
+    primary.set_flow(cm_id.route.flow_label, PACKET_RATE);
     // On a VLAN the service level is the tag's priority, as from Linux's `iboe_tos_to_sl`.
-    primary.set_service_level(if is_tagged { link.route.traffic_class >> 5 } else { 0 });
+    primary.set_service_level(if is_tagged { cm_id.route.traffic_class >> 5 } else { 0 });
     primary.set_ack_timeout(options.ack_timeout);
-    let header = IpHeader::new(source.to_bits(), link.local.port(), destination.to_bits());
+    let header = IpHeader::new(source.to_bits(), cm_id.local.port(), destination.to_bits());
     let mut req = Req {
-        local_id: link.id.into(),
-        service_id: cm::service_id(link.peer.port()).into(),
+        local_id: cm_id.id.into(),
+        service_id: cm::service_id(cm_id.peer.port()).into(),
         guid: guid.into(),
-        qpn: qp.qpn().into(),
+        qpn: qpn.into(),
         responder_resources: options.responder_resources,
         initiator_depth: options.initiator_depth,
-        starting_psn: link.psn.into(),
+        starting_psn: cm_id.psn.into(),
         pkey: (roce::DEFAULT_PKEY as u16).into(),
         primary,
         private_data: transmute!(IpPrivateData { header, user }),
@@ -75,7 +69,7 @@ pub(super) fn request(
 }
 
 /// What a valid REQ asks for.
-pub(super) struct Asked {
+pub struct Asked {
     pub peer: SocketAddrV4,
     /// From our side: the depths are the most that the peer allows and needs.
     pub options: ConnectOptions,
@@ -83,7 +77,7 @@ pub(super) struct Asked {
 }
 
 /// Checks a REQ that came from `source` to `ours`. An error is the reason to reject it with.
-pub(super) fn read_request(req: &Req, source: Ipv4Addr, ours: Ipv4Addr) -> Result<Asked, u16> {
+pub fn read_request(req: &Req, source: Ipv4Addr, ours: Ipv4Addr) -> Result<Asked, u16> {
     let IpPrivateData { header, user } = transmute!(req.private_data);
     let gids = [req.primary.local_gid, req.primary.remote_gid];
     if req.transport() != 0 {
@@ -111,7 +105,7 @@ pub(super) fn read_request(req: &Req, source: Ipv4Addr, ours: Ipv4Addr) -> Resul
 }
 
 /// The passive side's settings, from what the peer `asked` and what its user `offers`.
-pub(super) fn agree(asked: &ConnectOptions, offers: &ConnectOptions) -> ConnectOptions {
+pub fn agree(asked: &ConnectOptions, offers: &ConnectOptions) -> ConnectOptions {
     ConnectOptions {
         rnr_timer: offers.rnr_timer,
         congestion_control: offers.congestion_control,
@@ -121,13 +115,13 @@ pub(super) fn agree(asked: &ConnectOptions, offers: &ConnectOptions) -> ConnectO
     }
 }
 
-pub(super) fn reply(link: &Link, guid: u64, qp: &QueuePair, rnr_retry: u8, data: [u8; 196]) -> Rep {
+pub fn reply(cm_id: &CmId, guid: u64, qpn: Qpn, rnr_retry: u8, data: [u8; 196]) -> Rep {
     let mut rep = Rep {
-        ids: link.ids(),
-        qpn: qp.qpn().into(),
-        starting_psn: link.psn.into(),
-        responder_resources: link.options.responder_resources,
-        initiator_depth: link.options.initiator_depth,
+        ids: cm_id.ids(),
+        qpn: qpn.into(),
+        starting_psn: cm_id.psn.into(),
+        responder_resources: cm_id.options.responder_resources,
+        initiator_depth: cm_id.options.initiator_depth,
         guid: guid.into(),
         private_data: data,
         ..Rep::default()
@@ -137,7 +131,7 @@ pub(super) fn reply(link: &Link, guid: u64, qp: &QueuePair, rnr_retry: u8, data:
 }
 
 /// The active side's settings, from what it `asked` and the peer's reply.
-pub(super) fn read_reply(rep: &Rep, asked: &ConnectOptions) -> ConnectOptions {
+pub fn read_reply(rep: &Rep, asked: &ConnectOptions) -> ConnectOptions {
     let ack_timeout = match rep.target_ack_delay() {
         delay @ SLOW_ACKS.. if asked.ack_timeout != 0 => asked.ack_timeout.max(31.min(delay + 1)),
         _ => asked.ack_timeout,
@@ -151,28 +145,28 @@ pub(super) fn read_reply(rep: &Rep, asked: &ConnectOptions) -> ConnectOptions {
     }
 }
 
-pub(super) fn rejection(ids: Ids, answers: Answers, reason: u16, data: [u8; 148]) -> Rej {
+pub fn rejection(ids: Ids, answers: Answers, reason: u16, data: [u8; 148]) -> Rej {
     let mut rej = Rej { ids, reason: reason.into(), private_data: data, ..Rej::default() };
     rej.set_answers(answers as u8);
     rej
 }
 
-/// Takes back a REQ or a REP. We may not know the peer's ID, so it finds the link by our GUID.
-pub(super) fn withdrawal(link: &Link, guid: u64) -> Rej {
-    let mut rej = rejection(link.ids(), Answers::Other, Reject::TIMEOUT, [0; _]);
+/// Takes back a REQ or a REP. We may not know the peer's ID, so it finds the connection by our GUID.
+pub fn withdrawal(cm_id: &CmId, guid: u64) -> Rej {
+    let mut rej = rejection(cm_id.ids(), Answers::Other, Reject::TIMEOUT, [0; _]);
     rej.info[..8].copy_from_slice(&guid.to_be_bytes());
     rej.set_info_length(8);
     rej
 }
 
-pub(super) fn more_time(link: &Link) -> Mra {
-    let mut mra = Mra { ids: link.ids(), ..Mra::default() };
+pub fn more_time(cm_id: &CmId) -> Mra {
+    let mut mra = Mra { ids: cm_id.ids(), ..Mra::default() };
     mra.set_answers(Answers::Req as u8);
     mra.set_service_timeout(SERVICE_TIMEOUT);
     mra
 }
 
-pub(super) fn disconnection(link: &Link) -> Dreq {
-    let remote_qpn = link.remote.map(|remote| remote.qpn).unwrap_or_default().into();
-    Dreq { ids: link.ids(), remote_qpn, ..Dreq::default() }
+pub fn disconnection(cm_id: &CmId) -> Dreq {
+    let remote_qpn = cm_id.remote.map(|remote| remote.qpn).unwrap_or_default().into();
+    Dreq { ids: cm_id.ids(), remote_qpn, ..Dreq::default() }
 }
