@@ -21,6 +21,8 @@ mod messages;
 mod receive;
 mod remotes;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};

@@ -10,7 +10,7 @@ const VARIABLE: &str = "FERRONIC_SEEDS";
 
 /// Runs `test` with each of the `usual` seeds, or with those that `FERRONIC_SEEDS` names, as `7` or
 /// `0..100`, on every core. A failure ends with the command that replays each seed that failed,
-/// in the test `binary` of that name.
+/// in the test `binary` of that name, or for `lib` in a library's unit tests.
 pub fn for_seeds(binary: &str, usual: Range<u64>, test: impl Fn(u64) + Sync) {
     let chosen = env::var(VARIABLE).ok().map(|text| {
         parse(&text).unwrap_or_else(|| panic!("{VARIABLE} is {text:?}: give a seed, or 0..100"))
@@ -34,8 +34,9 @@ pub fn for_seeds(binary: &str, usual: Range<u64>, test: impl Fn(u64) + Sync) {
             thread::Builder::new().name(name.clone()).spawn_scoped(scope, work).unwrap();
         }
     });
+    let target = if binary == "lib" { "--lib".into() } else { format!("--test {binary}") };
     let replay = |seed| {
-        let command = format!("cargo test --release --workspace --test {binary} -- --exact {name}");
+        let command = format!("cargo test --release --workspace {target} -- --exact {name}");
         format!("\nseed {seed} failed; replay it with: {VARIABLE}={seed} {command}")
     };
     let report: String = failed.into_inner().unwrap().into_iter().map(replay).collect();
