@@ -9,7 +9,7 @@ use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriteError, 
 use pcap_file::{DataLink, Endianness};
 
 use crate::Error;
-use crate::switch::Frame;
+use crate::frame::Frame;
 use crate::time::{self, Picos};
 
 /// Bytes of the latest frames that stay in memory, to explain a failure.

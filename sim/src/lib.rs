@@ -12,6 +12,7 @@ mod device;
 mod endpoint;
 mod error;
 mod flash;
+mod frame;
 mod iommu;
 mod mac;
 mod model;

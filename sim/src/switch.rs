@@ -29,11 +29,12 @@ pub use self::faults::Faults;
 use self::flow_control::{Hold, Source};
 pub use self::hooks::{Departure, SwitchCounters, Transit, Verdict};
 use self::hooks::{Filter, Observer};
-pub use self::link::{Frame, Link};
+pub use self::link::Link;
 use self::router::Router;
 pub use self::subnet::Subnet;
 use crate::Config;
 use crate::capture::Capture;
+use crate::frame::Frame;
 use crate::time::{self, NEVER, Picos};
 
 /// Bytes in the longest frame that the switch carries, without its FCS.

@@ -4,8 +4,8 @@ use fastrand::Rng;
 use ferronic_bindings::wire::ethernet;
 
 use super::headers;
-use super::link::Frame;
 use crate::Error;
+use crate::frame::Frame;
 use crate::time::{NS, Picos};
 
 /// The probability of each fault, for each frame at each port that it goes to.

@@ -5,7 +5,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::cable::Cable;
 use super::headers::PRIORITIES;
-use super::{Peer, Port, SWITCH_MAC, Switch, link};
+use super::{Peer, Port, SWITCH_MAC, Switch};
+use crate::frame::padded;
 use crate::time::{NEVER, Picos};
 
 /// The unit of a pause is the time of this many bytes.
@@ -76,7 +77,7 @@ impl Switch {
     fn send_pause(&mut self, now: Picos, (card, priority): Source, quanta: u16) {
         let mut pause = Pause::of_all(SWITCH_MAC, 0);
         (pause.priorities, pause.quanta[priority]) = ((1 << priority).into(), quanta.into());
-        let frame = link::padded(pause.as_bytes());
+        let frame = padded(pause.as_bytes());
         self.capture.record(now, &frame);
         self.link_mut(card, Peer::Card).queue.push_first(now, frame);
         self.backlogged.insert(card);

@@ -7,7 +7,7 @@ use ferronic_bindings::wire::{ethernet, ip, roce};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::SWITCH_MAC;
-use super::link::{self, Frame};
+use crate::frame::{Frame, padded};
 
 pub const PRIORITIES: usize = 8;
 const TYPE_VLAN: u16 = ethernet::TYPE_VLAN as u16;
@@ -34,7 +34,7 @@ pub fn vlan(frame: &[u8]) -> Option<u16> {
 pub fn own_frame(to: ethernet::Mac, tag: Option<u16>, ether_type: u32, payload: &[u8]) -> Frame {
     let words = tag.into_iter().flat_map(|tag| [TYPE_VLAN, tag]).chain([ether_type as u16]);
     let words = Vec::from_iter(words.flat_map(u16::to_be_bytes));
-    link::padded(&[&to, &SWITCH_MAC, &words[..], payload].concat())
+    padded(&[&to, &SWITCH_MAC, &words[..], payload].concat())
 }
 
 /// Where the payload starts, if it has this EtherType.

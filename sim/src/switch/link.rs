@@ -1,26 +1,11 @@
 //! One port of the switch: the frames that its device has sent, and the queue of those for it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use super::cable::Timing;
 use super::queue::Queue;
+use crate::frame::{Frame, padded};
 use crate::time::{NEVER, Picos};
-
-/// Shorter frames are padded.
-const MIN_FRAME: usize = 60;
-
-/// An Ethernet frame without its FCS.
-pub type Frame = Arc<[u8]>;
-
-/// A frame as a MAC sends it.
-pub fn padded(bytes: &[u8]) -> Frame {
-    if bytes.len() < MIN_FRAME {
-        bytes.iter().copied().chain([0; MIN_FRAME]).take(MIN_FRAME).collect()
-    } else {
-        bytes.into()
-    }
-}
 
 pub struct Link {
     pub timing: Timing,

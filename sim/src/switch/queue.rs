@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use super::Port;
 use super::cable::{FCS, PREAMBLE, Timing};
 use super::headers::{self, PRIORITIES};
-use super::link::Frame;
+use crate::frame::Frame;
 use crate::time::{NEVER, NS, Picos};
 
 /// From when a bit enters the switch until it leaves, if no queue holds it up.

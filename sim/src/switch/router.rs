@@ -10,8 +10,8 @@ use ferronic_bindings::wire::ethernet::{self, Arp, BROADCAST, Mac};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::headers::{self, Ipv4};
-use super::link::Frame;
 use super::{MAX_ADDRESSES, MAX_FRAME, Port, SWITCH_MAC, Subnet};
+use crate::frame::Frame;
 use crate::time::{NS, Picos};
 
 /// Packets that wait for ARP, for all next hops together. The oldest make way.

@@ -7,6 +7,7 @@ use ferronic_bindings::wire::frame::{self as wire, Body, Ip};
 
 use super::packets::{build, tagged};
 use super::*;
+use crate::frame::padded;
 
 /// A host, whose MAC address repeats the last byte of its IP address. Its gateway's is 254.
 #[derive(Clone, Copy)]
@@ -41,7 +42,7 @@ impl Host {
 
     /// A frame as it is on this host's subnet.
     fn local(&self, frame: Vec<u8>, priority: u16) -> Vec<u8> {
-        link::padded(&self.vlan.map_or(frame.clone(), |id| tagged(&frame, priority, id))).to_vec()
+        padded(&self.vlan.map_or(frame.clone(), |id| tagged(&frame, priority, id))).to_vec()
     }
 
     fn arp(&self, destination: [u8; 6], arp: Arp) -> Vec<u8> {
