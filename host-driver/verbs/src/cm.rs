@@ -19,11 +19,10 @@ use std::time::Duration;
 use ferronic::{ConnectRequest, Connection, ConnectionManager, Listener};
 
 use self::channel::Channel;
-pub use self::progress::{remove_device, serve};
 use crate::call::{self, Failure, Result};
 use crate::events::Unacknowledged;
 use crate::object::Object;
-use crate::port::{Device, Port};
+use crate::port::{Device, Port, Service};
 use crate::verbs::{Context, Pd};
 use crate::{abi, lock};
 
@@ -94,6 +93,8 @@ impl Table {
         if let Some(card) = self.attached(device) {
             return Ok(card);
         }
+        let service = Service { poll: progress::serve, on_failure: progress::remove_device };
+        device.service.get_or_init(|| service);
         let context = Context::open(device)?;
         let (pd, manager) = (Pd::allocate(context.clone())?, ConnectionManager::new(context.card)?);
         manager.arm()?;

@@ -15,7 +15,7 @@ use crate::call::{self, Failure, Result};
 use crate::events::{EventQueue, Unacknowledged};
 use crate::object::Object;
 use crate::verbs::Notifier;
-use crate::{abi, cm, lock};
+use crate::{abi, lock};
 
 /// Only the card can end the thread's sleep, so this is how late it may see a new deadline.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
@@ -43,6 +43,16 @@ pub struct Port {
     /// The completion queues that have a channel.
     pub notifiers: Mutex<Vec<Arc<Notifier>>>,
     subjects: Mutex<HashMap<Subject, Recipient>>,
+    /// librdmacm's, once an ID has used the card.
+    pub service: OnceLock<Service>,
+}
+
+/// Work that a layer above the port has the card's thread do.
+pub struct Service {
+    /// Runs after each wake-up, and returns when to run it again at the latest.
+    pub poll: fn(&Port) -> ferronic::Result<Duration>,
+    /// Runs once, when the card has failed.
+    pub on_failure: fn(&Port),
 }
 
 /// What an asynchronous event can be about.
@@ -87,6 +97,7 @@ fn parse(index: usize, line: &str) -> Option<Arc<Device>> {
         opening: Mutex::default(),
         notifiers: Mutex::default(),
         subjects: Mutex::default(),
+        service: OnceLock::new(),
     };
     let name = c_text(&format!("ferronic{index}"));
     let device = abi::Device {
@@ -181,7 +192,7 @@ impl Port {
         }
     }
 
-    /// Turns interrupts into events, and keeps the CM going, until the card fails.
+    /// Turns interrupts into events, and keeps the service going, until the card fails.
     fn serve(&'static self, card: &Card) {
         let error = loop {
             if let Err(error) = self.serve_once(card) {
@@ -194,7 +205,7 @@ impl Port {
                 recipient.send(abi::IBV_EVENT_DEVICE_FATAL);
             }
         }
-        cm::remove_device(self);
+        self.service.get().inspect(|service| (service.on_failure)(self));
         // Whoever waits for a completion then polls, and hears of the failure.
         lock(&self.notifiers).iter().for_each(|notifier| notifier.fire());
     }
@@ -212,7 +223,8 @@ impl Port {
                 recipient.send(event.kind as u32);
             }
         }
-        let deadline = cm::serve(self)?;
+        let deadline =
+            self.service.get().map_or(Ok(Duration::MAX), |service| (service.poll)(self))?;
         lock(&self.notifiers).iter().for_each(|notifier| notifier.fire_if_due());
         card.wait_for_interrupt(deadline.min(card.now() + LONGEST_SLEEP))
     }
