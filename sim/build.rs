@@ -1,5 +1,5 @@
-//! Verilates the RTL and builds the firmware. The scripts that do so download nothing: when a tool
-//! is missing, they name the command that installs it.
+//! Builds the firmware and, with the feature `models`, verilates the RTL. The scripts that do so
+//! download nothing: when a tool is missing, they name the command that installs it.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
@@ -34,7 +34,9 @@ fn main() {
     for variable in ["FERRONIC_SIM_HARTS", "DEFMT_LOG"] {
         println!("cargo::rerun-if-env-changed={variable}");
     }
-    build_models(root, &out);
+    if env::var_os("CARGO_FEATURE_MODELS").is_some() {
+        build_models(root, &out);
+    }
     build_firmware(root, &out);
 }
 

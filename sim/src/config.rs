@@ -72,6 +72,9 @@ impl Default for Config {
 
 impl Config {
     pub(crate) fn check(&self) -> Result<(), Error> {
+        if cfg!(not(feature = "models")) {
+            return Err(Error::NoModels);
+        }
         if !(1..=MAX_CARDS).contains(&self.cards) {
             return Err(Error::Cards(self.cards));
         }

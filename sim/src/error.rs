@@ -10,6 +10,12 @@ use crate::model;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// The crate was built without its feature `models`.
+    #[error(
+        "this build has no simulator, and drives only cards that are named with --device; to \
+         simulate one, build it again without --no-default-features"
+    )]
+    NoModels,
     /// The number of cards is out of range.
     #[error("cannot simulate {0} cards: choose from 1 to {MAX_CARDS}")]
     Cards(usize),

@@ -30,9 +30,15 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+const AFTER_HELP: &str = if cfg!(feature = "simulator") {
+    "To see it work, run `ferronic demo`."
+} else {
+    "This build has no simulator. To find a board, run `ferronic list`."
+};
+
 /// An open 100 Gb/s RoCEv2 NIC, on a board or in simulation.
 #[derive(Parser)]
-#[command(name = "ferronic", version, after_help = "To see it work, run `ferronic demo`.")]
+#[command(name = "ferronic", version, after_help = AFTER_HELP)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -44,8 +50,10 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Store a file from one simulated card to another, and read it back
+    #[command(hide = cfg!(not(feature = "simulator")))]
     Demo(demo::Arguments),
     /// Serve simulated cards and their switch to other processes
+    #[command(hide = cfg!(not(feature = "simulator")))]
     Sim(sim::Arguments),
     /// Show this machine's PCI cards, and what each still needs
     List(pci::ListArguments),
