@@ -26,6 +26,7 @@ mod interrupts;
 mod mad;
 mod net;
 mod registers;
+mod reject;
 mod route;
 mod throttle;
 mod verbs;
@@ -35,7 +36,7 @@ mod workers;
 pub use card::{Card, Count, MadSlots, Notifier};
 pub use cm::{
     ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
-    Reject,
+    transport as cm_transport,
 };
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
 pub use control::{AsyncEvent, CardInfo, Resources};
@@ -45,8 +46,9 @@ pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
 pub use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
 pub use ferronic_bindings::host::status::EventKind;
 pub use ferronic_bindings::ids::{Key, Psn, Qpn};
-pub use mad::{FlowControl, Handicap, MAD_BYTES, MadAgent, MadEvent, MadId};
+pub use mad::{MAD_BYTES, MadAgent, MadEvent, MadId};
 pub use net::{Gateway, Route};
+pub use reject::Reject;
 pub use verbs::{
     Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
     Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
