@@ -43,7 +43,7 @@ use self::listeners::Listeners;
 pub use self::messages::guid;
 use self::remotes::Remotes;
 use super::status::ConnectionCounts;
-use crate::route::Gateway;
+use crate::net::Gateway;
 use crate::{ConnectOptions, Error, Reject, Result, Route};
 
 /// Linux's ephemeral ports. They only spread flows, so two connections may share one.

@@ -10,7 +10,7 @@ use super::machine::{self, Action, CommId, CommIds, Interface, Machine, Outcome,
 use super::status::ConnectionCounts;
 use super::transport::{Event, Transport};
 use crate::route::{self, Lookup, Neighbours};
-use crate::{Card, ConnectOptions, Error, MadAgent, QueuePair, Result, lock};
+use crate::{Card, ConnectOptions, Error, MadAgent, QueuePair, Result};
 
 /// Events in one poll, so that a flood cannot keep the caller from its other work.
 const EVENTS_PER_POLL: usize = 1024;
@@ -29,7 +29,7 @@ pub(super) struct Shell {
 impl Shell {
     pub fn new(card: &Card, transport: Box<dyn Transport>) -> Result<Self> {
         let interface = interface(card, card.address()?, machine::guid(card.info().mac));
-        let seed = lock(&card.0.numbers).random.u64(..);
+        let seed = card.random();
         Ok(Self {
             machine: Machine::new(interface, CommIds::ALL, seed),
             transport,
