@@ -22,6 +22,9 @@ pub const SET_IRQS: u16 = 8;
 pub const REGION_READ: u16 = 9;
 pub const REGION_WRITE: u16 = 10;
 pub const DEVICE_RESET: u16 = 13;
+/// Our own addition. The owner sends one end of a socket pair, and the server treats that as a
+/// connection that may change the card too, until the owner leaves.
+pub const LEND: u16 = 0x8000;
 
 /// Flags of a [`Header`].
 pub const REPLY: u32 = 1;

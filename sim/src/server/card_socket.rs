@@ -1,9 +1,10 @@
 //! The clients of one card's socket. Any of them may read the card, and one at a time may own it.
+//! The owner may lend it to further connections, as VFIO's descriptors can be passed on.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 
-use ferronic::vfio::protocol::{self, Receiver};
+use ferronic::vfio::protocol::{self, Message, Receiver};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
@@ -13,15 +14,17 @@ use super::outbox::Outbox;
 use super::{Events, ServerError, next_event};
 use crate::Simulation;
 
-/// A further connection displaces the oldest that is not the owner's.
-const MAX_CLIENTS: usize = 32;
+/// A further connection displaces the oldest that only reads.
+const MAX_READERS: usize = 32;
 /// Requests taken from one client before the others, and the simulation, get their turn.
 const TURN: usize = 32;
 
 pub struct CardSocket {
     listener: Listener,
-    /// Oldest first.
+    /// The borrowers, and then the others, oldest first.
     clients: Vec<Client>,
+    /// How many owners have left.
+    tenure: u64,
     pub function: Function,
 }
 
@@ -29,15 +32,24 @@ struct Client {
     socket: UnixStream,
     receiver: Receiver,
     outbox: Outbox,
-    /// Set by its first request that changes anything.
-    is_owner: bool,
+    role: Role,
+    /// The card's when it was last served.
+    tenure: u64,
     /// Only its first refusal is logged.
     was_refused: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Reader,
+    /// From its first request that changes anything.
+    Owner,
+    Borrower,
+}
+
 impl CardSocket {
     pub fn new(listener: Listener, function: Function) -> Self {
-        Self { listener, clients: Vec::new(), function }
+        Self { listener, clients: Vec::new(), tenure: 0, function }
     }
 
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
@@ -61,20 +73,30 @@ impl CardSocket {
                 event => present.push((client, event)),
             }
         }
-        let mut is_owned = present.iter().any(|(client, _)| client.is_owner);
+        let mut is_owned = present.iter().any(|(client, _)| client.role == Role::Owner);
+        let mut borrowers = Vec::new();
         for (mut client, event) in present {
+            // A loan ends with its owner, before anybody else can take the card.
+            if client.role == Role::Borrower && client.tenure != self.tenure {
+                continue;
+            }
+            client.tenure = self.tenure;
             if !event.is_empty()
-                && let Err(error) = client.serve(&mut self.function, simulation, &mut is_owned)
+                && let Err(error) =
+                    client.serve(&mut self.function, simulation, &mut is_owned, &mut borrowers)
             {
                 if error.kind() == ErrorKind::InvalidData {
                     log::warn!("card {}: dropped a client: {error}", self.function.card);
                 }
-                is_owned &= !client.is_owner;
+                is_owned &= client.role != Role::Owner;
                 self.dismiss(client, simulation);
             } else {
                 self.clients.push(client);
             }
         }
+        // Borrowers come before the owner, so that it cleans up after a dead one's last request.
+        self.clients.splice(..0, borrowers);
+        self.clients.retain(|it| it.role != Role::Borrower || it.tenure == self.tenure);
         if let Some(socket) = self.listener.accept(events)? {
             self.admit(socket);
         }
@@ -82,15 +104,16 @@ impl CardSocket {
     }
 
     fn admit(&mut self, socket: UnixStream) {
-        if self.clients.len() == MAX_CLIENTS {
-            self.clients.remove(usize::from(self.clients[0].is_owner));
+        let readers = (0..self.clients.len()).filter(|&n| self.clients[n].role == Role::Reader);
+        if let Some(oldest) = readers.rev().nth(MAX_READERS - 1) {
+            self.clients.remove(oldest);
         }
-        let (receiver, outbox) = Default::default();
-        self.clients.push(Client { socket, receiver, outbox, is_owner: false, was_refused: false });
+        self.clients.push(Client::new(socket, Role::Reader, self.tenure));
     }
 
     fn dismiss(&mut self, client: Client, simulation: &mut Simulation) {
-        if client.is_owner {
+        if client.role == Role::Owner {
+            self.tenure += 1;
             self.function.release(simulation);
             log::debug!("card {}: its owner has left, and it has been reset", self.function.card);
         }
@@ -98,11 +121,24 @@ impl CardSocket {
 }
 
 impl Client {
+    fn new(socket: UnixStream, role: Role, tenure: u64) -> Self {
+        let (receiver, outbox) = Default::default();
+        Self { socket, receiver, outbox, role, tenure, was_refused: false }
+    }
+
+    /// The borrower whose socket has come with `request`.
+    fn lend(&self, request: &mut Message) -> Result<Self, Errno> {
+        let socket = request.fds.pop().ok_or(Errno::INVAL)?;
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        Ok(Self::new(socket.into(), Role::Borrower, self.tenure))
+    }
+
     fn serve(
         &mut self,
         function: &mut Function,
         simulation: &mut Simulation,
         is_owned: &mut bool,
+        borrowers: &mut Vec<Client>,
     ) -> io::Result<()> {
         for _ in 0..TURN {
             // A client that does not take its replies gets no more of them.
@@ -112,12 +148,14 @@ impl Client {
             let Some(mut request) = self.receiver.receive(&self.socket)? else { return Ok(()) };
             let command = request.header.command;
             if changes_the_card(command) && !*is_owned {
-                (self.is_owner, *is_owned) = (true, true);
+                (self.role, *is_owned) = (Role::Owner, true);
             }
-            let outcome = if changes_the_card(command) && !self.is_owner {
-                Err(Errno::BUSY)
-            } else {
-                function.answer(simulation, &mut request)
+            let outcome = match self.role {
+                Role::Reader if changes_the_card(command) => Err(Errno::BUSY),
+                Role::Owner if command == protocol::LEND => {
+                    self.lend(&mut request).map(|new| borrowers.push(new)).map(|()| Vec::new())
+                }
+                _ => function.answer(simulation, &mut request),
             };
             // QEMU tells nobody of a refusal, so this may be the only sign of one.
             if let Err(errno) = outcome

@@ -66,7 +66,8 @@ impl Folder {
 
 fn is_ours(name: &str) -> bool {
     let number = name.strip_prefix("card").and_then(|rest| rest.split_once('.'));
-    name == "wire.sock" || matches!(number, Some((n, "sock" | "ctl")) if n.parse::<u8>().is_ok())
+    name == "wire.sock"
+        || matches!(number, Some((n, "sock" | "ctl" | "mgr")) if n.parse::<u8>().is_ok())
 }
 
 impl Drop for Folder {
