@@ -1,34 +1,39 @@
 //! An open card: the root from which every other object is made.
 //!
-//! It joins the card's [control plane](crate::control) to this process's
-//! [data plane](crate::data_plane), and is the only way to either for the layers above.
+//! It joins the card's [control plane](crate::control), here or in the card's manager, to this
+//! process's [data plane](crate::data_plane), and is the only way to either for the layers above.
 
 mod info;
 mod network;
 mod notifier;
+mod plane;
 mod wait;
 
+use std::any::Any;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::info::{Count, MadSlots};
 pub use self::notifier::Notifier;
+pub(crate) use self::plane::ControlPlane;
 use crate::chores::Chores;
+use crate::client::Client;
 use crate::control::{AsyncEvent, Control};
-use crate::data_plane::{CqeReader, Doorbells};
+use crate::data_plane::{CqeReader, Doorbells, PushWindow};
 use crate::device::Device;
 use crate::dma::DmaSpace;
 use crate::interrupts::Interrupts;
 use crate::registers::Registers;
+use crate::vfio::Handle;
 use crate::{Error, Image, Result, lock};
 
-/// A card that is reset, running and ours. Clones share it, and everything made from it keeps it
+/// A card that is running, and open in this process. Clones share it, and everything made from it keeps it
 /// open.
 #[derive(Clone)]
 pub struct Card(Arc<Shared>);
 
 struct Shared {
-    control: Control,
+    control: ControlPlane,
     registers: Arc<Registers>,
     interrupts: Arc<Interrupts>,
     doorbells: Arc<Doorbells>,
@@ -39,15 +44,45 @@ struct Shared {
 }
 
 impl Card {
-    /// Resets the card and waits for its firmware. If it is halted, or its flash holds nothing to
-    /// boot, `firmware` is loaded into its RAM first.
+    /// Opens a card that [`vfio::open`](crate::vfio::open) has found, beside any other processes
+    /// that use it, or takes a card of a simulation in this process.
+    ///
+    /// For its first user, the card is reset. If it is then halted, or its flash holds nothing to
+    /// boot, `firmware` is loaded into its RAM.
     pub fn open(device: Arc<dyn Device>, firmware: Option<&Image>) -> Result<Self> {
+        let code = firmware.map(Image::code);
+        let handle = (&*device as &dyn Any).downcast_ref::<Handle>();
+        let Some(address) = handle.and_then(Handle::unclaimed) else {
+            return Self::own(device, code).map(|(card, _)| card);
+        };
+        let (client, push_window) = Client::join(address, code)?;
+        let (registers, interrupts) = (client.registers().clone(), client.interrupts.clone());
+        Self::assemble(ControlPlane::Shared(Box::new(client)), registers, interrupts, push_window)
+    }
+
+    /// Resets the card, and runs its control plane in this process.
+    pub(crate) fn own(
+        device: Arc<dyn Device>,
+        code: Option<&[u8]>,
+    ) -> Result<(Self, Arc<Control>)> {
+        device.claim()?;
         let registers = Arc::new(Registers::new(device));
         let interrupts = Arc::new(Interrupts::new(registers.clone()));
-        let code = firmware.map(Image::code);
+        let control = Arc::new(Control::start(registers.clone(), interrupts.clone(), code)?);
+        let push_window = PushWindow::private().map_err(|cause| Error::os("map a page", cause))?;
+        let plane = ControlPlane::Own(control.clone());
+        Ok((Self::assemble(plane, registers, interrupts, push_window)?, control))
+    }
+
+    fn assemble(
+        control: ControlPlane,
+        registers: Arc<Registers>,
+        interrupts: Arc<Interrupts>,
+        push_window: PushWindow,
+    ) -> Result<Self> {
         Ok(Self(Arc::new(Shared {
-            control: Control::start(registers.clone(), interrupts.clone(), code)?,
-            doorbells: Arc::new(Doorbells::new(registers.clone())),
+            control,
+            doorbells: Arc::new(Doorbells::new(registers.clone(), push_window)),
             cqs: Mutex::default(),
             chores: Chores::new(!registers.device().is_in_process())?,
             registers,
@@ -78,7 +113,7 @@ impl Card {
     /// A random number for first PSNs and IDs, and not for secrets. They differ between cards and
     /// between openings, yet a repeated simulation gives the same ones.
     pub fn random(&self) -> u64 {
-        self.control().random(|random| random.u64(..))
+        self.control().random()
     }
 
     /// Whether both are handles of one opening of one card.
@@ -94,7 +129,7 @@ impl Card {
         Err(Error::Invalid(format!("the {what} belongs to {}, not {}", owner.name(), self.name())))
     }
 
-    pub(crate) fn control(&self) -> &Control {
+    pub(crate) fn control(&self) -> &ControlPlane {
         &self.0.control
     }
 

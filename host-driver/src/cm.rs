@@ -37,7 +37,7 @@ pub struct ConnectionManager {
 }
 
 impl ConnectionManager {
-    /// Takes the card's QP1. The card must have an address.
+    /// Takes the card's QP1, or a share of it beside other processes. The card must have an address.
     pub fn new(card: &Card) -> Result<Self> {
         Self::with_receive_slots(card, DEFAULT_SLOTS)
     }
@@ -70,7 +70,7 @@ impl ConnectionManager {
     /// Asks for an interrupt when there is something to [`poll`](Self::poll), for a loop that sleeps
     /// in [`Card::wait_for_interrupt`].
     pub fn arm(&self) -> Result<()> {
-        self.shell().agent().completions().keep_armed()
+        self.shell().agent().arm()
     }
 
     /// What it holds now.
@@ -115,7 +115,17 @@ impl ConnectionManager {
     /// that peer. Linux finds a DREQ's connection by its IDs and its QP alone, so it may come from
     /// another card. Our own CM takes it only from the connection's peer.
     pub(crate) fn send_dreq(&self, dreq: &Mad, to: Ipv4Addr) -> Result<()> {
-        self.shell().call(|machine, _| machine.send_to(to, None, *dreq))
+        self.send_once(dreq, to)
+    }
+
+    /// Sends a MAD by whatever way ARP finds.
+    pub(crate) fn send_once(&self, mad: &Mad, to: Ipv4Addr) -> Result<()> {
+        self.shell().call(|machine, _| machine.send_to(to, None, *mad))
+    }
+
+    /// Handles a MAD that has arrived by another way than its transport.
+    pub(crate) fn receive(&self, source: Ipv4Addr, mad: &Mad) -> Result<()> {
+        self.shell().call(|machine, now| machine.receive(now, source, mad))
     }
 
     /// Polls and sleeps until `ready` gives a value.

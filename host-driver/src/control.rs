@@ -18,15 +18,16 @@ use std::time::Duration;
 
 use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
 
+pub(crate) use self::address::NO_ADDRESS;
 pub use self::boot::CardInfo;
 pub use self::events::AsyncEvent;
 pub(crate) use self::network::Network;
 pub use self::objects::Resources;
-pub(crate) use self::objects::address_of;
+pub(crate) use self::objects::{address_of, vector_of};
 use self::{events::Events, mailbox::Mailbox, numbers::Numbers};
 use crate::congestion::CongestionAlgorithm;
 use crate::device::Wake;
-use crate::dma::{DmaMemory, DmaSpace};
+use crate::dma::{Addresses, DmaMemory, DmaSpace};
 use crate::interrupts::Interrupts;
 use crate::registers::Registers;
 use crate::{Result, lock};
@@ -39,6 +40,7 @@ pub(crate) struct Control {
     interrupts: Arc<Interrupts>,
     mailbox: Mailbox,
     numbers: Mutex<Numbers>,
+    addresses: Addresses,
     dma: Arc<DmaSpace>,
     /// Where the card keeps the data of a ping while it answers.
     echo: DmaMemory,
@@ -61,11 +63,13 @@ impl Control {
     ) -> Result<Self> {
         let next_check = Mutex::new(registers.device().now() + CHECK_INTERVAL);
         let info = boot::start(&registers, code)?;
-        let dma = DmaSpace::new(registers.device().clone());
+        let addresses = Addresses::new(registers.device().iova_range());
+        let dma = DmaSpace::with_pool(registers.device().clone(), addresses.clone());
         Ok(Self {
             mailbox: Mailbox::new(registers.clone(), interrupts.clone()),
             numbers: Mutex::new(Numbers::new(boot::seed(&registers)?)),
             echo: dma.allocate(ECHO_BUFFER_SIZE as usize)?,
+            addresses,
             dma,
             info: Mutex::new(info),
             network: Mutex::default(),
@@ -88,8 +92,8 @@ impl Control {
     }
 
     /// Draws from the card's seeded generator.
-    pub fn random<T>(&self, draw: impl FnOnce(&mut fastrand::Rng) -> T) -> T {
-        draw(&mut lock(&self.numbers).random)
+    pub fn random(&self) -> u64 {
+        lock(&self.numbers).random.u64(..)
     }
 
     /// A count that stays the same for as long as the card's neighbours do.

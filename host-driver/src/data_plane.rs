@@ -6,6 +6,8 @@
 
 mod cqe_reader;
 mod doorbells;
+mod push_window;
 
 pub(crate) use self::cqe_reader::CqeReader;
 pub(crate) use self::doorbells::Doorbells;
+pub(crate) use self::push_window::PushWindow;

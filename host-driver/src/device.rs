@@ -1,5 +1,6 @@
 //! What the driver needs from whatever holds a card: VFIO, a vfio-user server or a simulation.
 
+use std::any::Any;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
@@ -20,9 +21,14 @@ pub const WAKE_VECTOR: u32 = 1;
 /// since its methods may change in any release. A card that has
 /// vanished, or a simulator that has died, makes every method fail with
 /// [`Error::Gone`](crate::Error::Gone).
-pub trait Device: Send + Sync {
+pub trait Device: Any + Send + Sync {
     /// What messages call the card, such as `ferronic0` or its PCI address.
     fn name(&self) -> &str;
+
+    /// Takes the card for this process alone, until the device is dropped. It fails if others use it.
+    fn claim(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Reads the word of BAR 0 at this byte offset, after every earlier write has arrived.
     fn read(&self, offset: u32) -> Result<u32>;
@@ -42,6 +48,11 @@ pub trait Device: Send + Sync {
     /// Writes consecutive words, lowest first. A back end may do so in one exchange.
     fn write_words(&self, offset: u32, words: &[u32]) -> Result<()> {
         (offset..).step_by(4).zip(words).try_for_each(|(offset, &word)| self.write(offset, word))
+    }
+
+    /// Returns once every earlier write is sure to arrive before any that another process then makes.
+    fn flush(&self) -> Result<()> {
+        self.read(ferronic_bindings::host::bar::ID).map(drop)
     }
 
     /// Whether a few dozen writes cost less than one read of host memory by the card. If so, the

@@ -22,20 +22,41 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::device::{Device, HostMemory, PAGE_SIZE};
 use crate::{Error, Result, lock};
 
-/// The memory that one device can reach.
+/// Where a card's I/O virtual addresses come from.
+pub(crate) trait AddressPool: Send + Sync {
+    /// The start of `size` free bytes, if there is room.
+    fn take(&self, size: usize) -> Result<Option<u64>>;
+
+    fn free(&self, iova: u64);
+
+    /// Whether the card's manager has unmapped and freed every range, which may now be another's.
+    fn is_reclaimed(&self) -> bool {
+        false
+    }
+}
+
+/// The memory of this process that one device can reach.
 pub(crate) struct DmaSpace {
     device: Arc<dyn Device>,
-    addresses: Mutex<AddressSpace>,
+    pool: Box<dyn AddressPool>,
 }
 
 impl DmaSpace {
-    pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
-        Arc::new(Self { addresses: Mutex::new(AddressSpace::new(device.iova_range())), device })
+    pub fn with_pool(device: Arc<dyn Device>, pool: impl AddressPool + 'static) -> Arc<Self> {
+        Arc::new(Self { device, pool: Box::new(pool) })
     }
 
-    /// The bytes of address space in use, with the unmapped page behind each buffer.
-    pub fn mapped_bytes(&self) -> u64 {
-        lock(&self.addresses).taken.iter().map(|(start, end)| end - start).sum()
+    pub fn pool(&self) -> &dyn AddressPool {
+        &*self.pool
+    }
+
+    /// Unmaps and frees a range that another process has left behind.
+    pub fn reclaim(&self, iova: u64, size: usize) {
+        // That process may have ended before it mapped the range, or after it unmapped it.
+        if let Err(error) = self.device.unmap(iova, size) {
+            log::debug!("unmapping what a client has left: {error}");
+        }
+        self.pool.free(iova);
     }
 
     pub fn allocate(self: &Arc<Self>, length: usize) -> Result<DmaMemory> {
@@ -51,8 +72,8 @@ impl DmaSpace {
     /// Reserves addresses for the pages of `length` bytes. Returns the first, and the pages' size.
     fn reserve(&self, length: usize) -> Result<(u64, usize)> {
         let size = length.max(1).checked_next_multiple_of(PAGE_SIZE);
-        let place = size.and_then(|size| Some((lock(&self.addresses).take(size)?, size)));
-        place.ok_or_else(|| {
+        let iova = size.map_or(Ok(None), |size| self.pool.take(size))?;
+        iova.zip(size).ok_or_else(|| {
             let problem = format!("its address space has no room for {length} bytes");
             Error::unusable(self.device.name(), problem)
         })
@@ -60,9 +81,12 @@ impl DmaSpace {
 
     /// Returns whether the card can no longer reach the pages.
     fn release(&self, iova: u64, size: usize) -> bool {
+        if self.pool.is_reclaimed() {
+            return true;
+        }
         let unmapped = self.device.unmap(iova, size);
         match &unmapped {
-            Ok(()) => lock(&self.addresses).free(iova),
+            Ok(()) => self.pool.free(iova),
             Err(error) => log::debug!("leaking pages that the card may still reach: {error}"),
         }
         unmapped.is_ok()
@@ -77,7 +101,7 @@ impl DmaSpace {
         let (iova, size) = self.reserve(length)?;
         let pages = file()
             .and_then(|file| map(&*self.device, file.borrow(), iova, size))
-            .inspect_err(|_| lock(&self.addresses).free(iova))?;
+            .inspect_err(|_| self.pool.free(iova))?;
         let pages = ManuallyDrop::new(pages);
         Ok(DmaMemory { space: self.clone(), pages, iova, access: RwLock::new(()) })
     }
@@ -183,8 +207,7 @@ impl LentPages {
     pub unsafe fn new(space: Arc<DmaSpace>, memory: HostMemory) -> Result<Self> {
         let (iova, size) = space.reserve(memory.length)?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { space.device.map(iova, memory) }
-            .inspect_err(|_| lock(&space.addresses).free(iova))?;
+        unsafe { space.device.map(iova, memory) }.inspect_err(|_| space.pool.free(iova))?;
         Ok(Self { space, iova, size })
     }
 
@@ -220,6 +243,31 @@ fn map(device: &dyn Device, file: &File, iova: u64, size: usize) -> Result<MmapR
     // SAFETY: `DmaMemory` makes no reference to the pages, and frees them only after `unmap`.
     unsafe { device.map(iova, HostMemory::new(start, size, Some(file.as_fd()))) }?;
     Ok(pages)
+}
+
+/// The pool that a card's control plane keeps. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Addresses(Arc<Mutex<AddressSpace>>);
+
+impl Addresses {
+    pub fn new(bounds: Range<u64>) -> Self {
+        Self(Arc::new(Mutex::new(AddressSpace::new(bounds))))
+    }
+
+    /// The bytes of address space in use, with the unmapped page behind each buffer.
+    pub fn mapped_bytes(&self) -> u64 {
+        lock(&self.0).taken.iter().map(|(start, end)| end - start).sum()
+    }
+}
+
+impl AddressPool for Addresses {
+    fn take(&self, size: usize) -> Result<Option<u64>> {
+        Ok(lock(&self.0).take(size))
+    }
+
+    fn free(&self, iova: u64) {
+        lock(&self.0).free(iova);
+    }
 }
 
 /// The card's I/O virtual addresses.

@@ -48,8 +48,10 @@ pub struct Flash {
 }
 
 impl Flash {
-    /// Waits until the card has booted, or has found nothing to boot.
+    /// Takes the card, and waits until it has booted or has found nothing to boot. If other processes
+    /// use the card, the error names them.
     pub fn open(device: Arc<dyn Device>) -> Result<Self> {
+        device.claim()?;
         let registers = Registers::new(device);
         boot::identify(&registers)?;
         boot::settled_stage(&registers)?;

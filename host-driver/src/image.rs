@@ -27,7 +27,9 @@ pub struct Image {
 }
 
 /// A firmware's version, shown as `major.minor.patch`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct FirmwareVersion(u32);
 
 /// Why some bytes are not, or cannot become, a firmware image.

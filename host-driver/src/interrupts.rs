@@ -8,7 +8,7 @@
 mod watcher;
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ pub(crate) struct Interrupts {
     announcements: AtomicU64,
     /// Whether the control vector was raised since [`Self::take_attention`].
     attention: AtomicBool,
+    /// The other vectors that were raised since [`Self::take_completion_vectors`].
+    completion_vectors: AtomicU32,
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl Interrupts {
             count: AtomicU64::new(0),
             announcements: AtomicU64::new(0),
             attention: AtomicBool::new(false),
+            completion_vectors: AtomicU32::new(0),
         }
     }
 
@@ -111,6 +114,15 @@ impl Interrupts {
     /// Whether the control vector was raised since the last call.
     pub fn take_attention(&self) -> bool {
         self.attention.swap(false, Ordering::Relaxed)
+    }
+
+    /// The vectors of CQs that were raised since the last call, for a manager to pass on.
+    pub fn take_completion_vectors(&self) -> Vectors {
+        Vectors(self.completion_vectors.swap(0, Ordering::Relaxed))
+    }
+
+    pub fn has_completion_vectors(&self) -> bool {
+        self.completion_vectors.load(Ordering::Relaxed) != 0
     }
 
     /// Takes the vectors that are pending, without blocking.
@@ -189,6 +201,8 @@ impl Drop for Leader<'_> {
             interrupts.attention.store(true, Ordering::Relaxed);
         }
         if !taken.is_empty() {
+            let of_cqs = taken.0 & !(1 << CONTROL_VECTOR);
+            interrupts.completion_vectors.fetch_or(of_cqs, Ordering::Relaxed);
             interrupts.count.fetch_add(1, Ordering::Release);
         }
         // An edge-triggered `epoll` would not report a vector again that was left pending.

@@ -17,13 +17,16 @@ pub mod vfio;
 mod card;
 mod channel;
 mod chores;
+mod client;
 mod cm;
 mod congestion;
 mod control;
 mod data_plane;
 mod dma;
 mod interrupts;
+mod ipc;
 mod mad;
+mod manager;
 mod net;
 mod registers;
 mod reject;
@@ -77,6 +80,6 @@ pub fn shell_path(path: impl AsRef<std::path::Path>) -> String {
 }
 
 /// Locks a mutex, even after a panic in another holder: destructors must still stop the card.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

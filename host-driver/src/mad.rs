@@ -4,11 +4,14 @@
 //! host lends it buffers, queues the sends for which the card has no room, and shares QP1 out
 //! between agents.
 
+mod access;
 mod backlog;
 mod port;
+mod remote;
 mod rings;
 
 use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -16,8 +19,10 @@ use ferronic_bindings::host::work::Awaits;
 use ferronic_bindings::wire::mad::{self, Mad};
 use zerocopy::transmute;
 
-use self::port::{AgentId, Port};
-use crate::verbs::CompletionRing;
+use self::access::{AgentId, Qp1Access};
+use self::port::Port;
+use self::remote::RemotePort;
+use crate::card::ControlPlane;
 use crate::{Card, Result, Route, lock};
 
 /// Bytes in a management datagram.
@@ -28,13 +33,13 @@ pub const MAD_BYTES: usize = mad::BYTES;
 /// Dropping it cancels its requests, and lets its other sends leave.
 pub struct MadAgent {
     card: Card,
-    port: Arc<Mutex<Port>>,
+    port: Arc<Mutex<dyn Qp1Access>>,
     id: AgentId,
 }
 
 /// Names one send of a [`MadAgent`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MadId(u64);
+pub struct MadId(pub(crate) u64);
 
 /// What a [`MadAgent`] reports.
 #[derive(Clone, Debug)]
@@ -93,10 +98,17 @@ impl Expect {
 impl MadAgent {
     /// Takes QP1, and posts `slots` receives on it. Requests may hold a quarter of them. This first
     /// agent receives the MADs of every class that has no agent of its own.
+    ///
+    /// On a card that processes share, QP1 has the slots that the first of them asked for.
     pub fn new(card: &Card, slots: usize) -> Result<Self> {
-        let mut port = Port::new(card, slots)?;
-        let id = port.register(None)?;
-        Ok(Self { card: card.clone(), port: Arc::new(Mutex::new(port)), id })
+        let port: Arc<Mutex<dyn Qp1Access>> = match card.control() {
+            ControlPlane::Own(_) => Arc::new(Mutex::new(Port::new(card, slots)?)),
+            ControlPlane::Shared(client) => {
+                Arc::new(Mutex::new(RemotePort::new(card, client.caller.clone(), slots)))
+            }
+        };
+        let id = lock(&port).register(None)?;
+        Ok(Self { card: card.clone(), port, id })
     }
 
     /// Adds an agent that receives the MADs of one management class. All share the same slots.
@@ -113,7 +125,7 @@ impl MadAgent {
     /// Keeps each receive slot of QP1 for this long after its MAD has been read, as a slow host
     /// would. The default is zero.
     pub fn set_repost_delay(&mut self, delay: Duration) {
-        self.port().set_repost_delay(delay);
+        self.port().set_repost_delay(self.id, delay);
     }
 
     /// Sends a MAD that awaits no reply. It fails if 4,096 such are still waiting to leave.
@@ -169,8 +181,40 @@ impl MadAgent {
         self.port().unfinished(self.id)
     }
 
-    pub(crate) fn completions(&self) -> Arc<CompletionRing> {
-        self.port().completions().clone()
+    /// Like [`submit`](Self::submit), but a full backlog fails the call.
+    pub(crate) fn submit_if_room(
+        &mut self,
+        route: &Route,
+        mad: Mad,
+        expect: Expect,
+    ) -> Result<MadId> {
+        self.port().submit(self.id, Outgoing { route: *route, mad, expect })
+    }
+
+    /// Adds an agent that receives only the replies to its own requests.
+    pub(crate) fn for_sending(&self) -> Result<Self> {
+        let id = self.port().register(None)?;
+        Ok(Self { card: self.card.clone(), port: self.port.clone(), id })
+    }
+
+    /// Asks for an interrupt when there is something to poll.
+    pub(crate) fn arm(&self) -> Result<()> {
+        self.port().arm()
+    }
+
+    /// Makes it a connection manager's. Returns the communication IDs that it may use, unless it has
+    /// QP1 to itself.
+    pub(crate) fn take_comm_ids(&self) -> Result<Option<RangeInclusive<u32>>> {
+        self.port().take_comm_ids(self.id)
+    }
+
+    /// Has the connection requests for `port` come here, unless another process listens there.
+    pub(crate) fn claim_port(&self, port: u16) -> Result<()> {
+        self.port().claim_port(self.id, port)
+    }
+
+    pub(crate) fn release_port(&self, port: u16) -> Result<()> {
+        self.port().release_port(self.id, port)
     }
 
     /// Cancels its requests, and waits for every send to end. A peer may need the last of them.
@@ -191,7 +235,7 @@ impl MadAgent {
         Ok(events)
     }
 
-    fn port(&self) -> MutexGuard<'_, Port> {
+    fn port(&self) -> MutexGuard<'_, dyn Qp1Access + 'static> {
         lock(&self.port)
     }
 }

@@ -18,11 +18,30 @@ pub(crate) struct Registers {
     device: Arc<dyn Device>,
     /// Once set, the card's state is unknown, and every call fails with this.
     failure: OnceLock<Error>,
+    give_up: Box<GiveUp>,
 }
+
+/// Keeps the card from this process's memory, and returns the error to report from then on.
+type GiveUp = dyn Fn(&dyn Device, Error) -> Error + Send + Sync;
 
 impl Registers {
     pub fn new(device: Arc<dyn Device>) -> Self {
-        Self { device, failure: OnceLock::new() }
+        Self::giving_up_with(device, Self::stop_dma)
+    }
+
+    pub fn giving_up_with(
+        device: Arc<dyn Device>,
+        give_up: impl Fn(&dyn Device, Error) -> Error + Send + Sync + 'static,
+    ) -> Self {
+        Self { device, failure: OnceLock::new(), give_up: Box::new(give_up) }
+    }
+
+    /// How an owner gives up: no command can stop the DMA any more, and memory is about to go.
+    pub fn stop_dma(device: &dyn Device, reason: Error) -> Error {
+        if let Err(error) = device.stop_dma() {
+            log::debug!("while giving the card up: {error}");
+        }
+        reason
     }
 
     pub fn device(&self) -> &Arc<dyn Device> {
@@ -68,14 +87,7 @@ impl Registers {
 
     /// Gives the card up, and returns the first reason for that.
     pub fn fail(&self, error: Error) -> Error {
-        let give_up = || {
-            // No command can stop its DMA any more, and its memory is about to be unmapped.
-            if let Err(error) = self.device.stop_dma() {
-                log::debug!("while giving the card up: {error}");
-            }
-            error
-        };
-        self.failure.get_or_init(give_up).clone()
+        self.failure.get_or_init(|| (self.give_up)(&*self.device, error)).clone()
     }
 }
 

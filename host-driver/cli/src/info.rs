@@ -44,6 +44,9 @@ fn print(report: &Report) {
     if let Some(pid) = report.owner_pid {
         say!("  owner     process {pid}");
     }
+    for user in &report.users {
+        say!("  user      {user}");
+    }
     for crash in &report.crashes {
         say!("  CRASH     hart {}: {}", crash.hart, crash.message);
     }

@@ -75,7 +75,7 @@ impl Card {
         range.end - range.start
     }
 
-    /// What is in use, for finding leaks.
+    /// What all processes together have in use, for finding leaks.
     pub fn resources(&self) -> Resources {
         self.chores().finish();
         self.control().resources()

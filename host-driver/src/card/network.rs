@@ -13,6 +13,9 @@ impl Card {
     /// It first asks the network whether the address is free, which takes about 0.2 s, or 4 ms of
     /// simulated time in process. If not, the error is [`Error::AddressInUse`](crate::Error::AddressInUse), and the card keeps
     /// the address that it had. A station that uses the address later is logged as a warning.
+    ///
+    /// The address, the VLAN and the gateway are the same for all processes that share the card. A
+    /// change under another process is [`Error::Unusable`](crate::Error::Unusable), which names it.
     pub fn set_address(&self, ip: Ipv4Addr) -> Result<()> {
         self.control().set_address(ip)
     }

@@ -29,9 +29,10 @@ pub(super) struct Shell {
 impl Shell {
     pub fn new(card: &Card, transport: Box<dyn Transport>) -> Result<Self> {
         let interface = interface(card, card.address()?, machine::guid(card.info().mac));
+        let comm_ids = transport.agent().take_comm_ids()?.unwrap_or(CommIds::ALL);
         let seed = card.random();
         Ok(Self {
-            machine: Machine::new(interface, CommIds::ALL, seed),
+            machine: Machine::new(interface, comm_ids, seed),
             transport,
             card: card.clone(),
             neighbours: Neighbours::new(card),
@@ -67,10 +68,12 @@ impl Shell {
     }
 
     pub fn listen(&mut self, port: u16, backlog: usize) -> Result<()> {
-        self.machine.listen(port, backlog)
+        self.machine.listen(port, backlog)?;
+        self.agent().claim_port(port).inspect_err(|_| self.stop_listening(port))
     }
 
     pub fn stop_listening(&mut self, port: u16) {
+        note(self.agent().release_port(port));
         note(self.call(|machine, now| machine.stop_listening(now, port)));
     }
 

@@ -10,7 +10,7 @@ use super::CongestionControl;
 use crate::{Error, Result};
 
 /// One congestion control algorithm of a card's firmware.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct CongestionAlgorithm {
     /// Its name.
@@ -20,7 +20,7 @@ pub struct CongestionAlgorithm {
 }
 
 /// One parameter of a [`CongestionAlgorithm`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct CongestionParameter {
     /// Its name, which ends in its unit.
@@ -76,7 +76,7 @@ impl fmt::Display for CongestionParameter {
 }
 
 /// A valid choice, in the firmware's numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Selection {
     algorithm: u32,
     values: [u32; MAX_PARAMETERS],

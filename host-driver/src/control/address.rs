@@ -30,6 +30,8 @@ const CARD_TICK: Duration = Duration::from_nanos(8);
 /// How often a card starts again when it meets another's probes, before it gives way too.
 const ROUNDS: u32 = 3;
 
+pub(crate) const NO_ADDRESS: &str = "the card has no IP address; set one first";
+
 impl Control {
     pub fn set_address(&self, ip: Ipv4Addr) -> Result<()> {
         if ip.is_unspecified() || ip.is_broadcast() || ip.is_multicast() {
@@ -45,8 +47,7 @@ impl Control {
     }
 
     pub fn address(&self) -> Result<Ipv4Addr> {
-        let problem = "the card has no IP address; set one first";
-        lock(&self.info).ip.ok_or_else(|| self.registers.unusable(problem))
+        lock(&self.info).ip.ok_or_else(|| self.registers.unusable(NO_ADDRESS))
     }
 
     /// Takes `ip`, or returns the MAC address of the station that stands in the way.

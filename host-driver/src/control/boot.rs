@@ -25,7 +25,7 @@ pub(crate) const ROM_TIMEOUT: Duration = Duration::from_secs(60);
 const NO_IMAGE: &str = "its flash holds no image that it can boot";
 
 /// A card's identity.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct CardInfo {
     /// What messages call it.

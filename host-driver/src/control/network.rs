@@ -56,6 +56,15 @@ impl Control {
         Ok(())
     }
 
+    /// Gives up the address, the gateway and the VLAN.
+    pub fn leave_network(&self) -> Result<()> {
+        let _one_at_a_time = lock(&self.setting_address);
+        self.take(Ipv4Addr::UNSPECIFIED)?;
+        lock(&self.info).ip = None;
+        lock(&self.network).gateway = None;
+        self.tag(None)
+    }
+
     pub fn set_type_of_service(&self, type_of_service: u8) {
         lock(&self.network).type_of_service = Some(type_of_service);
     }

@@ -14,8 +14,8 @@ use super::Control;
 use crate::device::PAGE_SIZE;
 use crate::{Result, lock};
 
-/// What has been made on a card and not yet dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What has been made on a card, by any process, and not yet dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Resources {
     /// Protection domains.
@@ -65,7 +65,7 @@ impl Control {
 
     pub fn create_cq(&self, iova: u64, entries_log: u8) -> Result<u32> {
         let cq = lock(&self.numbers).cqs.take()?;
-        let vector = (1 + cq % (VECTORS - 1)) as u16;
+        let vector = vector_of(cq) as u16;
         let arguments = CreateCq { iova, cq, entries_log: entries_log.into(), vector };
         let made = self.mailbox.command(Opcode::CreateCq, &arguments);
         made.map(|_| cq).inspect_err(|_| lock(&self.numbers).cqs.free(cq))
@@ -113,7 +113,7 @@ impl Control {
     }
 
     pub fn resources(&self) -> Resources {
-        let mapped_bytes = self.dma.mapped_bytes();
+        let mapped_bytes = self.addresses.mapped_bytes();
         let numbers = lock(&self.numbers);
         let [pds, cqs, qps, keys] =
             [&numbers.pds, &numbers.cqs, &numbers.qps, &numbers.keys].map(|slots| slots.in_use());
@@ -125,6 +125,11 @@ impl Control {
             lock(&self.numbers).qps.free(qpn.slot());
         }
     }
+}
+
+/// The vector that the CQ with this number raises.
+pub(crate) fn vector_of(cq: u32) -> u32 {
+    1 + cq % (VECTORS - 1)
 }
 
 /// What peers call a region's first byte. It tells them nothing of this process's layout, and it

@@ -1,23 +1,23 @@
 //! Telling the card of new work. These are posted writes, which wait for no answer.
 
 use std::mem::offset_of;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 
+use super::PushWindow;
 use crate::Result;
 use crate::registers::Registers;
 
 pub(crate) struct Doorbells {
     registers: Arc<Registers>,
-    /// The card has one window for pushed WQEs, and a push is several writes.
-    push_window: Mutex<()>,
+    push_window: PushWindow,
 }
 
 impl Doorbells {
-    pub fn new(registers: Arc<Registers>) -> Self {
-        Self { registers, push_window: Mutex::new(()) }
+    pub fn new(registers: Arc<Registers>, push_window: PushWindow) -> Self {
+        Self { registers, push_window }
     }
 
     /// Writes the doorbell of a QP slot or a CQ.
@@ -29,11 +29,11 @@ impl Doorbells {
             .map_err(|error| self.registers.fail(error))
     }
 
-    /// Rings a send doorbell for one new WQE, and pushes the words that it uses unless another thread is
+    /// Rings a send doorbell for one new WQE, and pushes the words that it uses unless somebody else is
     /// pushing. `entry` is its address in the ring.
     pub fn push(&self, slot: u32, posted: u32, wqe: &SendWqe, entry: u64) -> Result<()> {
-        let window =
-            self.push_window.try_lock().ok().filter(|_| self.registers.device().has_cheap_writes());
+        let is_worth_it = self.registers.device().has_cheap_writes();
+        let window = if is_worth_it { self.push_window.try_take() } else { None };
         let Some(_window) = window else { return self.ring(bar::SEND_DOORBELLS, slot, posted) };
         self.registers.alive()?;
         let [head, line]: [[u32; 16]; 2] = zerocopy::transmute!(*wqe);

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::offset_of;
-use std::sync::Arc;
 use std::time::Duration;
 
 use ferronic_bindings::host::completion::{Cqe, Fault, WcStatus};
@@ -12,14 +11,11 @@ use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::mad::Header;
 use zerocopy::{FromZeros, transmute};
 
+use super::access::{AgentId, Qp1Access};
 use super::backlog::{Backlog, LANE_LIMIT, Lane};
 use super::rings::Rings;
 use super::{MadEvent, MadId, Outgoing};
-use crate::verbs::CompletionRing;
 use crate::{Card, Completion, Error, Result};
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct AgentId(u64);
 
 pub(super) struct Port {
     card: Card,
@@ -55,8 +51,10 @@ impl Port {
             published: DriverMads::new_zeroed(),
         })
     }
+}
 
-    pub fn register(&mut self, class: Option<u8>) -> Result<AgentId> {
+impl Qp1Access for Port {
+    fn register(&mut self, class: Option<u8>) -> Result<AgentId> {
         if let Some(class) = class
             && self.agent_of(Some(class)).is_some()
         {
@@ -69,17 +67,16 @@ impl Port {
         Ok(id)
     }
 
-    pub fn unregister(&mut self, agent: AgentId) {
+    fn unregister(&mut self, agent: AgentId) {
         self.agents.remove(&agent);
     }
 
-    pub fn submit(&mut self, agent: AgentId, send: Outgoing) -> Result<MadId> {
+    fn submit(&mut self, agent: AgentId, send: Outgoing) -> Result<MadId> {
         self.check_room(&send)?;
         self.submit_or_end(agent, send)
     }
 
-    /// If the backlog is full, the send ends at once. An error is then the card's.
-    pub fn submit_or_end(&mut self, agent: AgentId, send: Outgoing) -> Result<MadId> {
+    fn submit_or_end(&mut self, agent: AgentId, send: Outgoing) -> Result<MadId> {
         let (id, now, awaits) = (self.new_id(), self.card.now(), send.expect.awaits);
         self.sends.insert(id, (agent, awaits));
         self.agent(agent).unfinished += 1;
@@ -90,15 +87,14 @@ impl Port {
         self.advance(now).map(|()| id)
     }
 
-    pub fn cancel(&mut self, agent: AgentId, id: MadId) -> Result<()> {
+    fn cancel(&mut self, agent: AgentId, id: MadId) -> Result<()> {
         if self.sends.get(&id).is_some_and(|(owner, _)| *owner == agent) {
             self.withdraw(id);
         }
         self.advance(self.card.now())
     }
 
-    /// Cancels each send of the agent that awaits a reply.
-    pub fn cancel_requests(&mut self, agent: AgentId) -> Result<()> {
+    fn cancel_requests(&mut self, agent: AgentId) -> Result<()> {
         let requests = self.sends.iter().filter_map(|(id, &(owner, awaits))| {
             (owner == agent && awaits != Awaits::Nothing).then_some(*id)
         });
@@ -107,7 +103,7 @@ impl Port {
         self.advance(self.card.now())
     }
 
-    pub fn poll(&mut self, agent: AgentId) -> Result<Option<MadEvent>> {
+    fn poll(&mut self, agent: AgentId) -> Result<Option<MadEvent>> {
         let now = self.card.now();
         self.advance(now)?;
         while self.agent(agent).events.is_empty()
@@ -119,29 +115,31 @@ impl Port {
         Ok(self.agent(agent).events.pop_front())
     }
 
-    pub fn take_events(&mut self, agent: AgentId) -> VecDeque<MadEvent> {
-        std::mem::take(&mut self.agent(agent).events)
+    fn take_events(&mut self, agent: AgentId) -> Vec<MadEvent> {
+        std::mem::take(&mut self.agent(agent).events).into()
     }
 
-    pub fn deadline(&mut self, agent: AgentId) -> Duration {
+    fn deadline(&mut self, agent: AgentId) -> Duration {
         if !self.agent(agent).events.is_empty() {
             return Duration::ZERO;
         }
         self.backlog.deadline().min(self.rings.next_repost())
     }
 
-    pub fn unfinished(&mut self, agent: AgentId) -> usize {
+    fn unfinished(&mut self, agent: AgentId) -> usize {
         self.agent(agent).unfinished
     }
 
-    pub fn completions(&self) -> &Arc<CompletionRing> {
-        &self.rings.completions
+    fn arm(&self) -> Result<()> {
+        self.rings.completions.keep_armed()
     }
 
-    pub fn set_repost_delay(&mut self, delay: Duration) {
+    fn set_repost_delay(&mut self, _: AgentId, delay: Duration) {
         self.rings.repost_delay = delay;
     }
+}
 
+impl Port {
     /// Does what is due, and hands the card the sends that it has room for.
     fn advance(&mut self, now: Duration) -> Result<()> {
         self.rings.repost(now)?;

@@ -34,6 +34,11 @@ impl Gateway {
         )))
     }
 
+    /// The router's address, and the length of the prefix.
+    pub(crate) fn parts(self) -> (Ipv4Addr, u8) {
+        (self.0.addr(), self.0.prefix_len())
+    }
+
     /// Whether `ip` is in the subnet.
     pub fn is_on_link(self, ip: Ipv4Addr) -> bool {
         self.0.contains(&ip)

@@ -9,7 +9,7 @@ use ferronic_bindings::wire::roce;
 const HOP_LIMIT: u8 = 64;
 
 /// How packets reach a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Route {
     /// The peer's address.

@@ -82,12 +82,13 @@ pub struct QpOptions {
     pub(super) receive_depth: usize,
     pub(super) access: Access,
     pub(super) qkey: Option<u32>,
+    pub(super) starts_in_reset: bool,
 }
 
 impl Default for QpOptions {
     fn default() -> Self {
         let access = Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC;
-        Self { send_depth: 128, receive_depth: 128, access, qkey: None }
+        Self { send_depth: 128, receive_depth: 128, access, qkey: None, starts_in_reset: false }
     }
 }
 
@@ -110,6 +111,11 @@ impl QpOptions {
     /// Makes it an unreliable datagram queue pair that accepts `qkey`.
     pub fn datagram(self, qkey: u32) -> Self {
         Self { qkey: Some(qkey), ..self }
+    }
+
+    /// Leaves the new queue pair in the reset state, as `ibv_create_qp` does.
+    pub fn in_reset(self) -> Self {
+        Self { starts_in_reset: true, ..self }
     }
 }
 

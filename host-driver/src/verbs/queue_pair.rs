@@ -14,8 +14,8 @@ use super::{
     CompletionQueue, ConnectOptions, Mtu, ProtectionDomain, QpAttributes, QpChange, QpOptions,
     ReceiveRequest, SendRequest, WorkRings,
 };
+use crate::card::ControlPlane;
 use crate::congestion::Selection;
-use crate::control::Control;
 use crate::{Card, Error, Result, Route, lock};
 
 /// A send queue and a receive queue. It is destroyed when the last clone is dropped, and work that
@@ -94,7 +94,9 @@ impl ProtectionDomain {
             asked: Mutex::new(QpAttributes::NEW),
             congestion: Mutex::default(),
         }));
-        qp.init()?;
+        if !options.starts_in_reset {
+            qp.init()?;
+        }
         Ok(qp)
     }
 }
@@ -113,6 +115,11 @@ impl QueuePair {
     /// The card that it belongs to.
     pub fn card(&self) -> &Card {
         self.pd().card()
+    }
+
+    /// Whether it would outlive this handle, since there is a clone or a connection holds it.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// How many more requests the send queue takes. Polling a completion makes room.
@@ -182,7 +189,7 @@ impl QueuePair {
         options.check()?;
         self.set_congestion(options)?;
         let change = QpChange::to(QpState::ReadyToReceive);
-        self.transition(&change.receiving(route, peer, first_psn, options), Control::modify_qp)
+        self.transition(&change.receiving(route, peer, first_psn, options), ControlPlane::modify_qp)
     }
 
     /// Starts to send, from `first_psn` on.
@@ -195,7 +202,7 @@ impl QueuePair {
             return Err(Error::Invalid(problem.into()));
         }
         let change = QpChange::to(QpState::ReadyToSend).sending(first_psn, options);
-        self.transition(&change, Control::modify_qp)
+        self.transition(&change, ControlPlane::modify_qp)
     }
 
     /// [`ready_to_receive`](Self::ready_to_receive) and [`ready_to_send`](Self::ready_to_send) in
@@ -210,7 +217,10 @@ impl QueuePair {
         options.check()?;
         self.set_congestion(options)?;
         let change = QpChange::to(QpState::ReadyToSend).sending(send_psn, options);
-        self.transition(&change.receiving(route, peer, receive_psn, options), Control::connect_qp)
+        self.transition(
+            &change.receiving(route, peer, receive_psn, options),
+            ControlPlane::connect_qp,
+        )
     }
 
     /// Takes a datagram queue pair from [`QpState::Init`] to sending messages of up to `mtu`.
@@ -268,13 +278,13 @@ impl QueuePair {
             }
             self.set_congestion(&ConnectOptions::default())?;
         }
-        self.transition(change, Control::modify_qp)
+        self.transition(change, ControlPlane::modify_qp)
     }
 
     fn transition(
         &self,
         change: &QpChange,
-        command: fn(&Control, &ModifyQp) -> Result<()>,
+        command: fn(&ControlPlane, &ModifyQp) -> Result<()>,
     ) -> Result<()> {
         let mut asked = lock(&self.0.asked);
         let next = asked.after(change);

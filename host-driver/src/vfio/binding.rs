@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use super::sysfs::{Function, Machine, VFIO_PCI};
-use super::{Address, obstacles};
+use super::{Address, User, obstacles, users};
 use crate::{Error, Result};
 
 #[cfg(test)]
@@ -32,19 +32,29 @@ pub struct PciCard {
 /// The machine's PCI cards, in the order of their addresses.
 pub fn list() -> Result<Vec<PciCard>> {
     let cards = Machine::this().cards().map_err(|error| Error::os("list PCI functions", error))?;
-    Ok(cards.iter().map(describe).collect())
+    Ok(cards.iter().map(describe).map(unless_shared).collect())
 }
 
 /// Hands a card to `vfio-pci` until the machine restarts, and makes the user with the ID `user` the
 /// owner of its IOMMU group. It needs root. A card that is bound already stays so.
 pub fn bind(address: &Address, user: Option<u32>) -> Result<PciCard> {
-    change(address, |card| bind_function(card, user))
+    change(address, |card| bind_function(card, user)).map(unless_shared)
 }
 
 /// Takes a card from `vfio-pci`, and offers it to the kernel's other drivers. It needs root, and
 /// refuses a card that is in use. A card that is not bound stays as it is.
 pub fn unbind(address: &Address) -> Result<PciCard> {
-    change(address, unbind_function)
+    change(address, |card| match &users(address)[..] {
+        [] => unbind_function(card),
+        users => Err(obstacles::in_use_by(&User::list(users)).into()),
+    })
+}
+
+/// An owner is no obstacle if it is a manager that we can join.
+fn unless_shared(mut card: PciCard) -> PciCard {
+    let (in_use, address) = (obstacles::in_use(card.owner_pid), Address::Pci(card.device.clone()));
+    card.obstacle.take_if(|obstacle| *obstacle == in_use && !users(&address).is_empty());
+    card
 }
 
 /// Why a card's driver cannot be changed, with the system's error if there was one.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX;
+use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX};
 use zerocopy::IntoBytes;
 
 use super::protocol::{self, Header, MAX_DATA, MAX_FDS, Receiver, RegionAccess};
@@ -35,6 +35,8 @@ pub(super) struct Connection {
 #[derive(Default)]
 struct Exchange {
     last_id: u16,
+    /// Whether a request without a reply was the last.
+    has_posted: bool,
     receiver: Receiver,
 }
 
@@ -63,6 +65,12 @@ impl Connection {
         Ok(connection)
     }
 
+    /// Takes a connection that the card's owner has opened for us.
+    pub fn adopt(socket: UnixStream, name: String) -> Result<Self> {
+        let connection = Self { name, socket, exchange: Mutex::default(), ended: OnceLock::new() };
+        connection.set_patience(PATIENCE).map(|()| connection)
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -75,6 +83,7 @@ impl Connection {
         fds: &[BorrowedFd<'_>],
     ) -> Result<Result<Vec<u8>, Errno>> {
         let mut exchange = self.exchange.lock().expect("no exchange panics");
+        exchange.has_posted = false;
         exchange.last_id = exchange.last_id.wrapping_add(1);
         let request = Header { id: exchange.last_id, command, ..Header::default() };
         self.send(&protocol::encode(request, payload), fds).map_err(|error| self.end(error))?;
@@ -94,9 +103,21 @@ impl Connection {
 
     /// Sends a request that has no reply.
     pub fn post(&self, command: u16, payload: &[u8]) -> Result<()> {
-        let _whole_messages = self.exchange.lock().expect("no exchange panics");
+        let mut exchange = self.exchange.lock().expect("no exchange panics");
+        exchange.has_posted = true;
         let request = Header { command, flags: protocol::NO_REPLY, ..Header::default() };
         self.send(&protocol::encode(request, payload), &[]).map_err(|error| self.end(error))
+    }
+
+    /// Returns once the server has taken every posted request.
+    pub fn flush(&self) -> Result<()> {
+        let has_posted = self.exchange.lock().expect("no exchange panics").has_posted;
+        // Any reply shows that, and one from the configuration space takes no simulated time.
+        if has_posted {
+            self.read_region(VFIO_PCI_CONFIG_REGION_INDEX, 0, &mut [0])
+        } else {
+            Ok(())
+        }
     }
 
     pub fn read_region(&self, region: u32, offset: u32, bytes: &mut [u8]) -> Result<()> {

@@ -4,7 +4,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -22,6 +22,7 @@ use super::protocol::{self, MAX_DATA, Message, Receiver, RegionAccess};
 use super::{Address, listen_privately};
 use crate::Device;
 
+const ENDING: &str = "ctl";
 const MAX_READERS: usize = 16;
 
 /// Answers readers until it is dropped.
@@ -32,12 +33,9 @@ pub(super) struct ControlSocket {
 }
 
 impl ControlSocket {
-    /// The caller owns the card, so any socket that is there already was left by a dead owner.
+    /// The caller owns the card.
     pub fn serve(address: &Address, device: Arc<dyn Device>) -> io::Result<Self> {
-        let path = socket_path(address)?;
-        if path.symlink_metadata().is_ok_and(|old| old.file_type().is_socket()) {
-            fs::remove_file(&path)?;
-        }
+        let path = vacated_path(address, ENDING)?;
         let listener = listen_privately(&path)?;
         listener.set_nonblocking(true)?;
         let (stopped, stop) = io::pipe()?;
@@ -61,24 +59,43 @@ impl Drop for ControlSocket {
 
 /// A connection to the card's owner, if there is one and it answers.
 pub(super) fn connect(address: &Address) -> Option<Connection> {
-    Connection::open(&socket_path(address).ok()?, address.to_string()).ok()
+    Connection::open(&socket_path(address, ENDING).ok()?, address.to_string()).ok()
 }
 
 /// The process that owns the card, if it can be told. This does not wait for it to answer.
 pub(super) fn owner(address: &Address) -> Option<u32> {
-    let socket = UnixStream::connect(socket_path(address).ok()?).ok()?;
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut size = size_of_val(&peer) as libc::socklen_t;
-    let (fd, place) = (std::os::fd::AsRawFd::as_raw_fd(&socket), (&raw mut peer).cast());
-    // SAFETY: the kernel writes at most `size` bytes to `peer`, and none if it fails.
-    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size) };
+    let socket = UnixStream::connect(socket_path(address, ENDING).ok()?).ok()?;
     // Zero stands for a process in another PID namespace.
-    u32::try_from(peer.pid).ok().filter(|&pid| pid != 0)
+    u32::try_from(peer(&socket)?.pid).ok().filter(|&pid| pid != 0)
 }
 
-fn socket_path(address: &Address) -> io::Result<PathBuf> {
+/// Who is at the other end of a socket.
+pub(super) fn peer(socket: &impl AsFd) -> Option<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    let (fd, place) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: the kernel writes at most `size` bytes to `peer`, and none if it fails.
+    let status =
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size) };
+    (status == 0).then_some(peer)
+}
+
+/// The caller owns the card, so any socket that is at the path was left by a dead owner.
+pub(super) fn vacated_path(address: &Address, ending: &str) -> io::Result<PathBuf> {
+    let path = socket_path(address, ending)?;
+    if path.symlink_metadata().is_ok_and(|old| old.file_type().is_socket()) {
+        fs::remove_file(&path)?;
+    }
+    Ok(path)
+}
+
+/// Where the card's owner has its socket with this ending.
+pub(super) fn socket_path(address: &Address, ending: &str) -> io::Result<PathBuf> {
     match address {
-        Address::Socket(card) => Ok(card.with_extension("ctl")),
+        Address::Socket(link) if link.is_symlink() => {
+            Ok(link.canonicalize()?.with_extension(ending))
+        }
+        Address::Socket(card) => Ok(card.with_extension(ending)),
         Address::Pci(name) => {
             // Not $XDG_RUNTIME_DIR or $TMPDIR, on which a service and a shell would disagree.
             let user = geteuid().as_raw();
@@ -88,7 +105,7 @@ fn socket_path(address: &Address) -> io::Result<PathBuf> {
             if found.uid() != user || found.mode() & 0o077 != 0 {
                 return Err(io::Error::other(format!("{} is not ours alone", folder.display())));
             }
-            Ok(folder.join(format!("{name}.ctl")))
+            Ok(folder.join(format!("{name}.{ending}")))
         }
     }
 }

@@ -11,7 +11,7 @@ use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 use crate::device::{Vectors, WAKE_VECTOR};
 use crate::{Error, Result};
 
-pub(super) struct Interrupts(Vec<EventFd>);
+pub(crate) struct Interrupts(Vec<EventFd>);
 
 impl Interrupts {
     pub fn new() -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use super::pci::{PciDevice, check_span};
-use super::{Address, control, user};
+use super::{Address, control, obstacles, user};
 use crate::{Device, Result};
 
 /// A read-only view of a card's BAR, for its counters, its status page and its log.
@@ -26,10 +26,10 @@ impl Monitor {
     ///
     /// A PCI card without an owner can only be read by owning it, so drop the monitor soon.
     pub fn open(address: &Address) -> Result<Self> {
-        match Self::open_in_passing(address)? {
+        obstacles::outwait_owner(|| match Self::open_in_passing(address)? {
             Some(monitor) => Ok(monitor),
             None => Ok(Self { address: address.clone(), source: Source::direct(address)? }),
-        }
+        })
     }
 
     /// Like [`open`](Self::open), but `None` where the monitor would have to own the card: a PCI

@@ -1,7 +1,9 @@
 //! What usually stands between a user and a PCI card, each with its remedy.
 
+use std::error::Error as _;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ferronic_bindings::host::bar;
 use rustix::fs::{Access, access};
@@ -11,6 +13,9 @@ use vfio_ioctls::VfioError;
 
 use super::sysfs::Function;
 use crate::Error;
+
+/// How long a card may take to pass from one owner to the next.
+const HANDOVER: Duration = Duration::from_millis(2500);
 
 pub(super) fn check_ids(vendor: u32, device: u32) -> Result<(), String> {
     if (vendor, device) == (bar::PCI_VENDOR, bar::PCI_DEVICE) {
@@ -86,7 +91,34 @@ fn no_permission(card: &Function) -> String {
 
 pub(super) fn in_use(owner: Option<u32>) -> String {
     let owner = owner.map_or("another process".into(), |pid| format!("process {pid}"));
-    format!("the card is in use by {owner}; stop that, or choose another card")
+    in_use_by(&owner)
+}
+
+pub(super) fn in_use_by(who: &str) -> String {
+    format!("the card is in use by {who}; stop that, or choose another card")
+}
+
+/// Refuses what only a card's owner may do.
+pub(super) fn borrowed(name: &str) -> Error {
+    Error::unusable(name, "the card is shared; close it, and take a new device from `vfio::open`")
+}
+
+/// Repeats `attempt` for a few seconds while it finds that the card has another owner, who may be a
+/// manager that is just starting or ending.
+pub(crate) fn outwait_owner<T>(mut attempt: impl FnMut() -> crate::Result<T>) -> crate::Result<T> {
+    let is_busy = |error: &Error| {
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        cause.is_some_and(|cause| cause.kind() == ErrorKind::ResourceBusy)
+    };
+    let (mut pause, mut waited) = (Duration::from_millis(5), Duration::ZERO);
+    loop {
+        match attempt() {
+            Err(error) if is_busy(&error) && waited < HANDOVER => std::thread::sleep(pause),
+            outcome => return outcome,
+        }
+        waited += pause;
+        pause *= 2;
+    }
 }
 
 /// Explains why VFIO would not open a card.

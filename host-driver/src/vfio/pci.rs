@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -30,15 +30,24 @@ const PRESENCE_INTERVAL: Duration = Duration::from_millis(500);
 /// How long closing waits for DMA to drain before it cuts the card off the bus.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Where the regions start in the device's file.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Regions {
+    bar: u64,
+    config: u64,
+}
+
 /// The fields drop in this order, so the container, which holds the IOMMU's mappings, goes last.
 pub(super) struct PciDevice {
     name: String,
     bar: MmapRaw,
     /// The device's descriptor again, since `VfioDevice` hides the errors of region accesses.
     file: File,
-    device: VfioDevice,
+    regions: Regions,
+    /// `None` if the card is borrowed.
+    owned: Option<VfioDevice>,
     interrupts: Interrupts,
-    container: Arc<VfioContainer>,
+    container: OwnedFd,
     iova_range: Range<u64>,
     opened: Instant,
     /// The number of the last [`PRESENCE_INTERVAL`] in which the card was looked for.
@@ -56,38 +65,67 @@ impl PciDevice {
         let device =
             VfioDevice::new(&function.folder(), container.clone(), true).map_err(explain)?;
 
-        // SAFETY: `device` keeps its descriptor open until after this borrow.
-        let file = unsafe { BorrowedFd::borrow_raw(device.as_raw_fd()) }.try_clone_to_owned();
-        let file = File::from(file.map_err(|error| Error::os(format!("open {name}"), error))?);
-        let bar = MmapOptions::new()
-            .offset(device.get_region_offset(VFIO_PCI_BAR0_REGION_INDEX))
-            .len(bar::SIZE as usize)
-            .map_raw(&file)
-            .map_err(|error| Error::os(format!("map BAR 0 of {name}"), error))?;
+        let duplicate = |fd| {
+            // SAFETY: `device` and `container` keep their descriptors open until after this borrow.
+            let copy = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
+            copy.map_err(|error| Error::os(format!("open {name}"), error))
+        };
+        let files = (duplicate(device.as_raw_fd())?.into(), duplicate(container.as_raw_fd())?);
+        let regions = Regions {
+            bar: device.get_region_offset(VFIO_PCI_BAR0_REGION_INDEX),
+            config: device.get_region_offset(VFIO_PCI_CONFIG_REGION_INDEX),
+        };
         let iova_range = iova::usable_range(&container)
             .map_err(|error| Error::os(format!("find addresses in the IOMMU of {name}"), error))?;
         let interrupts = Interrupts::new()?;
         device.enable_msix(interrupts.eventfds().iter().collect()).map_err(explain)?;
 
-        let (opened, presence_checked) = (Instant::now(), AtomicU64::new(0));
-        let card = Self {
-            name,
-            bar,
-            file,
-            device,
-            interrupts,
-            container,
-            iova_range,
-            opened,
-            presence_checked,
-        };
+        let mut card = Self::assemble(name, files, regions, iova_range, interrupts)?;
+        card.owned = Some(device);
         card.change_command(|command| command | MEMORY_SPACE | BUS_MASTER)?;
         card.read(bar::ID)?;
         Ok(card)
     }
 
+    /// The card behind the descriptors of a VFIO device and its container, as a borrower has it.
+    pub fn assemble(
+        name: String,
+        (file, container): (File, OwnedFd),
+        regions: Regions,
+        iova_range: Range<u64>,
+        interrupts: Interrupts,
+    ) -> Result<Self> {
+        let bar = MmapOptions::new()
+            .offset(regions.bar)
+            .len(bar::SIZE as usize)
+            .map_raw(&file)
+            .map_err(|error| Error::os(format!("map BAR 0 of {name}"), error))?;
+        Ok(Self {
+            name,
+            bar,
+            file,
+            regions,
+            owned: None,
+            interrupts,
+            container,
+            iova_range,
+            opened: Instant::now(),
+            presence_checked: AtomicU64::new(0),
+        })
+    }
+
+    /// What [`assemble`](Self::assemble) needs in another process.
+    pub fn lend(&self) -> Result<(Regions, Vec<OwnedFd>)> {
+        let copies = [self.file.as_fd(), self.container.as_fd()].map(|fd| fd.try_clone_to_owned());
+        let copies = copies.into_iter().collect::<Result<_, _>>();
+        Ok((
+            self.regions,
+            copies.map_err(|error| Error::os(format!("share {}", self.name), error))?,
+        ))
+    }
+
     fn change_command(&self, change: impl FnOnce(u16) -> u16) -> Result<()> {
-        let place = self.device.get_region_offset(VFIO_PCI_CONFIG_REGION_INDEX) + COMMAND_REGISTER;
+        let place = self.regions.config + COMMAND_REGISTER;
         let mut command = [0; 2];
         let read = self.file.read_exact_at(&mut command, place);
         let changed = change(u16::from_le_bytes(command)).to_le_bytes();
@@ -114,6 +152,10 @@ impl PciDevice {
 impl Device for PciDevice {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn claim(&self) -> Result<()> {
+        self.owned.as_ref().map(drop).ok_or_else(|| obstacles::borrowed(&self.name))
     }
 
     fn read(&self, offset: u32) -> Result<u32> {
@@ -149,8 +191,8 @@ impl Device for PciDevice {
     }
 
     fn unmap(&self, iova: u64, length: usize) -> Result<()> {
-        let unmapped = self.container.vfio_dma_unmap(iova, length);
-        unmapped.map_err(|error| Error::unusable(&self.name, &error).caused_by(error))
+        iova::unmap(&self.container, iova, length)
+            .map_err(|error| Error::os(format!("unmap memory for {}", self.name), error))
     }
 
     fn wake(&self) {
@@ -179,6 +221,7 @@ impl Device for PciDevice {
     }
 
     fn reset(&self) -> Result<()> {
+        self.claim()?;
         self.write(bar::RESET, 1)?;
         self.change_command(|command| command | BUS_MASTER)
     }
@@ -191,7 +234,9 @@ impl Device for PciDevice {
 impl Drop for PciDevice {
     fn drop(&mut self) {
         // If this fails the card is gone, or the kernel stops it as the device closes.
-        if let Err(error) = self.drain() {
+        if self.owned.is_some()
+            && let Err(error) = self.drain()
+        {
             log::debug!("while closing: {error}");
         }
     }

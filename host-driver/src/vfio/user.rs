@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use ferronic_bindings::host::bar;
@@ -27,7 +28,8 @@ use crate::{Device, Error, Result};
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 pub(super) struct UserDevice {
-    address: Address,
+    /// `None` if the card is borrowed.
+    address: Option<Address>,
     connection: Connection,
     interrupts: Interrupts,
     opened: Instant,
@@ -47,7 +49,7 @@ pub(super) fn connect(address: &Address) -> Result<Connection> {
 impl UserDevice {
     pub fn open(address: &Address) -> Result<Self> {
         let device = Self {
-            address: address.clone(),
+            address: Some(address.clone()),
             connection: connect(address)?,
             interrupts: Interrupts::new()?,
             opened: Instant::now(),
@@ -64,6 +66,20 @@ impl UserDevice {
         let fds: Vec<_> = device.interrupts.fds().collect();
         device.request("enable interrupts", protocol::SET_IRQS, vectors.as_bytes(), &fds)?;
         Ok(device)
+    }
+
+    /// The card behind a connection from [`lend`](Self::lend), whose owner raises `interrupts`.
+    pub fn borrowed(name: String, socket: UnixStream, interrupts: Interrupts) -> Result<Self> {
+        let connection = Connection::adopt(socket, name)?;
+        Ok(Self { address: None, connection, interrupts, opened: Instant::now() })
+    }
+
+    /// A further connection that may change the card.
+    pub fn lend(&self) -> Result<OwnedFd> {
+        let (servers, borrowers) =
+            UnixStream::pair().map_err(|cause| Error::os("make a socket", cause))?;
+        self.request("add a user", protocol::LEND, &[], &[servers.as_fd()])?;
+        Ok(borrowers.into())
     }
 
     fn set_command(&self, action: &str, command: u16) -> Result<()> {
@@ -83,7 +99,8 @@ impl UserDevice {
         match self.connection.request(command, payload, fds)? {
             Ok(_) => Ok(()),
             Err(Errno::BUSY) => {
-                Err(Error::unusable(self.name(), obstacles::in_use(control::owner(&self.address))))
+                let problem = obstacles::in_use(self.address.as_ref().and_then(control::owner));
+                Err(Error::unusable(self.name(), problem).caused_by(io::Error::from(Errno::BUSY)))
             }
             Err(errno) => Err(Error::os(format!("{action} for {}", self.name()), errno)),
         }
@@ -104,6 +121,14 @@ fn open_own_memory(memory: HostMemory) -> io::Result<File> {
 impl Device for UserDevice {
     fn name(&self) -> &str {
         self.connection.name()
+    }
+
+    fn claim(&self) -> Result<()> {
+        self.address.as_ref().map(drop).ok_or_else(|| obstacles::borrowed(self.name()))
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.connection.flush()
     }
 
     fn read(&self, offset: u32) -> Result<u32> {
@@ -191,6 +216,7 @@ impl Device for UserDevice {
     }
 
     fn reset(&self) -> Result<()> {
+        self.claim()?;
         self.write(bar::RESET, 1)?;
         self.set_command("enable DMA", MEMORY_SPACE | BUS_MASTER)
     }

@@ -33,6 +33,7 @@ const MAD_DROPS: [(&str, Tally); 7] = [
 pub struct Report {
     pub device: String,
     pub owner_pid: Option<u32>,
+    pub users: Vec<ferronic::vfio::User>,
     pub hardware_version: u32,
     pub harts: u32,
     pub mac: String,
@@ -99,6 +100,7 @@ impl Report {
         let mut report = Self {
             device: address.to_string(),
             owner_pid: card.owner(),
+            users: ferronic::vfio::users(address),
             hardware_version,
             harts,
             mac: mac[2..].join(":"),

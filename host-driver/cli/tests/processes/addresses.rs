@@ -160,7 +160,7 @@ fn sockets_are_private_under_any_umask_and_their_paths_can_be_pasted() {
     "#;
     let folder = tempfile::tempdir().unwrap();
     let output = shell(folder.path(), script).output().unwrap();
-    let modes = "card0.ctl 600\ncard0.sock 600\nwire.sock 600\n";
+    let modes = "card0.ctl 600\ncard0.mgr 600\ncard0.sock 600\nwire.sock 600\n";
     assert_eq!(String::from_utf8_lossy(&output.stdout), modes, "{output:?}");
     let made = fs::metadata(folder.path().join("-it's $here")).unwrap();
     assert_eq!(made.permissions().mode() & 0o777, 0o755);

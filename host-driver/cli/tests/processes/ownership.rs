@@ -27,7 +27,8 @@ fn refusal_to_halt(socket: &str) -> Errno {
 #[test]
 fn others_can_read_an_owned_card_and_do_nothing_else() {
     let sim = Sim::with_one_card();
-    let (card, control) = (sim.open(0), sim.path("card0.ctl"));
+    let card = ferronic::Card::open(sim.claim(0).unwrap(), None).unwrap();
+    let control = sim.path("card0.ctl");
     assert_eq!(fs::metadata(&control).unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(sim.info(0)["owner_pid"], std::process::id());
     run(&["ping", "--listen", "--device", &sim.card(0), "--ip", "192.0.2.9/24"])
@@ -44,7 +45,7 @@ fn others_can_read_an_owned_card_and_do_nothing_else() {
     drop(card);
     assert!(!fs::exists(&control).unwrap());
     // A process that another test is just starting may hold a copy of our socket for a moment.
-    eventually("the card to be free", || sim.device(0).ok());
+    eventually("the card to be free", || sim.claim(0).ok());
 }
 
 #[test]
@@ -65,6 +66,7 @@ fn a_client_killed_in_mid_transfer_leaves_a_clean_card() {
     let mut victim = Process::start(&[&["put", &large], &client[..]].concat());
     eventually("the transfer to be under way", || (frames_sent() > 60).then_some(()));
     assert_eq!(victim.stop(Signal::KILL).status, None);
+    eventually("its manager to end", || sim.info(0)["owner_pid"].is_null().then_some(()));
     assert_eq!(frames_sent(), frames_sent(), "the dead client's data still flows");
 
     run(&[&["put", &small, "--offset", "512M"], &client[..]].concat()).success();

@@ -61,7 +61,7 @@ fn another_client_enumerates_and_resets_the_function() {
 #[test]
 fn a_card_that_is_given_up_is_no_bus_master_until_it_is_reset() {
     let sim = Sim::with_one_card();
-    let card = sim.open(0);
+    let card = ferronic::Card::open(sim.claim(0).unwrap(), None).unwrap();
     let watcher = &mut Client::new(sim.card(0).as_ref()).unwrap();
     let mut is_master = || read(watcher, CONFIG, 4) & 0b100 != 0;
     let pd = card.alloc_pd().unwrap();

@@ -43,7 +43,9 @@ impl Sim {
     /// The names in its folder, but for the control sockets that come and go with a card's owner.
     fn listing(&self) -> BTreeSet<PathBuf> {
         let paths = fs::read_dir(&self.folder).unwrap().map(|entry| entry.unwrap().path());
-        paths.filter(|path| path.extension().is_none_or(|ending| ending != "ctl")).collect()
+        paths
+            .filter(|path| path.extension().is_none_or(|ending| ending != "ctl" && ending != "mgr"))
+            .collect()
     }
 }
 

@@ -174,12 +174,16 @@ impl Sim {
         run(&["info", "--json", "--device", &self.card(card)]).json()
     }
 
-    /// Makes the test's own process the owner of a card.
     pub fn device(&self, card: u8) -> ferronic::Result<Arc<dyn Device>> {
         ferronic::vfio::open(&self.card(card).parse()?)
     }
 
-    /// The same through the driver, with the address 192.0.2.(card + 1).
+    /// Makes the test's own process the owner of a card.
+    pub fn claim(&self, card: u8) -> ferronic::Result<Arc<dyn Device>> {
+        self.device(card).and_then(|device| device.claim().map(|()| device))
+    }
+
+    /// Opens a card for the test's own process, with the address 192.0.2.(card + 1).
     pub fn open(&self, card: u8) -> Card {
         let opened = Card::open(self.device(card).unwrap(), None).unwrap();
         opened.set_address([192, 0, 2, card + 1].into()).unwrap();

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use ferronic_bindings::host::limits::IOVA_BITS;
 use vfio_bindings::bindings::vfio::{
     VFIO_BASE, VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE, VFIO_IOMMU_INFO_CAPS,
     VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, VFIO_TYPE, vfio_iommu_type1_dma_map,
+    vfio_iommu_type1_dma_unmap,
 };
 use vfio_ioctls::VfioContainer;
 use zerocopy::{FromBytes, IntoBytes};
@@ -16,6 +17,7 @@ use crate::device::{HostMemory, PAGE_SIZE};
 
 const IOMMU_GET_INFO: u32 = (VFIO_TYPE as u32) << 8 | (VFIO_BASE + 12);
 const IOMMU_MAP_DMA: u32 = (VFIO_TYPE as u32) << 8 | (VFIO_BASE + 13);
+const IOMMU_UNMAP_DMA: u32 = (VFIO_TYPE as u32) << 8 | (VFIO_BASE + 14);
 /// Starting above 4 GiB makes an address that lost its upper half fault, and not hit other memory.
 const WANTED: Range<u64> = 1 << 32..1 << IOVA_BITS;
 
@@ -55,11 +57,7 @@ pub(super) fn usable_range(container: &VfioContainer) -> io::Result<Range<u64>> 
 ///
 /// # Safety
 /// As for [`Device::map`](crate::Device::map).
-pub(super) unsafe fn map(
-    container: &VfioContainer,
-    iova: u64,
-    memory: HostMemory,
-) -> io::Result<()> {
+pub(super) unsafe fn map(container: &OwnedFd, iova: u64, memory: HostMemory) -> io::Result<()> {
     let map = |flags| {
         let request = vfio_iommu_type1_dma_map {
             argsz: size_of::<vfio_iommu_type1_dma_map>() as u32,
@@ -79,6 +77,17 @@ pub(super) unsafe fn map(
         }
         outcome => outcome,
     }
+}
+
+/// Undoes one [`map`], which another process may have made.
+pub(super) fn unmap(container: &OwnedFd, iova: u64, length: usize) -> io::Result<()> {
+    let (argsz, size) = (size_of::<vfio_iommu_type1_dma_unmap>() as u32, length as u64);
+    let mut request = vfio_iommu_type1_dma_unmap { argsz, iova, size, ..Default::default() };
+    // SAFETY: the kernel reads the request, and writes only its size.
+    if unsafe { libc::ioctl(container.as_raw_fd(), IOMMU_UNMAP_DMA as _, &mut request) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    if request.size == size { Ok(()) } else { Err(io::Error::other("it is not all mapped")) }
 }
 
 fn largest_range(info: &[u8]) -> Option<Range<u64>> {

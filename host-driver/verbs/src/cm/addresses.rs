@@ -100,7 +100,11 @@ impl Table {
             })
         };
         let port = match local.port() {
-            0 => FREE_PORTS.into_iter().find(is_free),
+            0 => {
+                // Each process starts elsewhere, since it cannot see the ports of the others.
+                let start = std::process::id() as usize * 97 % FREE_PORTS.len();
+                FREE_PORTS.into_iter().skip(start).chain(FREE_PORTS).find(is_free)
+            }
             port => Some(port).filter(is_free),
         };
         local.set_port(port.ok_or_else(|| Failure::quiet(libc::EADDRINUSE))?);

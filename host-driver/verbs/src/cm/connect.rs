@@ -84,7 +84,11 @@ extern "C" fn rdma_listen(id: *mut abi::CmId, backlog: c_int) -> c_int {
         for device in port::devices()? {
             if local.ip().is_unspecified() || *local.ip() == device.ip() {
                 let card = table.attach(device)?;
-                let listener = card.manager.listen(local.port())?;
+                let listener = card.manager.listen(local.port()).map_err(|error| match error {
+                    // Binding sees only this process's ports.
+                    ferronic::Error::Invalid(_) => Failure::new(libc::EADDRINUSE, error),
+                    error => error.into(),
+                })?;
                 listeners.push((card, listener));
             }
         }

@@ -1,0 +1,92 @@
+//! Starting a card's manager as a process of its own.
+//!
+//! A program that links this library may have no `ferronic` command at hand, and a fork of a program
+//! with threads would inherit its locks, memory and mappings. So the program's own file is run again
+//! with [`VARIABLE`] set, and an initialiser of this library becomes the manager before `main`.
+
+use std::ffi::{CStr, OsStr, c_void};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, mem};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::PATIENCE;
+use super::messages::{Answer, Start};
+use crate::ipc::Socket;
+use crate::vfio::Address;
+use crate::{Error, Result};
+
+pub(crate) const VARIABLE: &str = "FERRONIC_BECOME_MANAGER";
+/// What `ps` calls a manager.
+pub(crate) const NAME: &str = "ferronic-manager";
+
+/// Set by the initialiser if it would obey [`VARIABLE`]. If not, the program's `main` would run.
+pub(crate) static IS_POSSIBLE: AtomicBool = AtomicBool::new(false);
+
+/// Returns a connection to the new manager, once that has the card running.
+pub(super) fn start(address: &Address, code: Option<&[u8]>) -> Result<Socket> {
+    let start = match address {
+        Address::Pci(name) => Start::Pci(name.clone()),
+        Address::Socket(path) => Start::Socket(path.into()),
+    };
+    let attempt = || -> io::Result<(Socket, Answer<()>)> {
+        let (socket, firmware) = (spawn()?, code.map(file_of).transpose()?);
+        let fds = firmware.as_ref().map(File::as_fd);
+        let (answer, _) = socket.ask(&start, fds.as_slice(), PATIENCE)?;
+        Ok((socket, answer))
+    };
+    let action = || format!("start a manager for {address}, as `ferronic daemon` also can");
+    let (socket, answer) = attempt().map_err(|cause| Error::os(action(), cause))?;
+    answer.map(|()| socket).map_err(|failure| failure.into_error(&address.to_string()))
+}
+
+fn spawn() -> io::Result<Socket> {
+    if !IS_POSSIBLE.load(Ordering::Relaxed) {
+        return Err(io::Error::other("a program with raised privileges does not start one"));
+    }
+    let (ours, theirs) = Socket::pair()?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(NAME).env(VARIABLE, "1").stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
+    if let Some(library) = own_library()? {
+        // Through a descriptor, because the loader skips a path with a space or a colon in it.
+        let mut preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
+        preloaded.push(":/proc/self/fd/1");
+        command.stdout(library).env("LD_PRELOAD", preloaded);
+    }
+    // The child forks and ends at once. The wait fails if the program has reaped it already.
+    command.spawn()?.wait().ok();
+    Ok(ours)
+}
+
+/// The shared library that this code is in, unless it is in the program's own file.
+fn own_library() -> io::Result<Option<File>> {
+    let object_at = |address: *const c_void| {
+        // SAFETY: zeros are a valid `Dl_info`, and `dladdr` writes only that.
+        unsafe {
+            let mut info: libc::Dl_info = mem::zeroed();
+            (libc::dladdr(address, &mut info) != 0).then_some(info)
+        }
+    };
+    // SAFETY: it only reads what the kernel gave the process at its start.
+    let program_headers = unsafe { libc::getauxval(libc::AT_PHDR) };
+    match (object_at(IS_POSSIBLE.as_ptr().cast()), object_at(program_headers as _)) {
+        (Some(ours), Some(program)) if ours.dli_fbase != program.dli_fbase => {
+            // SAFETY: the loader keeps the name for as long as this code is loaded.
+            let path = unsafe { CStr::from_ptr(ours.dli_fname) };
+            File::open(OsStr::from_bytes(path.to_bytes())).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn file_of(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create("firmware", MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    file.rewind().map(|()| file)
+}
