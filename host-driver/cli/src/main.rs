@@ -8,6 +8,7 @@ mod claim;
 mod congestion;
 mod connect;
 mod copy;
+mod daemon;
 mod demo;
 mod event_loop;
 mod exec;
@@ -61,6 +62,8 @@ enum Command {
     Bind(pci::BindArguments),
     /// Take a PCI card back from vfio-pci
     Unbind(pci::UnbindArguments),
+    /// Keep a card running, and on the network, while no program uses it
+    Daemon(daemon::Arguments),
     /// Show a card's versions, limits and counters
     Info(info::Arguments),
     /// List the congestion control algorithms of a card's firmware, with their parameters
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         Command::List(arguments) => pci::list(arguments),
         Command::Bind(arguments) => pci::bind(arguments),
         Command::Unbind(arguments) => pci::unbind(arguments),
+        Command::Daemon(arguments) => daemon::run(arguments),
         Command::Info(arguments) => info::run(arguments),
         Command::Congestion(arguments) => congestion::run(arguments),
         Command::Log(arguments) => firmware_log::run(arguments),

@@ -85,6 +85,11 @@ impl CardAddress {
 }
 
 impl NetworkFlags {
+    /// Whether any flag gives a card a place on the network.
+    pub fn is_wanted(&self) -> bool {
+        !(self.ip.is_empty() && self.gateway.is_empty() && self.vlan.is_empty())
+    }
+
     /// Opens the card of a command that takes just one.
     pub fn open_one(&self) -> Result<Card> {
         self.card.only_device()?;
