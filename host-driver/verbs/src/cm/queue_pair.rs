@@ -34,6 +34,8 @@ pub unsafe fn create(
     let sends = supply(&mut complete.send_cq, attributes.cap.max_send_wr)?;
     let receives = supply(&mut complete.recv_cq, attributes.cap.max_recv_wr)?;
     let qp = unsafe { Qp::create(pd, &mut complete) }?;
+    qp.pair.init()?;
+    qp.show(ferronic::QpState::Init);
     attributes.cap = complete.cap;
 
     let hand_out = |own: Option<(Arc<Channel>, Arc<Cq>)>| {

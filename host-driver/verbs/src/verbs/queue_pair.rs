@@ -28,7 +28,7 @@ pub struct QpParts {
 }
 
 impl Qp {
-    /// Makes one in [`QpState::Init`], and writes what it holds back to `attributes`.
+    /// Makes one in [`QpState::Reset`], and writes what it holds back to `attributes`.
     ///
     /// # Safety
     /// As for [`Object::hold`], of the CQs.
@@ -36,6 +36,7 @@ impl Qp {
         let abi::QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, .. } = *attributes;
         let capacity = grant(cap)?;
         let options = QpOptions::default()
+            .in_reset()
             .send_depth(capacity.max_send_wr as usize)
             .receive_depth(capacity.max_recv_wr as usize);
         let options = match qp_type {
@@ -55,7 +56,7 @@ impl Qp {
             recv_cq,
             handle: qp_num,
             qp_num,
-            state: QpState::Init as u32,
+            state: QpState::Reset as u32,
             qp_type,
             ..Default::default()
         };
@@ -85,7 +86,9 @@ impl Drop for QpParts {
     fn drop(&mut self) {
         self.pd.context.port.unsubscribe(Subject::Qp(self.pair.qpn().get()));
         // A connection may hold it for longer, but the program's buffers are free from now on.
-        if let Err(error) = self.pair.reset() {
+        if self.pair.is_shared()
+            && let Err(error) = self.pair.reset()
+        {
             log::debug!("while destroying a QP: {error}");
         }
     }
@@ -115,8 +118,6 @@ unsafe extern "C" fn ibv_create_qp(
 ) -> *mut abi::Qp {
     or_null("ibv_create_qp", || {
         let qp = unsafe { Qp::create(Pd::hold(pd)?, attributes) }?;
-        qp.pair.reset()?;
-        qp.show(QpState::Reset);
         Ok(qp.hand_out())
     })
 }
