@@ -240,7 +240,7 @@ impl Manager {
                 member.tell(Notice::Event { kind, number: event.number, fault });
             }
         }
-        let tell = |number, notice| drop(members.entry(number).and_modify(|it| it.tell(notice)));
+        let tell = |number, notice| _ = members.entry(number).and_modify(|it| it.tell(notice));
         let deadline = self.mads.as_mut().map_or(Ok(Duration::MAX), |mads| mads.poll(tell))?;
         for warning in warnings::take() {
             members.values_mut().for_each(|member| member.tell(Notice::Warning(warning.clone())));

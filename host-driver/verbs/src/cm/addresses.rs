@@ -103,7 +103,7 @@ impl Table {
             0 => {
                 // Each process starts elsewhere, since it cannot see the ports of the others.
                 let start = std::process::id() as usize * 97 % FREE_PORTS.len();
-                FREE_PORTS.into_iter().skip(start).chain(FREE_PORTS).find(is_free)
+                FREE_PORTS.skip(start).chain(FREE_PORTS).find(is_free)
             }
             port => Some(port).filter(is_free),
         };
