@@ -54,11 +54,13 @@ interop: all
 	@scripts/setup verbs
 	tests/linux-peer/interop $(FERRONIC)
 
-# The storms of connects and of cut paths at full size, which take too long for CI.
+# The storms of connects, of cut paths and of killed processes at full size, which take too long for CI.
 storms: all
 	tests/storms $(FERRONIC)
 	FERRONIC_ROUNDS=2000 FERRONIC_CUTS=50 $(CARGO) test --release --locked --workspace --test system \
 		-- rounds_of_connect either_path_is_cut
+	FERRONIC_PROCESSES=8 FERRONIC_KILLS=200 $(CARGO) test --release --locked --workspace \
+		--test processes -- killed_at_random
 
 test-rtl:
 	@scripts/setup

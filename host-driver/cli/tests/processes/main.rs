@@ -12,6 +12,7 @@ mod nbd;
 mod ownership;
 mod pci_function;
 mod servers;
+mod sharing;
 mod simulator;
 mod storage;
 mod support;
