@@ -5,8 +5,8 @@
 //! cut, and then beyond. It needs a switch that marks.
 //!
 //! DCQCN expects PFC to hold the senders while their rates come down. Without it a buffer overflows meanwhile, and
-//! carries nothing of use. So a loss among CNPs makes the next cuts as deep as the first, which ConnectX's
-//! parameters do not describe. Any other loss is ignored.
+//! carries nothing of use. So a loss among CNPs makes the next cuts as deep as the first. They leave the link
+//! idle, so the first increase then comes early. ConnectX's parameters describe neither. Any other loss is ignored.
 
 use super::{Algorithm, Cnp, LINE_RATE, Limits, Loss, Parameter, RoundTrip, Values};
 
@@ -17,6 +17,8 @@ const ONE: u32 = 1 << ONE_LOG;
 const FROM_PARAMETER: u32 = ONE / 1024;
 /// A loss within this many ticks of a cut is put down to the same queue.
 const AMONG_CNPS: u32 = 32;
+/// After such a loss, the timer's first period is shorter by this factor.
+const AFTER_OVERFLOW: u32 = 8;
 
 pub struct Dcqcn {
     settings: Settings,
@@ -24,6 +26,8 @@ pub struct Dcqcn {
     /// When `alpha` was last updated.
     alpha_at: u32,
     cut_at: u32,
+    /// There has been a loss among CNPs since the timer last fired.
+    has_overflowed: bool,
     /// The rate that recovery aims at.
     target: u32,
     /// How often the timer has fired, and the count of bytes run out, since the last cut.
@@ -86,6 +90,7 @@ impl Algorithm for Dcqcn {
             alpha,
             alpha_at: 0,
             cut_at: 0,
+            has_overflowed: false,
             target,
             timer_stages: 0,
             byte_stages: 0,
@@ -110,7 +115,7 @@ impl Algorithm for Dcqcn {
         let least = (limits.rate * self.settings.least_percent / 100).max(self.settings.least_rate);
         limits.rate = cut.max(least).min(LINE_RATE - 1);
         (self.cut_at, self.timer_stages, self.byte_stages, self.bytes) = (now, 0, 0, 0);
-        (limits.timer, limits.uneventful) = (Some(self.settings.increase_period), 0..0);
+        (limits.timer, limits.uneventful) = (Some(self.first_period()), 0..0);
     }
 
     fn handle_round_trip(&mut self, sample: &RoundTrip, limits: &mut Limits) {
@@ -128,11 +133,13 @@ impl Algorithm for Dcqcn {
     fn handle_loss(&mut self, loss: &Loss, limits: &mut Limits) {
         if limits.rate != LINE_RATE && loss.now.wrapping_sub(self.cut_at) < AMONG_CNPS {
             (self.alpha, self.alpha_at) = (self.settings.initial_alpha, loss.now);
+            self.has_overflowed = true;
+            limits.timer = Some(self.first_period());
         }
     }
 
     fn handle_timer(&mut self, _: u32, limits: &mut Limits) {
-        self.timer_stages = self.timer_stages.saturating_add(1);
+        (self.timer_stages, self.has_overflowed) = (self.timer_stages.saturating_add(1), false);
         self.increase(limits);
         if limits.rate != LINE_RATE {
             limits.timer = Some(self.settings.increase_period);
@@ -141,6 +148,11 @@ impl Algorithm for Dcqcn {
 }
 
 impl Dcqcn {
+    /// Ticks from a cut to the first increase.
+    fn first_period(&self) -> u32 {
+        self.settings.increase_period / if self.has_overflowed { AFTER_OVERFLOW } else { 1 }
+    }
+
     /// Makes at once the updates that were due: one down for each period without a CNP, and one up for this.
     fn update_alpha(&mut self, now: u32) {
         let Settings { gain, alpha_period, .. } = self.settings;

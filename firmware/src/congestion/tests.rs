@@ -168,6 +168,18 @@ fn dcqcn_halves_at_most_every_four_microseconds_and_recovers_by_halves() {
 }
 
 #[test]
+fn dcqcn_increases_early_after_a_loss_only_if_that_was_among_cnps() {
+    for (lost_at, first_wait) in [(110, 37), (200, 300)] {
+        let mut flow = Flow::new("dcqcn");
+        flow.cnp(100, false);
+        let loss = Loss { now: lost_at, packets: 100, nanoseconds: None, is_timeout: false };
+        flow.control.handle_loss(&loss, &mut flow.limits);
+        flow.cnp(lost_at + 4, false);
+        assert_eq!([flow.timer(lost_at + 4), flow.timer(600)], [Some(first_wait), Some(300)]);
+    }
+}
+
+#[test]
 fn an_algorithm_slows_for_cnps_exactly_if_it_lets_its_packets_be_marked() {
     for entry in CATALOGUE {
         let mut flow = Flow::new(entry.name);
