@@ -273,6 +273,12 @@ module placer_tb;
           reads[j] = read;
         end
       end
+      // A run of duplicates that reaches an admitted response ends there.
+      if (reads[i].admitted && chance(30)) begin
+        headers_i = streams[2*qp+1].next;
+        headers_i.psn = reads[i].psn - 1;
+        pass(0, 1);
+      end
       answer(qp, reads[i]);
       `EXPECT_EQ(answered_o, 8'(first + i + 1))
     end

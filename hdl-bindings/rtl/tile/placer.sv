@@ -3,8 +3,8 @@
 //
 // A QP has a placement context for its peer's requests, and one for its responses. A stranger's frame
 // touches neither. Firmware admits the middle of a message when it places its first packet, and the
-// whole response to a READ when it asks for it. After a loss it can have the packets behind the gap skipped
-// instead, which would keep the hart from the repair.
+// whole response to a READ when it asks for it. After a loss it can have the packets behind the gap skipped,
+// since dropping each would keep the hart from the repair.
 module placer
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -229,6 +229,7 @@ module placer
     if (rst_ni) begin
       NoStopWhileDeciding : assert (!((stops || forgets) && deciding_o));
       NeverAdmitsAndSkips : assert (!(finish_i && admit_i && skip_i != 0));
+      NeverSkipsAnAnswer : assert (!(place_valid_o && place_skips_o && ends_q));
       FinishOnlyCurrentFrame : assert (!finish_i || current_o);
     end
   end

@@ -100,6 +100,7 @@ registers! {
         /// leaves zero, and one that was admitted whole and has not ended leaves one.
         frame_placed: RO<u32>,
         /// From a QP's peer: the PSN after that of its last frame in this direction, be that placed, skipped or neither.
+        /// Before a QP's first it means nothing.
         frame_placed_psn: RO<u32>,
         /// From a QP's peer: 1 if that admission has not been stopped, this frame has its next PSN,
         /// and the payload fits what is left of its memory.

@@ -146,9 +146,9 @@ codes! {
         RnrNaksReceived = 5,
         /// Requests that had been received before.
         DuplicateRequests = 6,
-        /// Requests dropped behind a gap.
+        /// Requests that firmware dropped behind a gap. Hardware counts the rest as `RxSkipped`.
         OutOfOrderRequests = 7,
-        /// Responses dropped because nothing waited for them.
+        /// Responses that firmware dropped because nothing waited for them. Likewise.
         StaleResponses = 8,
         /// Packets dropped because their QP does not exist or is not ready.
         NoQp = 9,

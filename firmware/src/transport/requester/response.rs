@@ -18,6 +18,9 @@ use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Side};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::scatter::Cursor;
 
+/// A packet that is up to this many behind the last one is taken for reordered.
+const REORDERING: u32 = 16;
+
 /// Any count of credits is still an ACK.
 fn is_ack(syndrome: u8) -> bool {
     syndrome <= Syndrome::ACK.raw()
@@ -73,13 +76,13 @@ impl<H: Hardware> Requester<'_, H> {
     }
 
     /// Whether the current packet, which is behind a gap, says that the peer has started again and that the gap is
-    /// still there. Reordering looks the same, so the QP believes that once, and then leaves it to its probes.
+    /// still there. A very late packet looks the same, so the QP believes that once, and then leaves it to its probes.
     #[inline(always)]
     fn shows_lost_repeat(&self) -> bool {
         let (packet, retries) = (Packet(self.hw), &self.state.retries);
         retries.has_gone_back
             && !retries.has_gone_back_again
-            && packet.psn().plus(1).is_before(packet.placed_until())
+            && packet.psn().plus(REORDERING).is_before(packet.placed_until())
     }
 
     /// Takes note of the responses that hardware has placed whole.

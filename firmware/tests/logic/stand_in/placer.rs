@@ -121,7 +121,11 @@ impl Placer {
     }
 
     /// If a frame is to be skipped: how many more are.
-    fn left_to_skip(&self, frame: &Frame, context: &Context) -> Option<u32> {
+    fn left_to_skip(&mut self, frame: &Frame, context: &Context) -> Option<u32> {
+        let oldest = self.expected(frame.slot()).oldest();
+        if frame.is_response() && oldest.is_some_and(|read| read.psn == frame.psn) {
+            return None;
+        }
         let data = Opcode::ReadResponseFirst as u8..=Opcode::ReadResponseOnly as u8;
         let run = self.runs.get(&(frame.slot(), frame.is_response()))?;
         let follows = is_from_peer(frame, context) && frame.psn == run.psn;

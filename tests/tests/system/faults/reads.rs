@@ -75,7 +75,7 @@ fn hardware_skips_what_follows_a_gap_and_nothing_that_is_wanted() {
         // A run of duplicates ends where the gap was.
         script.expect(&rest[..2], &[]);
         let counts = counted(&host, || drop(script.expect(&response[1..], &[])));
-        assert_eq!((counts["StaleResponses"], counts["RxSkipped"]), (1, 2));
+        assert_eq!((counts["StaleResponses"], counts["RxSkipped"]), (2, 1));
         assert_eq!((script.qp.sent(), buffer.bytes()), (vec![0], bytes));
     });
 }
@@ -83,7 +83,8 @@ fn hardware_skips_what_follows_a_gap_and_nothing_that_is_wanted() {
 #[test]
 fn a_repeat_that_lacks_its_first_packet_is_asked_for_again_at_once_but_only_once() {
     let host = host();
-    let (script, buffer) = (Script::new(&host), host.region(5 * MTU));
+    // The second time uses no retry.
+    let (script, buffer) = (Script::with(&host, |qp| qp.retry_count = 1), host.region(18 * MTU));
     let bytes = random_bytes(5, buffer.length);
     script.qp.post(&[work::read(buffer.all(), FAR)]);
     script.take();
