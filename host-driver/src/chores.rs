@@ -1,17 +1,23 @@
 //! Work that a poll comes across and must not do, since it waits for the firmware: freeing a key
 //! whose last reference a completion has released, or forgetting a silent peer.
 //!
-//! A thread does it at once. In process there is none, because a run would not repeat, and the next
-//! wait does it. Any call that depends on a chore calls [`Chores::finish`] first.
+//! A thread does it at once. In process there is none, because a run would not repeat, and the polling
+//! thread's next wait does it, on whichever card. Any call that depends on a chore calls [`Chores::finish`] first.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread;
 
 use crate::{Error, Result, lock};
 
 type Chore = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    /// The cards in this process to which this thread has left chores. It may poll many, and wait on one.
+    static UNATTENDED: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Dropping it ends its thread.
 pub(crate) struct Chores {
@@ -51,6 +57,10 @@ impl Chores {
     pub fn defer(&self, chore: impl FnOnce() + Send + 'static) {
         let mut queue = lock(&self.shared.queue);
         self.shared.unfinished.fetch_add(1, Ordering::Relaxed);
+        if !self.has_thread && queue.waiting.is_empty() {
+            // A thread that is ending waits no more.
+            let _ = UNATTENDED.try_with(|all| all.borrow_mut().push(Arc::downgrade(&self.shared)));
+        }
         queue.waiting.push_back(Box::new(chore));
         self.shared.has_work.notify_one();
     }
@@ -69,10 +79,12 @@ impl Chores {
         }
     }
 
-    /// The same, if no thread will do them.
+    /// The same if no thread will do them, and for what this thread has left to other such cards.
     pub fn finish_unattended(&self) {
         if !self.has_thread {
             self.finish();
+            let others = UNATTENDED.try_with(RefCell::take).unwrap_or_default();
+            others.iter().filter_map(Weak::upgrade).for_each(|shared| shared.run_waiting());
         }
     }
 }

@@ -125,7 +125,6 @@ impl ConnectionManager {
         timeout: Duration,
         mut ready: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        let control = self.card.control();
         let deadline = self.card.now().saturating_add(timeout);
         loop {
             let (now, seen) = (self.card.now(), self.card.interrupts().count());
@@ -135,7 +134,7 @@ impl ConnectionManager {
                 None if now >= deadline => return Err(Error::timeout(what, timeout)),
                 None => self.arm()?,
             }
-            control.wait(deadline.min(next), Wake::Interrupt, seen)?;
+            self.card.pause(deadline.min(next), Wake::Interrupt, seen)?;
         }
     }
 

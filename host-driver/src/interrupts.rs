@@ -118,6 +118,11 @@ impl Interrupts {
         self.listen(Duration::ZERO, Wake::Interrupt, None)
     }
 
+    /// The same, and returns whether it was this thread that took some.
+    pub fn collect_any(&self) -> Result<bool> {
+        self.take(Duration::ZERO, Wake::Interrupt, None, false).map(|taken| !taken.is_empty())
+    }
+
     /// Waits as [`Device::wait`](crate::Device::wait) does. It does not block if the
     /// [`count`](Self::count) has moved on from `seen`: an interrupt that was meant for the caller
     /// may have been taken by a command or another thread.

@@ -90,10 +90,13 @@ impl Notifier {
     pub fn clear(&self) -> Result<()> {
         // It fails only if the timer has not expired.
         rustix::io::read(&self.timer, &mut [0; 8]).ok();
-        // Taking an interrupt signals the watcher, so that is cleared second.
-        let collected = self.card.interrupts().collect();
         self.watcher.clear();
-        collected.and_then(|()| self.card.control().check())
+        // Taking an interrupt signals the watcher again. If another thread was waiting on the device
+        // instead, its signal must stay, since it may have left a vector there.
+        if self.card.interrupts().collect_any()? {
+            self.watcher.clear();
+        }
+        self.card.control().check()
     }
 }
 

@@ -18,7 +18,7 @@ use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Side};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::scatter::Cursor;
 
-/// A packet that is up to this many behind the last one is taken for reordered.
+/// A packet that is fewer than this many behind the last one is taken for reordered.
 const REORDERING: u32 = 16;
 
 /// Any count of credits is still an ACK.

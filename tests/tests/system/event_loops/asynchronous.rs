@@ -7,7 +7,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ferronic::asynchronous::{AsyncCard, AsyncManager};
-use ferronic::{ConnectOptions, Error, EventKind, Payload, ReceiveRequest, SendRequest, WcStatus};
+use ferronic::{
+    ConnectOptions, Error, EventKind, Key, Payload, ReceiveRequest, RemoteBuffer, SendRequest,
+    WcStatus,
+};
 use ferronic_sim::{Endpoint, Testbed};
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{sleep, timeout};
@@ -75,6 +78,21 @@ fn tasks_serve_several_connections_until_each_client_leaves() {
         }
         for task in servers.into_iter().chain(clients) {
             task.await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn each_completion_wakes_its_task() {
+    let served = Served::start();
+    run(async {
+        let [a, b] = cards(&served);
+        let [client, _server] = Endpoint::pair(&a, &b, &ConnectOptions::default()).unwrap();
+        // At one for each tick of the notifier's timer, they would outlast the patience.
+        for id in 0..2 * PATIENCE.as_secs() {
+            let nowhere = RemoteBuffer { address: 0, key: Key::new(0) };
+            client.qp.post_send(SendRequest::write(Payload::EMPTY, nowhere).id(id)).unwrap();
+            assert_eq!(a.completion(&client.cq).await.unwrap().ok().unwrap().id, id);
         }
     });
 }

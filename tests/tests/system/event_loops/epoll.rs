@@ -54,6 +54,29 @@ fn an_interrupt_makes_every_descriptor_readable_whoever_takes_it() {
 }
 
 #[test]
+fn an_armed_queue_makes_the_descriptor_readable_with_nobody_to_take_its_interrupt() {
+    // At one round for each tick of the timer, they would outlast the patience.
+    let rounds = 2 * PATIENCE.as_secs();
+    let served = Served::start();
+    let [a, b] = served.open_both();
+    let [client, server] = Endpoint::pair(&a, &b, &ConnectOptions::default()).unwrap();
+    let (notifier, started) = (b.notifier().unwrap(), Instant::now());
+    let set = edge_triggered(&notifier);
+    for id in 0..rounds {
+        server.qp.post_receive(ReceiveRequest::new(id, Payload::EMPTY)).unwrap();
+        server.cq.arm().unwrap();
+        client.qp.post_send(SendRequest::send(Payload::EMPTY)).unwrap();
+        let received = std::iter::repeat_with(|| {
+            assert!(has_edge(&set, PATIENCE) && started.elapsed() < PATIENCE);
+            notifier.clear().unwrap();
+            server.cq.poll().unwrap()
+        });
+        assert_eq!(received.flatten().next().map(|completion| completion.id), Some(id));
+        client.cq.sleep(PATIENCE).unwrap().ok().unwrap();
+    }
+}
+
+#[test]
 fn the_descriptor_reports_a_card_that_has_vanished() {
     let served = Served::start();
     let notifier = served.take(0).unwrap().notifier().unwrap();

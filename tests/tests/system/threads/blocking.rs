@@ -40,7 +40,8 @@ fn a_poll_leaves_a_regions_last_reference_to_the_next_wait() {
     drop(source);
     assert!(poll_in_no_time(&pair).is_success());
 
-    pair.a.card.wait(Duration::ZERO).unwrap();
+    // A loop may poll several hosts, and wait on only one.
+    pair.b.card.wait(Duration::ZERO).unwrap();
     qb.post_send(SendRequest::read(&target, lent)).unwrap();
     pair.b.failure(ferronic::WcStatus::RemAccessErr, Fault::PeerAccessDenied);
     assert_eq!(pair.a.card.resources(), before);
