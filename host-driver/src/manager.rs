@@ -46,8 +46,9 @@ const LONGEST_DELAY: Duration = Duration::from_millis(100);
 const MAX_STRANGERS: usize = 256;
 
 #[used]
-// SAFETY: the section holds pointers to functions that the loader calls before `main`.
-#[unsafe(link_section = ".init_array")]
+// SAFETY: the section holds pointers to functions that the loader calls before `main`. Its number
+// puts it ahead of the program's own constructors, which must not run a second time.
+#[unsafe(link_section = ".init_array.00101")]
 static BEFORE_MAIN: extern "C" fn() = {
     extern "C" fn initialise() {
         process::take_over_if_asked(manage);
@@ -60,7 +61,8 @@ struct Manager {
     mads: Option<Mads>,
     card: Card,
     control: Arc<Control>,
-    door: Door,
+    /// Without one, the card is its first user's alone.
+    door: Option<Door>,
     handle: Arc<Handle>,
     strangers: Vec<Socket>,
     members: BTreeMap<u32, Member>,
@@ -117,8 +119,9 @@ impl Manager {
 
         let handle = Arc::new(Handle::new(address.clone()));
         handle.try_claim()?;
-        let door = Door::open(&address)
-            .map_err(|cause| Error::os(format!("listen for the users of {address}"), cause))?;
+        // Another user may have taken the folder, which must not deny us the card.
+        let warn = |cause| log::warn!("no other process can share {address}: {cause}");
+        let door = Door::open(&address).map_err(warn).ok();
         let (card, control) = Card::own(handle.clone(), code.as_deref())?;
         Ok(Self {
             mads: None,
@@ -176,7 +179,9 @@ impl Manager {
         let mut fds: Vec<_> = callers().map(|(_, calls)| readable(calls.as_fd())).collect();
         let first_visitor = fds.len();
         let strangers = self.strangers.iter().map(Socket::as_fd);
-        fds.extend(strangers.chain([self.door.socket.as_fd()]).map(readable));
+        fds.extend(
+            strangers.chain(self.door.as_ref().map(|door| door.socket.as_fd())).map(readable),
+        );
         let visitors = first_visitor..fds.len();
         fds.extend(self.card.device().interrupt_files().into_iter().map(readable));
         let behind = self.members.values().filter(|member| !member.outbox.is_empty());
@@ -198,7 +203,9 @@ impl Manager {
     }
 
     fn receive_visitors(&mut self) {
-        if let Ok(socket) = accept_with(&self.door.socket, SocketFlags::CLOEXEC) {
+        if let Some(door) = &self.door
+            && let Ok(socket) = accept_with(&door.socket, SocketFlags::CLOEXEC)
+        {
             self.strangers.insert(0, socket.into());
             self.strangers.truncate(MAX_STRANGERS);
         }

@@ -10,11 +10,12 @@ use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, mem};
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use super::PATIENCE;
 use super::messages::{Answer, Start};
@@ -26,8 +27,15 @@ pub(crate) const VARIABLE: &str = "FERRONIC_BECOME_MANAGER";
 /// What `ps` calls a manager.
 pub(crate) const NAME: &str = "ferronic-manager";
 
-/// Set by the initialiser if it would obey [`VARIABLE`]. If not, the program's `main` would run.
-pub(crate) static IS_POSSIBLE: AtomicBool = AtomicBool::new(false);
+/// Set by the initialiser. Without that, the program's `main` would run again.
+pub(crate) static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this program's file, run now, would get privileges that its user lacks.
+pub(crate) fn has_raised_privileges() -> bool {
+    // SAFETY: it only reads what the kernel gave the process at its start.
+    let is_secure = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    is_secure || getuid() != geteuid() || getgid() != getegid()
+}
 
 /// Returns a connection to the new manager, once that has the card running.
 pub(super) fn start(address: &Address, code: Option<&[u8]>) -> Result<Socket> {
@@ -36,19 +44,27 @@ pub(super) fn start(address: &Address, code: Option<&[u8]>) -> Result<Socket> {
         Address::Socket(path) => Start::Socket(path.into()),
     };
     let attempt = || -> io::Result<(Socket, Answer<()>)> {
-        let (socket, firmware) = (spawn()?, code.map(file_of).transpose()?);
-        let fds = firmware.as_ref().map(File::as_fd);
-        let (answer, _) = socket.ask(&start, fds.as_slice(), PATIENCE)?;
-        Ok((socket, answer))
+        let firmware = code.map(file_of).transpose()?;
+        let (socket, mut child) = spawn()?;
+        let asked = socket.ask(&start, firmware.as_ref().map(File::as_fd).as_slice(), PATIENCE);
+        // The child forks and ends at once, unless another library's initialiser holds it up. These
+        // calls fail if the program has reaped it already.
+        if asked.is_err() && matches!(child.try_wait(), Ok(None)) {
+            child.kill().ok();
+        }
+        child.wait().ok();
+        Ok((socket, asked?.0))
     };
     let action = || format!("start a manager for {address}, as `ferronic daemon` also can");
     let (socket, answer) = attempt().map_err(|cause| Error::os(action(), cause))?;
     answer.map(|()| socket).map_err(|failure| failure.into_error(&address.to_string()))
 }
 
-fn spawn() -> io::Result<Socket> {
-    if !IS_POSSIBLE.load(Ordering::Relaxed) {
+fn spawn() -> io::Result<(Socket, Child)> {
+    if has_raised_privileges() {
         return Err(io::Error::other("a program with raised privileges does not start one"));
+    } else if !IS_INITIALISED.load(Ordering::Relaxed) {
+        return Err(io::Error::other("the program was linked without this library's initialiser"));
     }
     let (ours, theirs) = Socket::pair()?;
     let mut command = Command::new("/proc/self/exe");
@@ -59,9 +75,7 @@ fn spawn() -> io::Result<Socket> {
         preloaded.push(":/proc/self/fd/1");
         command.stdout(library).env("LD_PRELOAD", preloaded);
     }
-    // The child forks and ends at once. The wait fails if the program has reaped it already.
-    command.spawn()?.wait().ok();
-    Ok(ours)
+    Ok((ours, command.spawn()?))
 }
 
 /// The shared library that this code is in, unless it is in the program's own file.
@@ -75,7 +89,7 @@ fn own_library() -> io::Result<Option<File>> {
     };
     // SAFETY: it only reads what the kernel gave the process at its start.
     let program_headers = unsafe { libc::getauxval(libc::AT_PHDR) };
-    match (object_at(IS_POSSIBLE.as_ptr().cast()), object_at(program_headers as _)) {
+    match (object_at(IS_INITIALISED.as_ptr().cast()), object_at(program_headers as _)) {
         (Some(ours), Some(program)) if ours.dli_fbase != program.dli_fbase => {
             // SAFETY: the loader keeps the name for as long as this code is loaded.
             let path = unsafe { CStr::from_ptr(ours.dli_fname) };

@@ -134,7 +134,8 @@ fn grant(card: &Function, group: PathBuf, user: u32) -> Result<(), Failure> {
 fn unbind_function(card: &Function) -> Result<(), Failure> {
     obstacles::check_card(card)?;
     // Linux would not refuse: it would wait, for ever if need be, until the card is closed.
-    if card.is_bound() && is_in_use(card) {
+    // A manager outlives its last user by a moment.
+    if card.is_bound() && obstacles::during_handover(|| is_in_use(card), |&is_used| is_used) {
         return Err(obstacles::in_use(card.holder()).into());
     }
     let reserved = card.driver_override().as_deref() == Some(VFIO_PCI);

@@ -105,15 +105,23 @@ pub(super) fn borrowed(name: &str) -> Error {
 
 /// Repeats `attempt` for a few seconds while it finds that the card has another owner, who may be a
 /// manager that is just starting or ending.
-pub(crate) fn outwait_owner<T>(mut attempt: impl FnMut() -> crate::Result<T>) -> crate::Result<T> {
+pub(crate) fn outwait_owner<T>(attempt: impl FnMut() -> crate::Result<T>) -> crate::Result<T> {
     let is_busy = |error: &Error| {
         let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
         cause.is_some_and(|cause| cause.kind() == ErrorKind::ResourceBusy)
     };
+    during_handover(attempt, |outcome| outcome.as_ref().is_err_and(is_busy))
+}
+
+/// Repeats `attempt` while its outcome `is_busy`, for as long as a handover may take.
+pub(super) fn during_handover<T>(
+    mut attempt: impl FnMut() -> T,
+    is_busy: impl Fn(&T) -> bool,
+) -> T {
     let (mut pause, mut waited) = (Duration::from_millis(5), Duration::ZERO);
     loop {
         match attempt() {
-            Err(error) if is_busy(&error) && waited < HANDOVER => std::thread::sleep(pause),
+            outcome if is_busy(&outcome) && waited < HANDOVER => std::thread::sleep(pause),
             outcome => return outcome,
         }
         waited += pause;

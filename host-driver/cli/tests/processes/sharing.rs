@@ -182,7 +182,11 @@ fn a_dead_manager_is_reported_and_its_card_reaches_no_more_memory() {
     };
     assert!(write(1, target.1.remote(0)));
 
+    // A service manager that stops a user sends these to the manager too.
     let manager = manager_of(&sim, 1);
+    [Signal::TERM, Signal::HUP].into_iter().for_each(|it| kill_process(manager, it).unwrap());
+    cards[1].alloc_pd().unwrap();
+
     kill_process(manager, Signal::KILL).unwrap();
     let complaint = format!("its manager, process {}, has died", manager.as_raw_pid());
     bystander.wait().assert_failure(1, &complaint);
