@@ -19,6 +19,8 @@ const FRESH: Duration = Duration::from_secs(1);
 impl Card {
     /// Finds a peer, or the gateway that it is behind, by ARP, blocking for up to three seconds. An
     /// address that cannot be one host's, such as a broadcast address, is [`Error::Invalid`].
+    ///
+    /// The card's own address is found at once. What takes that route never leaves the card.
     pub fn resolve(&self, ip: Ipv4Addr) -> Result<Route> {
         check_peer(ip)?;
         let mut neighbours = Neighbours::new(self);
@@ -75,6 +77,12 @@ impl Neighbours {
 
     pub fn lookup(&mut self, peer: Ipv4Addr, now: Duration) -> Result<Lookup> {
         let traffic_class = self.card.network().type_of_service.unwrap_or(0);
+        // The card loops back what it sends to its own MAC. Firmware would take a search for this
+        // address as the order to announce it.
+        if self.card.address().is_ok_and(|own| own == peer) {
+            let route = Route::new(peer, self.card.info().mac);
+            return Ok(Lookup::Found(Route { traffic_class, ..route }));
+        }
         Ok(match self.search(self.card.next_hop(peer), now)? {
             Lookup::Found(hop) => Lookup::Found(Route { ip: peer, traffic_class, ..hop }),
             unfinished => unfinished,

@@ -36,7 +36,7 @@ pub fn host_and_port(text: &str) -> Result<(Ipv4Addr, Option<u16>), String> {
         Ipv4Addr::UNSPECIFIED => Some("the unspecified address"),
         _ if ip.is_broadcast() || is_broadcast_of(network, ip) => Some("a broadcast address"),
         _ if ip.is_multicast() => Some("a multicast address"),
-        _ if ip.is_loopback() => Some("a loopback address, which never reaches a card"),
+        _ if ip.is_loopback() => Some("a loopback address, and a card reaches itself at its --ip"),
         _ => None,
     };
     if let Some(kind) = kind {

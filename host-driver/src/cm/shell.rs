@@ -90,10 +90,7 @@ impl Shell {
     ) -> Result<CommId> {
         route::check_peer(*peer.ip())?;
         self.check_usable(qp, options)?;
-        let ours = self.card.address()?;
-        if *peer.ip() == ours {
-            return Err(Error::Invalid(format!("{ours} is this card, which cannot reach itself")));
-        }
+        self.card.address()?;
         self.update_interface();
         let id = self.machine.connect(qp.qpn(), peer, options, private_data)?;
         self.qps.insert(id, qp.clone());

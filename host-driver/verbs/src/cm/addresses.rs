@@ -16,7 +16,7 @@ use crate::{abi, lock};
 /// Where a port of 0 is taken from, as in Linux.
 const FREE_PORTS: Range<u16> = 32768..61000;
 
-/// Takes IPv4, and those IPv6 addresses that stand for one: the wildcard and the mapped ones.
+/// Takes IPv4, and those IPv6 addresses that stand for one: the wildcard, `::1` and the mapped ones.
 pub unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddrV4>> {
     let family = if address.is_null() { 0 } else { unsafe { (*address).sa_family } };
     let (ip, port) = match family.into() {
@@ -27,16 +27,23 @@ pub unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddrV4>> {
         }
         libc::AF_INET6 => {
             let address = unsafe { address.cast::<sockaddr_in6>().read_unaligned() };
-            let ip = Ipv6Addr::from(address.sin6_addr.s6_addr);
-            (
-                ip.to_ipv4_mapped().or(ip.is_unspecified().then_some(Ipv4Addr::UNSPECIFIED)),
-                address.sin6_port,
-            )
+            let ip = match Ipv6Addr::from(address.sin6_addr.s6_addr) {
+                Ipv6Addr::UNSPECIFIED => Some(Ipv4Addr::UNSPECIFIED),
+                Ipv6Addr::LOCALHOST => Some(Ipv4Addr::LOCALHOST),
+                other => other.to_ipv4_mapped(),
+            };
+            (ip, address.sin6_port)
         }
         _ => (None, 0),
     };
     let ip = ip.ok_or_else(|| Failure::unsupported("an address that is not IPv4"))?;
     Ok(Some(SocketAddrV4::new(ip, u16::from_be(port))))
+}
+
+/// Whether an address stands for this host, and for none of its cards in particular. Linux's
+/// `rdma_bind_addr` gives such an ID no device, and `cma_bind_loopback` later gives it the first.
+pub fn is_any_card(ip: Ipv4Addr) -> bool {
+    ip.is_unspecified() || ip.is_loopback()
 }
 
 pub fn to_c(address: SocketAddrV4) -> sockaddr_in {
@@ -96,7 +103,7 @@ impl Table {
                 .filter(|id| matches!(id.state, State::Bound | State::Listening { .. }));
             !holders.map(|id| id.local).any(|taken| {
                 taken.port() == port
-                    && (*taken.ip() == ip || taken.ip().is_unspecified() || ip.is_unspecified())
+                    && (*taken.ip() == ip || is_any_card(*taken.ip()) || is_any_card(ip))
             })
         };
         let port = match local.port() {
@@ -108,7 +115,7 @@ impl Table {
             port => Some(port).filter(is_free),
         };
         local.set_port(port.ok_or_else(|| Failure::quiet(libc::EADDRINUSE))?);
-        if !ip.is_unspecified() {
+        if !is_any_card(ip) {
             let device = port::devices()?.iter().find(|device| device.ip() == ip);
             let missing =
                 || Failure::new(libc::EADDRNOTAVAIL, format_args!("{ip} is no card's --ip"));
@@ -127,13 +134,14 @@ pub unsafe fn bind(id: *mut abi::CmId, address: *const sockaddr) -> Result<()> {
     lock(&TABLE).bind(id, local)
 }
 
-/// The card on the peer's network, or else the first that has a gateway, or else the first of all.
+/// Another card on the peer's network, or else the peer itself if it is a card of ours, or else the
+/// first that has a gateway, or else the first of all.
 fn device_for(peer: Ipv4Addr) -> Result<&'static Device> {
     let devices = port::devices()?;
-    let mut others = devices.iter().filter(|device| device.ip() != peer);
-    let on_link = others.clone().find(|device| device.network.contains(&peer));
-    let routed = others.clone().find(|device| device.gateway.is_some());
-    let chosen = on_link.or(routed).or(others.next());
+    let on_link = devices.iter().find(|it| it.ip() != peer && it.network.contains(&peer));
+    let itself = devices.iter().find(|device| device.ip() == peer);
+    let routed = devices.iter().find(|device| device.gateway.is_some());
+    let chosen = on_link.or(itself).or(routed).filter(|_| !is_any_card(peer));
     chosen.or(devices.first()).map(|device| &**device).ok_or_else(|| Failure::quiet(libc::ENODEV))
 }
 
@@ -156,9 +164,7 @@ pub unsafe fn resolve(
         None => table.attach(device_for(ip)?)?,
     };
     let port = card.context.port;
-    if ip == port.ip() || ip.is_loopback() || ip.is_unspecified() {
-        return Err(Failure::unsupported(format_args!("connecting a card to itself, at {ip},")));
-    }
+    let ip = if is_any_card(ip) { port.ip() } else { ip };
 
     // Everyone who waits for one peer shares one thread, which needs the lock to tell them.
     let waits = move |id: &Id| {
@@ -184,7 +190,10 @@ pub unsafe fn resolve(
     }
     let id = table.id(pointer)?;
     id.set_card(card);
-    id.set_addresses(SocketAddrV4::new(port.ip(), id.local.port()), peer);
+    id.set_addresses(
+        SocketAddrV4::new(port.ip(), id.local.port()),
+        SocketAddrV4::new(ip, peer.port()),
+    );
     id.state = State::Resolving;
     drop(table);
     complete(pointer)

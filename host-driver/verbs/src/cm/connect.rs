@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use ferronic::{ConnectOptions, ConnectRequest, QueuePair};
 use ferronic_bindings::host::limits::MAX_READS;
 
+use super::addresses::is_any_card;
 use super::channel::complete;
 use super::{Id, State, TABLE, with_id};
 use crate::abi::{self, ConnParam};
@@ -82,7 +83,7 @@ extern "C" fn rdma_listen(id: *mut abi::CmId, backlog: c_int) -> c_int {
         require(matches!(table.id(id)?.state, State::Bound), "the ID is in use already")?;
         let (local, mut listeners) = (table.id(id)?.local, Vec::new());
         for device in port::devices()? {
-            if local.ip().is_unspecified() || *local.ip() == device.ip() {
+            if is_any_card(*local.ip()) || *local.ip() == device.ip() {
                 let card = table.attach(device)?;
                 let listener = card.manager.listen(local.port()).map_err(|error| match error {
                     // Binding sees only this process's ports.

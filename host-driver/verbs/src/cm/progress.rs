@@ -56,6 +56,10 @@ impl Table {
 
     fn announce(&mut self, address: usize, card: &Attachment, request: ConnectRequest) {
         let listener = &self.ids[&address];
+        // Whoever listens on 127.0.0.1 expects no other host. Dropping a request rejects it.
+        if listener.local.ip().is_loopback() && request.peer().ip() != request.local().ip() {
+            return;
+        }
         let mut id = Id::new(listener.channel.clone(), false, ptr::null_mut());
         id.type_of_service = listener.type_of_service;
         id.set_card(card.clone());

@@ -53,9 +53,6 @@ pub fn resolve(context: &Context, attributes: &abi::AhAttr) -> Result<Route> {
     let ip = gid.to_ipv4_mapped().filter(|ip| !ip.is_multicast());
     let ip =
         ip.ok_or_else(|| Failure::unsupported(format_args!("the IPv6 or multicast GID {gid}")))?;
-    if ip == context.port.ip() {
-        return Err(Failure::unsupported("sending to the card's own address"));
-    }
     let mut route = context.card.resolve(ip)?;
     route.flow_label = grh.flow_label & 0xF_FFFF;
     // A program that never thought about the class leaves it zero, and gets that of `--tos`.
