@@ -17,8 +17,9 @@ use crate::queues::timers::Timer;
 use crate::queues::{Resources, cq};
 use crate::services::command::{Commands, Targets};
 use crate::services::echo::Echo;
+use crate::services::host_frames::HostFrames;
 use crate::services::mad::Agent;
-use crate::services::neighbours::Neighbours;
+use crate::services::neighbours::{Heard, Neighbours};
 use crate::transport::datagram;
 
 /// Flags that are about a hart or a CQ, and not about the QP with their number.
@@ -44,6 +45,7 @@ pub struct Firmware<'a, H> {
     qps: Qps<'a>,
     commands: Commands,
     echo: Echo,
+    host_frames: HostFrames,
     neighbours: Neighbours,
     agent: Agent,
 }
@@ -61,6 +63,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             qps: Qps::new(blocks, hw.harts()),
             commands: Commands::default(),
             echo: Echo::new(hw),
+            host_frames: HostFrames::default(),
             neighbours: Neighbours::new(),
             agent: Agent::new(),
         }
@@ -130,6 +133,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
                 let result = datagram::handle_packet(hw, &qp.attributes, &mut qp.rq);
                 qp.check(hw, &mut self.hart, result);
             }
+            Transport::Ethernet => packet.discard(Tally::WrongTransport),
             Transport::Rc if qp.attributes.peer_ip != packet.source_ip() => {
                 packet.discard(Tally::WrongPeer);
             }
@@ -147,13 +151,23 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     #[cold]
     #[inline(never)]
     fn handle_control_frame(&mut self) {
-        if Packet(self.hw).is(FrameKind::Arp) {
-            self.neighbours.handle_frame(self.hw);
-        } else if self.neighbours.has_address() {
-            self.echo.handle_frame(self.hw, &self.hart.scheduler);
-        } else {
+        let (hw, packet) = (self.hw, Packet(self.hw));
+        if packet.is(FrameKind::Icmp) {
             // The receiver also passes pings for an address that is only being probed.
-            Packet(self.hw).discard(Tally::ControlDropped);
+            return match self.neighbours.has_address() {
+                true => self.echo.handle_frame(hw, &self.hart.scheduler),
+                false => packet.discard(Tally::ControlDropped),
+            };
+        }
+        let arp = packet.is(FrameKind::Arp).then(|| self.neighbours.handle_frame(hw));
+        // The host's network stack would answer a request a second time.
+        if arp != Some(Heard::Answered) && self.host_frames.pass(hw, &mut self.qps, &mut self.hart)
+        {
+            return;
+        }
+        match arp {
+            Some(Heard::Answered | Heard::Noted) => packet.finish(),
+            Some(Heard::Malformed) | None => packet.discard(Tally::ControlDropped),
         }
     }
 
@@ -212,8 +226,8 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     }
 
     fn commands(&mut self) -> (&mut Commands, Targets<'_, 'a>) {
-        let Self { commands, qps, hart, neighbours, echo, .. } = self;
-        (commands, Targets { qps, hart, neighbours, echo })
+        let Self { commands, qps, hart, neighbours, echo, host_frames, .. } = self;
+        (commands, Targets { qps, hart, neighbours, echo, host_frames })
     }
 
     /// Gives the current QP its news, and does all that it can do now.

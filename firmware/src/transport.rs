@@ -1,4 +1,4 @@
-//! The transports: RC's requester and responder, and UD.
+//! The transports: RC's requester and responder, UD, and Ethernet frames.
 //!
 //! Each works on the hardware's current QP, takes only its own parts of that QP, and returns a
 //! `Failure` where the QP must stop.
@@ -6,6 +6,7 @@
 mod attributes;
 pub mod cnp;
 pub mod datagram;
+pub mod ethernet;
 pub mod requester;
 pub mod responder;
 

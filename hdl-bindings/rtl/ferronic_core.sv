@@ -98,7 +98,7 @@ module ferronic_core
 
   logic [Sources-1:0] message_valid, message_taken;
   message_t messages[Sources];
-  logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, timer_busy, pausing;
+  logic host_busy, harts_busy, rx_busy, writes_busy, fetches_busy, tx_busy, timer_busy, pausing, looping;
 
   // Reset and time.
   logic host_reset, reset_request, tiles_rst_n, swept_rst_n, datapath_busy_q, engines_busy;
@@ -132,7 +132,7 @@ module ferronic_core
       .alarms_i(alarms),
       .busy_i(datapath_busy_q || fetches_busy || harts_busy || host_busy || rx_busy || !tiles_rst_n
               || rx_valid_i || pausing || function_reset_i || s_axil_awvalid_i || s_axil_wvalid_i
-              || s_axil_arvalid_i || timer_busy || tx_valid_o),
+              || s_axil_arvalid_i || timer_busy || tx_valid_o || looping),
       .*
   );
 
@@ -143,21 +143,26 @@ module ferronic_core
   logic [47:0] mac, mac_q;
   logic [31:0] ip, ip_q, now_q;
   vlan_t vlan, vlan_q;
+  logic passes_frames, passes_frames_q;
 
   always_ff @(posedge clk_i) begin
     {power_on_q, datapath_reset_q, halt_q} <= ~{rst_ni, swept_rst_n, tiles_rst_n};
     {sweep_q, mac_q, ip_q, vlan_q, now_q} <= {sweep, mac, ip, vlan, time_o[31:0]};
+    passes_frames_q <= passes_frames;
   end
 
   assign power_on_rst_n = !power_on_q;
   assign datapath_rst_n = !datapath_reset_q;
 
   logic [COUNTERS-1:0] rx_counts, write_counts;
-  logic sent, read_faulted, pause_sent, pushed_used;
+  logic sent, out_loops, wire_dropped, read_faulted, pause_sent, pushed_used;
   logic [63:0] counts[COUNTERS];
 
   counters u_counters (
-      .events_i(rx_counts | write_counts | COUNTERS'(sent) << CountTxFrames
+      .events_i(rx_counts | write_counts | COUNTERS'(rx_valid_i && rx_last_i) << CountRxFrames
+                | COUNTERS'(sent && !out_loops) << CountTxFrames
+                | COUNTERS'(sent && out_loops) << CountLoopedFrames
+                | COUNTERS'(wire_dropped) << CountRxOverflow
                 | COUNTERS'(read_faulted) << CountDmaReadFaults
                 | COUNTERS'(pause_sent) << CountTxPauses
                 | COUNTERS'(pushed_used) << CountPushedPayloads),
@@ -298,6 +303,7 @@ module ferronic_core
       .tx_o(tx_op),
       .ip_o(ip),
       .vlan_o(vlan),
+      .passes_frames_o(passes_frames),
       .states_o(states),
       .alarms_o(hart_alarms),
       .busy_o(harts_busy),
@@ -312,9 +318,8 @@ module ferronic_core
   logic [BufferBeatBits-1:0] buffer_beat;
   frame_id_t released;
 
-  logic in_valid, in_last, in_bad, in_foreign;
-  beat_t in_data;
-  logic [63:0] in_keep;
+  logic wire_valid, in_valid;
+  rx_beat_t wire_beat, in_beat;
 
   vlan_stripper u_stripper (
       .clk_i,
@@ -325,24 +330,26 @@ module ferronic_core
       .keep_i(rx_keep_i),
       .last_i(rx_last_i),
       .bad_i(rx_user_i),
-      .valid_o(in_valid),
-      .data_o(in_data),
-      .keep_o(in_keep),
-      .last_o(in_last),
-      .bad_o(in_bad),
-      .foreign_o(in_foreign)
+      .valid_o(wire_valid),
+      .data_o(wire_beat.data),
+      .keep_o(wire_beat.keep),
+      .last_o(wire_beat.last),
+      .bad_o(wire_beat.bad),
+      .foreign_o(wire_beat.foreign)
   );
 
   rx_parser u_parser (
       .rst_ni(power_on_rst_n),
       .mac_i(mac_q),
       .ip_i(ip_q),
+      .passes_frames_i(passes_frames_q),
+      .now_i(now_q),
       .valid_i(in_valid),
-      .data_i(in_data),
-      .keep_i(in_keep),
-      .last_i(in_last),
-      .bad_i(in_bad),
-      .foreign_i(in_foreign),
+      .data_i(in_beat.data),
+      .keep_i(in_beat.keep),
+      .last_i(in_beat.last),
+      .bad_i(in_beat.bad),
+      .foreign_i(in_beat.foreign),
       .valid_o(parsed_valid),
       .data_o(parsed_data),
       .first_o(parsed_first),
@@ -443,7 +450,7 @@ module ferronic_core
       .*
   );
 
-  logic out_valid, out_ready, out_last, out_user, sent_request_valid;
+  logic out_valid, wire_ready, loop_room, out_last, out_user, sent_request_valid;
   sent_request_t sent_request;
   beat_t out_data;
   logic [63:0] out_keep;
@@ -473,12 +480,13 @@ module ferronic_core
       .reply_valid_i(payload_reply),
       .reply_i(reply),
       .tx_valid_o(out_valid),
-      .tx_ready_i(out_ready),
+      .tx_ready_i(out_loops ? loop_room : wire_ready),
       .tx_data_o(out_data),
       .tx_keep_o(out_keep),
       .tx_last_o(out_last),
       .tx_user_o(out_user),
       .tx_priority_o(out_priority),
+      .tx_loops_o(out_loops),
       .sent_request_valid_o(sent_request_valid),
       .sent_request_o(sent_request),
       .sent_o(sent),
@@ -504,6 +512,20 @@ module ferronic_core
       .*
   );
 
+  loopback u_loopback (
+      .clk_i,
+      .rst_ni(power_on_rst_n),
+      .push_i(out_valid && out_loops && loop_room),
+      .sent_i('{data: out_data, keep: out_keep, last: out_last, bad: out_user, foreign: 1'b0}),
+      .room_o(loop_room),
+      .wire_valid_i(wire_valid),
+      .wire_i(wire_beat),
+      .valid_o(in_valid),
+      .beat_o(in_beat),
+      .dropped_o(wire_dropped),
+      .busy_o(looping)
+  );
+
   logic tagged_valid, tagged_ready, tagged_last, tagged_user;
   beat_t tagged_data;
   logic [63:0] tagged_keep;
@@ -512,8 +534,8 @@ module ferronic_core
       .clk_i,
       .rst_ni(power_on_rst_n),
       .vlan_i(vlan_q),
-      .valid_i(out_valid),
-      .ready_o(out_ready),
+      .valid_i(out_valid && !out_loops),
+      .ready_o(wire_ready),
       .data_i(out_data),
       .keep_i(out_keep),
       .last_i(out_last),

@@ -114,6 +114,15 @@ package ferronic_pkg;
     logic [CARD_FRAME_WORDS-1:0][31:0] words;
   } headers_t;
 
+  // A beat on its way to `rx_parser`, which describes the fields.
+  typedef struct packed {
+    logic foreign;
+    logic bad;
+    logic last;
+    logic [63:0] keep;
+    beat_t data;
+  } rx_beat_t;
+
   typedef struct packed {
     headers_t headers;
     frame_id_t id;

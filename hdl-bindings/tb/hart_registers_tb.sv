@@ -33,7 +33,8 @@ module hart_registers_tb;
   logic report_valid_i = 0, report_taken_o;
   notification_t report_i;
   vlan_t vlan_o;
-  logic [23:0] placed_psn_i;
+  logic passes_frames_o;
+  logic [23:0] next_psn_i;
   logic [31:0] round_trip_i;
   logic storing_round_trip_i;
 
@@ -123,7 +124,7 @@ module hart_registers_tb;
       REG_FRAME_LENGTH: return headers_i.length;
       REG_FRAME_PAYLOAD: return frame_payload_i;
       REG_FRAME_PLACED: return placed_i;
-      REG_FRAME_PLACED_PSN: return {placed_psn_i, 8'b0};
+      REG_FRAME_NEXT_PSN: return {next_psn_i, 8'b0};
       REG_ROUND_TRIP: return round_trip_i;
       REG_FRAME_FOLLOWS: return follows_i;
       REG_FETCHED: return fetched_i[31:0];
@@ -149,7 +150,7 @@ module hart_registers_tb;
   task automatic check_views();
     {headers_i, frame_payload_i, placed_i, follows_i, fetched_i, tx_room_i, retired, retired_ticks_i} = noise();
     {answered_i, sends, receives, lookup_i, payload_i, range_i, rights_i} = noise();
-    {placed_psn_i, round_trip_i} = noise();
+    {next_psn_i, round_trip_i} = noise();
     {wqe_i, mtu_log_i, frame_current_i} = {noise(), 4'(between(8, 12)), 1'b1};
     if (chance(50)) payload_i.length = below(3) << mtu_log_i | below(2);
     `CYCLES(1);
@@ -253,18 +254,19 @@ module hart_registers_tb;
 
   initial begin
     `UNTIL(rst_ni);
-    `EXPECT(ip_o == 0 && vlan_o == 0 && state_o == 0 && !wake_o && &alarm_o)
+    `EXPECT(ip_o == 0 && vlan_o == 0 && !passes_frames_o && state_o == 0 && !wake_o && &alarm_o)
     expect_load(REG_PROBE, ProbeDone);
     store(REG_IP, CardIp);
     for (int round = 1; round <= 60; round++) begin
       store(REG_STATE, round % 4);
       store(REG_VLAN, 67 * round);
+      store(REG_PASSES_FRAMES, round % 2);
       check_views();
       check_probe();
       check_notifications();
       check_waiting();
       check_alarm();
-      `EXPECT(state_o == round % 4 && ip_o == CardIp && vlan_o == 67 * round)
+      `EXPECT(state_o == round % 4 && ip_o == CardIp && vlan_o == 67 * round && passes_frames_o == round % 2)
       perform(round % 2, round < 3 ? REG_TRANSMIT + 4 : 2048 - 4 * round, 0);
       `EXPECT(failed)
     end

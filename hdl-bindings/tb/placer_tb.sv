@@ -26,7 +26,7 @@ module placer_tb;
   logic place_skips_o, is_plain_read_i, report_valid_o, report_taken_i = 0;
   logic [7:0] answered_o;
   notification_t report_o;
-  logic [23:0] placed_psn_o;
+  logic [23:0] next_psn_o;
   logic [3:0] mtu_log_i;
   headers_t headers_i;
   length_t payload_o;
@@ -122,7 +122,7 @@ module placer_tb;
     room_i = payload + (below(chance(20) ? 200 : 8) << contexts[s/2].settings.mtu_log) + below(2);
     if (from_peer) begin
       `EXPECT(placed_o == stream.placed && payload_o == payload)
-      if (stream.placed != 0) `EXPECT_EQ(placed_psn_o, stream.next.psn)
+      if (stream.placed != 0) `EXPECT_EQ(next_psn_o, stream.next.psn)
       stream.next.psn = headers_i.psn + 1;
       if (s % 2 == 0) stream.next.opcode = headers_i.opcode inside {'h06, 'h07} ? 'h07 : 'h01;
       stream.address = address_i + payload;
@@ -158,7 +158,7 @@ module placer_tb;
     bit is_next;
     headers_i = streams[s].next;
     case (disturbed ? below(10) : -1)
-      0: headers_i.kind = frame_kind_e'(between(FrameArp, FrameIcmp));
+      0: headers_i.kind = frame_kind_e'(between(FrameArp, FrameEthernet));
       1: headers_i.source ^= 1 << below(32);
       2: headers_i.qpn ^= 1 << between(NumberBits, 23);
       3: headers_i.psn ^= 1 << below(24);
@@ -330,7 +330,7 @@ module placer_tb;
       default: ;
     endcase
     pass(0, 0);
-    `EXPECT(placed_psn_o == after && placed_o == 0)
+    `EXPECT(next_psn_o == after && placed_o == 0)
   endtask
 
   always @(posedge clk_i) if (rst_ni) pops += frame_pop_o;

@@ -50,10 +50,10 @@ module rx_buffer_tb;
 
   task automatic receive(int beats, counter_e verdict);
     headers_t headers = noise();
-    logic [COUNTERS-1:0] counts = 1 << CountRxFrames | 1 << verdict;
+    logic [COUNTERS-1:0] counts = verdict == CountRxFrames ? 0 : 1 << verdict;
     logic [1:0] queue;
     held_t entry;
-    headers.kind = frame_kind_e'(chance(80) ? FrameRoce : between(FrameArp, FrameIcmp));
+    headers.kind = frame_kind_e'(chance(80) ? FrameRoce : between(FrameArp, FrameEthernet));
     queue = headers.kind == FrameRoce && headers.qpn[0] ? 2 : 1;
     for (int beat = 0; beat < beats; beat++) begin
       while (!arrives) `CYCLES(1);

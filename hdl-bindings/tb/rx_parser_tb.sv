@@ -1,6 +1,7 @@
 `include "bench.svh"
 
-// Good frames of each kind and length, mixed with frames that have one flaw each.
+// Good frames of each kind and length, mixed with frames that have one flaw each, while frames for the
+// host are passed and while they are not. The system tests see to the policers.
 module rx_parser_tb;
   `BENCH("rx_parser")
 
@@ -44,14 +45,21 @@ module rx_parser_tb;
 
   logic [47:0] mac_i = CardMac;
   logic [31:0] ip_i = CardIp;
+  logic passes_frames_i = 0;
   logic valid_i, last_i, bad_i, foreign_i, valid_o, first_o, last_o;
   beat_t data_i, data_o;
   logic [63:0] keep_i;
   counter_e verdict_o, verdicts[$];
+  frame_kind_e kinds[$];
   headers_t headers_o;
   Frame arriving = new, awaited[$];
 
-  rx_parser u_block (.*);
+  rx_parser #(
+      .PolicedBurst(4096)
+  ) u_block (
+      .now_i('0),
+      .*
+  );
   source #(input_t) u_beats (
       .valid_o(valid_i),
       .data_o ({data_i, keep_i, last_i, bad_i, foreign_i}),
@@ -93,6 +101,13 @@ module rx_parser_tb;
     return variant >= OtherMac ? CountRxFiltered : CountRxFrames;
   endfunction
 
+  function automatic bit is_for_host(Frame frame);
+    bit is_ours = frame.get(0, 6) == CardMac;
+    bit is_roce = is_ours && frame.get(12, 2) == 'h800 && frame.get(20, 2) % 'h4000 == 0 && frame.get(23, 1) == 17
+        && frame.get(30, 4) == ip_i && frame.get(36, 2) == 4791;
+    return (is_ours || frame.get(0, 1) % 2 == 1) && frame.get(12, 2) != 'h806 && !is_roce;
+  endfunction
+
   function automatic void flip(Frame frame, int at, int size, int bits);
     longint unsigned value = frame.get(at, size);
     frame.set(at, size, value ^ 64'd1 << below(bits));
@@ -103,7 +118,7 @@ module rx_parser_tb;
     if (kind == FrameRoce) frame.set(38, 2, ip_length - 20);
   endfunction
 
-  function automatic void queue(Frame frame, bit bad_fcs, bit foreign, counter_e verdict);
+  function automatic void queue(Frame frame, frame_kind_e kind, bit bad_fcs, bit foreign, counter_e verdict);
     for (int i = 0; i < frame.beats(); i++) begin
       input_t beat;
       beat.data = beat_of(frame, i);
@@ -115,6 +130,7 @@ module rx_parser_tb;
     end
     awaited.push_back(frame);
     verdicts.push_back(verdict);
+    kinds.push_back(kind);
   endfunction
 
   // A control frame is a pause only with the right address, type and opcode.
@@ -126,7 +142,7 @@ module rx_parser_tb;
     frame.put_random(44);
     if (flaw == 1) flip(frame, 0, 6, 48);
     if (flaw == 2) flip(frame, 12, 4, 32);
-    queue(frame, flaw == 0, chance(50), flaw == 0 ? CountRxMalformed : flaw < 3 ? CountRxFiltered : CountRxPauses);
+    queue(frame, FrameArp, flaw == 0, chance(50), flaw == 0 ? CountRxMalformed : flaw < 3 ? CountRxFiltered : CountRxPauses);
   endfunction
 
   function automatic void send(frame_kind_e kind, int bytes, variant_e variant);
@@ -173,18 +189,18 @@ module rx_parser_tb;
       FlippedBit: flip(frame, between(47, frame.length() - 1), 1, 8);
       default: ;
     endcase
-    queue(frame, variant == BadFcs, variant == OtherVlan, ip_i == 0 ? CountRxFiltered : verdict_of(variant, kind));
+    if (passes_frames_i && is_for_host(frame) && !(variant inside {OtherVlan, BadFcs, Runt, TooLong})) begin
+      queue(frame, FrameEthernet, 0, 0, ip_i == 0 ? CountRxFiltered : CountRxFrames);
+    end else begin
+      queue(frame, kind, variant == BadFcs, variant == OtherVlan, ip_i == 0 ? CountRxFiltered : verdict_of(variant, kind));
+    end
   endfunction
 
-  function automatic void check_headers(Frame frame);
-    frame_kind_e kind = frame.get(
-        12, 2
-    ) == 'h806 ? FrameArp : frame.get(
-        23, 1
-    ) == 1 ? FrameIcmp : FrameRoce;
+  function automatic void check_headers(Frame frame, frame_kind_e kind);
     int words_at = kind == FrameRoce ? 54 : 14, words = kind == FrameRoce ? CARD_FRAME_WORDS : 7;
     `EXPECT_EQ(headers_o.kind, kind)
-    if (kind != FrameArp) `EXPECT_EQ(headers_o.source, frame.get(26, 4))
+    if (kind inside {FrameArp, FrameEthernet}) `EXPECT_EQ(headers_o.length, frame.length())
+    else `EXPECT_EQ(headers_o.source, frame.get(26, 4))
     if (kind == FrameIcmp) `EXPECT_EQ(headers_o.length, frame.get(16, 2) - 28)
     if (kind == FrameRoce) begin
       `EXPECT_EQ(headers_o.marked, frame.get(15, 1) % 4 == 3)
@@ -211,12 +227,13 @@ module rx_parser_tb;
       if (last_o) begin
         automatic Frame frame = awaited.pop_front();
         automatic counter_e verdict = verdicts.pop_front();
+        automatic frame_kind_e kind = kinds.pop_front();
         `EXPECT_EQ(verdict_o, verdict)
         if (verdict == CountRxFrames) begin
           `EXPECT_EQ(arriving.beats(), frame.beats())
           arriving.cut(frame.length());
           arriving.expect_same(frame);
-          check_headers(frame);
+          check_headers(frame, kind);
         end
         if (verdict == CountRxPauses) begin
           for (int i = 0; i < 5; i++) `EXPECT_EQ(headers_o.words[i], frame.get(14 + 4 * i, 4))
@@ -231,7 +248,7 @@ module rx_parser_tb;
     variant_e variant;
     int bytes;
     `UNTIL(rst_ni);
-    for (int round = 0; round < 2000; round++) begin
+    for (int round = 0; round < 3000; round++) begin
       kind = frame_kind_e'(below(3));
       variant = variant_e'(round % 2 ? below(Variants) : Sound);
       bytes = chance(50) ? below(8) : chance(97) ? below(200) : below(4200);
@@ -241,15 +258,18 @@ module rx_parser_tb;
         kind = round % 2 ? FrameIcmp : FrameRoce;
         variant = Sound;
         bytes = round / 2;
-      end else if (round >= 1980) begin
+      end else if (round >= 2980) begin
         `UNTIL(awaited.size() == 0);
         ip_i = 0;
         variant = Sound;
       end
       pace = round / 200 % 2 ? FullSpeed : Erratic;
       send(kind, bytes, variant);
-      if (round % 20 == 7) send_pause();
-      if (round % 50 == 49) `UNTIL(awaited.size() == 0);
+      if (round % 20 == 7 && !passes_frames_i) send_pause();
+      if (round % 50 == 49) begin
+        `UNTIL(awaited.size() == 0);
+        passes_frames_i = round >= 1999;
+      end
     end
     $finish;
   end

@@ -27,6 +27,7 @@ module transmitter_tb;
       .sent_request_valid_o(),
       .sent_request_o(),
       .tx_priority_o(),
+      .tx_loops_o(),
       .*
   );
   source #(tx_op_t) u_ops (

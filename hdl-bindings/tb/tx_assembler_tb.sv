@@ -57,15 +57,17 @@ module tx_assembler_tb;
     packet_t packet = noise();
     Frame frame;
     int left;
-    packet.fate.kind = frame_kind_e'(chance(85) ? FrameRoce : between(FrameArp, FrameIcmp));
+    packet.fate.kind = frame_kind_e'(chance(85) ? FrameRoce : between(FrameArp, bytes == 0 ? FrameIcmp : FrameEthernet));
     packet.fate.blank = !is_urgent && chance(5);
     {packet.fate.faulted, packet.fate.response} = {1'b0, is_urgent};
     packet.bytes = packet.fate.blank ? 0 : bytes;
     packet.word_count = words;
     if (chance(5)) packet.opcode = 'h81;
     frame = headers_of(packet);
-    packet.ip_length = frame.get(16, 2);
-    packet.ip_checksum = frame.get(24, 2);
+    if (packet.fate.kind == FrameRoce) begin
+      packet.ip_length   = frame.get(16, 2);
+      packet.ip_checksum = frame.get(24, 2);
+    end
 
     `UNTIL(is_urgent ? urgent_room_o : packet_room_o);
     {packet_i, urgent_push_i, packet_push_i} = {packet, is_urgent, !is_urgent};

@@ -1,7 +1,7 @@
 `include "bench.svh"
 
 // The ICRC at each place in a beat, the spilled one too, frames without one, and every fate.
-// Each frame has its priority, and each request that leaves is shown once.
+// Each frame has its priority, and each request that leaves is shown once. Those for the card are looped.
 module tx_finisher_tb;
   `BENCH("tx_finisher")
 
@@ -10,7 +10,8 @@ module tx_finisher_tb;
   beat_bytes_t beat_bytes_i;
   fate_t fate_i;
   logic tx_valid_o, tx_ready_i, tx_last_o, tx_user_o, message_valid_o, message_taken_i;
-  logic sent_o, busy_o, willing;
+  logic sent_o, busy_o, willing, tx_loops_o, loops;
+  logic [47:0] mac_i = CardMac;
   logic [63:0] tx_keep_o;
   message_t message_o;
   priority_t tx_priority_o;
@@ -53,6 +54,9 @@ module tx_finisher_tb;
     fate.retires |= fate.blank;
     frame.put_random(length);
     if (!fate.blank) frame.set(12, 2, kind == FrameArp ? 'h806 : 'h800);
+    // Only a first beat holds a destination.
+    if (length >= 70) frame.set(64, 6, CardMac);
+    if (!fate.blank && chance(50)) frame.set(0, 6, chance(60) ? CardMac : CardMac ^ 48'd1 << below(48));
     if (fate.rc_request && !fate.blank && !fate.faulted) begin
       requests.push_back({fate.number, fate.ack_request, fate.is_repeat, fate.psn, fate.retires ? fate.tag[31:8] : fate.psn});
     end
@@ -82,6 +86,8 @@ module tx_finisher_tb;
     if (rst_ni) uncounted -= sent_o;
     if (rst_ni && tx_valid_o && tx_ready_i) begin
       if (starts) `EXPECT_EQ(tx_priority_o, tx_data_o[8*13+:8] == 6 ? 0 : tx_data_o[8*15+:8] / 32)
+      if (starts) loops = tx_data_o[47:0] == 48'h57_13_CE_8A_46_02;
+      `EXPECT_EQ(tx_loops_o, loops)
       starts = tx_last_o;
     end
     if (rst_ni && sent_request_valid_o) begin

@@ -52,7 +52,7 @@ module tx_port_tb;
     context_i.settings.mtu_log = between(8, 12);
     payload_i.length = below(CARD_MAX_BURST_BYTES + 1);
     if (chance(50)) payload_i.offset = 0;
-    order.kind = chance(80) ? FrameRoce : between(FrameArp, FrameIcmp);
+    order.kind = chance(80) ? FrameRoce : between(FrameArp, FrameEthernet);
     order.action = below(ActionPace + 1);
     order.opcode = chance(20) ? 'h64 : chance(10) ? 'h81 : below('h15);
     order.packets = chance(50) ? 0 : between(1, 64);

@@ -53,7 +53,7 @@ impl<H: Hardware> Packet<H> {
         FrameFlags(self.0.read(|r| &r.frame_flags))
     }
 
-    /// Bytes after the BTH, or after the header of a ping.
+    /// Bytes after the BTH, or after the header of a ping. Of any other frame, all its bytes.
     pub fn length(self) -> u32 {
         self.0.read(|r| &r.frame_length)
     }
@@ -135,9 +135,9 @@ impl<H: Hardware> Packet<H> {
         self.0.read(|r| &r.frame_placed)
     }
 
-    /// The PSN after that of the peer's last packet in this direction, which is the last of those if there are any.
-    pub fn placed_until(self) -> Psn {
-        Psn::from_register(self.0.read(|r| &r.frame_placed_psn))
+    /// The PSN after that of the peer's last packet in this direction, be that placed, skipped or neither.
+    pub fn psn_after_last(self) -> Psn {
+        Psn::from_register(self.0.read(|r| &r.frame_next_psn))
     }
 
     /// Whether it follows those, and its payload fits behind them.

@@ -185,4 +185,9 @@ impl<H: Hardware> Transmitter<H> {
     pub fn set_vlan(self, vlan: u32) {
         self.0.write(|r| &r.vlan, vlan);
     }
+
+    /// Whether the receiver takes frames that are not for the card itself, and pings as such frames.
+    pub fn pass_frames(self, passes: bool) {
+        self.0.write(|r| &r.passes_frames, passes.into());
+    }
 }

@@ -5,6 +5,7 @@
 use ferronic_bindings::card::words::NotificationFlags;
 use ferronic_bindings::host::command::{Access, CreateQp, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
+use ferronic_bindings::host::limits::MAX_ETHERNET_FRAME;
 use ferronic_bindings::host::status::Tally;
 
 use crate::hal::{
@@ -40,7 +41,10 @@ impl Qp {
     /// A QP in the reset state. Its queues are closed until it leaves that.
     #[inline(always)]
     pub fn new(hw: impl Hardware, arguments: &CreateQp, transport: Transport) -> Self {
-        let (qpn, pd, mtu_log) = (arguments.qpn, arguments.pd, 12);
+        let (qpn, pd) = (arguments.qpn, arguments.pd);
+        // Hardware must not cut a frame into packets.
+        let (mtu, mtu_log) =
+            if transport == Transport::Ethernet { (MAX_ETHERNET_FRAME, 13) } else { (4096, 12) };
         CurrentQp(hw).set_identity(qpn, [arguments.send_cq, arguments.receive_cq]);
         CurrentQp(hw).set_settings(pd, mtu_log, false);
         ExpectedResponses(hw).clear();
@@ -54,7 +58,7 @@ impl Qp {
                 pd,
                 qkey: 0,
                 peer_ip: 0,
-                mtu: 1 << mtu_log,
+                mtu,
                 mtu_log,
                 access: Access::NONE,
                 transport,
@@ -103,7 +107,9 @@ impl Qp {
             ErrorTarget::Receive => self.rq.error = Some(fault),
             ErrorTarget::Event => Reports(hw).event(fault::event(fault), qpn.get(), Some(fault)),
         }
-        if self.attributes.transport == Transport::Ud && matches!(target, ErrorTarget::Send(_)) {
+        if matches!(self.attributes.transport, Transport::Ud | Transport::Ethernet)
+            && matches!(target, ErrorTarget::Send(_))
+        {
             self.attributes.state = QpState::SendError;
             Events(hw).resume(self.attributes.slot);
         } else {
@@ -203,7 +209,7 @@ impl Qp {
         if flags.contains(NotificationFlags::REQUEST_FAULT) {
             match self.attributes.transport {
                 Transport::Rc if self.is_connected => self.requester(hw, hart).handle_unreadable(),
-                Transport::Ud => {
+                Transport::Ud | Transport::Ethernet => {
                     let target = ErrorTarget::send(self.sq.completed);
                     self.fail(hw, hart, Failure(Fault::DmaReadFault, target));
                 }
@@ -213,7 +219,7 @@ impl Qp {
         }
     }
 
-    /// Does all that an RC or UD QP can do now, in any state.
+    /// Does all that any QP but QP1 can do now, in any state.
     #[inline(never)]
     pub fn advance(&mut self, hw: impl Hardware, hart: &mut Resources) {
         if self.is_connected {

@@ -68,9 +68,15 @@ impl Qp {
 
     #[inline(always)]
     fn can_start_receiving(&self, new: &ModifyQp) -> bool {
-        (self.attributes.transport == Transport::Management || (8..=12).contains(&new.mtu_log))
+        (!self.has_path() || (8..=12).contains(&new.mtu_log))
             && new.rnr_timer <= MAX_TIMER_CODE
             && u32::from(new.responder_resources) <= MAX_READS
+    }
+
+    /// Whether the host gives it an MTU, and perhaps a peer.
+    #[inline(always)]
+    fn has_path(&self) -> bool {
+        matches!(self.attributes.transport, Transport::Rc | Transport::Ud)
     }
 
     /// Goes from Init through RTR to RTS.
@@ -161,10 +167,10 @@ impl Qp {
 
     #[inline(always)]
     fn start_receiving(&mut self, hw: impl Hardware, new: &ModifyQp) {
-        let attributes = &mut self.attributes;
-        if attributes.transport == Transport::Management {
+        if !self.has_path() {
             return;
         }
+        let attributes = &mut self.attributes;
         (attributes.mtu_log, attributes.mtu) = (new.mtu_log, 1 << new.mtu_log);
         attributes.peer_ip = new.peer.ip;
         self.is_connected = attributes.transport == Transport::Rc;

@@ -16,6 +16,7 @@ use ferronic_bindings::ids::{Key, Qpn};
 use self::mailbox::{Mailbox, Taken};
 use self::qp::Closing;
 use super::echo::Echo;
+use super::host_frames::HostFrames;
 use super::mad::Agent;
 use super::neighbours::Neighbours;
 use crate::hal::{Dma, Hardware};
@@ -38,6 +39,7 @@ pub struct Targets<'a, 'b> {
     pub hart: &'a mut Resources,
     pub neighbours: &'a mut Neighbours,
     pub echo: &'a mut Echo,
+    pub host_frames: &'a mut HostFrames,
 }
 
 #[derive(Default)]
@@ -115,7 +117,7 @@ impl Commands {
     fn try_perform(
         &mut self,
         hw: impl Hardware,
-        Targets { qps, hart, neighbours, echo }: Targets,
+        Targets { qps, hart, neighbours, echo, host_frames }: Targets,
         command: Taken,
     ) -> Result<[u32; 2], Refusal> {
         let number = command.number;
@@ -137,7 +139,7 @@ impl Commands {
             }
             Opcode::CreateCq => objects::create_cq(hw, &command.arguments())?,
             Opcode::DestroyCq => objects::destroy_cq(hw, number)?,
-            Opcode::CreateQp => qp::create(hw, qps, &command.arguments())?,
+            Opcode::CreateQp => qp::create(hw, qps, host_frames, &command.arguments())?,
             Opcode::ModifyQp => {
                 let closing = qp::modify(hw, qps, hart, &command.arguments())?;
                 self.pending = closing.map_or(Pending::Nothing, Pending::Closing);
@@ -148,7 +150,8 @@ impl Commands {
             Opcode::SetVlan => neighbours.set_vlan(hw, number)?,
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
             Opcode::DestroyQp => {
-                self.pending = Pending::Closing(qp::destroy(hw, qps, hart, Qpn::new(number))?);
+                let closing = qp::destroy(hw, qps, hart, host_frames, Qpn::new(number))?;
+                self.pending = Pending::Closing(closing);
             }
         }
         Ok([0; 2])

@@ -24,6 +24,14 @@ struct Neighbour {
     heard: u32,
 }
 
+/// What has become of an ARP frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Heard {
+    Answered,
+    Noted,
+    Malformed,
+}
+
 #[repr(C)]
 pub struct Neighbours {
     address: Address,
@@ -93,8 +101,8 @@ impl Neighbours {
         known.map(|known| known.mac).ok_or(Refusal::Unresolved)
     }
 
-    /// Handles the current ARP frame.
-    pub fn handle_frame(&mut self, hw: impl Hardware) {
+    /// Handles the current ARP frame, and leaves it to the caller to finish.
+    pub fn handle_frame(&mut self, hw: impl Hardware) -> Heard {
         let arp: Arp = zerocopy::transmute!(Packet(hw).control_headers());
         let (operation, sender) = (arp.operation.get(), arp.sender_ip.get());
         let multicast = arp.sender_mac[0] & 1 != 0;
@@ -102,19 +110,20 @@ impl Neighbours {
             || !matches!(operation, Arp::REQUEST | Arp::REPLY)
             || multicast
         {
-            return Packet(hw).discard(Tally::ControlDropped);
+            return Heard::Malformed;
         }
-        Packet(hw).finish();
         // A network may reflect our own broadcasts, which are no objection and no conflict.
         if arp.sender_mac == own_mac(hw) {
-            return;
+            return Heard::Noted;
         }
         self.address.watch(&arp);
         if self.address.is(sender) {
-            return self.handle_conflict(hw, arp.sender_mac);
+            self.handle_conflict(hw, arp.sender_mac);
+            return Heard::Noted;
         }
         let for_us = self.address.is(arp.target_ip.get());
-        if for_us && operation == Arp::REQUEST {
+        let asks_us = for_us && operation == Arp::REQUEST;
+        if asks_us {
             send(hw, arp.sender_mac, &arp.reply(own_mac(hw)));
             Reports(hw).count(Tally::ArpReplies);
         }
@@ -123,6 +132,7 @@ impl Neighbours {
         if sender != 0 && self.learn(heard, for_us) {
             Reports(hw).interrupt();
         }
+        if asks_us { Heard::Answered } else { Heard::Noted }
     }
 
     /// Another station uses our address. The card keeps it, as RFC 5227 allows in 2.4 (c). Reports

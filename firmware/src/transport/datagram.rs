@@ -1,17 +1,17 @@
-//! The UD transport, and the parts of it that QP1 shares.
+//! The UD transport, and the parts of it that QP1 and the Ethernet QP share.
 //!
 //! A QP sends one datagram at a time. Those behind one that cannot be read must not leave, and a datagram
 //! cannot be taken back.
 
-use ferronic_bindings::card::words::{FrameFlags, LookupStatus};
-use ferronic_bindings::host::command::{QpState, Route};
+use ferronic_bindings::card::words::{FrameFlags, FrameKind, LookupStatus};
+use ferronic_bindings::host::command::{QpState, Route, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::limits::MAX_SGES;
 use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::host::work::{Datagram, SendFlags, SendOpcode};
 use ferronic_bindings::ids::{Psn, Qpn};
-use ferronic_bindings::wire::ip;
 use ferronic_bindings::wire::roce::{DATAGRAM_HEADER_BYTES, Deth, Opcode};
+use ferronic_bindings::wire::{ethernet, ip};
 
 use super::attributes::Attributes;
 use crate::hal::{
@@ -155,7 +155,7 @@ pub struct Envelope<'a> {
     pub is_solicited: bool,
 }
 
-/// The sending side of a UD QP, or of QP1.
+/// The sending side of a UD QP, of the Ethernet QP, or of QP1.
 #[derive(Default)]
 pub struct Sender {
     psn: Psn,
@@ -189,13 +189,17 @@ impl Sender {
         Transmitter(hw).stage_psn(self.psn);
         Transmitter(hw).stage_deth(to.qkey, qpn, to.immediate.unwrap_or(0));
         let opcode = to.immediate.map_or(Opcode::UdSendOnly, |_| Opcode::UdSendOnlyImmediate);
+        self.queue(hw, sq, Order::request(opcode).solicited(to.is_solicited));
+    }
+
+    #[inline(always)]
+    fn queue(&mut self, hw: impl Hardware, sq: &mut SendQueue, order: Order) {
         sq.stream.last = Tag::new(self.psn, sq.stream.last.serial().wrapping_add(1));
-        let order = Order::request(opcode).solicited(to.is_solicited).notify(true);
-        Transmitter(hw).queue(sq.stream.last.0, order);
+        Transmitter(hw).queue(sq.stream.last.0, order.notify(true));
         (self.psn, self.is_busy) = (self.psn.plus(1), true);
     }
 
-    /// Does all that the send queue of a UD QP can do now. The QP must be in a state to send.
+    /// Does all that the send queue of a UD or Ethernet QP can do now. The QP must be in a state to send.
     pub fn advance(
         &mut self,
         hw: impl Hardware,
@@ -240,25 +244,29 @@ impl Sender {
             return Err(Fault::QueueDmaFault);
         }
         let (opcode, flags, _) = lookup.wqe_head();
+        let is_frame = qp.transport == Transport::Ethernet;
         let immediate = match SendOpcode::from_raw(opcode) {
             Some(SendOpcode::Send) => None,
-            Some(SendOpcode::SendImmediate) => Some(lookup.wqe_immediate()),
+            Some(SendOpcode::SendImmediate) if !is_frame => Some(lookup.wqe_immediate()),
             _ => return Err(Fault::BadOpcode),
         };
         if !lookup.result().is_plain() || lookup.length() > qp.mtu {
             work::malformation(hw, qp.mtu).map_or(Ok(()), Err)?;
             keys::resolve_misses(hw, qp.pd)?;
         }
-        let Datagram { route, qpn, qkey } = lookup.wqe_detail();
-        let qkey = if qkey & OWN_QKEY != 0 { qp.qkey } else { qkey };
-        let is_solicited = flags.contains(SendFlags::SOLICITED);
+        if is_frame && lookup.length() < size_of::<ethernet::Header>() as u32 {
+            return Err(Fault::MalformedWqe);
+        }
         self.signaled_length = flags.contains(SendFlags::SIGNALED).then(|| lookup.length());
-        self.transmit(
-            hw,
-            qp.qpn,
-            sq,
-            &Envelope { route: &route, qpn, qkey, immediate, is_solicited },
-        );
+        if is_frame {
+            self.queue(hw, sq, Order::control(FrameKind::Ethernet));
+        } else {
+            let Datagram { route, qpn, qkey } = lookup.wqe_detail();
+            let qkey = if qkey & OWN_QKEY != 0 { qp.qkey } else { qkey };
+            let is_solicited = flags.contains(SendFlags::SOLICITED);
+            let envelope = Envelope { route: &route, qpn, qkey, immediate, is_solicited };
+            self.transmit(hw, qp.qpn, sq, &envelope);
+        }
         sq.next = sq.next.wrapping_add(1);
         WorkQueue(hw, Side::Send).release(sq.next);
         Ok(())

@@ -60,6 +60,7 @@ module hart_cluster
 
     output logic        [31:0] ip_o,
     output vlan_t              vlan_o,
+    output logic               passes_frames_o,
     output hart_state_t        states_o[HARTS],
     output logic        [63:0] alarms_o[HARTS],
     output logic        [31:0] pcs_o   [HARTS],
@@ -74,6 +75,7 @@ module hart_cluster
   tx_op_t tx_ops[HARTS];
   logic [31:0] ips[HARTS];
   vlan_t vlans[HARTS];
+  logic passes_frames[HARTS];
   rom_word_t boot_fetch_words[HARTS];
   logic [HARTS-1:0] boot_valid;
   message_t delivered;
@@ -92,6 +94,7 @@ module hart_cluster
   assign message_taken_o = message_taken[HARTS+:Sources];
   assign ip_o = ips[0];
   assign vlan_o = vlans[0];
+  assign passes_frames_o = passes_frames[0];
   assign boot_fetch_word_o = boot_fetch_words[0];
   assign boot_valid_o = |boot_valid;
   assign boot_access_o = accesses[0];
@@ -142,6 +145,7 @@ module hart_cluster
         .message_taken_i(message_taken[i]),
         .ip_o(ips[i]),
         .vlan_o(vlans[i]),
+        .passes_frames_o(passes_frames[i]),
         .state_o(states_o[i]),
         .alarm_o(alarms_o[i]),
         .pc_o(pcs_o[i]),

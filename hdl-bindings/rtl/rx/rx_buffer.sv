@@ -69,8 +69,8 @@ module rx_buffer
 
     counts_o <= '0;
     if (valid_i && last_i) begin
-      counts_o[CountRxFrames] <= 1'b1;
       counts_o[verdict_i] <= 1'b1;
+      counts_o[CountRxFrames] <= 1'b0;  // They are counted at the MAC, ahead of `loopback`.
       counts_o[CountRxOverflow] <= verdict_i == CountRxFrames && !accept;
     end
 

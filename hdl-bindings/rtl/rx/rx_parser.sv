@@ -3,12 +3,16 @@
 module rx_parser
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
-(
+#(
+    parameter int PolicedBurst = CARD_POLICED_BURST
+) (
     input logic clk_i,
     input logic rst_ni,
 
     input logic [47:0] mac_i,
     input logic [31:0] ip_i,
+    input logic        passes_frames_i,
+    input logic [31:0] now_i,
 
     input logic         valid_i,
     input beat_t        data_i,
@@ -27,6 +31,7 @@ module rx_parser
 );
   localparam int MaxBeats = CARD_MAX_FRAME / 64;
   localparam int ShortestFrame = IpAt + 28;  // ARP, or an empty ping.
+  localparam int ArpTargetAt = IpAt + 24;
   localparam int EmptyRoce = PayloadAt - IpAt + ROCE_ICRC_BYTES;
   localparam logic [31:0] IcrcResidue = 32'hDEBB_20E3;
 
@@ -106,7 +111,7 @@ module rx_parser
 
   // Stage 1: what the first beat says about the frame.
   frame_kind_e kind_q;
-  logic wanted_q, pause_q, well_formed_q, damaged_q;
+  logic wanted_q, passes_q, pause_q, own_arp_q, well_formed_q, damaged_q;
   logic [16:0] needed_q;
   length_t length_q, frame_bytes_q;
 
@@ -120,18 +125,23 @@ module rx_parser
       automatic logic plain_ip = data_q[8*IpAt+:8] == 8'(IP_VERSION_AND_LENGTH);
       automatic logic for_us = destination == mac_i && ether_type == 16'(ETHERNET_TYPE_IPV4)
           && !fragment && swap32(data_q[8*(IpAt+16)+:32]) == ip_i;
+      automatic logic roce = for_us && protocol == 8'(IP_PROTOCOL_UDP)
+          && swap16(data_q[8*(UdpAt+2)+:16]) == 16'(ROCE_UDP_PORT);
+      automatic logic arp = ether_type == 16'(ETHERNET_TYPE_ARP);
+      automatic logic to_group = data_q[0];
       automatic logic pause = ether_type == 16'(ETHERNET_TYPE_CONTROL)
           && destination == {16'(ETHERNET_CONTROL_MAC_HIGH), ETHERNET_CONTROL_MAC_LOW}
           && swap16(data_q[8*IpAt+:16]) == 16'(ETHERNET_PRIORITY_PAUSE);
 
       needed_q <= covered_q;
-      pause_q  <= pause;
-      if (ether_type == 16'(ETHERNET_TYPE_ARP) || pause) begin
+      pause_q <= pause;
+      passes_q <= passes_frames_i && !roce && !arp && (destination == mac_i || to_group);
+      own_arp_q <= arp && swap32(data_q[8*ArpTargetAt+:32]) == ip_i;
+      if (arp || pause) begin
         kind_q <= FrameArp;
         wanted_q <= destination == mac_i || &destination;
         well_formed_q <= 1'b1;
         needed_q <= 17'(ShortestFrame);
-        length_q <= '0;
       end else if (protocol == 8'(IP_PROTOCOL_ICMP)) begin
         kind_q <= FrameIcmp;
         wanted_q <= for_us;
@@ -140,29 +150,44 @@ module rx_parser
       end else begin
         kind_q <= FrameRoce;
         // Either membership of the default partition is accepted.
-        wanted_q <= for_us && protocol == 8'(IP_PROTOCOL_UDP)
-            && swap16(data_q[8*(UdpAt+2)+:16]) == 16'(ROCE_UDP_PORT)
-            && &(swap16(data_q[8*(BthAt+2)+:16]) | 16'h8000);
+        wanted_q <= roce && &(swap16(data_q[8*(BthAt+2)+:16]) | 16'h8000);
         well_formed_q <= plain_ip && data_q[8*(BthAt+1)+:4] == 0 && ip_length[1:0] == 0
             && ip_length >= 16'(EmptyRoce) + 16'(pad)
             && swap16(data_q[8*(UdpAt+4)+:16]) == ip_length - 16'(UdpAt - IpAt);
         length_q <= length_t'(ip_length - 16'(EmptyRoce) - 16'(pad));
       end
-      if (ip_i == 0 || foreign_q) wanted_q <= 1'b0;
+      if (ip_i == 0 || foreign_q) {wanted_q, passes_q} <= '0;
     end
     damaged_q <= bad_q;
     frame_bytes_q <= {index_q, 6'b0} + length_t'(bytes_q);
   end
 
-  // Stages 2 to 6: the verdict waits for the checksum and then for the ICRC.
+  // Stages 2 to 6: the verdict waits for the checksum, the policers and then the ICRC.
   typedef struct packed {
     frame_kind_e kind;
     length_t length;
+    logic own_arp;
     counter_e verdict;
   } finding_t;
 
   finding_t finding_q[2:6];
   logic [6:1] valids_q, firsts_q, seconds_q, lasts_q;
+
+  // ARP for the card's own address has a policer to itself, so that no other flood keeps peers from finding it.
+  logic policed;
+  logic [1:0] admits;
+
+  assign policed = finding_q[4].verdict == CountRxFrames && finding_q[4].kind != FrameRoce;
+
+  for (genvar own_arp = 0; own_arp < 2; own_arp++) begin : gen_policers
+    rx_policer #(
+        .Burst(PolicedBurst)
+    ) u_policer (
+        .frame_i (valids_q[4] && lasts_q[4] && policed && finding_q[4].own_arp == own_arp),
+        .admits_o(admits[own_arp]),
+        .*
+    );
+  end
 
   always_ff @(posedge clk_i) begin
     valids_q <= {valids_q[5:1], valid_q};
@@ -170,15 +195,16 @@ module rx_parser
     seconds_q <= {seconds_q[5:1], index_q == 1};
     lasts_q <= {lasts_q[5:1], last_q};
 
-    finding_q[2].kind <= kind_q;
-    finding_q[2].length <= length_q;
+    finding_q[2].kind <= passes_q ? FrameEthernet : kind_q;
+    finding_q[2].length <= passes_q || kind_q == FrameArp ? frame_bytes_q : length_q;
+    finding_q[2].own_arp <= own_arp_q;
     if (damaged_q || frame_bytes_q < length_t'(ShortestFrame)) begin
       finding_q[2].verdict <= CountRxMalformed;
     end else if (pause_q) begin
       finding_q[2].verdict <= CountRxPauses;
-    end else if (!wanted_q) begin
+    end else if (!wanted_q && !passes_q) begin
       finding_q[2].verdict <= CountRxFiltered;
-    end else if (!well_formed_q || 17'(frame_bytes_q) < needed_q
+    end else if (!passes_q && (!well_formed_q || 17'(frame_bytes_q) < needed_q)
                  || frame_bytes_q > length_t'(CARD_MAX_FRAME)) begin
       finding_q[2].verdict <= CountRxMalformed;
     end else begin
@@ -186,9 +212,11 @@ module rx_parser
     end
 
     for (int stage = 3; stage <= 6; stage++) finding_q[stage] <= finding_q[stage-1];
-    if (finding_q[3].verdict == CountRxFrames && finding_q[3].kind != FrameArp && checksum != 0) begin
+    if (finding_q[3].verdict == CountRxFrames && finding_q[3].kind inside {FrameRoce, FrameIcmp}
+        && checksum != 0) begin
       finding_q[4].verdict <= CountRxBadChecksum;
     end
+    if (policed && !admits[finding_q[4].own_arp]) finding_q[5].verdict <= CountRxThrottled;
   end
 
   // The data waits in a small ring, which is cheaper than six registers in a row.
@@ -223,10 +251,10 @@ module rx_parser
       last_o <= lasts_q[6];
       verdict_o <= finding_q[6].verdict == CountRxFrames && roce && crc != IcrcResidue
           ? CountRxBadIcrc : finding_q[6].verdict;
+      headers_o.length <= finding_q[6].length;
 
       if (firsts_q[6]) begin
         headers_o.kind <= finding_q[6].kind;
-        headers_o.length <= finding_q[6].length;
         headers_o.source <= swap32(late[8*(IpAt+12)+:32]);
         headers_o.marked <= late[8*(IpAt+1)+:2] == 2'(IP_ECN_BITS);
         headers_o.opcode <= late[8*BthAt+:8];

@@ -24,6 +24,7 @@ module hart_registers
 
     output logic        [31:0] ip_o,
     output vlan_t              vlan_o,
+    output logic               passes_frames_o,
     output hart_state_t        state_o,
     output logic               wake_o,
     output logic               waiting_o,  // The hart is held until there is an event.
@@ -47,7 +48,7 @@ module hart_registers
     input logic           from_peer_i,
     input length_t        frame_payload_i,
     input logic     [6:0] placed_i,
-    input logic    [23:0] placed_psn_i,
+    input logic    [23:0] next_psn_i,
     input logic           follows_i,
     input logic           deciding_i,
 
@@ -159,6 +160,7 @@ module hart_registers
       case (register)
         REG_IP: ip_o <= value;
         REG_VLAN: vlan_o <= vlan_t'(value);
+        REG_PASSES_FRAMES: passes_frames_o <= value[0];
         REG_STATE: state_o <= $bits(hart_state_t)'(value);
         REG_WAKE: wake_q <= $bits(pending_t)'(value);
         REG_FLUSH, REG_FETCH: probe_q <= ProbeBusy;
@@ -170,7 +172,7 @@ module hart_registers
       endcase
     end
     if (!rst_ni) begin
-      {ip_o, vlan_o, state_o, wake_q, current_q, message_valid_o} <= '0;
+      {ip_o, vlan_o, passes_frames_o, state_o, wake_q, current_q, message_valid_o} <= '0;
       probe_q <= ProbeDone;
     end
   end
@@ -200,7 +202,7 @@ module hart_registers
       REG_FRAME_LENGTH: data_o = 32'(headers_i.length);
       REG_FRAME_PAYLOAD: data_o = 32'(frame_payload_i);
       REG_FRAME_PLACED: data_o = 32'(placed_i);
-      REG_FRAME_PLACED_PSN: data_o = {placed_psn_i, 8'b0};
+      REG_FRAME_NEXT_PSN: data_o = {next_psn_i, 8'b0};
       REG_FRAME_FOLLOWS: data_o = 32'(follows_i);
       REG_HART: data_o = Index;
       REG_HARTS_LOG: data_o = $clog2(HARTS);

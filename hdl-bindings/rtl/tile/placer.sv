@@ -32,7 +32,7 @@ module placer
     output logic           from_peer_o,
     output length_t        payload_o,
     output logic    [ 6:0] placed_o,
-    output logic    [23:0] placed_psn_o,
+    output logic    [23:0] next_psn_o,
     output logic           follows_o,
     output iova_t          left_off_o,
 
@@ -105,7 +105,7 @@ module placer
   assign report_valid_o = state_q inside {Mark, Report};
   assign frame_pop_o = place_taken_i || finish_i;
   assign placed_o = placement.placed;
-  assign placed_psn_o = placement.psn;
+  assign next_psn_o = placement.psn;
 
   always_comb begin
     automatic notification_flags_t flags = '0;

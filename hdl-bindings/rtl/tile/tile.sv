@@ -62,6 +62,7 @@ module tile
 
     output logic        [31:0] ip_o,
     output vlan_t              vlan_o,
+    output logic               passes_frames_o,
     output hart_state_t        state_o,
     output logic        [63:0] alarm_o,
     output logic        [31:0] pc_o,
@@ -231,7 +232,7 @@ module tile
   notification_t report;
   length_t frame_payload;
   logic [6:0] placed;
-  logic [23:0] placed_psn;
+  logic [23:0] next_psn;
   iova_t left_off;
 
   crossing_fifo #(
@@ -269,7 +270,7 @@ module tile
       .from_peer_o(from_peer),
       .payload_o(frame_payload),
       .placed_o(placed),
-      .placed_psn_o(placed_psn),
+      .next_psn_o(next_psn),
       .follows_o(follows),
       .left_off_o(left_off),
       .finish_i(finish),
@@ -441,7 +442,7 @@ module tile
       .from_peer_i(from_peer),
       .frame_payload_i(frame_payload),
       .placed_i(placed),
-      .placed_psn_i(placed_psn),
+      .next_psn_i(next_psn),
       .follows_i(follows),
       .deciding_i(deciding),
       .answered_i(answered),

@@ -39,8 +39,10 @@ module transmitter
     output logic         tx_last_o,
     output logic         tx_user_o,
 
-    // With a frame's first beat: the top of its type of service, or zero for ARP.
+    // With a frame's first beat: the top of its type of service, or zero if it is not IPv4.
     output priority_t tx_priority_o,
+    // With every beat, and with `sent_o`: the frame is for the card's own MAC address.
+    output logic      tx_loops_o,
 
     output logic          sent_request_valid_o,
     output sent_request_t sent_request_o,

@@ -88,11 +88,12 @@ module tx_assembler
   assign fate_o = packet_q.fate;
   assign busy_o = state_q != Idle || ordinary_busy || urgent_busy;
 
-  logic roce;
+  logic roce, is_bare;
   logic [1:0] pad;
   beat_bytes_t header_bytes;
 
   assign roce = packet_q.fate.kind == FrameRoce;
+  assign is_bare = ordinary.fate.kind == FrameEthernet;  // The host's frames bring their own headers.
   assign pad = roce ? -packet_q.bytes[1:0] : '0;
   assign header_bytes = (roce ? 7'(PayloadAt) : 7'(IpAt)) + 7'({packet_q.word_count, 2'b0});
 
@@ -135,7 +136,7 @@ module tx_assembler
     unique case (state_q)
       Idle: begin
         if (take_urgent) state_d = Header;
-        else if (take_ordinary) state_d = ordinary.fate.blank ? Pad : Header;
+        else if (take_ordinary) state_d = ordinary.fate.blank ? Pad : is_bare ? Payload : Header;
       end
       Header: if (beat_room_i) state_d = header_bytes > 64 ? HeaderRest : after_header;
       HeaderRest: if (beat_room_i) state_d = after_header;
@@ -200,4 +201,12 @@ module tx_assembler
       .end_o(beat_bytes_o),
       .last_o(beat_last_o)
   );
+
+`ifdef FERRONIC_ASSERT
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      BareFrameHasPayload : assert (!take_ordinary || !is_bare || ordinary.fate.blank || ordinary.bytes != 0);
+    end
+  end
+`endif
 endmodule

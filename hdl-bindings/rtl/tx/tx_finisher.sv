@@ -7,6 +7,8 @@ module tx_finisher
     input logic hart_clk_i,
     input logic rst_ni,
 
+    input logic [47:0] mac_i,
+
     output logic        beat_room_o,
     input  logic        beat_push_i,
     input  beat_t       beat_i,
@@ -24,8 +26,10 @@ module tx_finisher
     output logic         tx_last_o,
     output logic         tx_user_o,
 
-    // With a frame's first beat: the top of its type of service, or zero for ARP.
+    // With a frame's first beat: the top of its type of service, or zero if it is not IPv4.
     output priority_t tx_priority_o,
+    // With every beat, and with `sent_o`: the frame is for the card's own MAC address.
+    output logic      tx_loops_o,
 
     // On the harts' clock.
     output logic     message_valid_o,
@@ -113,7 +117,7 @@ module tx_finisher
   );
 
   // A RoCE frame ends two bytes into a word, so at worst half of the ICRC spills into one more beat.
-  logic roce, spills, spill_q;
+  logic roce, spills, spill_q, starts_q;
   logic [15:0] spilled_q;
 
   assign roce = fate.kind == FrameRoce;
@@ -143,6 +147,8 @@ module tx_finisher
     end
     if (take_beat) begin
       automatic logic is_ip = swap16(beat.data[8*(IpAt-2)+:16]) == 16'(ETHERNET_TYPE_IPV4);
+      if (starts_q) tx_loops_o <= {swap16(beat.data[0+:16]), swap32(beat.data[16+:32])} == mac_i;
+      starts_q <= beat.last;
       tx_priority_o <= is_ip ? beat.data[8*(IpAt+1)+5+:3] : '0;
       tx_data_o <= beat.data;
       tx_keep_o <= first_bytes(beat.bytes);
@@ -162,6 +168,7 @@ module tx_finisher
     if (!rst_ni) begin
       tx_valid_o <= 1'b0;
       spill_q <= 1'b0;
+      starts_q <= 1'b1;
     end
   end
 

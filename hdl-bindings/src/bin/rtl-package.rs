@@ -83,7 +83,7 @@ fn main() {
     constants("CQE_AT_", offsets!(Cqe: qpn, immediate, source_qpn, source_ip, opcode, status));
     constants("CQE_AT_", offsets!(Cqe: flags, sequence));
     constants("WC_", WcFlags::NAMED);
-    enumeration("counter", "Count", 4, bar::Counter::NAMED);
+    enumeration("counter", "Count", 5, bar::Counter::NAMED);
     enumeration("opcode", "Opcode", 8, roce::Opcode::NAMED);
     enumeration("send_opcode", "Wqe", 8, SendOpcode::NAMED);
     enumeration("frame_kind", "Frame", 2, words::FrameKind::NAMED);

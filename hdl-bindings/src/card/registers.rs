@@ -4,8 +4,8 @@
 //! to one more. That write finishes when the operation has left the hart for its engine, whose queue
 //! all harts share and which drains without any hart's help.
 //!
-//! - The **RX queue** holds the frames of the hart's QPs in order of arrival; hart 0 also gets ARP
-//!   and ICMP. The hardware has checked the destination addresses, lengths, IP checksum, header
+//! - The **RX queue** holds the frames of the hart's QPs in order of arrival; hart 0 also gets those
+//!   that are not RoCE. The hardware has checked the destination addresses, lengths, IP checksum, header
 //!   version, P_Key and ICRC. The queue stands still while it has a **current frame**.
 //! - The **current QP** is that of the last event, or of the last [`select`]. Its context, work
 //!   queues and TX streams are what the registers from [`route`] on refer to.
@@ -48,6 +48,9 @@ registers! {
         /// Hart 0 only: the card's VLAN, or zero for none, as after a reset. Frames are tagged with it as they
         /// leave, and only those with its tag are received. Firmware never sees a tag.
         vlan: WO<u32>,
+        /// Hart 0 only: while this is 1, a frame to the card's MAC address or to a group is received as
+        /// `Ethernet`, unless it is ARP, or RoCE for the card. It is zero after a reset.
+        passes_frames: WO<u32>,
         /// `HartState` flags to show to the host.
         state: WO<u32>,
         /// Ticks since power-on, low word.
@@ -91,6 +94,7 @@ registers! {
         /// RoCE and ICMP: the source IPv4 address.
         frame_source: RO<u32>,
         /// RoCE: bytes after the BTH, without pad and ICRC. ICMP: bytes after its 8-byte header.
+        /// Otherwise bytes in the whole frame.
         frame_length: RO<u32>,
         /// From a QP's peer: bytes after the extension headers.
         frame_payload: RO<u32>,
@@ -101,7 +105,7 @@ registers! {
         frame_placed: RO<u32>,
         /// From a QP's peer: the PSN after that of its last frame in this direction, be that placed, skipped or neither.
         /// Before a QP's first it means nothing.
-        frame_placed_psn: RO<u32>,
+        frame_next_psn: RO<u32>,
         /// From a QP's peer: 1 if that admission has not been stopped, this frame has its next PSN,
         /// and the payload fits what is left of its memory.
         frame_follows: RO<u32>,

@@ -133,6 +133,8 @@ codes! {
         Arp = 1,
         /// ICMP over IPv4, sent likewise: the words hold the IP and ICMP headers.
         Icmp = 2,
+        /// Any frame to or from the host. The transmitter adds nothing to its payload.
+        Ethernet = 3,
     }
 }
 
@@ -235,7 +237,7 @@ packed! {
     QpSettings {
         /// Its protection domain.
         pd: 10,
-        /// Payload bytes in a packet, as a power of two from 8 to 12.
+        /// Payload bytes in a packet, as a power of two from 8 to 12, or 13 for `Ethernet` frames.
         mtu_log: 4,
         /// 1 if it takes RC packets from the address in its route.
         connected: 1,

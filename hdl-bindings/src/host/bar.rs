@@ -80,7 +80,7 @@ constants! {
 codes! {
     /// What the hardware counts. A function reset does not clear these.
     Counter {
-        /// Frames received.
+        /// Frames received from the wire.
         RxFrames = 0,
         /// Frames dropped because the receive buffer was full.
         RxOverflow = 1,
@@ -94,7 +94,7 @@ codes! {
         RxBadIcrc = 5,
         /// Packets placed in host memory without firmware.
         RxCoalesced = 6,
-        /// Frames sent.
+        /// Frames sent on the wire.
         TxFrames = 7,
         /// Reads of host memory that failed.
         DmaReadFaults = 8,
@@ -110,5 +110,9 @@ codes! {
         Completions = 13,
         /// Packets that hardware dropped at firmware's word, because they followed one that was stale or out of order.
         RxSkipped = 14,
+        /// Frames that are not RoCE, dropped because they came faster than the card takes them.
+        RxThrottled = 15,
+        /// Frames that the card sent to itself.
+        LoopedFrames = 16,
     }
 }

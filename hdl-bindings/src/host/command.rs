@@ -122,7 +122,7 @@ descriptor! {
         qpn: Qpn,
         /// The [`QpState`] to enter.
         state: u8,
-        /// Into `ReadyToReceive`: the path MTU, as a power of two from 8 to 12.
+        /// Into `ReadyToReceive`, for RC and UD: the path MTU, as a power of two from 8 to 12.
         mtu_log: u8,
         /// Into `Init` or `ReadyToSend`: the remote operations that it serves.
         access: Access,
@@ -289,6 +289,9 @@ codes! {
         Ud = 1,
         /// Management datagrams, on QP1 alone.
         Management = 2,
+        /// Whole Ethernet frames: the host's own, and all that arrive and are not the card's business. A card
+        /// has one such QP at most, in a slot of hart 0. Its states are those of UD.
+        Ethernet = 3,
     }
 }
 

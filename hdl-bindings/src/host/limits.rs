@@ -17,6 +17,8 @@ constants! {
     MAX_INLINE = 64;
     /// Bytes in one message.
     MAX_MESSAGE = 1 << 31;
+    /// Bytes in a frame of an Ethernet QP, without its FCS and the card's VLAN tag.
+    MAX_ETHERNET_FRAME = crate::card::map::MAX_FRAME;
     /// Entries in one send, receive or completion queue, as a power of two.
     MAX_QUEUE_LOG = 16;
     /// READs and atomics in flight on one QP, in each direction.

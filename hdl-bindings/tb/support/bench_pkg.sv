@@ -205,6 +205,7 @@ package bench_pkg;
   function automatic Frame headers_of(packet_t packet);
     Frame frame = new;
     int   pad = (4 - packet.bytes % 4) % 4;
+    if (packet.fate.kind == FrameEthernet) return frame;
     frame.put_ethernet(packet.route.mac, CardMac, packet.fate.kind == FrameArp ? 'h806 : 'h800);
     if (packet.fate.kind == FrameRoce) begin
       frame.put_ip(packet.route.ip, CardIp, 17, packet.route.traffic_class, packet.route.hop_limit,

@@ -142,7 +142,9 @@ impl Target {
         };
         let mut packet = match transport {
             Transport::Rc => self.next_packet(rng, number),
-            Transport::Ud => Packet::datagram(QKEY, &vec![9; rng.usize(..100)]),
+            Transport::Ud | Transport::Ethernet => {
+                Packet::datagram(QKEY, &vec![9; rng.usize(..100)])
+            }
             Transport::Management => {
                 let mut mad = mad::Mad::default();
                 (mad.header.base_version, mad.header.class) = (mad::BASE_VERSION, mad::CLASS_CM);

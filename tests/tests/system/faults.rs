@@ -5,6 +5,7 @@ mod bad_frames;
 mod dma;
 mod floods;
 mod flushing;
+mod host_frames;
 mod notifications;
 mod pauses;
 mod pushes;

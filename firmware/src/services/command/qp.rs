@@ -11,6 +11,7 @@ use crate::congestion::CATALOGUE;
 use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
 use crate::qp::{self, Qp, Qps};
 use crate::queues::Resources;
+use crate::services::host_frames::HostFrames;
 
 /// Finds a QP, and makes it the current one.
 fn select<'a>(hw: impl Hardware, qps: &'a mut Qps, qpn: Qpn) -> Result<&'a mut Qp, Refusal> {
@@ -18,19 +19,32 @@ fn select<'a>(hw: impl Hardware, qps: &'a mut Qps, qpn: Qpn) -> Result<&'a mut Q
     qps.get(qpn.slot()).filter(|qp| qp.attributes.qpn.get() == qpn.get()).ok_or(Refusal::NoSuchQp)
 }
 
-pub fn create(hw: impl Hardware, qps: &mut Qps, arguments: &CreateQp) -> Result<(), Refusal> {
+pub fn create(
+    hw: impl Hardware,
+    qps: &mut Qps,
+    host_frames: &mut HostFrames,
+    arguments: &CreateQp,
+) -> Result<(), Refusal> {
     let arguments = &CreateQp { qpn: Qpn::new(arguments.qpn.get()), ..*arguments };
     let transport = Transport::from_raw(arguments.transport).ok_or(Refusal::BadAttribute)?;
     let number_fits = match transport {
         Transport::Management => arguments.qpn == Qpn::MANAGEMENT,
-        Transport::Rc | Transport::Ud => arguments.qpn.slot() > Qpn::MANAGEMENT.slot(),
+        Transport::Rc | Transport::Ud | Transport::Ethernet => {
+            arguments.qpn.slot() > Qpn::MANAGEMENT.slot()
+        }
     };
     require(number_fits, Refusal::NumberOutOfRange)?;
     require(qps.get(arguments.qpn.slot()).is_none(), Refusal::NumberTaken)?;
+    if transport == Transport::Ethernet {
+        host_frames.check_vacant(hw)?;
+    }
     check_ring(arguments.send_iova, arguments.send_log.into(), size_of::<SendWqe>())?;
     check_ring(arguments.receive_iova, arguments.receive_log.into(), size_of::<ReceiveWqe>())?;
     count_users(hw, arguments, 0)?;
     make(hw, qps, arguments, transport)?;
+    if transport == Transport::Ethernet {
+        host_frames.set_qp(hw, Some(arguments.qpn.slot()));
+    }
     count_users(hw, arguments, 1)
 }
 
@@ -115,9 +129,14 @@ pub fn destroy(
     hw: impl Hardware,
     qps: &mut Qps,
     hart: &mut Resources,
+    host_frames: &mut HostFrames,
     qpn: Qpn,
 ) -> Result<Closing, Refusal> {
-    Ok(Closing::start(hw, select(hw, qps, qpn)?, hart, true))
+    let qp = select(hw, qps, qpn)?;
+    if qp.attributes.transport == Transport::Ethernet {
+        host_frames.set_qp(hw, None);
+    }
+    Ok(Closing::start(hw, qp, hart, true))
 }
 
 /// A QP that is removed or made anew, once the hardware has finished with it.

@@ -98,10 +98,12 @@ impl<H: Hardware> Requester<'_, H> {
     }
 
     /// The peer has answered something beyond a READ or an atomic that still lacks its response.
+    /// `is_lost_again` says that its repeat has been lost too, which uses no retry.
     #[cold]
     #[inline(never)]
-    pub(super) fn handle_lost_response(&mut self) -> Result<(), Failure> {
-        if self.is_probing() {
+    pub(super) fn handle_lost_response(&mut self, is_lost_again: bool) -> Result<(), Failure> {
+        self.state.retries.has_gone_back_again |= is_lost_again;
+        if is_lost_again || self.is_probing() {
             self.repair();
         } else if !self.state.retries.has_gone_back {
             self.use_retry(Fault::SequenceRetries)?;
@@ -129,7 +131,7 @@ impl<H: Hardware> Requester<'_, H> {
             Syndrome::Nak(nak) => {
                 Err(Failure(fault::from_nak(nak), ErrorTarget::send(self.owner(psn))))
             }
-            Syndrome::Rnr(_) if !is_reached => self.handle_lost_response(),
+            Syndrome::Rnr(_) if !is_reached => self.handle_lost_response(false),
             Syndrome::Rnr(_) if self.state.is_rnr_waiting => Ok(()),
             Syndrome::Rnr(code) => self.wait_for_receiver(code),
         }

@@ -82,7 +82,7 @@ impl<H: Hardware> Requester<'_, H> {
         let (packet, retries) = (Packet(self.hw), &self.state.retries);
         retries.has_gone_back
             && !retries.has_gone_back_again
-            && packet.psn().plus(REORDERING).is_before(packet.placed_until())
+            && packet.psn().plus(REORDERING).is_before(packet.psn_after_last())
     }
 
     /// Takes note of the responses that hardware has placed whole.
@@ -130,7 +130,7 @@ impl<H: Hardware> Requester<'_, H> {
         if !is_ack(syndrome) {
             self.handle_nak(psn, syndrome)?;
         } else if !self.acknowledge(psn.plus(1)) {
-            self.handle_lost_response()?;
+            self.handle_lost_response(false)?;
         }
         Ok(true)
     }
@@ -144,11 +144,7 @@ impl<H: Hardware> Requester<'_, H> {
         if !is_reached {
             let is_lost_again = self.shows_lost_repeat();
             self.skip_until(self.state.max_sent_psn);
-            if is_lost_again {
-                self.state.retries.has_gone_back_again = true;
-                self.repair();
-            }
-            return self.handle_lost_response();
+            return self.handle_lost_response(is_lost_again);
         }
         let read = self.expecting(psn).ok_or(Fault::UnexpectedResponse);
         read.and_then(|read| self.take_data(read, psn, opcode)).map_err(|fault| {
@@ -209,8 +205,8 @@ impl<H: Hardware> Requester<'_, H> {
     fn count_placed(&mut self) {
         let packet = Packet(self.hw);
         // Hardware may have started again on a duplicate of the first packet.
-        if packet.placed_before() != 0 && self.is_outstanding(packet.placed_until().previous()) {
-            self.advance_to::<true>(packet.placed_until());
+        if packet.placed_before() != 0 && self.is_outstanding(packet.psn_after_last().previous()) {
+            self.advance_to::<true>(packet.psn_after_last());
         }
     }
 

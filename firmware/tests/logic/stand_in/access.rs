@@ -77,7 +77,7 @@ impl Datapath {
             frame_length => self.placer.current().frame.length,
             frame_payload => self.peers_frame().frame.payload().unwrap_or_default().len() as u32,
             frame_placed => self.peers_frame().placed,
-            frame_placed_psn => self.peers_frame().placed_psn.to_register(),
+            frame_next_psn => self.peers_frame().next_psn.to_register(),
             frame_follows => self.peers_frame().left_off.is_some().into(),
             frame_words[index]..stop_placing => self.placer.current().frame.word(index),
 

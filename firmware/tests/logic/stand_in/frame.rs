@@ -33,7 +33,7 @@ impl Frame {
         let (header, _) = ip::Header::read_from_prefix(packet).ok()?;
         let end = IP_AT + usize::from(header.total_length.get());
         let (kind, bth, length) = if u32::from(ethernet.ether_type.get()) == ethernet::TYPE_ARP {
-            (FrameKind::Arp, Bth::default(), 0)
+            (FrameKind::Arp, Bth::default(), bytes.len())
         } else if u32::from(header.protocol) == ip::PROTOCOL_ICMP {
             (FrameKind::Icmp, Bth::default(), bytes.get(BTH_AT..end)?.len())
         } else {

@@ -41,7 +41,7 @@ pub struct Current {
     pub is_from_peer: bool,
     pub placed: u32,
     /// The PSN after that of the peer's last frame in its direction.
-    pub placed_psn: Psn,
+    pub next_psn: Psn,
     /// If it follows an admission: where that left off.
     pub left_off: Option<u64>,
 }
@@ -192,7 +192,7 @@ impl Placer {
         let direction = (frame.slot(), frame.is_response());
         let admission = self.admissions.get(&direction);
         let run = self.runs.get(&direction).filter(|_| is_from_peer);
-        let placed_psn = run.map_or(Psn::new(JUNK), |run| run.psn);
+        let next_psn = run.map_or(Psn::new(JUNK), |run| run.psn);
         let (mut placed, mut left_off) = (0, None);
         if let (true, Some(admission), Some(payload)) = (is_from_peer, admission, frame.payload()) {
             let is_next = !admission.is_stopped && frame.psn == admission.psn;
@@ -200,7 +200,7 @@ impl Placer {
             left_off =
                 (is_next && payload.len() as u32 <= admission.room).then_some(admission.iova);
         }
-        self.current = Some(Current { frame, is_from_peer, placed, placed_psn, left_off });
+        self.current = Some(Current { frame, is_from_peer, placed, next_psn, left_off });
     }
 
     /// Performs a [`Place`] for the QP in `slot`.

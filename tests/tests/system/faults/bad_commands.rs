@@ -64,7 +64,7 @@ fn each_refusal_has_a_command_that_draws_it() {
         case(CreateQp, command::CreateQp { qpn: Qpn::new(MAX_QPS), ..qp }, NumberOutOfRange),
         case(CreateQp, command::CreateQp { qpn: Qpn::MANAGEMENT, ..qp }, NumberOutOfRange),
         case(CreateQp, command::CreateQp { qpn: Qpn::new(stale), ..qp }, NumberTaken),
-        case(CreateQp, command::CreateQp { transport: 3, ..qp }, BadAttribute),
+        case(CreateQp, command::CreateQp { transport: 4, ..qp }, BadAttribute),
         case(CreateQp, command::CreateQp { send_log: 255, ..qp }, QueueTooLarge),
         case(CreateQp, command::CreateQp { receive_iova: 1 << 48, ..qp }, BadAddress),
         case(CreateQp, command::CreateQp { pd: 99, ..qp }, NoSuchPd),

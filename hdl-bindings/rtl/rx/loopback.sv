@@ -1,0 +1,114 @@
+// Turns the frames that the card sends to itself round, and merges them with those from the wire.
+//
+// A frame that is being sent may have gaps, so a looped one is stored whole before it goes on. The wire
+// cannot be stopped, so what arrives meanwhile is held, and the next looped frame waits until that has
+// drained. With nothing looped or held, a beat from the wire passes in no time.
+module loopback
+  import ferronic_regs_pkg::*;
+  import ferronic_pkg::*;
+(
+    input logic clk_i,
+    input logic rst_ni,
+
+    // From the transmitter. `bad` marks a frame to discard.
+    input  logic     push_i,
+    input  rx_beat_t sent_i,
+    output logic     room_o,
+
+    input logic     wire_valid_i,
+    input rx_beat_t wire_i,
+
+    output logic     valid_o,
+    output rx_beat_t beat_o,
+
+    output logic dropped_o,  // A frame from the wire.
+    output logic busy_o
+);
+  localparam int LongestFrame = CARD_MAX_FRAME / 64;
+  localparam int LoopedBeats = 256, HeldBeats = 128;
+  // The backlog of a queue that is being emptied as fast as it fills.
+  localparam int DrainedBeats = 4;
+  // Short frames at line rate leave no cycle free. A looped frame holds up the whole transmitter, so after
+  // two to this power cycles the wire's frames make way. Frames of 256 bytes or more never take that long.
+  localparam int PatienceLog = 10;
+
+  if (HeldBeats < LongestFrame + 2 * DrainedBeats || LoopedBeats < 2 * LongestFrame) begin : gen_bad_parameters
+    $error("%m: the queues are too short for the longest frame");
+  end
+
+  rx_beat_t looped, held;
+  logic looping_q, is_whole, is_bad, looped_busy, held_valid, held_busy, is_drained;
+
+  fifo #(
+      .T(rx_beat_t),
+      .Depth(LoopedBeats)
+  ) u_looped (
+      .clk_i,
+      .rst_ni,
+      .push_i,
+      .data_i(sent_i),
+      .room_o,
+      .pop_i(looping_q),
+      .valid_o(),
+      .data_o(looped),
+      .busy_o(looped_busy)
+  );
+
+  // An entry for each frame that is whole. It is as deep as the queue of beats, so it cannot fill.
+  fifo #(
+      .T(logic),
+      .Depth(LoopedBeats)
+  ) u_ends (
+      .clk_i,
+      .rst_ni,
+      .push_i(push_i && sent_i.last),
+      .data_i(sent_i.bad),
+      .room_o(),
+      .pop_i(looping_q && looped.last),
+      .valid_o(is_whole),
+      .data_o(is_bad),
+      .busy_o()
+  );
+
+  logic [PatienceLog:0] waited_q;
+  logic drops_q, arriving_q, passing_q, wire_valid, must_hold;
+
+  assign wire_valid = wire_valid_i && !drops_q;
+  assign must_hold  = looping_q || held_busy;
+
+  fifo #(
+      .T(rx_beat_t),
+      .Depth(HeldBeats),
+      .Slack(HeldBeats - 2 - DrainedBeats)
+  ) u_held (
+      .clk_i,
+      .rst_ni,
+      .push_i(wire_valid && must_hold),
+      .data_i(wire_i),
+      .room_o(is_drained),
+      .pop_i(held_valid && !looping_q),
+      .valid_o(held_valid),
+      .data_o(held),
+      .busy_o(held_busy)
+  );
+
+  assign valid_o = looping_q ? !is_bad : held_busy ? held_valid : wire_valid;
+  assign beat_o  = looping_q ? looped : held_busy ? held : wire_i;
+  assign busy_o  = looped_busy || held_busy;
+
+  always_ff @(posedge clk_i) begin
+    automatic logic passing = valid_o ? !beat_o.last : passing_q;
+    automatic logic arriving = wire_valid_i ? !wire_i.last : arriving_q;
+    // After a looped frame comes a cycle in which a held one can start, so the two take turns.
+    if (looping_q) looping_q <= !looped.last;
+    else {looping_q, passing_q} <= {is_whole && is_drained && !passing, passing};
+
+    if (looping_q || !is_whole) waited_q <= '0;
+    else if (!waited_q[PatienceLog]) waited_q <= waited_q + 1'b1;
+
+    arriving_q <= arriving;
+    if (!arriving) drops_q <= waited_q[PatienceLog];
+    dropped_o <= wire_valid_i && wire_i.last && drops_q;
+    if (!rst_ni) {looping_q, passing_q, arriving_q, drops_q, waited_q} <= '0;
+  end
+endmodule
