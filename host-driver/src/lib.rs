@@ -53,8 +53,8 @@ pub use mad::{MAD_BYTES, MadAgent, MadEvent, MadId};
 pub use net::{Gateway, Route};
 pub use reject::Reject;
 pub use verbs::{
-    Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
-    Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
+    Completion, CompletionQueue, ConnectOptions, FRAME_BYTES, FastRegion, LentRegion, MemoryRegion,
+    Mtu, Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
     ReceiveRequest, RemoteBuffer, SendRequest, Slice,
 };
 

@@ -22,7 +22,7 @@ pub use self::completion_queue::CompletionQueue;
 pub(crate) use self::completion_ring::CompletionRing;
 pub use self::lent_region::LentRegion;
 pub(crate) use self::options::time_of_code;
-pub use self::options::{ConnectOptions, Mtu, QpOptions};
+pub use self::options::{ConnectOptions, FRAME_BYTES, Mtu, QpOptions};
 pub use self::protection_domain::ProtectionDomain;
 pub use self::queue_pair::{QpStatus, QueuePair};
 pub use self::region::{FastRegion, MemoryRegion, RemoteBuffer, Slice};

@@ -17,6 +17,8 @@ pub(super) struct Numbers {
     pub cqs: Slots,
     pub qps: Slots,
     pub keys: Slots,
+    /// The card's one Ethernet QP.
+    pub ethernet: Option<Qpn>,
     /// Seeded, so that a simulation repeats. Nothing here is a secret.
     pub random: fastrand::Rng,
 }
@@ -29,13 +31,31 @@ impl Numbers {
             cqs: Slots::new("completion queues", 0, MAX_CQS, 0),
             qps: Slots::new("queue pairs", FIRST_QP_SLOT, MAX_QPS, random.u32(..QP_GENERATIONS)),
             keys: Slots::new("memory regions", 0, MAX_MRS, random.u32(..KEY_GENERATIONS)),
+            ethernet: None,
             random,
         }
     }
 
     pub fn take_qpn(&mut self) -> Result<Qpn> {
-        let slot = self.qps.take()?;
-        Ok(Qpn::new(self.qps.generation % QP_GENERATIONS * MAX_QPS + slot))
+        self.qps.take().map(|slot| self.qpn_of(slot))
+    }
+
+    /// Hart 0 gets the frames that are not RoCE, so it must have the Ethernet QP's slot.
+    pub fn take_ethernet_qpn(&mut self, harts: u32) -> Result<Qpn> {
+        let slot = self.qps.take_if(|slot| slot % harts == 0).ok_or_else(|| {
+            let slots = (FIRST_QP_SLOT..MAX_QPS).filter(|slot| slot % harts == 0).count();
+            Error::limit("queue pairs on hart 0, where the Ethernet one must be", slots as u32)
+        })?;
+        Ok(*self.ethernet.insert(self.qpn_of(slot)))
+    }
+
+    pub fn free_qpn(&mut self, qpn: Qpn) {
+        self.ethernet.take_if(|ethernet| *ethernet == qpn);
+        self.qps.free(qpn.slot());
+    }
+
+    fn qpn_of(&self, slot: u32) -> Qpn {
+        Qpn::new(self.qps.generation % QP_GENERATIONS * MAX_QPS + slot)
     }
 
     pub fn take_key(&mut self) -> Result<Key> {
@@ -61,13 +81,16 @@ impl Slots {
     }
 
     pub fn take(&mut self) -> Result<u32> {
-        let count = self.taken.len();
-        let free = (self.next..count).chain(0..self.next).find(|&place| !self.taken[place]);
-        let place = free.ok_or_else(|| Error::limit(self.what, count as u32))?;
+        self.take_if(|_| true).ok_or_else(|| Error::limit(self.what, self.taken.len() as u32))
+    }
+
+    fn take_if(&mut self, is_suitable: impl Fn(u32) -> bool) -> Option<u32> {
+        let mut places = (self.next..self.taken.len()).chain(0..self.next);
+        let place = places.find(|&at| !self.taken[at] && is_suitable(self.first + at as u32))?;
         self.generation = self.generation.wrapping_add(u32::from(place < self.next));
         self.taken[place] = true;
         self.next = place + 1;
-        Ok(self.first + place as u32)
+        Some(self.first + place as u32)
     }
 
     pub fn in_use(&self) -> usize {
@@ -97,6 +120,20 @@ mod tests {
             numbers.qps.free(qpn.slot());
             numbers.keys.free(key.slot());
         }
+    }
+
+    #[test]
+    fn the_ethernet_qp_gets_a_new_number_on_hart_0_while_that_has_a_slot() {
+        let mut numbers = Numbers::new(3);
+        let qpns: Vec<_> = (0..1022).map(|_| numbers.take_qpn().unwrap()).collect();
+        numbers.free_qpn(qpns[0]);
+        let error = numbers.take_ethernet_qpn(8).unwrap_err().to_string();
+        assert!(error.contains("on hart 0") && error.ends_with("127"), "{error}");
+        numbers.free_qpn(qpns[14]);
+        let qpn = numbers.take_ethernet_qpn(8).unwrap();
+        assert!(qpn.slot() == 16 && qpn != qpns[14] && numbers.ethernet == Some(qpn));
+        numbers.free_qpn(qpn);
+        assert_eq!(numbers.ethernet, None);
     }
 
     #[test]

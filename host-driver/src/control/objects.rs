@@ -3,6 +3,8 @@
 //! A number is taken before the command that makes its object, and given back only after the command
 //! that destroys it, so the card never sees one number for two objects.
 
+use std::fmt::Display;
+
 use ferronic_bindings::host::command::{
     Access, CreateCq, CreateQp, ModifyQp, Opcode, QpState, RegisterMr, Transport,
 };
@@ -12,7 +14,7 @@ use ferronic_bindings::ids::{Key, Qpn};
 
 use super::Control;
 use crate::device::PAGE_SIZE;
-use crate::{Result, lock};
+use crate::{Error, Result, lock};
 
 /// What has been made on a card, by any process, and not yet dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -82,9 +84,10 @@ impl Control {
 
     /// Makes the QP that `arguments` describe, whatever QPN they hold, and returns its own.
     pub fn create_qp(&self, arguments: CreateQp) -> Result<Qpn> {
-        let qpn = match arguments.transport == Transport::Management as u8 {
-            true => Qpn::MANAGEMENT,
-            false => lock(&self.numbers).take_qpn()?,
+        let qpn = match Transport::from_raw(arguments.transport) {
+            Some(Transport::Management) => Qpn::MANAGEMENT,
+            Some(Transport::Ethernet) => self.take_ethernet_qpn()?,
+            _ => lock(&self.numbers).take_qpn()?,
         };
         let made = self.mailbox.command(Opcode::CreateQp, &CreateQp { qpn, ..arguments });
         made.map(|_| qpn).inspect_err(|_| self.free_qpn(qpn))
@@ -120,9 +123,29 @@ impl Control {
         Resources { pds, cqs, qps, keys, mapped_bytes }
     }
 
+    pub fn ethernet_qp(&self) -> Option<Qpn> {
+        lock(&self.numbers).ethernet
+    }
+
+    /// The refusal of a second Ethernet QP.
+    pub fn ethernet_is_taken(&self, owner: impl Display) -> Error {
+        self.registers.unusable(format!(
+            "a card has one Ethernet QP for its other frames, and {owner} has it"
+        ))
+    }
+
+    fn take_ethernet_qpn(&self) -> Result<Qpn> {
+        let harts = self.info().harts;
+        let mut numbers = lock(&self.numbers);
+        match numbers.ethernet {
+            Some(_) => Err(self.ethernet_is_taken("this process")),
+            None => numbers.take_ethernet_qpn(harts),
+        }
+    }
+
     fn free_qpn(&self, qpn: Qpn) {
         if qpn != Qpn::MANAGEMENT {
-            lock(&self.numbers).qps.free(qpn.slot());
+            lock(&self.numbers).free_qpn(qpn);
         }
     }
 }

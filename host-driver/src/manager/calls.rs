@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process;
 use std::time::Duration;
 
+use ferronic_bindings::host::command::Transport;
 use ferronic_bindings::host::limits::VECTORS;
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use super::holdings::Holdings;
 use super::mads::Mads;
 use super::member::Member;
 use crate::client::Failure;
-use crate::client::messages::{Answer, Call, MadCall, RELEASE, Welcome};
+use crate::client::messages::{Answer, Call, MadCall, ObjectCall, RELEASE, Raw, Welcome};
 use crate::data_plane::PushWindow;
 use crate::ipc::Socket;
 use crate::vfio::{Greeting, User};
@@ -113,6 +114,11 @@ impl Manager {
 
     fn carry_out(&mut self, number: u32, call: Call) -> Result<Value> {
         let control = self.control.clone();
+        if let Call::Object(ObjectCall::CreateQp(Raw(qp))) = &call
+            && qp.transport == Transport::Ethernet as u8
+        {
+            self.make_way_for_ethernet()?;
+        }
         match call {
             Call::Object(call) => self.member(number).holdings.carry_out(&control, call),
             Call::Network(call) => self.configure(number, call).map(|settings| json!(settings)),
@@ -121,6 +127,18 @@ impl Manager {
             Call::ForgetNeighbour(peer) => Ok(json!(control.forget_neighbour(peer))),
             Call::CongestionAlgorithms => control.congestion_algorithms().map(|all| json!(*all)),
             Call::Resources => Ok(json!(control.resources())),
+        }
+    }
+
+    /// Refuses a second Ethernet QP. That of a client which has gone is freed out of its turn.
+    fn make_way_for_ethernet(&mut self) -> Result<()> {
+        let Some(qpn) = self.control.ethernet_qp() else { return Ok(()) };
+        match self.members.values_mut().find(|member| member.holdings.has_qp(qpn)) {
+            Some(owner) if owner.is_present() => Err(self.control.ethernet_is_taken(&owner.user)),
+            Some(gone) => {
+                gone.holdings.carry_out(&self.control, ObjectCall::DestroyQp(Raw(qpn))).map(drop)
+            }
+            None => Ok(()),
         }
     }
 

@@ -111,12 +111,16 @@ impl Holdings {
         self.cqs.iter().any(|&cq| vector_of(cq) == vector)
     }
 
+    pub fn has_qp(&self, qpn: Qpn) -> bool {
+        self.qps.contains(&qpn.get())
+    }
+
     pub fn has_qps(&self) -> bool {
         !self.qps.is_empty()
     }
 
     fn own(&self, qpn: Qpn) -> Result<Qpn> {
-        check(self.qps.contains(&qpn.get()), "QP").map(|()| qpn)
+        check(self.has_qp(qpn), "QP").map(|()| qpn)
     }
 }
 

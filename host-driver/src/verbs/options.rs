@@ -1,14 +1,18 @@
 //! The settings of queue pairs and their connections.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ferronic_bindings::host::command::Access;
-use ferronic_bindings::host::limits::MAX_READS;
+use ferronic_bindings::host::command::{Access, Transport};
+use ferronic_bindings::host::limits::{MAX_ETHERNET_FRAME, MAX_READS};
 
 use crate::congestion::Selection;
 use crate::{Card, CongestionControl, Error, Result};
+
+/// The lengths of the frames of [an Ethernet queue pair](QpOptions::ethernet), from a bare header on.
+pub const FRAME_BYTES: RangeInclusive<usize> = 14..=MAX_ETHERNET_FRAME as usize;
 
 /// A path MTU: the most payload in one packet. The default is 4096; a network of 1500-byte frames
 /// needs 1024.
@@ -81,14 +85,22 @@ pub struct QpOptions {
     pub(super) send_depth: usize,
     pub(super) receive_depth: usize,
     pub(super) access: Access,
-    pub(super) qkey: Option<u32>,
+    pub(super) transport: Transport,
+    pub(super) qkey: u32,
     pub(super) starts_in_reset: bool,
 }
 
 impl Default for QpOptions {
     fn default() -> Self {
         let access = Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC;
-        Self { send_depth: 128, receive_depth: 128, access, qkey: None, starts_in_reset: false }
+        Self {
+            send_depth: 128,
+            receive_depth: 128,
+            access,
+            transport: Transport::Rc,
+            qkey: 0,
+            starts_in_reset: false,
+        }
     }
 }
 
@@ -110,7 +122,36 @@ impl QpOptions {
 
     /// Makes it an unreliable datagram queue pair that accepts `qkey`.
     pub fn datagram(self, qkey: u32) -> Self {
-        Self { qkey: Some(qkey), ..self }
+        Self { transport: Transport::Ud, qkey, ..self }
+    }
+
+    /// Makes it the card's Ethernet queue pair, which carries the frames that are not RoCE. A card
+    /// has one at most: a second is [`Error::Unusable`], which names the process that has the first.
+    ///
+    /// Each SEND and each receive is one whole frame of [`FRAME_BYTES`], without its FCS or the
+    /// card's VLAN tag. While the card has an address, the queue pair gets all frames for the card's
+    /// MAC address or for a group, pings included. The card keeps only RoCE and ARP requests for its
+    /// own address.
+    ///
+    /// A frame that finds no receive is dropped, and one that is too long fails only its receive. A
+    /// SEND that fails stops the send queue until [`resume`](crate::QueuePair::resume).
+    ///
+    /// ```
+    /// use ferronic::{Access, Card, FRAME_BYTES, QpOptions, ReceiveRequest, Result};
+    /// use std::time::Duration;
+    ///
+    /// fn next_frame(card: &Card) -> Result<Vec<u8>> {
+    ///     let (pd, cq) = (card.alloc_pd()?, card.create_cq(16)?);
+    ///     let buffer = pd.alloc_region(*FRAME_BYTES.end(), Access::LOCAL_WRITE)?;
+    ///     let qp = pd.create_qp(&cq, &cq, &QpOptions::default().ethernet())?;
+    ///     qp.post_receive(ReceiveRequest::new(0, &buffer))?;
+    ///     qp.ready_for_frames()?;
+    ///     let length = cq.sleep(Duration::from_secs(10))?.ok()?.length;
+    ///     Ok(buffer.to_vec(..length))
+    /// }
+    /// ```
+    pub fn ethernet(self) -> Self {
+        Self { transport: Transport::Ethernet, qkey: 0, ..self }
     }
 
     /// Leaves the new queue pair in the reset state, as `ibv_create_qp` does.

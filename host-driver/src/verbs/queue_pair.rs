@@ -67,7 +67,7 @@ impl ProtectionDomain {
     ) -> Result<QueuePair> {
         let rings = WorkRings::new(
             self,
-            if options.qkey.is_some() { Transport::Ud } else { Transport::Rc },
+            options.transport,
             (options.send_depth, send_cq.ring()),
             (options.receive_depth, receive_cq.ring()),
         )?;
@@ -142,9 +142,9 @@ impl QueuePair {
         let Shared { rings, sends, options, .. } = &*self.0;
         let pushable = Cell::new(None);
         let write = |index, request: &SendRequest| {
-            let wqe = request.encode(self.card(), options.qkey.is_some())?;
+            let wqe = request.encode(self.card(), options.transport)?;
             rings.write_send(index, &wqe);
-            pushable.set((options.qkey.is_none() && is_pushable(&wqe)).then_some(wqe));
+            pushable.set((self.is_rc() && is_pushable(&wqe)).then_some(wqe));
             Ok(())
         };
         sends.post(requests, write, SendRequest::hold, |posted, queued| match pushable.get() {
@@ -173,7 +173,7 @@ impl QueuePair {
     /// Goes from reset to [`QpState::Init`].
     pub fn init(&self) -> Result<()> {
         let QpOptions { access, qkey, .. } = self.0.options;
-        self.modify(&QpChange::to(QpState::Init).access(access).qkey(qkey.unwrap_or(0)))
+        self.modify(&QpChange::to(QpState::Init).access(access).qkey(qkey))
     }
 
     /// Starts to answer the queue pair `peer` at `route`, whose first packet has `first_psn`. The
@@ -229,12 +229,19 @@ impl QueuePair {
         self.modify(&QpChange::to(QpState::ReadyToSend))
     }
 
+    /// Takes [an Ethernet queue pair](QpOptions::ethernet) from [`QpState::Init`] to sending and
+    /// receiving frames.
+    pub fn ready_for_frames(&self) -> Result<()> {
+        // The transition needs a path MTU, which limits no frame.
+        self.ready_for_datagrams(Mtu::default())
+    }
+
     /// Finishes the sends that have started, and starts no more. An asynchronous event follows.
     pub fn drain(&self) -> Result<()> {
         self.modify(&QpChange::to(QpState::SendDrained))
     }
 
-    /// Sends again, after [`drain`](Self::drain) or after a datagram failed.
+    /// Sends again, after [`drain`](Self::drain) or after a datagram or a frame failed.
     pub fn resume(&self) -> Result<()> {
         self.modify(&QpChange::to(QpState::ReadyToSend))
     }
@@ -257,7 +264,11 @@ impl QueuePair {
 
     pub(crate) fn is_unconnected_rc(&self) -> bool {
         let asked = lock(&self.0.asked);
-        self.0.options.qkey.is_none() && asked.state == QpState::Init
+        self.is_rc() && asked.state == QpState::Init
+    }
+
+    fn is_rc(&self) -> bool {
+        self.0.options.transport == Transport::Rc
     }
 
     /// What its transitions have set so far.
@@ -295,7 +306,7 @@ impl QueuePair {
         command(self.card().control(), &next.encode(self.qpn()))
             .inspect_err(|_| self.open_queues_for(asked.state))?;
         *asked = next;
-        if let Some((route, ..)) = change.peer.filter(|_| self.0.options.qkey.is_none()) {
+        if let Some((route, ..)) = change.peer.filter(|_| self.is_rc()) {
             lock(&self.0.sends.outstanding).peer = Some(route.ip);
         }
         self.open_queues_for(next.state);

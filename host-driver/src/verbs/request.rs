@@ -1,6 +1,6 @@
 //! Work requests, as the caller builds them and as the card reads them.
 
-use ferronic_bindings::host::command::Access;
+use ferronic_bindings::host::command::{Access, Transport};
 use ferronic_bindings::host::limits::{MAX_INLINE, MAX_MESSAGE, MAX_SGES};
 use ferronic_bindings::host::work::{
     Atomic, Datagram, FastRegistration, ReceiveWqe, SendFlags, SendOpcode, SendWqe, Sge,
@@ -278,7 +278,11 @@ impl<'a> SendRequest<'a> {
         })
     }
 
-    pub(super) fn encode(&self, card: &Card, datagram: bool) -> Result<SendWqe> {
+    pub(super) fn encode(&self, card: &Card, transport: Transport) -> Result<SendWqe> {
+        let datagram = transport == Transport::Ud;
+        if transport == Transport::Ethernet && self.opcode()? != SendOpcode::Send {
+            return invalid("an Ethernet queue pair takes only plain SENDs, each a whole frame");
+        }
         let mut wqe = SendWqe {
             opcode: self.opcode()? as u8,
             flags: self.flags | SendFlags::INLINE.when(self.local.is_inline()),
