@@ -50,9 +50,6 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let Some(port) = port.or(ulp.map(Ulp::port)) else {
         bail!(Usage(format!("give a port, as in {ip}:4420, or a protocol with --ulp")));
     };
-    if network.ip.iter().any(|ours| ours.addr() == ip) {
-        bail!(Usage(format!("{ip} is this card's own --ip; connect to another host")));
-    }
     network.ip.iter().try_for_each(|ours| peer::check_on_network(ip, ours))?;
     let (peer, stop) = (SocketAddrV4::new(ip, port), Stop::on_signals()?);
     let outcome = connect(&network.open_one()?, peer, &arguments, &stop)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use ferronic::rping::{self, Client, Server};
 use ferronic::{Card, ConnectOptions, ConnectionManager};
 
-use crate::flags::{self, NetworkFlags, Usage};
+use crate::flags::{self, NetworkFlags};
 use crate::stop::Stop;
 use crate::{event_loop, output, peer};
 
@@ -45,9 +45,6 @@ struct Summary {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     if let (Some(ip), Some(ours)) = (arguments.server, arguments.network.ip.first()) {
-        if ip == ours.addr() {
-            bail!(Usage(format!("{ip} is this card's own --ip; ping another host")));
-        }
         peer::check_on_network(ip, ours)?;
     }
     let stop = Stop::on_signals()?;

@@ -66,10 +66,6 @@ impl<'a> Paths<'a> {
         if cards > 1 && servers.len() > 1 && cards != servers.len() {
             bail!(Usage("give --server one address, or one for each --device".into()));
         }
-        if let Some(both) = flags.network.ip.iter().find(|ip| servers.contains(&ip.addr())) {
-            let both = both.addr();
-            bail!(Usage(format!("{both} is both --server and --ip; give this card another")));
-        }
         let end =
             |path| (path % cards, SocketAddrV4::new(servers[path % servers.len()], flags.port));
         let ends: Vec<_> = (0..cards.max(servers.len())).map(end).collect();

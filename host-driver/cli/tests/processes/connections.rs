@@ -103,7 +103,6 @@ fn senseless_flags_are_wrong_usage() {
     for (words, message) in [
         ("connect 192.0.2.2", "give a port"),
         ("connect 192.0.2.2:70000", "from 1 to 65535"),
-        ("connect 192.0.2.1:1 --ip 192.0.2.1", "own --ip"),
         ("connect 192.0.2.2:1 --ulp smb", "nvme, rtrs, rds and iser"),
         ("connect 192.0.2.2:1 --private-data abc", "two hex digits"),
         ("listen 1 --reject 4", "need --ulp nvme"),
