@@ -1,11 +1,20 @@
 //! `ferronic daemon`: keeps each card's manager, and its address, while no program uses the card.
 //!
 //! It is one more user of the card, and one that stays. So it can start and stop under other users.
+//! With `--tap` it also gives the card a network interface, for the frames that are not RoCE.
+
+mod netlink;
+mod relay;
+mod tap;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use ferronic::{Card, ConnectionManager};
 
-use crate::flags::{self, NetworkFlags};
+use self::relay::Relay;
+use self::tap::Tap;
+use crate::flags::{self, NetworkFlags, Usage};
 use crate::stop::Stop;
 use crate::{event_loop, output};
 
@@ -16,13 +25,18 @@ use crate::{event_loop, output};
 pub struct Arguments {
     #[command(flatten)]
     network: NetworkFlags,
+    /// Pass the frames that are not RoCE to this TAP interface, which gets the address of --ip; one
+    /// for each --device
+    #[arg(long, value_name = "NAME", value_parser = tap::name)]
+    tap: Vec<String>,
 }
 
-pub fn run(Arguments { network }: Arguments) -> Result<()> {
+pub fn run(Arguments { network, tap: names }: Arguments) -> Result<()> {
     if network.tos.is_some() || network.cc.is_some() {
-        Err(flags::Usage("--tos and --cc belong to each program that connects".into()))?;
+        Err(Usage("--tos and --cc belong to each program that connects".into()))?;
     }
     let stop = Stop::on_signals()?;
+    let taps = open_taps(&names, &network)?;
     // With a CM, the card rejects requests for ports that nobody listens on.
     let (cards, managers): (Vec<Card>, Vec<ConnectionManager>) = if network.is_wanted() {
         let managers = event_loop::managers(&network)?;
@@ -31,12 +45,46 @@ pub fn run(Arguments { network }: Arguments) -> Result<()> {
         let cards = network.card.devices()?.iter().map(flags::open);
         (cards.collect::<ferronic::Result<_>>()?, Vec::new())
     };
+    let mut relays = Vec::new();
+    for ((tap, card), ip) in taps.into_iter().zip(&cards).zip(&network.ip) {
+        // The machine gets the address only once the card is known to be free for it.
+        let relay = Relay::new(card, tap)?;
+        relay.tap().configure(card.info().mac, **ip)?;
+        relays.push(relay);
+    }
     output::ready();
-    event_loop::run_all(&cards, &[], &stop, |now| {
+    while !stop.is_requested() {
         // A failed card or a dead manager ends the daemon, so that its supervisor starts it again.
         cards.iter().try_for_each(|card| card.next_event().map(drop))?;
-        managers.iter().try_for_each(|manager| manager.poll(now).map(drop))?;
-        Ok(Some(std::time::Duration::MAX))
-    })?;
+        managers.iter().try_for_each(|manager| manager.poll(cards[0].now()).map(drop))?;
+        relays.iter_mut().try_for_each(Relay::step)?;
+        let files: Vec<_> = relays.iter().filter_map(Relay::awaited_file).collect();
+        event_loop::sleep(&cards, &files, Duration::MAX)?;
+    }
     Ok(())
+}
+
+/// Comes before any card is opened, so that a wrong name or a missing right disturbs none.
+fn open_taps(names: &[String], network: &NetworkFlags) -> Result<Vec<Tap>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    if network.cards()?.len() != names.len() {
+        Err(Usage("give one --tap for each --device".into()))?;
+    }
+    if let Some(twice) = (1..names.len()).find(|&card| names[..card].contains(&names[card])) {
+        Err(Usage(format!("two cards have --tap {}; give each its own", names[twice])))?;
+    }
+    tap::withhold_capability();
+    let open = |(name, ip): (&String, &flags::CardAddress)| {
+        let tap = Tap::open(name)?;
+        // A guessed prefix would become a route, and draw the machine's traffic to the card.
+        if !ip.has_prefix && !tap.has_address(ip.addr())? {
+            Err(Usage(format!(
+                "--tap needs a prefix on --ip, as in --ip {ip}, to tell which peers are behind {name}"
+            )))?;
+        }
+        Ok(tap)
+    };
+    names.iter().zip(&network.ip).map(open).collect()
 }

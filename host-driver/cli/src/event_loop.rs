@@ -74,6 +74,12 @@ pub fn connect_options(network: &NetworkFlags) -> Result<ConnectOptions> {
     Ok(ConnectOptions::default().mtu(Mtu::new(network.mtu as usize)?))
 }
 
+/// The pause between two steps, for a loop whose files change.
+pub fn sleep(cards: &[Card], files: &[BorrowedFd], deadline: Duration) -> Result<()> {
+    let timeout = LONGEST_SLEEP.min(deadline.saturating_sub(cards[0].now()));
+    Ok(Card::sleep_on_all(cards, files, timeout)?)
+}
+
 fn run_unless(
     cards: &[Card],
     files: &[BorrowedFd],
@@ -84,11 +90,7 @@ fn run_unless(
         let now = cards[0].now();
         let Some(deadline) = step(now)? else { return Ok(true) };
         if deadline > now {
-            Card::sleep_on_all(
-                cards,
-                files,
-                LONGEST_SLEEP.min(deadline.saturating_sub(cards[0].now())),
-            )?;
+            sleep(cards, files, deadline)?;
         }
     }
     Ok(false)

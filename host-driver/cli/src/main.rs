@@ -62,7 +62,7 @@ enum Command {
     Bind(pci::BindArguments),
     /// Take a PCI card back from vfio-pci
     Unbind(pci::UnbindArguments),
-    /// Keep a card running, and on the network, while no program uses it
+    /// Keep a card running while no program uses it, and give it a network interface
     Daemon(daemon::Arguments),
     /// Show a card's versions, limits and counters
     Info(info::Arguments),
