@@ -3,6 +3,7 @@
 mod addresses;
 mod congestion;
 mod connections;
+mod ethernet_qp;
 mod event_loops;
 mod fabric;
 mod faults;
@@ -12,6 +13,7 @@ mod handshakes;
 mod interface;
 mod interrupts;
 mod lifetimes;
+mod loopback;
 mod mads;
 mod operations;
 mod pair;

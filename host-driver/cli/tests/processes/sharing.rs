@@ -30,9 +30,14 @@ fn listen(sim: &Sim, card: u8, port: u16) -> Process {
     start(sim, card, &format!("ping --listen --port {port}")).ready()
 }
 
-/// Pings the other card. Each ping is READ and then WRITTEN back, and the client checks every byte.
+/// Pings the other card.
 fn ping(sim: &Sim, card: u8, port: u16, flags: &str) -> Process {
-    start(sim, card, &format!("ping 192.0.2.{} --port {port} {flags}", 2 - card))
+    ping_between(sim, [card, 1 - card], port, flags)
+}
+
+/// Each ping is READ and then WRITTEN back, and the client checks every byte.
+fn ping_between(sim: &Sim, [from, to]: [u8; 2], port: u16, flags: &str) -> Process {
+    start(sim, from, &format!("ping 192.0.2.{} --port {port} {flags}", to + 1))
 }
 
 fn pings(client: &Process) -> usize {
@@ -62,25 +67,25 @@ fn setting(variable: &str, default: u64) -> u64 {
 
 #[test]
 fn processes_move_checked_data_while_others_are_killed_at_random() {
-    let (processes, rounds) = (setting("FERRONIC_PROCESSES", 2), setting("FERRONIC_KILLS", 8));
+    let (processes, rounds) = (setting("FERRONIC_PROCESSES", 4), setting("FERRONIC_KILLS", 8));
     let mut random = fastrand::Rng::with_seed(setting("FERRONIC_SEED", 1));
     let sim = Sim::start(&["--harts", "2"]);
     let observers = [0, 1].map(|card| ConnectionManager::new(&sim.open(card)).unwrap());
     let resources = || observers.each_ref().map(|observer| observer.card().resources());
     let before = resources();
 
-    // Each pair has one process on each card, and they take turns at being the server's.
+    // The client's card and the server's. Each two of these put two processes on each card.
+    const WAYS: [[u8; 2]; 4] = [[0, 1], [1, 0], [0, 0], [1, 1]];
     let mut pairs: Vec<_> = (0..processes as u16)
         .map(|pair| {
-            let (card, port) = (pair as u8 % 2, 100 + pair);
+            let (way, port) = (WAYS[usize::from(pair) % WAYS.len()], 100 + pair);
             let flags = format!("--count 0 --size {}", 1000 + 1777 * pair);
-            (listen(&sim, 1 - card, port), ping(&sim, card, port, &flags))
+            (listen(&sim, way[1], port), ping_between(&sim, way, port, &flags))
         })
         .collect();
-    for _ in 0..rounds {
-        let card = random.u8(..2);
-        let mut server = listen(&sim, 1 - card, 99);
-        let mut client = ping(&sim, card, 99, "--count 0 --size 9000");
+    for way in WAYS.into_iter().cycle().take(rounds as usize) {
+        let mut server = listen(&sim, way[1], 99);
+        let mut client = ping_between(&sim, way, 99, "--count 0 --size 9000");
         // Half die in their start or their handshake, and half with data in flight.
         let is_connected = random.bool();
         if is_connected {
@@ -108,6 +113,7 @@ fn processes_move_checked_data_while_others_are_killed_at_random() {
         });
         let counters = &info["counters"];
         assert_eq!([&counters["dma_read_faults"], &counters["dma_write_faults"]], [0, 0]);
+        assert!(processes < 4 || counters["looped_frames"] != 0);
         assert_eq!(info["users"].as_array().unwrap().len(), 1, "{info}");
     }
 }
