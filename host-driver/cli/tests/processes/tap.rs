@@ -11,6 +11,9 @@ use crate::support::{Outcome, PROGRAM, Process, Sim, eventually};
 
 /// Runs a command as the namespace's root, but without any capability.
 const POWERLESS: &str = "setpriv --bounding-set=-all --inh-caps=-all";
+/// The same with CAP_NET_ADMIN alone, as the systemd unit gives it to an ordinary user.
+const AS_A_SERVICE: &str =
+    "setpriv --securebits=+noroot --inh-caps=+net_admin --ambient-caps=+net_admin";
 
 /// A network namespace that has one card, whose address is 192.0.2.(card + 1).
 struct Host<'a> {
@@ -121,6 +124,9 @@ fn the_daemon_outlasts_changes_to_its_interface_but_not_its_deletion() {
         host.must("ip link set roce0 mtu 4338");
     }
     a.ping("-M do -s 4310");
+    // More frames at once than the daemon has buffers to send from.
+    let burst = a.must("ping -q -c 100 -l 100 -i 200 -w 100 192.0.2.2");
+    assert!(burst.contains("100 packets transmitted, 100 received, 0%"), "{burst}");
     a.must("ip link set roce0 mtu 9000");
     assert_eq!(a.run("ping -c 1 -W 0.1 -M do -s 4311 192.0.2.2").status, Some(1));
     eventually("a warning", || ours.stderr().contains("can be 4338 at most").then_some(()));
@@ -140,7 +146,8 @@ fn the_daemon_outlasts_changes_to_its_interface_but_not_its_deletion() {
     let _user = b.start(r#""$0" ping --listen $CARD"#).ready();
     theirs.stop(Signal::KILL);
     assert_eq!(b.run("ip link show roce0").status, Some(1));
-    a.ping("");
+    let is_answered = || a.run("ping -c 1 -W 2 192.0.2.2").status == Some(0);
+    eventually("the firmware to answer pings", || is_answered().then_some(()));
     let _successor = b.daemon();
     b.ping("");
 
@@ -160,7 +167,11 @@ fn a_prepared_interface_needs_no_privilege_and_keeps_its_other_addresses() {
     host.must("ip address add 198.51.100.1/24 dev roce0");
     daemon("192.0.2.1").wait().assert_failure(2, "--tap needs a prefix on --ip");
     daemon("192.0.2.1/24").wait().assert_failure(1, "sudo ip address add 192.0.2.1/24 dev roce0");
-    host.daemon().stop(Signal::TERM).success();
+    let mut service =
+        host.start(&format!(r#"{AS_A_SERVICE} "$0" daemon --tap roce0 $CARD"#)).ready();
+    let manager = fs::read_to_string(format!("/proc/{}/status", sim.info(0)["owner_pid"])).unwrap();
+    assert!(manager.contains("CapPrm:\t0000000000000000"), "{manager}");
+    service.stop(Signal::TERM).success();
     let addresses = host.must("ip -brief address show roce0");
     assert!(addresses.contains("198.51.100.1/24 192.0.2.1/24"), "{addresses}");
 
