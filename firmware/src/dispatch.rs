@@ -20,7 +20,7 @@ use crate::services::echo::Echo;
 use crate::services::host_frames::HostFrames;
 use crate::services::mad::Agent;
 use crate::services::neighbours::{Heard, Neighbours};
-use crate::transport::datagram;
+use crate::transport::{datagram, ethernet};
 
 /// Flags that are about a hart or a CQ, and not about the QP with their number.
 const NOT_FOR_QP: NotificationFlags = NotificationFlags(
@@ -92,7 +92,12 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     #[inline(never)]
     fn handle_any(&mut self, event: u32) -> bool {
         match Event::from_raw(event as u8) {
-            None | Some(Event::OtherFrame) => self.handle_other_frame(),
+            None | Some(Event::OtherFrame) => match Packet(self.hw).kind() {
+                FrameKind::Roce => self.handle_other_packet(),
+                FrameKind::Ethernet => self.handle_host_frame(),
+                FrameKind::Arp => self.handle_arp(),
+                FrameKind::Icmp => self.handle_ping(),
+            },
             Some(Event::Send | Event::Progress | Event::Notification) => self.handle_notification(),
             Some(Event::Alarm) => self.handle_alarm(),
             Some(Event::TxRoom) => self.handle_tx_room(),
@@ -115,13 +120,10 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         self.hart.scheduler.end_turn(hw);
     }
 
-    /// A frame that is not from the peer of a connected QP, or is not fit for it.
+    /// A packet that is not from the peer of a connected QP, or is not fit for it.
     #[inline(never)]
-    fn handle_other_frame(&mut self) {
+    fn handle_other_packet(&mut self) {
         let (hw, packet) = (self.hw, Packet(self.hw));
-        if !packet.is(FrameKind::Roce) {
-            return self.handle_control_frame();
-        }
         let is_addressed =
             |qp: &&mut Qp| qp.attributes.qpn == packet.qpn() && qp.attributes.may_receive();
         let Some(qp) = self.qps.get(packet.qpn().slot()).filter(is_addressed) else {
@@ -148,26 +150,37 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
     }
 
+    #[inline(never)]
+    fn handle_host_frame(&mut self) {
+        match self.host_frames.select_qp(self.hw, &mut self.qps) {
+            Some(qp) => {
+                let result = ethernet::handle_frame(self.hw, &qp.attributes, &mut qp.rq);
+                qp.check(self.hw, &mut self.hart, result);
+            }
+            None => Packet(self.hw).discard(Tally::ControlDropped),
+        }
+    }
+
     #[cold]
     #[inline(never)]
-    fn handle_control_frame(&mut self) {
-        let (hw, packet) = (self.hw, Packet(self.hw));
-        if packet.is(FrameKind::Icmp) {
+    fn handle_arp(&mut self) {
+        let has_host = self.host_frames.has_qp();
+        match self.neighbours.handle_frame(self.hw) {
+            Heard::Noted | Heard::Malformed if has_host => self.handle_host_frame(),
+            // The host's network stack would answer a request a second time.
+            Heard::Answered | Heard::Noted => Packet(self.hw).finish(),
+            Heard::Malformed => Packet(self.hw).discard(Tally::ControlDropped),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn handle_ping(&mut self) {
+        if self.neighbours.has_address() {
+            self.echo.handle_frame(self.hw, &self.hart.scheduler);
+        } else {
             // The receiver also passes pings for an address that is only being probed.
-            return match self.neighbours.has_address() {
-                true => self.echo.handle_frame(hw, &self.hart.scheduler),
-                false => packet.discard(Tally::ControlDropped),
-            };
-        }
-        let arp = packet.is(FrameKind::Arp).then(|| self.neighbours.handle_frame(hw));
-        // The host's network stack would answer a request a second time.
-        if arp != Some(Heard::Answered) && self.host_frames.pass(hw, &mut self.qps, &mut self.hart)
-        {
-            return;
-        }
-        match arp {
-            Some(Heard::Answered | Heard::Noted) => packet.finish(),
-            Some(Heard::Malformed) | None => packet.discard(Tally::ControlDropped),
+            Packet(self.hw).discard(Tally::ControlDropped);
         }
     }
 

@@ -343,7 +343,7 @@ module ferronic_core
       .mac_i(mac_q),
       .ip_i(ip_q),
       .passes_frames_i(passes_frames_q),
-      .now_i(now_q),
+      .now_i(now_q[31:9]),
       .valid_i(in_valid),
       .data_i(in_beat.data),
       .keep_i(in_beat.keep),

@@ -114,6 +114,14 @@ package ferronic_pkg;
     logic [CARD_FRAME_WORDS-1:0][31:0] words;
   } headers_t;
 
+  // The classes of `rx_policer`. ARP that concerns the card has one to itself, so that no other flood keeps
+  // peers from finding the card, or hides a rival for its address.
+  typedef enum logic [1:0] {
+    PolicedForHost,
+    PolicedOwnArp,
+    PolicedForFirmware
+  } policed_e;
+
   // A beat on its way to `rx_parser`, which describes the fields.
   typedef struct packed {
     logic foreign;

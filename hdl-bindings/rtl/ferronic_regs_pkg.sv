@@ -64,8 +64,6 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_REGISTERS = 32'hFFFFF800;
   localparam int unsigned CARD_TICK_LOG = 32'h7;
   localparam int unsigned CARD_MAX_FRAME = 32'h1100;
-  localparam int unsigned CARD_POLICED_BURST = 32'h80;
-  localparam int unsigned CARD_POLICED_PERIOD_LOG = 32'h9;
   localparam int unsigned CARD_FRAME_BURST = 32'h8;
   localparam int unsigned CARD_FRAME_WORDS = 32'hB;
   localparam int unsigned CARD_MAX_PLACED = 32'h40;

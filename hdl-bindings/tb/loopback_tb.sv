@@ -1,7 +1,7 @@
 `include "bench.svh"
 
 // Looped frames with gaps, among frames from the wire at every load. Each side keeps its order, no frame is
-// broken into, and only a wire that leaves no cycle free loses any.
+// broken into, and only a wire that leaves no cycle free loses any, RoCE and pauses last.
 module loopback_tb;
   `BENCH("loopback")
 
@@ -22,7 +22,7 @@ module loopback_tb;
 
   // A beat's lowest bit says that it is looped.
   logic [$bits(rx_beat_t)-1:0] looped[$], from_wire[$];
-  bit in_frame = 0, is_looped, may_drop = 0;
+  bit in_frame = 0, is_looped, may_drop = 0, may_drop_all = 0;
   int missed = 0, dropped = 0;
 
   function automatic void loop(int beats);
@@ -37,11 +37,14 @@ module loopback_tb;
   endfunction
 
   // A frame from the wire, which takes this share of the cycles.
-  task automatic receive(int beats, int percent);
+  task automatic receive(int beats, int percent, bit is_precious = 0);
     for (int i = 0; i < beats; i++) begin
       while (!chance(percent)) `CYCLES(1);
       wire_i = noise();
       {wire_i.data[0], wire_i.last} = {1'b0, i == beats - 1};
+      if (i == 0) {wire_i.data[8*36+:16], wire_i.data[8*12+:16]} = '0;
+      if (i == 0 && is_precious && chance(50)) wire_i.data[8*36+:16] = 'hB712;
+      else if (i == 0 && is_precious) wire_i.data[8*12+:16] = 'h0888;
       from_wire.push_back(wire_i);
       wire_valid_i = 1;
       `CYCLES(1);
@@ -50,8 +53,8 @@ module loopback_tb;
   endtask
 
   function automatic void miss_frame();
-    rx_beat_t beat = '0;
-    `EXPECT(may_drop)
+    rx_beat_t beat = from_wire.pop_front();
+    `EXPECT(may_drop && (may_drop_all || {beat.data[8*36+:16], beat.data[8*12+:16]} == 0))
     while (!beat.last) beat = from_wire.pop_front();
     missed++;
   endfunction
@@ -88,7 +91,7 @@ module loopback_tb;
     for (int round = 0; round < 16; round++) begin
       pace = round % 2 ? FullSpeed : Erratic;
       repeat (round % 4 == 3 ? 0 : 20) loop(chance(50) ? between(1, 3) : chance(50) ? Longest : between(1, Longest));
-      repeat (60) receive(chance(70) ? between(1, 3) : between(1, 150), round < 8 ? 78 : between(20, 78));
+      repeat (60) receive(chance(70) ? between(1, 3) : between(1, Longest + 2), round < 8 ? 78 : between(20, 78));
       drain();
     end
 
@@ -102,10 +105,15 @@ module loopback_tb;
     // They get through a flood.
     may_drop = 1;
     repeat (5) loop(Longest);
-    repeat (4000) receive(2, 100);
+    repeat (2000) receive(2, 100, chance(50));
     `EXPECT(looped.size() == 0)
     drain();
     `EXPECT(dropped != 0 && dropped < 300)
+    may_drop_all = 1;
+    repeat (2) loop(Longest);
+    repeat (2400) receive(2, 100, 1);
+    `EXPECT(looped.size() == 0)
+    drain();
     $finish;
   end
 endmodule

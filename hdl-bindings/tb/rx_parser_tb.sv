@@ -1,7 +1,7 @@
 `include "bench.svh"
 
 // Good frames of each kind and length, mixed with frames that have one flaw each, while frames for the
-// host are passed and while they are not. The system tests see to the policers.
+// host are passed and while they are not.
 module rx_parser_tb;
   `BENCH("rx_parser")
 
@@ -54,12 +54,11 @@ module rx_parser_tb;
   headers_t headers_o;
   Frame arriving = new, awaited[$];
 
-  rx_parser #(
-      .PolicedBurst(4096)
-  ) u_block (
-      .now_i('0),
-      .*
-  );
+  // Time runs so fast that the policer admits everything.
+  logic [31:9] now_i = 0;
+  always @(posedge clk_i) now_i <= now_i + 16;
+
+  rx_parser u_block (.*);
   source #(input_t) u_beats (
       .valid_o(valid_i),
       .data_o ({data_i, keep_i, last_i, bad_i, foreign_i}),
@@ -136,7 +135,7 @@ module rx_parser_tb;
   // A control frame is a pause only with the right address, type and opcode.
   function automatic void send_pause();
     Frame frame = new;
-    int   flaw = below(8);
+    int   flaw = passes_frames_i ? 3 * below(2) : below(8);
     frame.put_ethernet(48'h0180_C200_0001, noise(), 'h8808);
     frame.put(2, 'h0101);
     frame.put_random(44);
@@ -189,7 +188,7 @@ module rx_parser_tb;
       FlippedBit: flip(frame, between(47, frame.length() - 1), 1, 8);
       default: ;
     endcase
-    if (passes_frames_i && is_for_host(frame) && !(variant inside {OtherVlan, BadFcs, Runt, TooLong})) begin
+    if (passes_frames_i && is_for_host(frame) && frame.length() >= 42 && !(variant inside {OtherVlan, BadFcs, TooLong})) begin
       queue(frame, FrameEthernet, 0, 0, ip_i == 0 ? CountRxFiltered : CountRxFrames);
     end else begin
       queue(frame, kind, variant == BadFcs, variant == OtherVlan, ip_i == 0 ? CountRxFiltered : verdict_of(variant, kind));
@@ -265,7 +264,7 @@ module rx_parser_tb;
       end
       pace = round / 200 % 2 ? FullSpeed : Erratic;
       send(kind, bytes, variant);
-      if (round % 20 == 7 && !passes_frames_i) send_pause();
+      if (round % 20 == 7) send_pause();
       if (round % 50 == 49) begin
         `UNTIL(awaited.size() == 0);
         passes_frames_i = round >= 1999;

@@ -29,8 +29,8 @@ impl<H: Hardware> Packet<H> {
     pub const AFTER_BTH: u32 =
         Self::IP_AT + (size_of::<ip::Header>() + size_of::<ip::Udp>() + size_of::<Bth>()) as u32;
 
-    pub fn is(self, kind: FrameKind) -> bool {
-        self.0.read(|r| &r.frame_kind) == kind as u32
+    pub fn kind(self) -> FrameKind {
+        FrameKind::from_raw(self.0.read(|r| &r.frame_kind) as u8).unwrap_or(FrameKind::Ethernet)
     }
 
     pub fn source_ip(self) -> u32 {
@@ -135,7 +135,7 @@ impl<H: Hardware> Packet<H> {
         self.0.read(|r| &r.frame_placed)
     }
 
-    /// The PSN after that of the peer's last packet in this direction, be that placed, skipped or neither.
+    /// The PSN after that of the peer's last packet in this direction, even if hardware placed or skipped that.
     pub fn psn_after_last(self) -> Psn {
         Psn::from_register(self.0.read(|r| &r.frame_next_psn))
     }

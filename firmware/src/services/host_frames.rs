@@ -1,13 +1,11 @@
-//! Passes the frames that are not the card's business to the host's Ethernet QP, on hart 0.
+//! Keeps track of the Ethernet QP, on hart 0, which gets the frames that are not RoCE.
 //!
 //! Hardware limits their rate, so a flood leaves the hart most of its time.
 
 use ferronic_bindings::host::command::Refusal;
 
 use crate::hal::{CurrentQp, Hardware, Transmitter};
-use crate::qp::Qps;
-use crate::queues::Resources;
-use crate::transport::ethernet;
+use crate::qp::{Qp, Qps};
 
 #[derive(Default)]
 pub struct HostFrames {
@@ -31,14 +29,15 @@ impl HostFrames {
         Transmitter(hw).pass_frames(slot.is_some());
     }
 
-    /// Gives the current frame to the Ethernet QP. Returns false, and leaves the frame, if none may receive.
-    #[inline(never)]
-    pub fn pass(&self, hw: impl Hardware, qps: &mut Qps, hart: &mut Resources) -> bool {
-        let found = self.slot.and_then(|slot| qps.get(slot));
-        let Some(qp) = found.filter(|qp| qp.attributes.may_receive()) else { return false };
-        CurrentQp(hw).select(qp.attributes.slot);
-        let result = ethernet::handle_frame(hw, &qp.attributes, &mut qp.rq);
-        qp.check(hw, hart, result);
-        true
+    pub fn has_qp(&self) -> bool {
+        self.slot.is_some()
+    }
+
+    /// Makes the Ethernet QP current, if there is one that may receive.
+    #[inline(always)]
+    pub fn select_qp<'a>(&self, hw: impl Hardware, qps: &'a mut Qps) -> Option<&'a mut Qp> {
+        let slot = self.slot?;
+        CurrentQp(hw).select(slot);
+        qps.get(slot).filter(|qp| qp.attributes.may_receive())
     }
 }

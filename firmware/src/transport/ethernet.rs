@@ -11,7 +11,10 @@ use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::scatter::Cursor;
 use crate::queues::work::ReceiveQueue;
 
+const RECEIVED: Outcome = Outcome::success(WcOpcode::Receive, WcFlags::NONE);
+
 /// Completes the next receive with the current frame. The QP must be current, and in a state to receive.
+#[inline(always)]
 pub fn handle_frame(
     hw: impl Hardware,
     qp: &Attributes,
@@ -21,27 +24,37 @@ pub fn handle_frame(
         Packet(hw).discard(Tally::NoReceive);
         return Ok(());
     }
+    Lookup(hw).start_receive(rq.next, 0);
     let bytes = Packet(hw).length();
-    let placed = place(hw, qp.pd, rq.next, bytes);
+    if !Lookup(hw).result().is_plain() || Lookup(hw).length() < bytes {
+        return deliver_in_parts(hw, qp.pd, rq);
+    }
+    Packet(hw).place_part(0, bytes);
     Packet(hw).finish();
-    let (length, outcome) = match placed {
-        Ok(()) => (bytes, Outcome::success(WcOpcode::Receive, WcFlags::NONE)),
-        // Anyone can send a long frame, so that fails only the receive.
-        Err(fault @ Fault::ReceiveTooShort) => (0, Outcome::failure(WcOpcode::Receive, fault)),
-        Err(fault) => return Err(Failure(fault, ErrorTarget::Receive)),
-    };
-    rq.complete(hw, length, outcome);
+    rq.complete(hw, bytes, RECEIVED);
     Ok(())
 }
 
-fn place(hw: impl Hardware, pd: u32, index: u32, bytes: u32) -> Result<(), Fault> {
-    let mut cursor = Cursor { side: Side::Receive, index, offset: 0 };
-    cursor.look_up(hw);
-    if !Lookup(hw).result().is_plain() || Lookup(hw).length() < bytes {
-        cursor.await_wqe(hw)?;
+/// Delivers the frame to a receive whose WQE or key is not cached, or whose first SGE is too short.
+#[cold]
+#[inline(never)]
+fn deliver_in_parts(hw: impl Hardware, pd: u32, rq: &mut ReceiveQueue) -> Result<(), Failure> {
+    let (mut cursor, bytes) =
+        (Cursor { side: Side::Receive, index: rq.next, offset: 0 }, Packet(hw).length());
+    let placed = cursor.await_wqe(hw).and_then(|()| {
         if Lookup(hw).wqe_sgl_bytes(MAX_SGES) < bytes {
             return Err(Fault::ReceiveTooShort);
         }
+        cursor.fill(hw, pd, bytes, |done, part| Packet(hw).place_part(done, part))
+    });
+    Packet(hw).finish();
+    match placed {
+        Ok(()) => rq.complete(hw, bytes, RECEIVED),
+        // Anyone can send a long frame, so that fails only the receive.
+        Err(fault @ Fault::ReceiveTooShort) => {
+            rq.complete(hw, 0, Outcome::failure(WcOpcode::Receive, fault));
+        }
+        Err(fault) => return Err(Failure(fault, ErrorTarget::Receive)),
     }
-    cursor.fill(hw, pd, bytes, |done, part| Packet(hw).place_part(done, part))
+    Ok(())
 }

@@ -1,8 +1,11 @@
-// Turns the frames that the card sends to itself round, and merges them with those from the wire.
+// Loops back the frames that the card sends to itself, and merges them with those from the wire.
 //
 // A frame that is being sent may have gaps, so a looped one is stored whole before it goes on. The wire
 // cannot be stopped, so what arrives meanwhile is held, and the next looped frame waits until that has
 // drained. With nothing looped or held, a beat from the wire passes in no time.
+//
+// Short frames at line rate leave no cycle free, and a looped frame that waits holds up the transmitter. So
+// after a while frames from the wire are dropped to make way: first those that are neither RoCE nor a pause.
 module loopback
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -28,9 +31,8 @@ module loopback
   localparam int LoopedBeats = 256, HeldBeats = 128;
   // The backlog of a queue that is being emptied as fast as it fills.
   localparam int DrainedBeats = 4;
-  // Short frames at line rate leave no cycle free. A looped frame holds up the whole transmitter, so after
-  // two to this power cycles the wire's frames make way. Frames of 256 bytes or more never take that long.
-  localparam int PatienceLog = 10;
+  // Those two waits are two to these powers cycles. Beside long frames at line rate, a wait stays under 400.
+  localparam int PatienceLog = 9, LastPatienceLog = 12;
 
   if (HeldBeats < LongestFrame + 2 * DrainedBeats || LoopedBeats < 2 * LongestFrame) begin : gen_bad_parameters
     $error("%m: the queues are too short for the longest frame");
@@ -70,10 +72,13 @@ module loopback
       .busy_o()
   );
 
-  logic [PatienceLog:0] waited_q;
-  logic drops_q, arriving_q, passing_q, wire_valid, must_hold;
+  logic [LastPatienceLog:0] waited_q;
+  logic is_impatient_q, drops_q, arriving_q, passing_q, is_precious, drops, wire_valid, must_hold;
 
-  assign wire_valid = wire_valid_i && !drops_q;
+  assign is_precious = swap16(wire_i.data[8*(UdpAt+2)+:16]) == 16'(ROCE_UDP_PORT)
+      || swap16(wire_i.data[8*(IpAt-2)+:16]) == 16'(ETHERNET_TYPE_CONTROL);
+  assign drops = arriving_q ? drops_q : is_impatient_q && !is_precious || waited_q[LastPatienceLog];
+  assign wire_valid = wire_valid_i && !drops;
   assign must_hold  = looping_q || held_busy;
 
   fifo #(
@@ -98,17 +103,16 @@ module loopback
 
   always_ff @(posedge clk_i) begin
     automatic logic passing = valid_o ? !beat_o.last : passing_q;
-    automatic logic arriving = wire_valid_i ? !wire_i.last : arriving_q;
     // After a looped frame comes a cycle in which a held one can start, so the two take turns.
     if (looping_q) looping_q <= !looped.last;
     else {looping_q, passing_q} <= {is_whole && is_drained && !passing, passing};
 
     if (looping_q || !is_whole) waited_q <= '0;
-    else if (!waited_q[PatienceLog]) waited_q <= waited_q + 1'b1;
+    else if (!waited_q[LastPatienceLog]) waited_q <= waited_q + 1'b1;
+    is_impatient_q <= waited_q >> PatienceLog != 0;
 
-    arriving_q <= arriving;
-    if (!arriving) drops_q <= waited_q[PatienceLog];
-    dropped_o <= wire_valid_i && wire_i.last && drops_q;
-    if (!rst_ni) {looping_q, passing_q, arriving_q, drops_q, waited_q} <= '0;
+    if (wire_valid_i) {arriving_q, drops_q} <= {!wire_i.last, drops};
+    dropped_o <= wire_valid_i && wire_i.last && drops;
+    if (!rst_ni) {looping_q, passing_q, arriving_q, waited_q} <= '0;
   end
 endmodule

@@ -3,16 +3,14 @@
 module rx_parser
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
-#(
-    parameter int PolicedBurst = CARD_POLICED_BURST
-) (
+(
     input logic clk_i,
     input logic rst_ni,
 
     input logic [47:0] mac_i,
     input logic [31:0] ip_i,
     input logic        passes_frames_i,
-    input logic [31:0] now_i,
+    input logic [31:9] now_i,  // In hart cycles.
 
     input logic         valid_i,
     input beat_t        data_i,
@@ -31,7 +29,7 @@ module rx_parser
 );
   localparam int MaxBeats = CARD_MAX_FRAME / 64;
   localparam int ShortestFrame = IpAt + 28;  // ARP, or an empty ping.
-  localparam int ArpTargetAt = IpAt + 24;
+  localparam int ArpSenderAt = IpAt + 14, ArpTargetAt = IpAt + 24;  // Their IPv4 addresses.
   localparam int EmptyRoce = PayloadAt - IpAt + ROCE_ICRC_BYTES;
   localparam logic [31:0] IcrcResidue = 32'hDEBB_20E3;
 
@@ -136,7 +134,8 @@ module rx_parser
       needed_q <= covered_q;
       pause_q <= pause;
       passes_q <= passes_frames_i && !roce && !arp && (destination == mac_i || to_group);
-      own_arp_q <= arp && swap32(data_q[8*ArpTargetAt+:32]) == ip_i;
+      own_arp_q <= arp && (destination == mac_i || swap32(data_q[8*ArpSenderAt+:32]) == ip_i
+                           || swap32(data_q[8*ArpTargetAt+:32]) == ip_i);
       if (arp || pause) begin
         kind_q <= FrameArp;
         wanted_q <= destination == mac_i || &destination;
@@ -162,32 +161,29 @@ module rx_parser
     frame_bytes_q <= {index_q, 6'b0} + length_t'(bytes_q);
   end
 
-  // Stages 2 to 6: the verdict waits for the checksum, the policers and then the ICRC.
+  // Stages 2 to 6: the verdict waits for the checksum, the policer and then the ICRC.
   typedef struct packed {
     frame_kind_e kind;
     length_t length;
-    logic own_arp;
+    policed_e policed;
     counter_e verdict;
   } finding_t;
 
   finding_t finding_q[2:6];
   logic [6:1] valids_q, firsts_q, seconds_q, lasts_q;
 
-  // ARP for the card's own address has a policer to itself, so that no other flood keeps peers from finding it.
-  logic policed;
-  logic [1:0] admits;
+  logic is_good, is_roce, admitted;
 
-  assign policed = finding_q[4].verdict == CountRxFrames && finding_q[4].kind != FrameRoce;
+  assign is_good = valids_q[4] && lasts_q[4] && finding_q[4].verdict == CountRxFrames;
+  assign is_roce = finding_q[4].kind == FrameRoce;
 
-  for (genvar own_arp = 0; own_arp < 2; own_arp++) begin : gen_policers
-    rx_policer #(
-        .Burst(PolicedBurst)
-    ) u_policer (
-        .frame_i (valids_q[4] && lasts_q[4] && policed && finding_q[4].own_arp == own_arp),
-        .admits_o(admits[own_arp]),
-        .*
-    );
-  end
+  rx_policer u_policer (
+      .roce_i  (is_good && is_roce),
+      .frame_i (is_good && !is_roce),
+      .class_i (finding_q[4].policed),
+      .admits_o(admitted),
+      .*
+  );
 
   always_ff @(posedge clk_i) begin
     valids_q <= {valids_q[5:1], valid_q};
@@ -197,7 +193,7 @@ module rx_parser
 
     finding_q[2].kind <= passes_q ? FrameEthernet : kind_q;
     finding_q[2].length <= passes_q || kind_q == FrameArp ? frame_bytes_q : length_q;
-    finding_q[2].own_arp <= own_arp_q;
+    finding_q[2].policed <= passes_q ? PolicedForHost : own_arp_q ? PolicedOwnArp : PolicedForFirmware;
     if (damaged_q || frame_bytes_q < length_t'(ShortestFrame)) begin
       finding_q[2].verdict <= CountRxMalformed;
     end else if (pause_q) begin
@@ -216,7 +212,7 @@ module rx_parser
         && checksum != 0) begin
       finding_q[4].verdict <= CountRxBadChecksum;
     end
-    if (policed && !admits[finding_q[4].own_arp]) finding_q[5].verdict <= CountRxThrottled;
+    if (is_good && !is_roce && !admitted) finding_q[5].verdict <= CountRxThrottled;
   end
 
   // The data waits in a small ring, which is cheaper than six registers in a row.

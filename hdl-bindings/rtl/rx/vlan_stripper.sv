@@ -1,5 +1,5 @@
 // Takes the 802.1Q tag out of each arriving frame of the card's VLAN. A card without a VLAN has ID 0,
-// which is that of a tag with only a priority. Any other tag stays, and so `rx_parser` filters its frame.
+// which is that of a tag with only a priority. Any other tag stays, and only the host can take its frame.
 //
 // A beat that loses the tag needs four bytes of the next, so it waits in a register. Other frames pass in
 // no time, unless they follow such a frame without a gap. Then they go through the register too.

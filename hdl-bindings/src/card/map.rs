@@ -29,10 +29,6 @@ constants! {
     TICK_LOG = 7;
     /// Bytes in the longest frame that the card receives.
     MAX_FRAME = 4352;
-    /// Frames that are not RoCE, which the receiver takes at once. ARP for the card's address has as many again.
-    POLICED_BURST = 128;
-    /// After those it takes one in two to this power hart cycles, which is 244,000 a second.
-    POLICED_PERIOD_LOG = 9;
     /// Frames that go ahead of a waiting notification. Under load they then share its work.
     FRAME_BURST = 8;
     /// Words of a received frame's headers that firmware can read.

@@ -82,7 +82,7 @@ codes! {
     Counter {
         /// Frames received from the wire.
         RxFrames = 0,
-        /// Frames dropped because the receive buffer was full.
+        /// Frames dropped because the receive buffer was full, or to make way for looped ones.
         RxOverflow = 1,
         /// Frames dropped because they were for another address or protocol.
         RxFiltered = 2,

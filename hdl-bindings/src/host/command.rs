@@ -289,8 +289,9 @@ codes! {
         Ud = 1,
         /// Management datagrams, on QP1 alone.
         Management = 2,
-        /// Whole Ethernet frames: the host's own, and all that arrive and are not the card's business. A card
-        /// has one such QP at most, in a slot of hart 0. Its states are those of UD.
+        /// Whole Ethernet frames: the host's own, and those that arrive, are not RoCE, and that firmware
+        /// does not answer. A card has one such QP at most, in a slot of hart 0.
+        /// Its states are those of UD.
         Ethernet = 3,
     }
 }

@@ -8,6 +8,7 @@ mod flushing;
 mod host_frames;
 mod notifications;
 mod pauses;
+mod policing;
 mod pushes;
 mod reads;
 mod requester;

@@ -1,4 +1,4 @@
-//! The Ethernet QP: which frames reach it, what it may send, and what stays the card's business.
+//! The Ethernet QP: which frames reach it, what it may send, and which stay with firmware.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use ferronic_bindings::host::command::{CreateQp, Opcode, QpState, Refusal, Transport};
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::work::{SendOpcode, SendWqe};
-use ferronic_bindings::ids::Qpn;
+use ferronic_bindings::host::work::{SendOpcode, SendWqe, Sge};
+use ferronic_bindings::ids::{Key, Qpn};
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
 use ferronic_bindings::wire::frame::{Body, Ip};
 use ferronic_bindings::wire::ip::Echo;
@@ -92,6 +92,8 @@ fn the_host_gets_every_frame_for_the_card_that_firmware_does_not_answer() {
         ("a ping", ping(&host)),
         ("a broadcast", raw_frame(BROADCAST, PEER_MAC, 100)),
         ("a multicast", raw_frame([0x33, 0x33, 0, 0, 0, 1], PEER_MAC, 100)),
+        ("another VLAN", [&BROADCAST[..], &PEER_MAC, &[0x81, 0, 0, 5], &[9; 60]].concat()),
+        ("another kind of ARP", arp(Arp { format: [0; 6], ..Arp::request(PEER_MAC, peer, own) })),
         ("an ARP reply", arp(Arp::request(own_mac(&host), own, peer).reply(PEER_MAC))),
         ("ARP for another address", arp(Arp::request(PEER_MAC, peer, own + 1))),
     ];
@@ -176,6 +178,28 @@ fn a_send_that_is_no_frame_fails_and_receives_go_on() {
         assert_eq!(pass(&script, &buffer, &frame), Some(frame));
         script.qp.enter(QpState::ReadyToSend, &script.attributes);
     }
+}
+
+#[test]
+fn a_bad_receive_stops_the_qp_until_it_is_reset() {
+    let host = host();
+    let (script, buffer) = (ethernet_qp(&host), host.region(LONGEST));
+    let frame = raw_frame(BROADCAST, PEER_MAC, 60);
+    script.qp.post_receive(&[Sge { key: Key::new(0x7700), ..buffer.all() }]);
+    script.qp.post_receive(&[buffer.all()]);
+    host.machine.send(&frame);
+    let ended = script.qp.ended_receives();
+    assert!(matches!(ended[..], [(0, Some(_)), (1, Some(Fault::Flushed))]), "{ended:?}");
+    assert_eq!(
+        counted(&host, || host.machine.send(&frame)),
+        BTreeMap::from([("ControlDropped", 1)])
+    );
+    assert!(buffer.is_untouched());
+
+    script.qp.enter(QpState::Reset, &script.attributes);
+    script.qp.start(&script.attributes);
+    script.qp.post_receive(&[buffer.all()]);
+    assert_eq!(pass(&script, &buffer, &frame), Some(frame));
 }
 
 #[test]
