@@ -13,6 +13,13 @@ use heapless::Vec;
 use super::context::Qp;
 use crate::hal::QpEvent;
 
+/// A loop that is sure to be unrolled.
+macro_rules! eight_times {
+    ($body:expr) => {{
+        let _ = [$body, $body, $body, $body, $body, $body, $body, $body];
+    }};
+}
+
 /// The RAM for one QP.
 #[repr(C, align(2048))]
 pub struct QpBlock(MaybeUninit<Qp>);
@@ -20,6 +27,25 @@ pub struct QpBlock(MaybeUninit<Qp>);
 impl QpBlock {
     /// A block that holds no QP.
     pub const EMPTY: Self = Self(MaybeUninit::uninit());
+
+    /// Writes a QP with one store for each word, in straight-line code.
+    ///
+    /// The compiler then knows each word by itself, and never builds the QP on the stack. A plain
+    /// move does that, and copies it here in unaligned pieces, which takes eight times as long.
+    #[inline(always)]
+    fn fill(&mut self, qp: Qp) {
+        type Word = MaybeUninit<usize>;
+        const { assert!(align_of::<Qp>() >= align_of::<Word>()) };
+        let qp = MaybeUninit::new(qp);
+        let (source, target) = (qp.as_ptr().cast::<Word>(), self.0.as_mut_ptr().cast::<Word>());
+        // SAFETY: both are aligned words of a QP, and any bits are a `Word`. Volatile stores are not
+        // merged into a call of `memset`, which is four times as slow.
+        let copy = |word| unsafe { target.add(word).write_volatile(source.add(word).read()) };
+        let mut words = 0..size_of::<Qp>() / size_of::<Word>();
+        eight_times!(eight_times!(eight_times!(words.next().map(copy))));
+        // Only a block that has been made larger has more.
+        words.for_each(copy);
+    }
 }
 
 const _: () = assert!(
@@ -72,7 +98,7 @@ impl<'a> Qps<'a> {
     #[inline(always)]
     pub fn insert(&mut self, slot: u32, qp: impl FnOnce() -> Qp) -> Option<()> {
         let index = (slot >> self.harts_log) as usize;
-        self.blocks.get_mut(index)?.0.write(qp());
+        self.blocks.get_mut(index)?.fill(qp());
         while self.present.len() <= index {
             self.present.push(false).ok()?;
         }
