@@ -173,3 +173,6 @@ impl<'a> HostMemory<'a> {
         Self { start, length, file, writable: true }
     }
 }
+
+#[cfg(test)]
+pub(crate) mod stand_in;

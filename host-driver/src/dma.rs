@@ -33,6 +33,12 @@ pub(crate) trait AddressPool: Send + Sync {
     fn is_reclaimed(&self) -> bool {
         false
     }
+
+    /// Gives the card up for `reason`, and waits for its manager to take every range back. Returns
+    /// whether it has.
+    fn surrender(&self, _reason: Error) -> bool {
+        false
+    }
 }
 
 /// The memory of this process that one device can reach.
@@ -79,17 +85,13 @@ impl DmaSpace {
         })
     }
 
-    /// Returns whether the card can no longer reach the pages.
-    fn release(&self, iova: u64, size: usize) -> bool {
-        if self.pool.is_reclaimed() {
-            return true;
+    /// After success, the card can no longer reach the pages.
+    fn release(&self, iova: u64, size: usize) -> Result<()> {
+        if !self.pool.is_reclaimed() {
+            self.device.unmap(iova, size)?;
+            self.pool.free(iova);
         }
-        let unmapped = self.device.unmap(iova, size);
-        match &unmapped {
-            Ok(()) => self.pool.free(iova),
-            Err(error) => log::debug!("leaking pages that the card may still reach: {error}"),
-        }
-        unmapped.is_ok()
+        Ok(())
     }
 
     /// Asks for the file only once the length is known to fit.
@@ -187,9 +189,10 @@ impl DmaMemory {
 
 impl Drop for DmaMemory {
     fn drop(&mut self) {
-        if self.space.release(self.iova, self.pages.len()) {
+        match self.space.release(self.iova, self.pages.len()) {
             // SAFETY: the card can no longer reach the pages, and this is their last use.
-            unsafe { ManuallyDrop::drop(&mut self.pages) }
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.pages) },
+            Err(error) => log::debug!("leaking pages that the card may still reach: {error}"),
         }
     }
 }
@@ -218,8 +221,12 @@ impl LentPages {
 
 impl Drop for LentPages {
     fn drop(&mut self) {
-        // These pages cannot be leaked, since their owner is about to have them back.
-        if !self.space.release(self.iova, self.size) {
+        // These pages cannot be leaked, since their owner is about to have them back. Stopping
+        // the DMA stops that of every user, so it is the last resort. A manager that is in the
+        // middle of reclaiming them makes the unmap fail too.
+        if let Err(error) = self.space.release(self.iova, self.size)
+            && !self.space.pool.surrender(error)
+        {
             self.space.device.stop_dma().ok();
         }
     }

@@ -80,6 +80,19 @@ impl AddressPool for Caller {
     }
 
     fn is_reclaimed(&self) -> bool {
-        matches!(self.link.inbox().end, Some(End::Released))
+        let mut inbox = self.link.inbox();
+        // Nothing else reads the notices of a client that has given up on a silent manager.
+        if self.registers.alive().is_err() {
+            self.link.read_notices(&mut inbox).ok();
+        }
+        matches!(inbox.end, Some(End::Released))
+    }
+
+    fn surrender(&self, reason: Error) -> bool {
+        self.registers.fail(reason);
+        matches!(self.link.leave(), Some(End::Released))
     }
 }
+
+#[cfg(test)]
+mod tests;
