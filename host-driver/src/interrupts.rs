@@ -43,6 +43,8 @@ struct Waiters {
     watchers: Vec<Arc<Watcher>>,
     /// Whether somebody has left pending vectors to the leader, which may have been past looking.
     is_second_look_owed: bool,
+    /// Whether a command has yet to raise the control vector for its answer.
+    is_answer_due: bool,
 }
 
 thread_local! {
@@ -125,36 +127,21 @@ impl Interrupts {
         self.completion_vectors.load(Ordering::Relaxed) != 0
     }
 
-    /// Takes the vectors that are pending, without blocking.
-    pub fn collect(&self) -> Result<()> {
-        self.listen(Duration::ZERO, Wake::Interrupt, None)
+    /// Notes that a command is starting. The next control vector is no announcement, whichever
+    /// thread takes it. If it was one after all, the answer's counts in its place.
+    pub fn expect_answer(&self) {
+        lock(&self.waiters).is_answer_due = true;
     }
 
-    /// The same, and returns whether it was this thread that took some.
-    pub fn collect_any(&self) -> Result<bool> {
-        self.take(Duration::ZERO, Wake::Interrupt, None, false).map(|taken| !taken.is_empty())
+    /// Takes the vectors that are pending, without blocking. Returns whether this thread took any.
+    pub fn collect(&self) -> Result<bool> {
+        self.listen(Duration::ZERO, Wake::Interrupt, None).map(|taken| !taken.is_empty())
     }
 
-    /// Waits as [`Device::wait`](crate::Device::wait) does. It does not block if the
-    /// [`count`](Self::count) has moved on from `seen`: an interrupt that was meant for the caller
-    /// may have been taken by a command or another thread.
-    pub fn listen(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<()> {
-        self.take(deadline, wake, seen, false).map(drop)
-    }
-
-    /// The same for a command, which takes the control vector for its answer and not for an
-    /// announcement. Returns the vectors that this thread has taken.
-    pub fn await_answer(&self, deadline: Duration, seen: u64) -> Result<Vectors> {
-        self.take(deadline, Wake::Interrupt, Some(seen), true)
-    }
-
-    fn take(
-        &self,
-        deadline: Duration,
-        wake: Wake,
-        seen: Option<u64>,
-        is_command: bool,
-    ) -> Result<Vectors> {
+    /// Waits as [`Device::wait`](crate::Device::wait) does, and returns the vectors that this thread
+    /// has taken. It does not block if the [`count`](Self::count) has moved on from `seen`: an
+    /// interrupt that was meant for the caller may have been taken by a command or another thread.
+    pub fn listen(&self, deadline: Duration, wake: Wake, seen: Option<u64>) -> Result<Vectors> {
         let mut waiters = lock(&self.waiters);
         let missed = seen.is_some_and(|seen| seen != self.count());
         let deadline = if missed { Duration::ZERO } else { deadline };
@@ -164,7 +151,7 @@ impl Interrupts {
         }
         waiters.has_leader = true;
         drop(waiters);
-        let mut leader = Leader { interrupts: self, is_command, taken: Vectors::default() };
+        let mut leader = Leader { interrupts: self, taken: Vectors::default() };
         let waited = self.registers.device().wait(deadline, wake);
         leader.taken = waited.map_err(|error| self.registers.fail(error))?;
         Ok(leader.taken)
@@ -191,18 +178,18 @@ impl Interrupts {
 /// The turn of the thread that waits on the device. It ends even if the device panics.
 struct Leader<'a> {
     interrupts: &'a Interrupts,
-    is_command: bool,
     taken: Vectors,
 }
 
 impl Drop for Leader<'_> {
     fn drop(&mut self) {
-        let Self { interrupts, is_command, taken } = *self;
+        let Self { interrupts, taken } = *self;
         let mut waiters = lock(&interrupts.waiters);
         waiters.has_leader = false;
         // All that a waiter looks at changes before the count does, or it could go back to sleep.
         if taken.contains(CONTROL_VECTOR) {
-            interrupts.announcements.fetch_add(u64::from(!is_command), Ordering::Relaxed);
+            let is_answer = std::mem::take(&mut waiters.is_answer_due);
+            interrupts.announcements.fetch_add(u64::from(!is_answer), Ordering::Relaxed);
             interrupts.attention.store(true, Ordering::Relaxed);
         }
         if !taken.is_empty() {
@@ -218,5 +205,30 @@ impl Drop for Leader<'_> {
         if waiters.followers > 0 {
             interrupts.leader_has_left.notify_all();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::device::stand_in::StandIn;
+
+    /// Two searches would otherwise take each other's questions for news, and ask without a pause.
+    #[test]
+    fn an_answer_is_no_announcement_whichever_thread_takes_it() {
+        let device = Arc::new(StandIn::default());
+        let interrupts = Interrupts::new(Arc::new(Registers::new(device.clone())));
+        let raise_for_a_sleeper = |vector: u32| {
+            device.pending.store(1 << vector, Ordering::SeqCst);
+            let sleep = || interrupts.listen(Duration::MAX, Wake::Interrupt, None).unwrap();
+            thread::scope(|scope| drop(scope.spawn(sleep)));
+            interrupts.announcements()
+        };
+        interrupts.expect_answer();
+        assert_eq!([1, CONTROL_VECTOR].map(raise_for_a_sleeper), [0, 0]);
+        assert!(interrupts.take_attention(), "an event may have come with the answer");
+        assert_eq!(raise_for_a_sleeper(CONTROL_VECTOR), 1);
     }
 }

@@ -93,7 +93,7 @@ impl Notifier {
         self.watcher.clear();
         // Taking an interrupt signals the watcher again. If another thread was waiting on the device
         // instead, its signal must stay, since it may have left a vector there.
-        if self.card.interrupts().collect_any()? {
+        if self.card.interrupts().collect()? {
             self.watcher.clear();
         }
         self.card.control().check()

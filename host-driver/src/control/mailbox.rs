@@ -81,6 +81,9 @@ impl Mailbox {
         // What was raised until now is not this command's answer.
         self.interrupts.collect()?;
         let seen = self.interrupts.count();
+        if !is_polled {
+            self.interrupts.expect_answer();
+        }
         let start = Start { sequence, is_polled: is_polled.into() };
         self.device().write_words(bar::COMMAND + offset_of!(Command, opcode) as u32, words)?;
         self.device().write(bar::COMMAND, transmute!(start))?;
@@ -127,7 +130,7 @@ impl Mailbox {
         loop {
             let now = self.device().now();
             let expired = now >= deadline;
-            let vectors = self.interrupts.await_answer(look, seen)?;
+            let vectors = self.interrupts.listen(look, Wake::Interrupt, Some(seen))?;
             let expected = seen + u64::from(!vectors.is_empty());
             seen = self.interrupts.count();
             // If another thread has taken interrupts, the answer's may be among them.
@@ -137,9 +140,6 @@ impl Mailbox {
             look = next_look();
             if let Some(verdict) = self.verdict(sequence)? {
                 return Ok(verdict);
-            }
-            if vectors.contains(CONTROL_VECTOR) {
-                self.interrupts.count_announcement();
             }
             self.registers.check_harts()?;
             if expired {
