@@ -57,9 +57,14 @@ impl Chores {
     pub fn defer(&self, chore: impl FnOnce() + Send + 'static) {
         let mut queue = lock(&self.shared.queue);
         self.shared.unfinished.fetch_add(1, Ordering::Relaxed);
-        if !self.has_thread && queue.waiting.is_empty() {
+        if !self.has_thread {
             // A thread that is ending waits no more.
-            let _ = UNATTENDED.try_with(|all| all.borrow_mut().push(Arc::downgrade(&self.shared)));
+            let _ = UNATTENDED.try_with(|all| {
+                // A thread that never waits must not keep a card twice, or one that has closed.
+                let (mut all, ours) = (all.borrow_mut(), Arc::downgrade(&self.shared));
+                all.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&ours));
+                all.push(ours);
+            });
         }
         queue.waiting.push_back(Box::new(chore));
         self.shared.has_work.notify_one();
@@ -115,5 +120,27 @@ impl Drop for Chores {
     fn drop(&mut self) {
         lock(&self.shared.queue).is_stopping = true;
         self.shared.has_work.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_never_waits_remembers_each_open_card_once() {
+        let (lasting, other) = (Chores::new(false).unwrap(), Chores::new(false).unwrap());
+        for _ in 0..100 {
+            for chores in [&Chores::new(false).unwrap(), &lasting] {
+                chores.defer(|| ());
+                chores.finish();
+            }
+        }
+        let chore = Arc::new(());
+        let held = chore.clone();
+        lasting.defer(|| drop(held));
+        assert_eq!(UNATTENDED.with_borrow(Vec::len), 1);
+        other.finish_unattended();
+        assert_eq!(Arc::strong_count(&chore), 1);
     }
 }
