@@ -1,12 +1,18 @@
 //! Everything that can go wrong, each with its cause and, where there is one, its remedy.
 
+pub(crate) mod rtrs;
+
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::net::MacAddress;
-use crate::{Completion, Qpn, Refusal, Reject};
+use ferronic_bindings::host::command::Refusal;
+use ferronic_bindings::ids::Qpn;
+
+use self::rtrs::{PathError, RequestError};
+use crate::completion::Completion;
+use crate::reject::Reject;
 
 /// The result of a driver call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -175,10 +181,10 @@ pub enum Error {
     },
 
     /// An RTRS request failed.
-    Request(Arc<crate::rtrs::RequestError>),
+    Request(Arc<RequestError>),
 
     /// An RTRS path could not be set up, or has ended.
-    Path(Arc<crate::rtrs::PathError>),
+    Path(Arc<PathError>),
 }
 
 impl Error {
@@ -252,7 +258,7 @@ impl fmt::Display for Error {
             Self::AddressInUse { ip, mac } => write!(
                 f,
                 "{ip} is already in use by {}; stop that host, or choose another address",
-                MacAddress(*mac)
+                mac.map(|octet| format!("{octet:02x}")).join(":")
             ),
             Self::NoNeighbour(ip) => write!(
                 f,

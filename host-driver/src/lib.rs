@@ -19,6 +19,7 @@ mod channel;
 mod chores;
 mod client;
 mod cm;
+mod completion;
 mod congestion;
 mod control;
 mod data_plane;
@@ -41,6 +42,7 @@ pub use cm::{
     ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
     transport as cm_transport,
 };
+pub use completion::Completion;
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
 pub use control::{AsyncEvent, CardInfo, Resources};
 pub use device::{Device, PAGE_SIZE};
@@ -53,9 +55,9 @@ pub use mad::{MAD_BYTES, MadAgent, MadEvent, MadId};
 pub use net::{Gateway, Route};
 pub use reject::Reject;
 pub use verbs::{
-    Completion, CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu,
-    Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
-    ReceiveRequest, RemoteBuffer, SendRequest, Slice,
+    CompletionQueue, ConnectOptions, FastRegion, LentRegion, MemoryRegion, Mtu, Payload,
+    ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair, ReceiveRequest,
+    RemoteBuffer, SendRequest, Slice,
 };
 
 mod image;

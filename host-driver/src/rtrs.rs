@@ -9,10 +9,10 @@
 
 mod buffer;
 mod client;
-mod errors;
 mod heartbeat;
 mod server;
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 pub use self::buffer::Buffer;
@@ -20,10 +20,9 @@ pub(crate) use self::client::Foundings;
 pub use self::client::{
     Client, ClientOptions, Finished, PathId, PathState, PathStatistics, Policy, Request,
 };
-pub(crate) use self::errors::explain_reject;
-pub use self::errors::{Location, PathError, RequestError, reject_errno};
 pub use self::server::{Incoming, Reply, Server, ServerOptions, Service, Session};
-use crate::{ConnectOptions, ConnectionManager, Result};
+pub use crate::error::rtrs::{Location, PathError, RequestError, reject_errno};
+use crate::{Card, ConnectOptions, ConnectionManager, Result};
 
 /// The chunks that our server lends.
 const QUEUE_DEPTH: u16 = 64;
@@ -42,6 +41,13 @@ pub enum Direction {
     Read,
     /// From the client to the server.
     Write,
+}
+
+impl Location {
+    fn new(session: &str, card: &Card, destination: Ipv4Addr) -> Result<Self> {
+        let (session, device) = (session.into(), card.name().into());
+        Ok(Self { session, source: card.address()?, destination, device, port: 1 })
+    }
 }
 
 /// RTRS uses neither READs nor atomics.

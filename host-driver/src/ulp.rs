@@ -111,7 +111,7 @@ impl Ulp {
             }
             Self::Rtrs => {
                 let errno = crate::rtrs::reject_errno(reject)?;
-                (errno, crate::rtrs::explain_reject(errno))
+                (errno, crate::error::rtrs::explain_reject(errno))
             }
             Self::Rds => rds::status(reject)?,
             Self::Iser => return None,

@@ -17,7 +17,6 @@ mod request;
 mod work_rings;
 
 pub use self::attributes::{QpAttributes, QpChange};
-pub use self::completion::Completion;
 pub use self::completion_queue::CompletionQueue;
 pub(crate) use self::completion_ring::CompletionRing;
 pub use self::lent_region::LentRegion;

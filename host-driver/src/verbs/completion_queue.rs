@@ -8,10 +8,10 @@ use std::time::Duration;
 use ferronic_bindings::host::completion::{Cqe, Fault};
 use ferronic_bindings::ids::Qpn;
 
-use super::completion::is_receive;
+use super::CompletionRing;
 use super::request::Posted;
-use super::{Completion, CompletionRing};
 use crate::chores::Chores;
+use crate::completion::{Completion, is_receive};
 use crate::device::Wake;
 use crate::{Card, Error, Result, lock};
 
@@ -152,7 +152,7 @@ impl CompletionQueue {
     }
 
     /// Retires the request that a CQE names.
-    #[inline]
+    #[inline(always)]
     fn complete(&self, queues: &Queues, cqe: &Cqe) -> Result<Completion> {
         let (card, queue) = (self.card(), queues.get(&(cqe.qpn, is_receive(cqe.opcode))));
         let Some(completion) = queue.and_then(|queue| lock(queue).retire(cqe, card.chores()))

@@ -10,7 +10,7 @@ mod queue_pair;
 mod transition;
 
 pub use address::{gid_of, mtu_code};
-pub use completion::{Channel, Cq, Notifier};
+pub use completion::Cq;
 pub use context::{Context, c_list};
 pub use memory::Pd;
 pub use queue_pair::Qp;

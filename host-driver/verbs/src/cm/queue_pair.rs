@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::with_id;
 use crate::abi;
 use crate::call::{Failure, Result, or_minus_one, require};
-use crate::verbs::{Channel, Cq, Pd, Qp};
+use crate::notifier::Channel;
+use crate::verbs::{Cq, Pd, Qp};
 
 pub unsafe fn create(
     id: *mut abi::CmId,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ferronic::{Completion, CompletionQueue, WcStatus};
@@ -12,6 +12,7 @@ use ferronic_bindings::host::limits::MAX_QUEUE_LOG;
 use super::Context;
 use crate::call::{self, Result, or_errno, or_null, require};
 use crate::events::{EventQueue, Unacknowledged};
+use crate::notifier::{Channel, Notifier};
 use crate::object::Object;
 use crate::port::Subject;
 use crate::{abi, lock};
@@ -21,8 +22,6 @@ use crate::{abi, lock};
 const SPINS: u32 = 64;
 const PAUSE: Duration = Duration::from_micros(200);
 
-/// Its events are the addresses of completion queues.
-pub type Channel = Object<abi::CompChannel, Arc<EventQueue<usize>>>;
 pub type Cq = Object<abi::Cq, CqState>;
 
 pub struct CqState {
@@ -31,49 +30,6 @@ pub struct CqState {
     pub events: Arc<Unacknowledged>,
     notifier: Option<Arc<Notifier>>,
     context: Arc<Context>,
-}
-
-/// Sends a channel one event for each request. The card's interrupt does not say which queue raised
-/// it, so the port's thread looks at every one that is armed.
-pub struct Notifier {
-    queue: CompletionQueue,
-    channel: Arc<Channel>,
-    events: Arc<Unacknowledged>,
-    request: Mutex<Option<Request>>,
-}
-
-#[derive(Clone, Copy)]
-struct Request {
-    cq: usize,
-    solicited_only: bool,
-}
-
-impl Notifier {
-    pub fn fire(&self) {
-        self.fire_if(|_| true);
-    }
-
-    pub fn fire_if_due(&self) {
-        self.fire_if(|solicited_only| match solicited_only {
-            true => self.queue.has_solicited_completion(),
-            false => self.queue.has_completion(),
-        });
-    }
-
-    fn fire_if(&self, is_due: impl FnOnce(bool) -> bool) {
-        if let Some(request) = lock(&self.request).take_if(|request| is_due(request.solicited_only))
-        {
-            self.channel.push(request.cq, &self.events);
-        }
-    }
-
-    fn arm(&self, cq: usize, solicited_only: bool) -> ferronic::Result<()> {
-        let mut request = lock(&self.request);
-        // A request for any completion is not narrowed by a later one.
-        let solicited_only = solicited_only && request.is_none_or(|old| old.solicited_only);
-        *request = Some(Request { cq, solicited_only });
-        if solicited_only { self.queue.arm_solicited() } else { self.queue.arm() }
-    }
 }
 
 impl Channel {
@@ -104,10 +60,8 @@ impl Cq {
             cqe: queue.capacity() as c_int,
             ..Default::default()
         };
-        let notifier = channel.map(|channel| {
-            let (queue, events) = (queue.clone(), events.clone());
-            Arc::new(Notifier { queue, channel, events, request: Mutex::default() })
-        });
+        let notifier =
+            channel.map(|channel| Arc::new(Notifier::new(queue.clone(), channel, events.clone())));
         lock(&context.port.notifiers).extend(notifier.clone());
         let cq = Self::new(public, CqState { queue, events, notifier, context });
         cq.context.subscribe(Subject::Cq(cq.queue.number()), cq.public(), &cq.events);

@@ -1,4 +1,5 @@
-//! Errors that say where they happened, since an errno alone does not identify the link.
+//! The errors of RTRS, which say where they happened, since an errno alone does not identify the
+//! link. Each can hold an [`Error`] and be held by one, so they are in its layer.
 
 use std::net::Ipv4Addr;
 use std::{fmt, io};
@@ -6,7 +7,8 @@ use std::{fmt, io};
 use ferronic_bindings::wire::rtrs::{ConnectResponse, MAGIC};
 use zerocopy::FromBytes;
 
-use crate::{Card, Error, Reject, Result};
+use super::Error;
+use crate::reject::Reject;
 
 /// One path of a session, and the card that it leaves from.
 ///
@@ -24,13 +26,6 @@ pub struct Location {
     pub device: String,
     /// The card's physical port, counted from 1.
     pub port: u8,
-}
-
-impl Location {
-    pub(super) fn new(session: &str, card: &Card, destination: Ipv4Addr) -> Result<Self> {
-        let (session, device) = (session.into(), card.name().into());
-        Ok(Self { session, source: card.address()?, destination, device, port: 1 })
-    }
 }
 
 impl fmt::Display for Location {
@@ -65,20 +60,20 @@ pub struct RequestError {
 
 impl RequestError {
     /// The server's answer, a positive errno.
-    pub(super) fn refused(operation: &'static str, errno: i32, location: Location) -> Self {
+    pub(crate) fn refused(operation: &'static str, errno: i32, location: Location) -> Self {
         let (error, why) = (-errno, describe(-errno));
         Self { operation, error, location, cause: None, suggests_mtu: false, why }
     }
 
     /// `context` goes before the cause in the message.
-    pub(super) fn unanswered(operation: &'static str, context: &str, blame: PathError) -> Self {
+    pub(crate) fn unanswered(operation: &'static str, context: &str, blame: PathError) -> Self {
         let why = format!("{context}: {}", blame.why());
         let PathError { location, cause } = blame;
         let (error, cause) = (-libc::ECONNABORTED, Some(cause));
         Self { operation, error, location, cause, suggests_mtu: false, why }
     }
 
-    pub(super) fn suspect_mtu(&mut self) {
+    pub(crate) fn suspect_mtu(&mut self) {
         self.suggests_mtu = true;
         self.why.truncate(self.why.trim_end_matches('.').len());
         self.why +=
