@@ -187,7 +187,7 @@ impl Mads {
         self.ports.retain(|_, listener| *listener != agent);
         self.deserted = self.card.now();
         self.connections.abandon(agent).into_iter().try_for_each(|farewell| match farewell {
-            Farewell::Rej(peer, mad) => self.own_cm.send_once(&mad, peer),
+            Farewell::Once(peer, mad) => self.own_cm.send_once(&mad, peer),
             Farewell::Dreq(route, mad, id) => {
                 self.qp1.submit(&route, mad, Expect { reply_id: id.into(), ..FAREWELL }).map(drop)
             }
@@ -245,6 +245,7 @@ impl Mads {
                 Addressee::Agent(agent) => Some(agent),
                 Addressee::CommId(id) => self.agent_with(Role::Cm(id >> BLOCK_BITS)),
                 Addressee::Nobody => None,
+                Addressee::Dropped => return Ok(()),
             };
             let displaced = self.connections.displaced_by(source, &mad);
             news.extend(displaced.map(|(agent, rej)| (agent, received(rej, None))));
