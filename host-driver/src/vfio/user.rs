@@ -33,6 +33,8 @@ pub(super) struct UserDevice {
     connection: Connection,
     interrupts: Interrupts,
     opened: Instant,
+    /// It is opened at once, since a process that has changed its user may not.
+    own_memory: io::Result<File>,
 }
 
 /// Connects to a ferronic card's server, which lets anyone read the card.
@@ -53,6 +55,7 @@ impl UserDevice {
             connection: connect(address)?,
             interrupts: Interrupts::new()?,
             opened: Instant::now(),
+            own_memory: open_own_memory(),
         };
         device.set_command("enable DMA", MEMORY_SPACE | BUS_MASTER)?;
 
@@ -71,7 +74,13 @@ impl UserDevice {
     /// The card behind a connection from [`lend`](Self::lend), whose owner raises `interrupts`.
     pub fn borrowed(name: String, socket: UnixStream, interrupts: Interrupts) -> Result<Self> {
         let connection = Connection::adopt(socket, name)?;
-        Ok(Self { address: None, connection, interrupts, opened: Instant::now() })
+        Ok(Self {
+            address: None,
+            connection,
+            interrupts,
+            opened: Instant::now(),
+            own_memory: open_own_memory(),
+        })
     }
 
     /// A further connection that may change the card.
@@ -80,6 +89,19 @@ impl UserDevice {
             UnixStream::pair().map_err(|cause| Error::os("make a socket", cause))?;
         self.request("add a user", protocol::LEND, &[], &[servers.as_fd()])?;
         Ok(borrowers.into())
+    }
+
+    /// The file of [`open_own_memory`], if the card may use `memory` through it.
+    fn file_for(&self, memory: HostMemory) -> io::Result<BorrowedFd<'_>> {
+        // That file ignores the pages' protection, so this checks it, as pinning them would.
+        let advice =
+            if memory.writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+        // SAFETY: this advice changes no byte, and fails for pages that are not there.
+        if unsafe { libc::madvise(memory.start.as_ptr().cast(), memory.length, advice) } != 0 {
+            return Err(Errno::FAULT.into());
+        }
+        let again = |error: &io::Error| Errno::from_io_error(error).unwrap_or(Errno::IO).into();
+        self.own_memory.as_ref().map(File::as_fd).map_err(again)
     }
 
     fn set_command(&self, action: &str, command: u16) -> Result<()> {
@@ -108,13 +130,7 @@ impl UserDevice {
 }
 
 /// The file through which a server reaches pages that are not shared, at their own addresses.
-fn open_own_memory(memory: HostMemory) -> io::Result<File> {
-    // That file ignores the pages' protection, so this checks it, as pinning them would.
-    let advice = if memory.writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
-    // SAFETY: this advice changes no byte, and fails for pages that are not there.
-    if unsafe { libc::madvise(memory.start.as_ptr().cast(), memory.length, advice) } != 0 {
-        return Err(Errno::FAULT.into());
-    }
+fn open_own_memory() -> io::Result<File> {
     File::options().read(true).write(true).open("/proc/self/mem")
 }
 
@@ -156,7 +172,6 @@ impl Device for UserDevice {
     }
 
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
-        let own;
         let (file, offset, mode) = match memory.file {
             Some(file) => (file, 0, 0),
             None => {
@@ -168,8 +183,8 @@ impl Device for UserDevice {
                         memory.start
                     )
                 };
-                own = open_own_memory(memory).map_err(|cause| Error::os(action(), cause))?;
-                (own.as_fd(), memory.start.addr().get() as u64, protocol::DMA_FILE_IO)
+                let own = self.file_for(memory).map_err(|cause| Error::os(action(), cause))?;
+                (own, memory.start.addr().get() as u64, protocol::DMA_FILE_IO)
             }
         };
         let map = DmaMap {

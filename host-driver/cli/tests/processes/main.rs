@@ -8,6 +8,7 @@ mod fabric;
 mod flash;
 mod inspection;
 mod local_files;
+mod manager;
 mod nbd;
 mod ownership;
 mod pci_function;
