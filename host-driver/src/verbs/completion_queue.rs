@@ -50,11 +50,12 @@ impl Outstanding {
     }
 
     /// Removes the request that a CQE names, and the unsignalled ones before it, which worked.
+    #[inline(always)]
     fn retire(&mut self, cqe: &Cqe, chores: &Chores) -> Option<Completion> {
         let earlier = cqe.index.wrapping_sub(self.retired) as usize;
         let completion = Completion::decode(self.requests.get(earlier)?.id, cqe);
-        for (place, request) in self.requests.drain(..=earlier).enumerate() {
-            request.release(place < earlier || completion.is_success(), chores);
+        for place in 0..=earlier {
+            self.requests.pop_front()?.release(place < earlier || completion.is_success(), chores);
         }
         self.retired = cqe.index.wrapping_add(1);
         Some(completion)

@@ -115,6 +115,7 @@ pub(super) struct Posted {
 
 impl Posted {
     /// Lets go of its memory without blocking, once the card has finished with it.
+    #[inline]
     pub fn release(self, has_succeeded: bool, chores: &Chores) {
         if let Some(binding) = self.binding {
             binding.release(has_succeeded, chores);

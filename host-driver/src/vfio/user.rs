@@ -153,7 +153,15 @@ impl Device for UserDevice {
     }
 
     fn write(&self, offset: u32, value: u32) -> Result<()> {
-        self.write_words(offset, &[value])
+        // Each doorbell comes this way, so its request is put together without an allocation.
+        check_span(offset, 1)?;
+        let access =
+            RegionAccess { offset: offset.into(), region: VFIO_PCI_BAR0_REGION_INDEX, count: 4 };
+        let mut payload = [0; size_of::<RegionAccess>() + 4];
+        let (head, data) = payload.split_at_mut(size_of::<RegionAccess>());
+        head.copy_from_slice(access.as_bytes());
+        data.copy_from_slice(value.as_bytes());
+        self.connection.post(protocol::REGION_WRITE, &payload)
     }
 
     fn read_words(&self, offset: u32, words: &mut [u32]) -> Result<()> {
