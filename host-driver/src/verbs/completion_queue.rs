@@ -8,10 +8,10 @@ use std::time::Duration;
 use ferronic_bindings::host::completion::{Cqe, Fault};
 use ferronic_bindings::ids::Qpn;
 
-use super::completion::is_receive;
+use super::CompletionRing;
 use super::request::Posted;
-use super::{Completion, CompletionRing};
 use crate::chores::Chores;
+use crate::completion::{Completion, is_receive};
 use crate::device::Wake;
 use crate::{Card, Error, Result, lock};
 
@@ -50,11 +50,12 @@ impl Outstanding {
     }
 
     /// Removes the request that a CQE names, and the unsignalled ones before it, which worked.
+    #[inline(always)]
     fn retire(&mut self, cqe: &Cqe, chores: &Chores) -> Option<Completion> {
         let earlier = cqe.index.wrapping_sub(self.retired) as usize;
         let completion = Completion::decode(self.requests.get(earlier)?.id, cqe);
-        for (place, request) in self.requests.drain(..=earlier).enumerate() {
-            request.release(place < earlier || completion.is_success(), chores);
+        for place in 0..=earlier {
+            self.requests.pop_front()?.release(place < earlier || completion.is_success(), chores);
         }
         self.retired = cqe.index.wrapping_add(1);
         Some(completion)
@@ -152,7 +153,7 @@ impl CompletionQueue {
     }
 
     /// Retires the request that a CQE names.
-    #[inline]
+    #[inline(always)]
     fn complete(&self, queues: &Queues, cqe: &Cqe) -> Result<Completion> {
         let (card, queue) = (self.card(), queues.get(&(cqe.qpn, is_receive(cqe.opcode))));
         let Some(completion) = queue.and_then(|queue| lock(queue).retire(cqe, card.chores()))
