@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
 .PHONY: all demo test soak storms fuzz interop verbs-test vfio-test dist dist-test install-test test-rtl lint synth clean
-.PHONY: bench bench-headlines board-test bitstream program
+.PHONY: root-test bench bench-headlines board-test bitstream program
 
 all:
 	@scripts/setup
@@ -25,6 +25,10 @@ test: test-rtl
 	$(CARGO) test --release --locked -p ferronic-firmware --no-default-features \
 		--features example-algorithm --lib --test logic
 	scripts/test-example
+
+# The few tests that change their user or mount a folder.
+root-test: all
+	$(CARGO) test --release --locked --workspace --test processes -- --ignored
 
 # The storm and the storage crashes with many seeds, and the floods at their full size.
 soak:

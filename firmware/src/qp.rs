@@ -7,4 +7,4 @@ mod states;
 
 pub use self::context::Qp;
 pub use self::ram::{QpBlock, Qps};
-pub use self::states::is_legal;
+pub use self::states::{is_legal, is_valid_access};

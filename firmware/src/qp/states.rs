@@ -27,7 +27,7 @@ pub fn is_legal(from: QpState, to: QpState) -> bool {
     }
 }
 
-fn is_valid_access(access: Access) -> bool {
+pub fn is_valid_access(access: Access) -> bool {
     (Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC)
         .contains(access)
 }
@@ -98,15 +98,8 @@ impl Qp {
         new: &ModifyQp,
     ) {
         let (from, slot) = (self.attributes.state, self.attributes.slot);
-        let is_management = self.attributes.transport == Transport::Management;
         match state {
-            QpState::Init => {
-                self.attributes.access = new.access;
-                self.attributes.qkey = if is_management { mad::QKEY } else { new.qkey };
-                if from == QpState::Reset {
-                    self.open_queues(hw);
-                }
-            }
+            QpState::Init => self.enter_init(hw, new.access, new.qkey),
             QpState::ReadyToReceive => self.start_receiving(hw, new),
             QpState::ReadyToSend => {
                 self.allow_sending(new);
@@ -127,6 +120,16 @@ impl Qp {
             QpState::Reset | QpState::SendDrained | QpState::SendError => {}
         }
         self.attributes.state = state;
+    }
+
+    /// Moves from Reset or Init to Init.
+    pub fn enter_init(&mut self, hw: impl Hardware, access: Access, qkey: u32) {
+        let is_management = self.attributes.transport == Transport::Management;
+        self.attributes.access = access;
+        self.attributes.qkey = if is_management { mad::QKEY } else { qkey };
+        if core::mem::replace(&mut self.attributes.state, QpState::Init) == QpState::Reset {
+            self.open_queues(hw);
+        }
     }
 
     /// The part of every move to RTS.
@@ -180,6 +183,22 @@ impl Qp {
         CurrentQp(hw).set_settings(attributes.pd, new.mtu_log, self.is_connected);
         // The frame that waits now may be this QP's, and has been judged a stranger's.
         Dma(hw).stop_placing();
+    }
+
+    /// Closes its queues, if it has not got beyond Init. Returns whether it has then never had a WQE, so that
+    /// the hardware has nothing of it to finish.
+    pub fn close_unused(&mut self, hw: impl Hardware, hart: &mut Resources) -> bool {
+        match self.attributes.state {
+            QpState::Reset => true,
+            QpState::Init => {
+                // Its congestion control may have set a pace or a timer already.
+                self.requester(hw, hart).stop_pacing();
+                let queues = [Side::Send, Side::Receive].map(|side| WorkQueue(hw, side));
+                queues.iter().for_each(|queue| queue.close());
+                queues.iter().all(|queue| queue.posted() == hw.first_index())
+            }
+            _ => false,
+        }
     }
 
     /// Starts to reset or destroy it.

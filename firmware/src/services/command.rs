@@ -151,7 +151,7 @@ impl Commands {
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
             Opcode::DestroyQp => {
                 let closing = qp::destroy(hw, qps, hart, host_frames, Qpn::new(number))?;
-                self.pending = Pending::Closing(closing);
+                self.pending = closing.map_or(Pending::Nothing, Pending::Closing);
             }
         }
         Ok([0; 2])

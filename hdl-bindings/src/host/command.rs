@@ -91,8 +91,8 @@ descriptor! {
         vector: u16,
     }
 
-    /// Arguments of [`Opcode::CreateQp`]. The QP starts in [`QpState::Reset`], with both queue
-    /// indices at zero, as it does after each return to that state.
+    /// Arguments of [`Opcode::CreateQp`]. Both queue indices start at zero, as they do after each
+    /// return to [`QpState::Reset`].
     CreateQp {
         /// The QP's number.
         qpn: Qpn,
@@ -102,8 +102,8 @@ descriptor! {
         send_log: u8,
         /// Entries in the receive ring, as a power of two.
         receive_log: u8,
-        /// Zero.
-        reserved: u8,
+        /// The [`QpState`] that it starts in: `Reset`, or `Init`, which spares a command.
+        state: u8,
         /// The ring of send WQEs.
         send_iova: u64,
         /// The ring of receive WQEs.
@@ -114,6 +114,12 @@ descriptor! {
         send_cq: u16,
         /// The CQ for receive completions.
         receive_cq: u16,
+        /// In `Init`, for UD: the Q_Key that it accepts.
+        qkey: u32,
+        /// In `Init`: the remote operations that it serves.
+        access: Access,
+        /// Zero.
+        reserved: u16,
     }
 
     /// Arguments of [`Opcode::ModifyQp`]. Each field is read only by the transitions it names.

@@ -3,6 +3,7 @@
 //! It is one more user of the card, and one that stays. So it can start and stop under other users.
 //! With `--tap` it also gives the card a network interface, for the frames that are not RoCE.
 
+mod arp;
 mod netlink;
 mod relay;
 mod tap;
@@ -48,7 +49,7 @@ pub fn run(Arguments { network, tap: names }: Arguments) -> Result<()> {
     let mut relays = Vec::new();
     for ((tap, card), ip) in taps.into_iter().zip(&cards).zip(&network.ip) {
         // The machine gets the address only once the card is known to be free for it.
-        let relay = Relay::new(card, tap)?;
+        let mut relay = Relay::new(card, tap)?;
         relay.tap().configure(card.info().mac, **ip)?;
         relays.push(relay);
     }

@@ -70,7 +70,7 @@ impl Rings {
         let completions = CompletionRing::new(card, slots.saturating_add(CARD_SENDS))?;
         let buffers = pd.alloc_region(SLOTS_START + slots * SLOT_BYTES, Access::LOCAL_WRITE)?;
         let (sends, receives) = ((SEND_DEPTH, &completions), (slots, &completions));
-        let rings = match WorkRings::new(&pd, Transport::Management, sends, receives) {
+        let rings = match WorkRings::new(&pd, Transport::Management, None, sends, receives) {
             Err(Error::Refused { refusal: Refusal::NumberTaken, .. }) => {
                 let problem = "QP1 already has a connection manager or a MAD agent; share that one";
                 return Err(card.registers().unusable(problem));

@@ -68,6 +68,7 @@ impl ProtectionDomain {
         let rings = WorkRings::new(
             self,
             options.transport,
+            (!options.starts_in_reset).then_some((options.access, options.qkey)),
             (options.send_depth, send_cq.ring()),
             (options.receive_depth, receive_cq.ring()),
         )?;
@@ -95,7 +96,8 @@ impl ProtectionDomain {
             congestion: Mutex::default(),
         }));
         if !options.starts_in_reset {
-            qp.init()?;
+            // The card has made that move already.
+            qp.transition(&qp.change_to_init(), |_, _| Ok(()))?;
         }
         Ok(qp)
     }
@@ -172,8 +174,12 @@ impl QueuePair {
 
     /// Goes from reset to [`QpState::Init`].
     pub fn init(&self) -> Result<()> {
+        self.modify(&self.change_to_init())
+    }
+
+    fn change_to_init(&self) -> QpChange {
         let QpOptions { access, qkey, .. } = self.0.options;
-        self.modify(&QpChange::to(QpState::Init).access(access).qkey(qkey))
+        QpChange::to(QpState::Init).access(access).qkey(qkey)
     }
 
     /// Starts to answer the queue pair `peer` at `route`, whose first packet has `first_psn`. The
@@ -232,8 +238,8 @@ impl QueuePair {
     /// Takes [an Ethernet queue pair](QpOptions::ethernet) from [`QpState::Init`] to sending and
     /// receiving frames.
     pub fn ready_for_frames(&self) -> Result<()> {
-        // The transition needs a path MTU, which limits no frame.
-        self.ready_for_datagrams(Mtu::default())
+        self.modify(&QpChange::to(QpState::ReadyToReceive))?;
+        self.modify(&QpChange::to(QpState::ReadyToSend))
     }
 
     /// Finishes the sends that have started, and starts no more. An asynchronous event follows.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferronic_bindings::host::bar;
-use ferronic_bindings::host::command::{CreateQp, ModifyQp, QpState, Transport};
+use ferronic_bindings::host::command::{Access, CreateQp, ModifyQp, QpState, Transport};
 use ferronic_bindings::host::limits::QUEUE_ALIGN;
 use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
 use ferronic_bindings::ids::Qpn;
@@ -25,10 +25,11 @@ pub(crate) struct WorkRings {
 }
 
 impl WorkRings {
-    /// Creates a QP in the reset state. Each queue is given as its depth and where it reports.
+    /// Creates a QP in Init with this access and Q_Key, or without them in Reset. Each queue is given as its depth and where it reports.
     pub fn new(
         pd: &ProtectionDomain,
         transport: Transport,
+        admission: Option<(Access, u32)>,
         (send_depth, send_ring): (usize, &Arc<CompletionRing>),
         (receive_depth, receive_ring): (usize, &Arc<CompletionRing>),
     ) -> Result<Self> {
@@ -40,11 +41,16 @@ impl WorkRings {
             (size_of::<SendWqe>() << send_log).next_multiple_of(QUEUE_ALIGN as usize);
         let memory =
             card.dma()?.allocate(receive_start + (size_of::<ReceiveWqe>() << receive_log))?;
+        let state = admission.map_or(QpState::Reset, |_| QpState::Init);
+        let (access, qkey) = admission.unwrap_or((Access::NONE, 0));
         let arguments = CreateQp {
             qpn: Qpn::new(0),
             transport: transport as u8,
             send_log,
             receive_log,
+            state: state as u8,
+            access,
+            qkey,
             reserved: 0,
             send_iova: memory.iova(),
             receive_iova: memory.iova() + receive_start as u64,

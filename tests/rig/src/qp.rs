@@ -99,12 +99,12 @@ impl Qp {
             transport: transport as u8,
             send_log,
             receive_log,
-            reserved: 0,
             send_iova: host.lend(size_of::<SendWqe>() << send_log, Grant::Read),
             receive_iova: host.lend(size_of::<ReceiveWqe>() << receive_log, Grant::Read),
             pd: PD.into(),
             send_cq: cq.cq as u16,
             receive_cq: cq.cq as u16,
+            ..CreateQp::new_zeroed()
         };
         host.command(Opcode::CreateQp, &arguments);
         let [sends, receives, consumed] = [host.machine.first_index(); 3].map(Cell::new);

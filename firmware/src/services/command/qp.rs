@@ -8,6 +8,7 @@ use ferronic_bindings::ids::Qpn;
 use super::mailbox::Taken;
 use super::objects::{check_ring, cq_users, pd_users, require};
 use crate::congestion::CATALOGUE;
+use crate::hal::shared::Word;
 use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
 use crate::qp::{self, Qp, Qps};
 use crate::queues::Resources;
@@ -40,20 +41,32 @@ pub fn create(
     }
     check_ring(arguments.send_iova, arguments.send_log.into(), size_of::<SendWqe>())?;
     check_ring(arguments.receive_iova, arguments.receive_log.into(), size_of::<ReceiveWqe>())?;
-    count_users(hw, arguments, 0)?;
+    let starts_in_init = arguments.state == QpState::Init as u8;
+    require(starts_in_init || arguments.state == QpState::Reset as u8, Refusal::BadTransition)?;
+    require(qp::is_valid_access(arguments.access), Refusal::BadAttribute)?;
+    let users = users_of(hw, arguments)?;
     make(hw, qps, arguments, transport)?;
+    users.iter().for_each(|users| users.add(1));
     if transport == Transport::Ethernet {
         host_frames.set_qp(hw, Some(arguments.qpn.slot()));
     }
-    count_users(hw, arguments, 1)
+    if starts_in_init && let Some(qp) = qps.get(arguments.qpn.slot()) {
+        qp.enter_init(hw, arguments.access, arguments.qkey);
+    }
+    Ok(())
 }
 
-/// Adds to the users of a QP's PD and CQs, if they all exist.
-#[inline(never)]
-fn count_users(hw: impl Hardware, arguments: &CreateQp, amount: i32) -> Result<(), Refusal> {
+/// The counts of the users of a QP's PD and CQs, if they all exist.
+#[inline(always)]
+fn users_of(hw: impl Hardware, arguments: &CreateQp) -> Result<[&'static Word; 3], Refusal> {
     let (send_cq, receive_cq) = (arguments.send_cq.into(), arguments.receive_cq.into());
-    let counts = [pd_users(hw, arguments.pd)?, cq_users(hw, send_cq)?, cq_users(hw, receive_cq)?];
-    counts.iter().for_each(|users| users.add(amount));
+    Ok([pd_users(hw, arguments.pd)?, cq_users(hw, send_cq)?, cq_users(hw, receive_cq)?])
+}
+
+fn remove(hw: impl Hardware, qps: &mut Qps, slot: u32) -> Result<(), Refusal> {
+    let users = users_of(hw, &qps.get(slot).ok_or(Refusal::NoSuchQp)?.arguments)?;
+    users.iter().for_each(|users| users.add(-1));
+    qps.remove(slot);
     Ok(())
 }
 
@@ -125,18 +138,23 @@ pub fn set_congestion(
     Ok(())
 }
 
+/// That takes a while, unless the QP has never been used.
 pub fn destroy(
     hw: impl Hardware,
     qps: &mut Qps,
     hart: &mut Resources,
     host_frames: &mut HostFrames,
     qpn: Qpn,
-) -> Result<Closing, Refusal> {
+) -> Result<Option<Closing>, Refusal> {
     let qp = select(hw, qps, qpn)?;
     if qp.attributes.transport == Transport::Ethernet {
         host_frames.set_qp(hw, None);
     }
-    Ok(Closing::start(hw, qp, hart, true))
+    // `Commands::handle_closed_qp` must clear QP1's agent.
+    if qp.attributes.transport != Transport::Management && qp.close_unused(hw, hart) {
+        return remove(hw, qps, qpn.slot()).map(|()| None);
+    }
+    Ok(Some(Closing::start(hw, qp, hart, true)))
 }
 
 /// A QP that is removed or made anew, once the hardware has finished with it.
@@ -173,8 +191,7 @@ impl Closing {
         }
         let (arguments, transport) = (qp.arguments, qp.attributes.transport);
         Some(if self.destroys {
-            qps.remove(self.slot);
-            count_users(hw, &arguments, -1)
+            remove(hw, qps, self.slot)
         } else {
             make(hw, qps, &arguments, transport)
         })

@@ -181,7 +181,7 @@ impl<H: Hardware> Requester<'_, H> {
     }
 
     /// Lets what the QP has queued leave at once, and leaves the slot's next QP no pace.
-    pub(super) fn stop_pacing(&mut self) {
+    pub fn stop_pacing(&mut self) {
         if core::mem::replace(&mut self.state.feedback.paced, LINE_RATE) != LINE_RATE {
             Transmitter(self.hw).set_rate(None);
         }

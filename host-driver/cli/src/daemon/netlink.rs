@@ -98,12 +98,19 @@ impl Link {
 
     /// Adds an address, and so the route to its network.
     pub fn add_address(&self, ip: Ipv4Net) -> io::Result<()> {
+        self.change_address(libc::RTM_NEWADDR, libc::NLM_F_CREATE | libc::NLM_F_EXCL, ip)
+    }
+
+    pub fn remove_address(&self, ip: Ipv4Net) -> io::Result<()> {
+        self.change_address(libc::RTM_DELADDR, 0, ip)
+    }
+
+    fn change_address(&self, kind: u16, flags: libc::c_int, ip: Ipv4Net) -> io::Result<()> {
         let (family, prefix_len) = (libc::AF_INET as u8, ip.prefix_len());
         let address =
             AddressMessage { family, prefix_len, index: self.index, ..Default::default() };
-        let flags = libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_EXCL;
         let body = [address.as_bytes(), &local_address(ip.addr())].concat();
-        self.ask(libc::RTM_NEWADDR, flags, &body).map(drop)
+        self.ask(kind, libc::NLM_F_ACK | flags, &body).map(drop)
     }
 
     /// Returns the bodies of the answers, up to the acknowledgement or the end of the dump.

@@ -3,6 +3,7 @@
 //! Each direction has a ring of buffers, and one doorbell for all that a step finds. While the send
 //! ring is full the TAP is left unread, so that the kernel's own queue takes the excess.
 
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
@@ -11,6 +12,7 @@ use ferronic::{
     SendRequest, WcStatus,
 };
 
+use super::arp;
 use super::tap::Tap;
 
 const SENDS: usize = 64;
@@ -22,6 +24,8 @@ const MAX_MTU: usize = BUFFER - *FRAME_BYTES.start();
 
 pub struct Relay {
     tap: Tap,
+    /// The card's MAC and IP addresses.
+    addresses: ([u8; 6], Ipv4Addr),
     qp: QueuePair,
     cq: CompletionQueue,
     outgoing: MemoryRegion,
@@ -41,6 +45,7 @@ impl Relay {
             qp: pd.create_qp(&cq, &cq, &options)?,
             cq,
             tap,
+            addresses: (card.info().mac, card.address()?),
             next_send: 0,
             has_warned: false,
         };
@@ -49,8 +54,8 @@ impl Relay {
         Ok(relay)
     }
 
-    pub fn tap(&self) -> &Tap {
-        &self.tap
+    pub fn tap(&mut self) -> &mut Tap {
+        &mut self.tap
     }
 
     /// What must end a sleep, besides the card's completions.
@@ -92,6 +97,9 @@ impl Relay {
         let (mut sends, mut buffer) = (Vec::new(), [0; BUFFER + 1]);
         for _ in 0..self.qp.send_room() {
             let Some(frame) = self.tap.receive(&mut buffer)? else { break };
+            if !arp::confine(frame, self.addresses, |ip| self.tap.has_address(ip))? {
+                continue;
+            }
             if FRAME_BYTES.contains(&frame.len()) {
                 let start = self.next_send * BUFFER;
                 self.next_send = (self.next_send + 1) % SENDS;

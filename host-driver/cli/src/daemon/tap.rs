@@ -24,6 +24,8 @@ pub struct Tap {
     name: String,
     file: File,
     link: Link,
+    /// The address that it lacked. Left on a persistent interface, that would outrank its successor.
+    added: Option<Ipv4Net>,
 }
 
 /// Reads the value of `--tap`. The kernel would take a `%` for a pattern, and choose the name itself.
@@ -71,7 +73,7 @@ impl Tap {
             _ => anyhow!("cannot make the interface {name}: {cause}"),
         })?;
         let link = Link::named(name).with_context(|| format!("cannot find {name}"))?;
-        Ok(Self { name: name.into(), file, link })
+        Ok(Self { name: name.into(), file, link, added: None })
     }
 
     pub fn name(&self) -> &str {
@@ -85,7 +87,7 @@ impl Tap {
     }
 
     /// Gives it the card's MAC and IP addresses, and sets it up.
-    pub fn configure(&self, mac: [u8; 6], ip: Ipv4Net) -> Result<()> {
+    pub fn configure(&mut self, mac: [u8; 6], ip: Ipv4Net) -> Result<()> {
         let name = &self.name;
         set_mac(&self.file, mac)
             .with_context(|| format!("cannot give {name} the card's MAC address"))?;
@@ -99,15 +101,19 @@ impl Tap {
             let (what, command) =
                 (format!("give {name} its address"), format!("address add {ip} dev {name}"));
             self.link.add_address(ip).map_err(|cause| failure(&what, &command, cause))?;
+            self.added = Some(ip);
         }
         let (what, command) = (format!("set {name} up"), format!("link set {name} up"));
         self.link.bring_up().map_err(|cause| failure(&what, &command, cause))
     }
 
     /// Takes the next frame that the kernel sends, without blocking. It is cut to fit `buffer`.
-    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Result<Option<&'a [u8]>> {
+    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Result<Option<&'a mut [u8]>> {
         match rustix::io::read(&self.file, &mut *buffer) {
-            Ok(length) => Ok(Some(&buffer[..length.min(buffer.len())])),
+            Ok(length) => {
+                let length = length.min(buffer.len());
+                Ok(Some(&mut buffer[..length]))
+            }
             Err(Errno::AGAIN | Errno::INTR) => Ok(None),
             Err(errno) => Err(self.failure(errno)),
         }
@@ -130,6 +136,13 @@ impl Tap {
             Errno::BADFD | Errno::FAULT => anyhow!("the interface {} has been deleted", self.name),
             _ => anyhow!("the interface {} has failed: {errno}", self.name),
         }
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        // It fails only if the address or the interface has gone already.
+        self.added.map(|ip| self.link.remove_address(ip));
     }
 }
 

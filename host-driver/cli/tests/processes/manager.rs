@@ -1,4 +1,4 @@
-//! How a manager starts, and whom it and its users trust. Tests that need root pass without it.
+//! How a manager starts, and whom it and its users trust. `make root-test` runs the tests that need root.
 
 use std::ffi::{CStr, CString};
 use std::fs::{self, DirBuilder, Permissions};
@@ -83,15 +83,16 @@ fn a_manager_takes_over_before_the_programs_own_constructors() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_user_that_drops_its_privileges_keeps_the_card() {
     const CARD: &str = "FERRONIC_TEST_CARD";
-    if !geteuid().is_root() {
-        return eprintln!("skipped: only root can change its user");
-    }
+    assert!(geteuid().is_root(), "only root can change its user");
     // The change is to every thread, so the test runs again in a process of its own.
     let Ok(address) = env::var(CARD) else {
         let (sim, mut again) = (Sim::with_one_card(), Command::new(env::current_exe().unwrap()));
-        again.args(["--exact", thread::current().name().unwrap()]).env(CARD, sim.card(0));
+        again
+            .args(["--ignored", "--exact", thread::current().name().unwrap()])
+            .env(CARD, sim.card(0));
         assert!(Process::spawn(&mut again, None).wait().success().contains("1 passed"));
         return assert!(sim.info(0)["owner_pid"].is_null(), "the manager has outlived its user");
     };
@@ -110,6 +111,7 @@ fn a_user_that_drops_its_privileges_keeps_the_card() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_socket_folder_that_is_not_ours_alone_is_refused() {
     let (sim, folder) = (Sim::with_one_card(), tempfile::tempdir().unwrap());
     let (_card, address) = (open(&sim), absent_card().parse::<Address>().unwrap());
@@ -119,9 +121,7 @@ fn a_socket_folder_that_is_not_ours_alone_is_refused() {
         vfio::users(&address).len()
     };
     let in_private = || {
-        if let Err(error) = mount_privately(folder.path(), &socket_folder()) {
-            return eprintln!("skipped: cannot mount a folder: {error}");
-        }
+        mount_privately(folder.path(), &socket_folder()).expect("root can mount a folder");
         let (_link, us) = (pose_as_pci(&sim), geteuid().as_raw());
         assert_eq!(with_folder(us, 0o700), 1);
         assert_eq!(with_folder(NOBODY, 0o700), 0);

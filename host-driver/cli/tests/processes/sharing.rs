@@ -113,7 +113,7 @@ fn processes_move_checked_data_while_others_are_killed_at_random() {
         });
         let counters = &info["counters"];
         assert_eq!([&counters["dma_read_faults"], &counters["dma_write_faults"]], [0, 0]);
-        assert!(processes < 4 || counters["looped_frames"] != 0);
+        assert!(processes < 4 || counters["looped_frames"].as_u64().unwrap() > 0);
         assert_eq!(info["users"].as_array().unwrap().len(), 1, "{info}");
     }
 }

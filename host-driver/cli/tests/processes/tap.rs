@@ -1,5 +1,6 @@
 //! `daemon --tap`. Each host is a private network namespace, in a user namespace that needs no root.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 use std::time::Duration;
@@ -50,7 +51,10 @@ impl<'a> Host<'a> {
     }
 
     fn daemon(&self) -> Process {
-        self.start(r#""$0" daemon --tap roce0 $CARD"#).ready()
+        let daemon = self.start(r#""$0" daemon --tap roce0 $CARD"#).ready();
+        // The kernel would give up on ARP after 3 s, which a loaded simulator can take.
+        self.must("ip ntable change name arp_cache dev roce0 mcast_probes 100 ucast_probes 100");
+        daemon
     }
 
     /// Pings the other host once.
@@ -87,7 +91,7 @@ fn tcp_and_a_put_run_together_over_the_same_two_addresses() {
     a.ping("");
     b.ping("-s 5000");
 
-    let stored = random_bytes(1, 1 << 20);
+    let stored = random_bytes(1, 6 << 20);
     sim.file("stored", &stored);
     sim.file("disk", &vec![0; stored.len()]);
     let _server = b.start(r#""$0" serve disk $CARD"#).ready();
@@ -99,15 +103,24 @@ fn tcp_and_a_put_run_together_over_the_same_two_addresses() {
         "sh -c 'until [ -e done ]; do cat streamed || exit; done | tee sent |
             socat -u - TCP4:192.0.2.2:5001,sndbuf=65536'",
     );
+    let read = |name| fs::read(sim.path(name)).unwrap();
     let received = || fs::metadata(sim.path("received")).map_or(0, |file| file.len());
-    let at_start = eventually("the stream", || Some(received()).filter(|&bytes| bytes > 0));
-    a.must(r#""$0" put stored --server 192.0.2.2 --name disk $CARD"#);
-    assert!(received() > at_start);
+    eventually("the stream", || (received() > 0).then_some(()));
+    let mut put = a.start(r#""$0" put stored --server 192.0.2.2 --name disk $CARD"#);
+    let mut meanwhile = BTreeSet::new();
+    // What the stream has delivered, at the moments when the disk has been written only in part.
+    while put.is_running() {
+        let (before, bytes, after) = (read("disk"), received(), read("disk"));
+        meanwhile
+            .extend((before.iter().any(|&byte| byte != 0) && after != stored).then_some(bytes));
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    put.wait().success();
+    assert!(meanwhile.len() > 1, "the stream stood still during the put");
     sim.file("done", &[]);
     sender.wait().success();
     receiver.wait().success();
 
-    let read = |name| fs::read(sim.path(name)).unwrap();
     assert!(read("disk") == stored && read("received") == read("sent"));
     // The kernels have answered, and the firmware has not.
     for host in [a, b] {
@@ -173,11 +186,31 @@ fn a_prepared_interface_needs_no_privilege_and_keeps_its_other_addresses() {
     assert!(manager.contains("CapPrm:\t0000000000000000"), "{manager}");
     service.stop(Signal::TERM).success();
     let addresses = host.must("ip -brief address show roce0");
-    assert!(addresses.contains("198.51.100.1/24 192.0.2.1/24"), "{addresses}");
+    assert!(
+        addresses.contains("198.51.100.1/24") && !addresses.contains("192.0.2.1"),
+        "{addresses}"
+    );
 
+    host.must("ip address add 192.0.2.1/24 dev roce0");
     host.must("ip link set roce0 address 02:00:00:00:00:77");
     let _daemon = daemon("192.0.2.1").ready();
     host.ping("");
+}
+
+#[test]
+fn a_card_offers_its_interfaces_addresses_and_none_of_the_machines_others() {
+    let sim = Sim::start(&[]);
+    let [a, b] = [0, 1].map(|card| Host::new(&sim, card));
+    let _daemons = [a.daemon(), b.daemon()];
+    b.must("ip link set lo up");
+    b.must("ip address add 192.0.2.77/32 dev lo");
+    b.must("ip address add 192.0.2.78/24 dev roce0");
+    // The first makes b ask in the name of its other address, and the second asks b for that.
+    b.run("ping -c 1 -W 0.1 -I 192.0.2.77 192.0.2.1");
+    a.run("ping -c 1 -W 0.1 192.0.2.77");
+    a.must("ping -c 1 -W 100 192.0.2.78");
+    b.ping("");
+    assert!(!a.must("ip neighbour show 192.0.2.77").contains("lladdr"));
 }
 
 #[test]

@@ -134,14 +134,14 @@ pub unsafe fn bind(id: *mut abi::CmId, address: *const sockaddr) -> Result<()> {
     lock(&TABLE).bind(id, local)
 }
 
-/// Another card on the peer's network, or else the peer itself if it is a card of ours, or else the
-/// first that has a gateway, or else the first of all.
+/// A card on the peer's network, or else one that has a gateway, or else the first. The peer's own card is
+/// chosen only if it is the only one, so that a program with two tests its cable.
 fn device_for(peer: Ipv4Addr) -> Result<&'static Device> {
     let devices = port::devices()?;
-    let on_link = devices.iter().find(|it| it.ip() != peer && it.network.contains(&peer));
-    let itself = devices.iter().find(|device| device.ip() == peer);
-    let routed = devices.iter().find(|device| device.gateway.is_some());
-    let chosen = on_link.or(itself).or(routed).filter(|_| !is_any_card(peer));
+    let others = || devices.iter().filter(|device| device.ip() != peer);
+    let on_link = others().find(|device| device.network.contains(&peer));
+    let routed = others().find(|device| device.gateway.is_some());
+    let chosen = on_link.or(routed).or(others().next()).filter(|_| !is_any_card(peer));
     chosen.or(devices.first()).map(|device| &**device).ok_or_else(|| Failure::quiet(libc::ENODEV))
 }
 

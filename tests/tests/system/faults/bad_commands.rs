@@ -65,6 +65,8 @@ fn each_refusal_has_a_command_that_draws_it() {
         case(CreateQp, command::CreateQp { qpn: Qpn::MANAGEMENT, ..qp }, NumberOutOfRange),
         case(CreateQp, command::CreateQp { qpn: Qpn::new(stale), ..qp }, NumberTaken),
         case(CreateQp, command::CreateQp { transport: 4, ..qp }, BadAttribute),
+        case(CreateQp, command::CreateQp { state: 2, ..qp }, BadTransition),
+        case(CreateQp, command::CreateQp { state: 1, access: Access::FAST, ..qp }, BadAttribute),
         case(CreateQp, command::CreateQp { send_log: 255, ..qp }, QueueTooLarge),
         case(CreateQp, command::CreateQp { receive_iova: 1 << 48, ..qp }, BadAddress),
         case(CreateQp, command::CreateQp { pd: 99, ..qp }, NoSuchPd),
