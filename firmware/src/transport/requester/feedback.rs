@@ -2,7 +2,7 @@
 
 use ferronic_bindings::host::status::Tally;
 
-use super::feedback_state::{Feedback, SLOW_TICKS};
+use super::feedback_state::{Feedback, SLOW_TICKS, outlasts_probes};
 use super::state::{Requester, RequesterState};
 use super::window::Window;
 use crate::congestion::{Cnp, Control, LINE_RATE, Limits, Loss, RoundTrip};
@@ -111,7 +111,12 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(always)]
     pub(super) fn report_loss(&mut self, is_timeout: bool) {
         let cycles = Some(RoundTripTimer(self.hw).cycles()).filter(|&cycles| cycles != 0);
-        let nanoseconds = cycles.map(timers::nanoseconds_from_cycles);
+        let mut nanoseconds = cycles.map(timers::nanoseconds_from_cycles);
+        if self.state.probe.sent != 0 {
+            // The answer to one probe may have stopped the next one's timer, so this is not the path's round trip.
+            RoundTripTimer(self.hw).forget();
+            nanoseconds = nanoseconds.filter(|&nanoseconds| outlasts_probes(nanoseconds));
+        }
         let (psn, feedback) = (self.state.unacked_psn, &mut self.state.feedback);
         let packets = psn.since(core::mem::replace(&mut feedback.lost_psn, psn));
         let loss = Loss { now: Clock(self.hw).now(), packets, nanoseconds, is_timeout };

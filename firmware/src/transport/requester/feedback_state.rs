@@ -2,6 +2,7 @@
 
 use ferronic_bindings::ids::Psn;
 
+use super::probe_state::MARGIN;
 use super::window::Window;
 use crate::congestion::{Control, LINE_RATE, Limits};
 
@@ -49,5 +50,21 @@ impl Feedback {
     pub(super) fn start(&mut self, psn: Psn, index: u32, mtu_log: u8) -> Window {
         (self.heard, self.lost_psn) = ((0, psn, index), psn);
         Window::first(self.limits.window, mtu_log)
+    }
+}
+
+/// Whether a round trip that a probe may have cut short is still evidence. A long one shows a queue all the same,
+/// but a short one does not show that there is none.
+pub(super) fn outlasts_probes(nanoseconds: u32) -> bool {
+    nanoseconds >> 10 >= MARGIN
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_trip_among_probes_can_show_a_queue_but_not_an_idle_path() {
+        assert_eq!([64, 3000, 42_000].map(outlasts_probes), [false, false, true]);
     }
 }
