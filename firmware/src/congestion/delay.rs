@@ -6,6 +6,9 @@
 //!
 //! A loss with no queue is the link's fault, and only trims a window that is larger than the path needs. A loss
 //! with one, or a CNP, says that so many backlogs do not fit, and shrinks both the window and the backlog.
+//!
+//! QPs that start together overflow the buffer, and one of them may get through and see no queue. So a loss early
+//! in a QP's life is judged more harshly, and can take it back to one packet like the others.
 
 mod path;
 
@@ -33,6 +36,11 @@ const STEADY_ROUNDS: u8 = 4;
 const SETTLING_ROUNDS: u8 = 8;
 /// Three losses with fewer packets than this between them are not random, whatever the round trip says.
 const CLOSE_LOSSES: u32 = 8;
+/// A loss within this many packets of the start may still be from the overflow of QPs that started together.
+const FIRST_PACKETS: u32 = 256;
+/// An idle path repairs one loss and shows the next in this many ticks, four round trips, and half a tick for
+/// each packet between them.
+const PROMPT_LOSS: u32 = 22;
 /// A loss takes one part in this many off the window, and a CNP in this many.
 const FOR_LOSS: u32 = 2;
 const FOR_CNP: u32 = 4;
@@ -78,6 +86,10 @@ pub struct Delay {
     /// There has been a random loss since then.
     has_lost: bool,
     was_loss_close: bool,
+    /// When a short first round trip opened the window, or the last loss since, and how many of its first
+    /// packets were left then.
+    trial_at: u32,
+    trial_packets: u32,
     shrunk_at: u32,
     cnp_at: Option<u32>,
     response_rate: u32,
@@ -106,6 +118,8 @@ impl Algorithm for Delay {
             is_reading: false,
             has_lost: false,
             was_loss_close: false,
+            trial_at: 0,
+            trial_packets: 0,
             shrunk_at: 0,
             cnp_at: None,
             response_rate: LINE_RATE,
@@ -118,7 +132,7 @@ impl Algorithm for Delay {
         let fall = if self.phase == Phase::Starting(0) { COLD_START } else { JITTER };
         let is_steady = self.path.measure(sample.now, sample.nanoseconds, fall);
         (self.round_trip, self.is_reading) = (sample.nanoseconds, sample.is_reading);
-        self.phase = self.next_phase(is_steady, limits);
+        self.phase = self.next_phase(sample.now, is_steady, limits);
         if !self.is_starting() {
             self.path.judge(sample.nanoseconds, is_steady);
             self.follow(sample, limits);
@@ -143,9 +157,14 @@ impl Algorithm for Delay {
         let last_wait = loss.nanoseconds.map_or(self.wait, |last| self.path.wait_in(last));
         // A QP whose window already follows a queue takes any wait for one, since the buffer may be shallow.
         let is_following = self.wait != 0 && limits.window < MODEST_WINDOW;
+        // A QP that came through an overflow whole finds the queue empty, until the others send again.
+        let is_ahead = matches!(self.phase, Phase::Settling(_)) && limits.window >= MODEST_WINDOW;
+        let has_failed_trial = self.trial_packets != 0 && self.fails_trial(loss);
         if loss.is_timeout {
             self.phase = Phase::Following;
             self.set_window(PACKET, limits);
+        } else if is_ahead || has_failed_trial {
+            self.restart(loss.now, PACKET, limits);
         } else if is_heavy || is_following || last_wait > self.harmless_wait() {
             self.shrink(loss.now, FOR_LOSS, limits);
         } else {
@@ -172,9 +191,19 @@ impl Delay {
         matches!(self.phase, Phase::New | Phase::Starting(_))
     }
 
+    /// Notes a loss, and returns whether it shows that a short first round trip only beat the queue. Losses spoil
+    /// the round trips that would say so, but a queue also makes them slow to show.
+    #[cold]
+    fn fails_trial(&mut self, loss: &Loss) -> bool {
+        let ticks = loss.now.wrapping_sub(core::mem::replace(&mut self.trial_at, loss.now));
+        self.trial_packets = self.trial_packets.saturating_sub(loss.packets);
+        self.trial_packets != 0
+            && ticks > PROMPT_LOSS + (self.path.length() >> 8) + loss.packets / 2
+    }
+
     /// The phase after a round trip. Until the start is over, this also sets the window.
     #[inline(always)]
-    fn next_phase(&mut self, is_steady: bool, limits: &mut Limits) -> Phase {
+    fn next_phase(&mut self, now: u32, is_steady: bool, limits: &mut Limits) -> Phase {
         let length = self.path.apparent_length();
         match self.phase {
             Phase::Following | Phase::Settling(0 | 1) => Phase::Following,
@@ -182,6 +211,7 @@ impl Delay {
             Phase::New if self.round_trip > self.path.assumed.max(COLD_START) => Phase::Starting(0),
             Phase::New => {
                 limits.window = largest_window(length);
+                (self.trial_at, self.trial_packets) = (now, FIRST_PACKETS);
                 Phase::Following
             }
             Phase::Starting(_) if !is_steady => {
@@ -270,22 +300,24 @@ impl Delay {
 
     /// Takes one part in `parts` off the window and the backlog, once in a round trip.
     fn shrink(&mut self, now: u32, parts: u32, limits: &mut Limits) {
-        let mut window = limits.window;
         if self.is_starting() {
-            // The window was a wrong guess, which others may have made too. If all fall back to a packet after
-            // an overflow, they also see the queue empty.
-            let restart = if parts == FOR_LOSS { PACKET } else { 2 * self.backlog };
-            (window, self.phase) = (window.min(restart), Phase::Settling(SETTLING_ROUNDS));
+            self.restart(now, if parts == FOR_LOSS { PACKET } else { 2 * self.backlog }, limits);
         } else if now.wrapping_sub(self.shrunk_at) > self.round_trip >> 10 {
-            window -= window / parts;
             if self.phase == Phase::Following {
                 self.backlog = (self.backlog - self.backlog / parts).max(SMALLEST_WINDOW);
             }
-        } else {
-            return;
+            self.shrunk_at = now;
+            self.set_window(limits.window - limits.window / parts, limits);
         }
-        self.shrunk_at = now;
-        self.set_window(window, limits);
+    }
+
+    /// Gives up a window that was a wrong guess, which others may have made too. If all fall back to a packet
+    /// after an overflow, they also see the queue empty.
+    #[cold]
+    fn restart(&mut self, now: u32, window: u32, limits: &mut Limits) {
+        (self.phase, self.shrunk_at, self.trial_packets) =
+            (Phase::Settling(SETTLING_ROUNDS), now, 0);
+        self.set_window(limits.window.min(window), limits);
     }
 
     fn set_window(&self, window: u32, limits: &mut Limits) {

@@ -28,6 +28,20 @@ impl Flow {
         );
     }
 
+    /// Hears of a round trip of `micros`, with `kib` acknowledged in 40 ticks.
+    fn round_trip(&mut self, now: u32, micros: u32, kib: u32, is_reading: bool) {
+        let (nanoseconds, bytes) = (micros * 1000, kib << 10);
+        let sample = RoundTrip { now, nanoseconds, is_reading, bytes, ticks: 40 };
+        self.control.handle_round_trip(&sample, &mut self.limits);
+    }
+
+    /// Hears of a loss that comes with no round trip. Returns the window in KiB.
+    fn loss(&mut self, now: u32, packets: u32) -> u32 {
+        let loss = Loss { now, packets, nanoseconds: None, is_timeout: false };
+        self.control.handle_loss(&loss, &mut self.limits);
+        self.limits.window >> 10
+    }
+
     /// Lets its timer fire, and returns the wait, if it has set one.
     fn timer(&mut self, now: u32) -> Option<u32> {
         let ticks = self.limits.timer.take()?;
@@ -147,6 +161,39 @@ fn a_loss_shrinks_the_window_only_if_there_is_a_queue() {
         control
             .handle_loss(&Loss { now, packets: 100, nanoseconds: None, is_timeout: false }, limits);
         assert_eq!(limits.window < before, shrinks);
+    }
+}
+
+#[test]
+fn an_early_loss_that_is_slow_to_show_undoes_a_short_first_round_trip() {
+    // Each loss has the ticks and the packets since the one before.
+    let window_after = |losses: &[(u32, u32)]| {
+        let (mut flow, mut now) = (Flow::new("delay"), 1000);
+        flow.round_trip(now, 3, 64, true);
+        for &(ticks, packets) in losses {
+            now += ticks;
+            flow.loss(now, packets);
+        }
+        flow.limits.window >> 10
+    };
+    assert_eq!(window_after(&[(90, 50)]), 4);
+    assert_eq!(window_after(&[(43, 34), (70, 29)]), 4);
+    // Random losses show promptly, and a later one may follow an idle time.
+    assert_eq!(window_after(&[(20, 34), (30, 29), (55, 100)]), 217);
+    assert_eq!(window_after(&[(80, 200), (5000, 100)]), 217);
+}
+
+#[test]
+fn a_loss_takes_back_the_window_of_a_flow_that_came_through_an_overflow() {
+    for (idle_rounds, restarts) in [(4, true), (12, false)] {
+        let mut flow = Flow::new("delay");
+        flow.round_trip(1000, 53, 64, false);
+        for round in 1..=idle_rounds {
+            flow.round_trip(1000 + 10 * round, 3, 400, false);
+        }
+        let before = flow.limits.window >> 10;
+        assert!(before > 100);
+        assert_eq!(flow.loss(1200, 119), if restarts { 4 } else { before.min(217) });
     }
 }
 
