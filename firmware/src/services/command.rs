@@ -93,13 +93,22 @@ impl Commands {
         self.mailbox.reply(hw, result);
     }
 
-    /// Connections come in bulk, so their command does not pay for the stack frame of all the others.
+    /// Connections come in bulk, so their commands do not pay for the stack frame of all the others.
     #[inline(always)]
     fn perform(&mut self, hw: impl Hardware, targets: Targets, command: Taken) {
-        if self.mailbox.opcode() != Some(Opcode::ConnectQp) {
-            return self.perform_any(hw, targets, command);
-        }
-        match qp::connect(hw, targets.qps, command) {
+        let result = match self.mailbox.opcode() {
+            Some(Opcode::ConnectQp) => qp::connect(hw, targets.qps, command),
+            Some(Opcode::CreateQp) => qp::create(hw, targets.qps, targets.host_frames, command),
+            Some(Opcode::DestroyQp) => {
+                let Targets { qps, hart, host_frames, .. } = targets;
+                match qp::destroy(hw, qps, hart, host_frames, Qpn::new(command.number)) {
+                    Ok(Some(closing)) => return self.pending = Pending::Closing(closing),
+                    result => result.map(drop),
+                }
+            }
+            _ => return self.perform_any(hw, targets, command),
+        };
+        match result {
             Ok(()) => self.mailbox.finish(hw, None),
             Err(refusal) => self.reply(hw, Err(refusal)),
         }
@@ -117,7 +126,7 @@ impl Commands {
     fn try_perform(
         &mut self,
         hw: impl Hardware,
-        Targets { qps, hart, neighbours, echo, host_frames }: Targets,
+        Targets { qps, hart, neighbours, echo, .. }: Targets,
         command: Taken,
     ) -> Result<[u32; 2], Refusal> {
         let number = command.number;
@@ -139,20 +148,16 @@ impl Commands {
             }
             Opcode::CreateCq => objects::create_cq(hw, &command.arguments())?,
             Opcode::DestroyCq => objects::destroy_cq(hw, number)?,
-            Opcode::CreateQp => qp::create(hw, qps, host_frames, &command.arguments())?,
             Opcode::ModifyQp => {
                 let closing = qp::modify(hw, qps, hart, &command.arguments())?;
                 self.pending = closing.map_or(Pending::Nothing, Pending::Closing);
             }
-            Opcode::ConnectQp => qp::connect(hw, qps, command)?,
             Opcode::DescribeCongestion => congestion::describe(hw, number)?,
             Opcode::SetCongestion => qp::set_congestion(hw, qps, hart, &command.arguments())?,
             Opcode::SetVlan => neighbours.set_vlan(hw, number)?,
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
-            Opcode::DestroyQp => {
-                let closing = qp::destroy(hw, qps, hart, host_frames, Qpn::new(number))?;
-                self.pending = closing.map_or(Pending::Nothing, Pending::Closing);
-            }
+            // `perform` has seen to these.
+            Opcode::CreateQp | Opcode::ConnectQp | Opcode::DestroyQp => {}
         }
         Ok([0; 2])
     }

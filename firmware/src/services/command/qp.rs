@@ -20,13 +20,14 @@ fn select<'a>(hw: impl Hardware, qps: &'a mut Qps, qpn: Qpn) -> Result<&'a mut Q
     qps.get(qpn.slot()).filter(|qp| qp.attributes.qpn.get() == qpn.get()).ok_or(Refusal::NoSuchQp)
 }
 
+#[inline(never)]
 pub fn create(
     hw: impl Hardware,
     qps: &mut Qps,
     host_frames: &mut HostFrames,
-    arguments: &CreateQp,
+    command: Taken,
 ) -> Result<(), Refusal> {
-    let arguments = &CreateQp { qpn: Qpn::new(arguments.qpn.get()), ..*arguments };
+    let arguments = &CreateQp { qpn: Qpn::new(command.number), ..command.arguments() };
     let transport = Transport::from_raw(arguments.transport).ok_or(Refusal::BadAttribute)?;
     let number_fits = match transport {
         Transport::Management => arguments.qpn == Qpn::MANAGEMENT,
@@ -139,6 +140,7 @@ pub fn set_congestion(
 }
 
 /// That takes a while, unless the QP has never been used.
+#[inline(never)]
 pub fn destroy(
     hw: impl Hardware,
     qps: &mut Qps,
