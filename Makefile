@@ -66,10 +66,11 @@ test-rtl:
 	@scripts/setup
 	scripts/test-rtl
 
-# Runs Debian's libibverbs and librdmacm programs between two simulated cards.
+# Runs Debian's libibverbs and librdmacm programs between two simulated cards, and rdma-core's own tests.
 verbs-test: all
 	@scripts/setup verbs
 	tests/verbs/run $(FERRONIC)
+	scripts/test-rdma-core $(FERRONIC)
 
 # Drives a simulated card through a real kernel's vfio-pci, in a QEMU guest.
 vfio-test: all

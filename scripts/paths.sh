@@ -17,6 +17,8 @@ cocotb=(cocotb==1.9.2 cocotbext-pcie==0.2.16 cocotbext-axi==0.1.28 cocotb-bus==0
   find-libpython==0.5.1)
 cocotb_dir=$cache/${cocotb[0]/==/-}-${cocotb[1]/==/-}
 
+pyverbs_dir=$cache/pyverbs
+
 yosys_version=0.69
 yosys_dir=$cache/yosys-$yosys_version
 yosys=${YOSYS:-$yosys_dir/bin/yosys}

@@ -255,6 +255,87 @@ static void classes(void) {
   CHECK(class_of(caller->qp) == 104 && class_of(callee->qp) == 160);
 }
 
+// A batch of ibv_wr_* is posted whole or not at all, and an extended CQ gives every field.
+static void batches(void) {
+  struct end a, b;
+  open_end(&a, 0, IBV_QPT_RC);
+  open_end(&b, 1, IBV_QPT_RC);
+  CHECK(!ibv_qp_to_qp_ex(a.qp) && !ibv_destroy_qp(a.qp));
+  struct ibv_cq_ex *cq = ibv_create_cq_ex(
+      a.context, &(struct ibv_cq_init_attr_ex){.cqe = 8, .wc_flags = IBV_WC_STANDARD_FLAGS});
+  struct ibv_qp_init_attr_ex shape = {
+      .send_cq = ibv_cq_ex_to_cq(cq), .recv_cq = a.cq, .cap = {4, 4, 2, 2, 16}, .qp_type = IBV_QPT_RC,
+      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, .pd = a.pd,
+      .send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ};
+  CHECK(cq && (a.qp = ibv_create_qp_ex(a.context, &shape)));
+  enter_init(a.qp);
+  aim(&a, &b);
+  aim(&b, &a);
+  struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+  qp->wr_flags = IBV_SEND_SIGNALED;
+  post_receive(&b, 9, part(&b, 0, 100));
+
+  for (int mistake = 0; mistake < 4; mistake++) {
+    ibv_wr_start(qp);
+    if (mistake == 0) ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.buffer, 1);
+    for (int count = mistake == 1 ? 5 : 1; count--;) ibv_wr_send_imm(qp, htonl(1));
+    if (mistake == 2) ibv_wr_set_inline_data(qp, a.buffer, shape.cap.max_inline_data + 1);
+    if (mistake == 3) ibv_wr_abort(qp);
+    else CHECK(ibv_wr_complete(qp) == (mistake == 1 ? ENOMEM : EINVAL));
+  }
+
+  char text[] = "ab";
+  ibv_wr_start(qp);
+  qp->wr_id = 1;
+  ibv_wr_send_imm(qp, htonl(2));
+  ibv_wr_set_inline_data_list(qp, 2, (struct ibv_data_buf[]){{text, 2}, {"cde", 3}});
+  text[0] = 0;
+  qp->wr_id = 2;
+  ibv_wr_rdma_read(qp, b.mr->rkey, (uintptr_t)b.buffer);
+  ibv_wr_set_sge_list(qp, 2, (struct ibv_sge[]){part(&a, 10, 1), part(&a, 20, 4)});
+  CHECK(!ibv_wr_complete(qp));
+  struct ibv_wc wc = next_completion(&b);
+  CHECK(!wc.status && wc.imm_data == htonl(2) && wc.byte_len == 5);
+
+  int outcome;
+  while ((outcome = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0})) == ENOENT) continue;
+  CHECK(!outcome && cq->wr_id == 1 && !cq->status && ibv_wc_read_opcode(cq) == IBV_WC_SEND);
+  while ((outcome = ibv_next_poll(cq)) == ENOENT) continue;
+  CHECK(!outcome && cq->wr_id == 2 && !cq->status && ibv_wc_read_opcode(cq) == IBV_WC_RDMA_READ);
+  CHECK(ibv_wc_read_byte_len(cq) == 5 && ibv_wc_read_qp_num(cq) == a.qp->qp_num);
+  CHECK(ibv_next_poll(cq) == ENOENT);
+  ibv_end_poll(cq);
+  CHECK(a.buffer[10] == 'a' && !memcmp(a.buffer + 20, "bcde", 4));
+}
+
+// Closing a device frees what the program has left in it, and leaves its other contexts alone.
+static void closing(void) {
+  struct end a, b;
+  struct ibv_device_attr limits;
+  struct ibv_wc wc;
+  open_pair(&a, &b, IBV_QPT_RC);
+  struct ibv_context *other = open_card(1);
+  struct ibv_pd *kept = ibv_alloc_pd(other);
+  CHECK(!ibv_query_device(other, &limits));
+  while (ibv_alloc_pd(b.context)) continue;
+  CHECK(!ibv_alloc_pd(other) && errno == ENOMEM);
+
+  // An event that is never acknowledged must not hold the closing up.
+  struct ibv_cq *cq;
+  void *cq_context;
+  post_receive(&b, 0, part(&b, 0, 8));
+  CHECK(!ibv_req_notify_cq(b.cq, 0));
+  CHECK(!perform(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, part(&a, 0, 8)));
+  CHECK(!ibv_get_cq_event(b.channel, &cq, &cq_context) && !ibv_close_device(b.context));
+
+  int freed = 0;
+  while (ibv_alloc_pd(other)) freed++;
+  CHECK(freed == limits.max_pd - 1 && !ibv_dealloc_pd(kept));
+  ibv_ack_cq_events(b.cq, 1);
+  CHECK(ibv_poll_cq(b.cq, 1, &wc) < 0 && ibv_destroy_qp(b.qp) == EBADF && ibv_dereg_mr(b.mr) == EBADF);
+  CHECK(!ibv_destroy_comp_channel(b.channel));
+}
+
 // Each of these logs one line.
 static void refusals(void) {
   struct ibv_context *context = open_card(0);
@@ -262,7 +343,8 @@ static void refusals(void) {
   struct rdma_cm_id *id;
   CHECK(!ibv_create_srq(pd, &(struct ibv_srq_init_attr){0}) && errno == EOPNOTSUPP);
   CHECK(!ibv_alloc_mw(pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP);
-  CHECK(!ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 1}) && errno == EOPNOTSUPP);
+  struct ibv_cq_init_attr_ex tagged = {.cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG};
+  CHECK(!ibv_create_cq_ex(context, &tagged) && errno == EOPNOTSUPP);
   CHECK(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL, 0) == EOPNOTSUPP);
   CHECK(!ibv_reg_mr(pd, &id, 1, IBV_ACCESS_ON_DEMAND) && errno == EOPNOTSUPP);
   CHECK(rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP) == -1 && errno == EOPNOTSUPP);
@@ -292,7 +374,7 @@ int main(int count, char **names) {
     void (*run)(void);
   } checks[] = {NAMED(registration), NAMED(transfers),   NAMED(datagrams), NAMED(events),
                 NAMED(threads),      NAMED(connections), NAMED(classes),   NAMED(refusals),
-                NAMED(removal)};
+                NAMED(batches),      NAMED(closing),     NAMED(removal)};
   setlinebuf(stdout);
   for (int n = 1; n < count; n++) {
     size_t index = 0;

@@ -49,6 +49,13 @@ static struct ibv_context *open_card(int index) {
   return context;
 }
 
+static void enter_init(struct ibv_qp *qp) {
+  struct ibv_qp_attr init = {
+      .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY, .qp_access_flags = ALL_RIGHTS};
+  int admission = qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+  CHECK(!ibv_modify_qp(qp, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | admission));
+}
+
 static void open_end(struct end *end, int card, enum ibv_qp_type type) {
   memset(end, 0, sizeof *end);
   end->context = open_card(card);
@@ -59,10 +66,7 @@ static void open_end(struct end *end, int card, enum ibv_qp_type type) {
   struct ibv_qp_init_attr shape = {
       .send_cq = end->cq, .recv_cq = end->cq, .cap = {4, 4, 2, 2, 16}, .qp_type = type};
   CHECK((end->qp = ibv_create_qp(end->pd, &shape)) && end->qp->state == IBV_QPS_RESET);
-  struct ibv_qp_attr init = {
-      .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY, .qp_access_flags = ALL_RIGHTS};
-  int admission = type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
-  CHECK(!ibv_modify_qp(end->qp, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | admission));
+  enter_init(end->qp);
 }
 
 static void close_end(struct end *end) {

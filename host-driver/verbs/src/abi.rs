@@ -42,9 +42,11 @@ macro_rules! numbers {
 }
 
 mod cm;
+mod names;
 #[cfg(test)]
 mod tests;
 mod verbs;
 
 pub use cm::*;
+pub use names::*;
 pub use verbs::*;

@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 
 use rustix::net::{RecvFlags, SendFlags};
@@ -16,6 +17,7 @@ use crate::lock;
 #[derive(Default)]
 pub struct Unacknowledged {
     count: Mutex<u32>,
+    is_given_up: AtomicBool,
     changed: Condvar,
 }
 
@@ -26,8 +28,15 @@ impl Unacknowledged {
         self.changed.notify_all();
     }
 
+    /// Later waits end at once, since the object's device is being closed.
+    pub fn give_up(&self) {
+        self.is_given_up.store(true, Ordering::Relaxed);
+    }
+
     pub fn wait(&self) {
-        drop(self.changed.wait_while(lock(&self.count), |count| *count > 0));
+        if !self.is_given_up.load(Ordering::Relaxed) {
+            drop(self.changed.wait_while(lock(&self.count), |count| *count > 0));
+        }
     }
 }
 

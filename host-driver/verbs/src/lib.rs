@@ -12,6 +12,7 @@ mod abi;
 mod call;
 mod cm;
 mod events;
+mod notifier;
 mod object;
 mod port;
 mod unsupported;

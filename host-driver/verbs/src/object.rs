@@ -1,60 +1,82 @@
 //! What a program's pointer points at: the structure that it knows, and then our own state.
 
 use std::cell::UnsafeCell;
-use std::mem::ManuallyDrop;
+use std::marker::PhantomData;
+use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use crate::call::{Failure, Result, require};
 
+/// `Whole` starts with a `Public`, as an extended QP or CQ does with the plain one.
 #[repr(C)]
-pub struct Object<Public, State> {
+pub struct Object<Public, State, Whole = Public> {
     /// The program reads this and may write it, so we only ever go through a raw pointer.
-    public: UnsafeCell<Public>,
+    whole: UnsafeCell<Whole>,
     state: State,
+    is_handed_out: AtomicBool,
+    is_revoked: AtomicBool,
+    start: PhantomData<fn() -> Public>,
 }
 
 // SAFETY: the manual pages say when a thread may touch the public part, which holds plain data.
-unsafe impl<Public, State: Send> Send for Object<Public, State> {}
+unsafe impl<Public, State: Send, Whole> Send for Object<Public, State, Whole> {}
 // SAFETY: likewise.
-unsafe impl<Public, State: Sync> Sync for Object<Public, State> {}
+unsafe impl<Public, State: Sync, Whole> Sync for Object<Public, State, Whole> {}
 
-impl<Public, State> Object<Public, State> {
-    pub fn new(public: Public, state: State) -> Arc<Self> {
-        Arc::new(Self { public: UnsafeCell::new(public), state })
+impl<Public, State, Whole> Object<Public, State, Whole> {
+    pub fn new(whole: Whole, state: State) -> Arc<Self> {
+        let [is_handed_out, is_revoked] = [false; 2].map(AtomicBool::new);
+        let whole = UnsafeCell::new(whole);
+        Arc::new(Self { whole, state, is_handed_out, is_revoked, start: PhantomData })
     }
 
     pub fn public(&self) -> *mut Public {
-        self.public.get()
+        self.whole().cast()
+    }
+
+    pub fn whole(&self) -> *mut Whole {
+        self.whole.get()
     }
 
     /// Gives the program its hold on the object, until [`take_back`](Self::take_back).
     pub fn hand_out(self: Arc<Self>) -> *mut Public {
+        self.is_handed_out.store(true, Ordering::Relaxed);
         Arc::into_raw(self).cast_mut().cast()
     }
 
     /// # Safety
-    /// `pointer` is null, or was handed out and is not taken back during `'a`.
+    /// `pointer` is null, or was handed out and is not taken back or revoked during `'a`.
     pub unsafe fn borrow<'a>(pointer: *mut Public) -> Result<&'a Self> {
-        unsafe { pointer.cast::<Self>().as_ref() }.ok_or_else(|| Failure::invalid("a null object"))
+        require(!pointer.is_null(), "a null object")?;
+        let object = pointer.cast::<Self>();
+        // A revoked object has lost its state, but not this flag.
+        match unsafe { (*object).is_revoked.load(Ordering::Acquire) } {
+            true => Err(revoked()),
+            false => Ok(unsafe { &*object }),
+        }
     }
 
-    /// Another hold, for an object that depends on this one.
+    /// Another hold, for an object that depends on this one, or for a call during which another thread
+    /// may close the device.
     ///
     /// # Safety
-    /// As for [`borrow`](Self::borrow).
+    /// `pointer` is null, or was handed out and has not been taken back.
     pub unsafe fn hold(pointer: *mut Public) -> Result<Arc<Self>> {
         require(!pointer.is_null(), "a null object")?;
-        Ok(Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(pointer.cast()) })))
+        let weak = ManuallyDrop::new(unsafe { Weak::from_raw(pointer.cast::<Self>()) });
+        weak.upgrade().filter(|it| !it.is_revoked.load(Ordering::Acquire)).ok_or_else(revoked)
     }
 
     /// Ends the program's hold.
     ///
     /// # Safety
-    /// As for [`borrow`](Self::borrow), and the pointer is not used again after success.
+    /// As for [`hold`](Self::hold), and the pointer is not used again after success.
     pub unsafe fn take_back(pointer: *mut Public) -> Result<Arc<Self>> {
-        require(!pointer.is_null(), "a null object")?;
-        Ok(unsafe { Arc::from_raw(pointer.cast()) })
+        let object = unsafe { Self::hold(pointer) }?;
+        require(object.end_hold(), "it belongs to the library")?;
+        Ok(object)
     }
 
     /// The same, but it fails with `EBUSY` while another object depends on this one.
@@ -69,12 +91,55 @@ impl<Public, State> Object<Public, State> {
         object.hand_out();
         Err(Failure::new(libc::EBUSY, "other objects still depend on it"))
     }
+
+    /// Keeps its memory for ever. Its state still ends with its last hold.
+    pub fn leave_shell(self: &Arc<Self>) {
+        self.is_revoked.store(true, Ordering::Release);
+        mem::forget(Arc::downgrade(self));
+    }
+
+    /// Returns whether the program had a hold.
+    fn end_hold(self: &Arc<Self>) -> bool {
+        let was_held = self.is_handed_out.swap(false, Ordering::AcqRel);
+        if was_held {
+            // SAFETY: `hand_out` left that count, and the flag says so only once.
+            unsafe { Arc::decrement_strong_count(Arc::as_ptr(self)) };
+        }
+        was_held
+    }
 }
 
-impl<Public, State> Deref for Object<Public, State> {
+fn revoked() -> Failure {
+    Failure::new(libc::EBADF, "its device has been closed")
+}
+
+impl<Public, State, Whole> Deref for Object<Public, State, Whole> {
     type Target = State;
 
     fn deref(&self) -> &State {
         &self.state
+    }
+}
+
+/// The state of an object that ends when its device is closed.
+pub trait Dependent: Send + Sync + 'static {
+    /// Makes sure that dropping it does not wait for the program.
+    fn stop_waiting(&self) {}
+}
+
+pub trait Revocable: Send + Sync {
+    /// Ends the program's hold without its asking, and returns whether it had one. As on Linux, the
+    /// program's pointer stays readable and calls on it fail.
+    fn revoke(self: Arc<Self>) -> bool;
+}
+
+impl<Public, State: Dependent, Whole> Revocable for Object<Public, State, Whole> {
+    fn revoke(self: Arc<Self>) -> bool {
+        let was_held = self.end_hold();
+        if was_held {
+            self.stop_waiting();
+            self.leave_shell();
+        }
+        was_held
     }
 }

@@ -13,8 +13,8 @@ use ipnet::Ipv4Net;
 
 use crate::call::{self, Failure, Result};
 use crate::events::{EventQueue, Unacknowledged};
+use crate::notifier::Notifier;
 use crate::object::Object;
-use crate::verbs::Notifier;
 use crate::{abi, lock};
 
 /// Only the card can end the thread's sleep, so this is how late it may see a new deadline.

@@ -22,8 +22,7 @@ macro_rules! exports {
 
 exports! {
     or_null -> *mut c_void {
-        ibv_create_srq ibv_import_device ibv_import_dm ibv_import_mr ibv_import_pd ibv_qp_to_qp_ex
-        ibv_reg_dmabuf_mr
+        ibv_create_srq ibv_import_device ibv_import_dm ibv_import_mr ibv_import_pd ibv_reg_dmabuf_mr
     }
     or_errno -> c_int {
         ibv_attach_mcast ibv_detach_mcast ibv_destroy_srq ibv_modify_srq ibv_query_srq ibv_query_ece
@@ -54,9 +53,9 @@ pub fn fill_slots(extended: &mut ExtendedContext) {
             create_counters = "ibv_create_counters" alloc_dm = "ibv_alloc_dm"
             create_flow_action_esp = "ibv_create_flow_action_esp" alloc_td = "ibv_alloc_td"
             alloc_parent_domain = "ibv_alloc_parent_domain" create_wq = "ibv_create_wq"
-            create_rwq_ind_table = "ibv_create_rwq_ind_table" create_cq_ex = "ibv_create_cq_ex"
+            create_rwq_ind_table = "ibv_create_rwq_ind_table"
             ibv_create_flow = "ibv_create_flow" open_qp = "ibv_open_qp" open_xrcd = "ibv_open_xrcd"
-            create_qp_ex = "ibv_create_qp_ex" create_srq_ex = "ibv_create_srq_ex"
+            create_srq_ex = "ibv_create_srq_ex"
         }
         or_errno -> c_int {
             advise_mr = "ibv_advise_mr" modify_qp_rate_limit = "ibv_modify_qp_rate_limit"

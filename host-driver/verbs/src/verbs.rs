@@ -1,16 +1,20 @@
 //! libibverbs.
 
 mod address;
+mod builder;
 mod completion;
 mod context;
+mod gid;
 mod memory;
+mod polling;
 mod post;
 mod query;
 mod queue_pair;
+mod request;
 mod transition;
 
 pub use address::{gid_of, mtu_code};
-pub use completion::{Channel, Cq, Notifier};
+pub use completion::Cq;
 pub use context::{Context, c_list};
 pub use memory::Pd;
 pub use queue_pair::Qp;

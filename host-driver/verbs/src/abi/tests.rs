@@ -13,7 +13,15 @@ pub struct Layout {
 }
 
 /// Structures of which we declare, and touch, only a part.
-const PARTIAL: [&str; 4] = ["ibv_port_attr", "ibv_qp_init_attr_ex", "ibv_send_wr", "verbs_context"];
+const PARTIAL: [&str; 7] = [
+    "ibv_cq_init_attr_ex",
+    "ibv_device_attr_ex",
+    "ibv_qp_ex",
+    "ibv_port_attr",
+    "ibv_qp_init_attr_ex",
+    "ibv_send_wr",
+    "verbs_context",
+];
 
 /// The driver's numbers that reach programs as they are.
 fn driver_numbers() -> Vec<(&'static str, i64)> {
@@ -60,6 +68,10 @@ fn layouts_and_numbers_are_those_of_the_installed_headers() {
     }
     let numbers = [verbs::NUMBERS, cm::NUMBERS, &driver_numbers()].concat();
     facts.extend(numbers.iter().map(|(name, value)| format!("{name} == {value}")));
+    for names @ (_, list) in [super::ACCESS_NAMES, super::QP_ATTRIBUTE_NAMES] {
+        let masks = (0..list.split(' ').count()).map(|bit| 1 << bit);
+        facts.extend(masks.map(|mask| format!("{} == {mask}", super::flag_names(names, mask))));
+    }
 
     let mut compiler = Command::new("cc");
     compiler.args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped());

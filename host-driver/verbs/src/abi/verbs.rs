@@ -37,7 +37,8 @@ structures! {
         _flow_actions: [Slot; 3], create_flow_action_esp: Slot, modify_qp_rate_limit: Slot,
         alloc_parent_domain: Slot, _dealloc_td: Slot, alloc_td: Slot, modify_cq: Slot,
         _tables: [Slot; 2], create_rwq_ind_table: Slot, _work_queues: [Slot; 2], create_wq: Slot,
-        query_rt_values: Slot, create_cq_ex: Slot, _flows: [Slot; 4], ibv_create_flow: Slot,
+        query_rt_values: Slot, create_cq_ex: Slot, _private: Slot, query_device_ex: Slot,
+        _flows: [Slot; 2], ibv_create_flow: Slot,
         _unused: Slot, open_qp: Slot, create_qp_ex: Slot, _get_srq_num: Slot, create_srq_ex: Slot,
         open_xrcd: Slot, _last: [Slot; 2],
         sz: usize,
@@ -53,6 +54,10 @@ structures! {
         max_ee_init_rd_atom: u32, atomic_cap: u32,
         _other_objects: [u32; 8], max_ah: c_int, _pools_and_srqs: [u32; 5],
         max_pkeys: u16, local_ca_ack_delay: u8, phys_port_cnt: u8,
+    }
+    DeviceAttrEx = "ibv_device_attr_ex" {
+        orig_attr: DeviceAttr, _paging_and_clock: [u64; 6], device_cap_flags_ex: u64,
+        _offloads: [u32; 27], phys_port_cnt_ex: u32,
     }
     // Only as much as the oldest programs have room for.
     PortAttr = "ibv_port_attr" {
@@ -76,6 +81,18 @@ structures! {
         handle: u32, cqe: c_int,
         mutex: pthread_mutex_t, cond: pthread_cond_t, _events: [u32; 2],
     }
+    CqEx = "ibv_cq_ex" {
+        _start: Cq, comp_mask: u32, status: u32, wr_id: u64,
+        start_poll: Slot, next_poll: Slot, end_poll: Slot,
+        read_opcode: Slot, read_vendor_err: Slot, read_byte_len: Slot, read_imm_data: Slot,
+        read_qp_num: Slot, read_src_qp: Slot, read_wc_flags: Slot,
+        read_slid: Slot, read_sl: Slot, read_dlid_path_bits: Slot, _other_fields: [Slot; 5],
+    }
+    // Only its start.
+    CqInitAttrEx = "ibv_cq_init_attr_ex" {
+        cqe: u32, cq_context: *mut c_void, channel: *mut CompChannel, comp_vector: u32,
+        wc_flags: u64, comp_mask: u32, flags: u32,
+    }
     Wc = "ibv_wc" {
         wr_id: u64, status: u32, opcode: u32, vendor_err: u32, byte_len: u32, imm_data: u32,
         qp_num: u32, src_qp: u32, wc_flags: u32, _infiniband: [u16; 3],
@@ -93,8 +110,11 @@ structures! {
         qp_context: *mut c_void, send_cq: *mut Cq, recv_cq: *mut Cq, srq: *mut c_void,
         cap: QpCap, qp_type: u32, sq_sig_all: c_int,
     }
-    // Only its start. The fields before these two are those of `QpInitAttr`.
-    QpInitAttrEx = "ibv_qp_init_attr_ex" { _common: [u32; 15], comp_mask: u32, pd: *mut Pd }
+    // Its first fields are those of `QpInitAttr`.
+    QpInitAttrEx = "ibv_qp_init_attr_ex" {
+        _common: [u32; 15], comp_mask: u32, pd: *mut Pd, _xrcd: Slot, create_flags: u32,
+        _offloads: [u32; 11], send_ops_flags: u64,
+    }
     QpAttr = "ibv_qp_attr" {
         qp_state: u32, cur_qp_state: u32, path_mtu: u32, path_mig_state: u32, qkey: u32,
         rq_psn: u32, sq_psn: u32, dest_qp_num: u32, qp_access_flags: u32,
@@ -109,6 +129,16 @@ structures! {
         handle: u32, qp_num: u32, state: u32, qp_type: u32,
         mutex: pthread_mutex_t, cond: pthread_cond_t, events_completed: u32,
     }
+    QpEx = "ibv_qp_ex" {
+        qp_base: Qp, comp_mask: u64, wr_id: u64, wr_flags: u32,
+        wr_atomic_cmp_swp: Slot, wr_atomic_fetch_add: Slot, wr_bind_mw: Slot, wr_local_inv: Slot,
+        wr_rdma_read: Slot, wr_rdma_write: Slot, wr_rdma_write_imm: Slot,
+        wr_send: Slot, wr_send_imm: Slot, wr_send_inv: Slot, wr_send_tso: Slot,
+        wr_set_ud_addr: Slot, wr_set_xrc_srqn: Slot,
+        wr_set_inline_data: Slot, wr_set_inline_data_list: Slot, wr_set_sge: Slot, wr_set_sge_list: Slot,
+        wr_start: Slot, wr_complete: Slot, wr_abort: Slot, wr_atomic_write: Slot,
+    }
+    DataBuf = "ibv_data_buf" { addr: *mut c_void, length: usize }
     Sge = "ibv_sge" { addr: u64, length: u32, lkey: u32 }
     RecvWr = "ibv_recv_wr" { wr_id: u64, next: *mut RecvWr, sg_list: *mut Sge, num_sge: c_int }
     // Only its start. What follows is one of the next three, by the kind of request.
@@ -145,6 +175,7 @@ numbers! {
         IBV_ACCESS_OPTIONAL_RANGE = 0x3FF << 20,
 
         IBV_QPT_RC = 2, IBV_QPT_UD = 4, IBV_QP_INIT_ATTR_PD = 1,
+        IBV_QP_INIT_ATTR_CREATE_FLAGS = 1 << 2, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 1 << 6,
         IBV_QP_STATE = 1, IBV_QP_CUR_STATE = 1 << 1, IBV_QP_EN_SQD_ASYNC_NOTIFY = 1 << 2,
         IBV_QP_ACCESS_FLAGS = 1 << 3, IBV_QP_PKEY_INDEX = 1 << 4, IBV_QP_PORT = 1 << 5,
         IBV_QP_QKEY = 1 << 6, IBV_QP_AV = 1 << 7, IBV_QP_PATH_MTU = 1 << 8,
@@ -154,9 +185,17 @@ numbers! {
 
         IBV_WR_RDMA_WRITE = 0, IBV_WR_RDMA_WRITE_WITH_IMM = 1, IBV_WR_SEND = 2,
         IBV_WR_SEND_WITH_IMM = 3, IBV_WR_RDMA_READ = 4, IBV_WR_ATOMIC_CMP_AND_SWP = 5,
-        IBV_WR_ATOMIC_FETCH_AND_ADD = 6, IBV_WR_SEND_WITH_INV = 9,
+        IBV_WR_ATOMIC_FETCH_AND_ADD = 6, IBV_WR_LOCAL_INV = 7, IBV_WR_BIND_MW = 8, IBV_WR_SEND_WITH_INV = 9,
         IBV_SEND_FENCE = 1, IBV_SEND_SIGNALED = 2, IBV_SEND_SOLICITED = 4, IBV_SEND_INLINE = 8,
         IBV_WC_GRH = 1, IBV_WC_WITH_IMM = 2,
+        IBV_CQ_INIT_ATTR_MASK_FLAGS = 1, IBV_CREATE_CQ_ATTR_SINGLE_THREADED = 1,
+    }
+    u64 {
+        IBV_WC_STANDARD_FLAGS = 0x7F,
+        IBV_QP_EX_WITH_RDMA_WRITE = 1, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM = 1 << 1,
+        IBV_QP_EX_WITH_SEND = 1 << 2, IBV_QP_EX_WITH_SEND_WITH_IMM = 1 << 3,
+        IBV_QP_EX_WITH_RDMA_READ = 1 << 4, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP = 1 << 5,
+        IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD = 1 << 6, IBV_QP_EX_WITH_SEND_WITH_INV = 1 << 9,
     }
     u8 { IBV_LINK_LAYER_ETHERNET = 2, IBV_QPF_GRH_REQUIRED = 1 }
 }

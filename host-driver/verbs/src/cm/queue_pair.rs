@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::with_id;
 use crate::abi;
-use crate::call::{Failure, Result, or_minus_one, require};
-use crate::verbs::{Channel, Cq, Pd, Qp};
+use crate::call::{Result, or_minus_one, require};
+use crate::notifier::Channel;
+use crate::verbs::{Cq, Pd, Qp};
 
 pub unsafe fn create(
     id: *mut abi::CmId,
@@ -79,12 +80,8 @@ unsafe extern "C" fn rdma_create_qp_ex(
     attributes: *mut abi::QpInitAttrEx,
 ) -> c_int {
     or_minus_one("rdma_create_qp_ex", || unsafe {
-        let pd = match (*attributes).comp_mask {
-            0 => null_mut(),
-            abi::IBV_QP_INIT_ATTR_PD => (*attributes).pd,
-            _ => return Err(Failure::unsupported("an extended attribute other than the PD")),
-        };
-        create(id, pd, &mut *attributes.cast())
+        Qp::create_extended(attributes, |pd, plain| create(id, pd, plain).map(|()| (*id).qp))
+            .map(drop)
     })
 }
 

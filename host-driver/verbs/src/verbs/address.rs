@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use ferronic::Route;
 
-use super::query::check_entry;
-use super::{Context, PORT, Pd};
+use super::query::check_port;
+use super::{Context, PORT, Pd, gid};
 use crate::abi;
 use crate::call::{Failure, Result, or_errno, or_minus_one, or_null, require};
-use crate::object::Object;
+use crate::object::{Dependent, Object};
 
 pub type Ah = Object<abi::Ah, AhState>;
 
@@ -18,6 +18,8 @@ pub struct AhState {
     pub route: Route,
     _pd: Arc<Pd>,
 }
+
+impl Dependent for AhState {}
 
 /// What comes before a received datagram: 20 unused bytes, and then its IPv4 header.
 #[repr(C)]
@@ -47,7 +49,7 @@ pub fn attributes_of(ip: Ipv4Addr, traffic_class: u8, hop_limit: u8) -> abi::AhA
 pub fn resolve(context: &Context, attributes: &abi::AhAttr) -> Result<Route> {
     let abi::AhAttr { grh, is_global, port_num, .. } = *attributes;
     require(is_global != 0, "RoCE needs a GID in every address; many programs take `-g 0`")?;
-    check_entry(port_num.into(), grh.sgid_index.into())?;
+    gid::check_source(port_num, grh.sgid_index)?;
     let [high, low] = grh.dgid.map(|half| u128::from(u64::from_be(half)));
     let gid = Ipv6Addr::from_bits(high << 64 | low);
     let ip = gid.to_ipv4_mapped().filter(|ip| !ip.is_multicast());
@@ -67,11 +69,14 @@ pub fn resolve(context: &Context, attributes: &abi::AhAttr) -> Result<Route> {
 unsafe fn create(pd: *mut abi::Pd, attributes: &abi::AhAttr) -> Result<*mut abi::Ah> {
     let pd = unsafe { Pd::hold(pd) }?;
     let public = abi::Ah { context: pd.context.pointer(), pd: pd.public(), handle: 0 };
-    Ok(Ah::new(public, AhState { route: resolve(&pd.context, attributes)?, _pd: pd }).hand_out())
+    let route = resolve(&pd.context, attributes)?;
+    let ah = Ah::new(public, AhState { route, _pd: pd.clone() });
+    pd.context.adopt(&ah);
+    Ok(ah.hand_out())
 }
 
 fn sender(wc: &abi::Wc, header: Option<&HeaderArea>, port: u8) -> Result<abi::AhAttr> {
-    check_entry(port.into(), 0)?;
+    check_port(port.into())?;
     let header = header.filter(|_| wc.wc_flags & abi::IBV_WC_GRH != 0);
     let header = header.ok_or_else(|| Failure::invalid("that completion is not a datagram's"))?;
     Ok(attributes_of(header.source.into(), header.type_of_service, u8::MAX))

@@ -1,78 +1,35 @@
 //! Completion queues, and the channels through which they wake a program.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use ferronic::{Completion, CompletionQueue, WcStatus};
+use ferronic::CompletionQueue;
 use ferronic_bindings::host::limits::MAX_QUEUE_LOG;
 
-use super::Context;
-use crate::call::{self, Result, or_errno, or_null, require};
+use super::{Context, polling};
+use crate::call::{Failure, Result, or_errno, or_null, require};
 use crate::events::{EventQueue, Unacknowledged};
-use crate::object::Object;
+use crate::notifier::{Channel, Notifier};
+use crate::object::{Dependent, Object};
 use crate::port::Subject;
 use crate::{abi, lock};
 
-/// A program that spins on a simulated card takes the processor from the simulator. So after this
-/// many empty polls in a row, its thread pauses.
-const SPINS: u32 = 64;
-const PAUSE: Duration = Duration::from_micros(200);
-
-/// Its events are the addresses of completion queues.
-pub type Channel = Object<abi::CompChannel, Arc<EventQueue<usize>>>;
-pub type Cq = Object<abi::Cq, CqState>;
+pub type Cq = Object<abi::Cq, CqState, abi::CqEx>;
 
 pub struct CqState {
     pub queue: CompletionQueue,
     /// Both its completion events and its asynchronous ones.
     pub events: Arc<Unacknowledged>,
-    notifier: Option<Arc<Notifier>>,
-    context: Arc<Context>,
+    pub notifier: Option<Arc<Notifier>>,
+    pub context: Arc<Context>,
+    /// What `ibv_start_poll` or `ibv_next_poll` found last.
+    pub current: Mutex<abi::Wc>,
 }
 
-/// Sends a channel one event for each request. The card's interrupt does not say which queue raised
-/// it, so the port's thread looks at every one that is armed.
-pub struct Notifier {
-    queue: CompletionQueue,
-    channel: Arc<Channel>,
-    events: Arc<Unacknowledged>,
-    request: Mutex<Option<Request>>,
-}
-
-#[derive(Clone, Copy)]
-struct Request {
-    cq: usize,
-    solicited_only: bool,
-}
-
-impl Notifier {
-    pub fn fire(&self) {
-        self.fire_if(|_| true);
-    }
-
-    pub fn fire_if_due(&self) {
-        self.fire_if(|solicited_only| match solicited_only {
-            true => self.queue.has_solicited_completion(),
-            false => self.queue.has_completion(),
-        });
-    }
-
-    fn fire_if(&self, is_due: impl FnOnce(bool) -> bool) {
-        if let Some(request) = lock(&self.request).take_if(|request| is_due(request.solicited_only))
-        {
-            self.channel.push(request.cq, &self.events);
-        }
-    }
-
-    fn arm(&self, cq: usize, solicited_only: bool) -> ferronic::Result<()> {
-        let mut request = lock(&self.request);
-        // A request for any completion is not narrowed by a later one.
-        let solicited_only = solicited_only && request.is_none_or(|old| old.solicited_only);
-        *request = Some(Request { cq, solicited_only });
-        if solicited_only { self.queue.arm_solicited() } else { self.queue.arm() }
+impl Dependent for CqState {
+    fn stop_waiting(&self) {
+        self.events.give_up();
     }
 }
 
@@ -104,12 +61,12 @@ impl Cq {
             cqe: queue.capacity() as c_int,
             ..Default::default()
         };
-        let notifier = channel.map(|channel| {
-            let (queue, events) = (queue.clone(), events.clone());
-            Arc::new(Notifier { queue, channel, events, request: Mutex::default() })
-        });
+        let notifier =
+            channel.map(|channel| Arc::new(Notifier::new(queue.clone(), channel, events.clone())));
         lock(&context.port.notifiers).extend(notifier.clone());
-        let cq = Self::new(public, CqState { queue, events, notifier, context });
+        let state = CqState { queue, events, notifier, context, current: Mutex::default() };
+        let cq = Self::new(polling::extend(public), state);
+        cq.context.adopt(&cq);
         cq.context.subscribe(Subject::Cq(cq.queue.number()), cq.public(), &cq.events);
         Ok(cq)
     }
@@ -145,11 +102,41 @@ unsafe extern "C" fn ibv_create_cq(
     channel: *mut abi::CompChannel,
     vector: c_int,
 ) -> *mut abi::Cq {
-    or_null("ibv_create_cq", || {
-        require(vector == 0, "the only completion vector is 0")?;
-        let (context, channel) = unsafe { (Context::of(context)?, Channel::hold(channel).ok()) };
-        Ok(Cq::create(context, entries as usize, cq_context, channel)?.hand_out())
+    or_null("ibv_create_cq", || unsafe {
+        create(context, entries as u32, cq_context, channel, vector as u32)
     })
+}
+
+pub unsafe extern "C" fn create_cq_ex(
+    context: *mut abi::Context,
+    attributes: *const abi::CqInitAttrEx,
+) -> *mut abi::Cq {
+    or_null("ibv_create_cq_ex", || unsafe {
+        if (*attributes).wc_flags & !abi::IBV_WC_STANDARD_FLAGS != 0 {
+            return Err(Failure::unsupported("a field beyond IBV_WC_STANDARD_FLAGS"));
+        }
+        // Being single-threaded is only a hint.
+        match (*attributes).comp_mask {
+            0 => {}
+            abi::IBV_CQ_INIT_ATTR_MASK_FLAGS
+                if (*attributes).flags & !abi::IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0 => {}
+            _ => return Err(Failure::unsupported("a parent domain, or ignoring overruns,")),
+        }
+        let (entries, vector) = ((*attributes).cqe, (*attributes).comp_vector);
+        create(context, entries, (*attributes).cq_context, (*attributes).channel, vector)
+    })
+}
+
+unsafe fn create(
+    context: *mut abi::Context,
+    entries: u32,
+    cq_context: *mut c_void,
+    channel: *mut abi::CompChannel,
+    vector: u32,
+) -> Result<*mut abi::Cq> {
+    require(vector == 0, "the only completion vector is 0")?;
+    let (context, channel) = unsafe { (Context::of(context)?, Channel::hold(channel).ok()) };
+    Ok(Cq::create(context, entries as usize, cq_context, channel)?.hand_out())
 }
 
 #[unsafe(no_mangle)]
@@ -157,63 +144,8 @@ unsafe extern "C" fn ibv_destroy_cq(cq: *mut abi::Cq) -> c_int {
     or_errno("ibv_destroy_cq", || unsafe { Cq::take_back_unused(cq) }.map(drop))
 }
 
-pub unsafe extern "C" fn poll_cq(cq: *mut abi::Cq, room: c_int, out: *mut abi::Wc) -> c_int {
-    thread_local!(static SPARE_BATCH: Cell<Vec<Completion>> = const { Cell::new(Vec::new()) });
-    let outcome = call::run("ibv_poll_cq", || {
-        let cq = unsafe { Cq::borrow(cq) }?;
-        // A thread that is ending has no spare batch left.
-        let mut batch = SPARE_BATCH.try_with(Cell::take).unwrap_or_default();
-        let polled = cq.queue.poll_batch(&mut batch, room.max(0) as usize);
-        let count = batch.len() as c_int;
-        if count == 0 {
-            polled?;
-        }
-        for (place, completion) in batch.drain(..).enumerate() {
-            // Its event is owed even though the port's thread will find the queue empty.
-            if let Some(notifier) = &cq.notifier {
-                notifier.fire_if(|solicited_only| completion.is_solicited() || !solicited_only);
-            }
-            unsafe { out.add(place).write(translate(&completion)) };
-        }
-        let _ = SPARE_BATCH.try_with(|spare| spare.set(batch));
-        if cq.context.port.is_simulated() {
-            give_way(count == 0);
-        }
-        Ok(count)
-    });
-    outcome.unwrap_or_else(|errno| -errno)
-}
-
-fn give_way(was_empty: bool) {
-    thread_local!(static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) });
-    EMPTY_POLLS.set(if was_empty { EMPTY_POLLS.get() % SPINS + 1 } else { 0 });
-    if EMPTY_POLLS.get() == SPINS {
-        std::thread::sleep(PAUSE);
-    }
-}
-
-fn translate(completion: &Completion) -> abi::Wc {
-    if !matches!(completion.status, WcStatus::Success | WcStatus::WrFlushErr) {
-        log::warn!("{completion}");
-    }
-    let flag = |flag, is_set| if is_set { flag } else { 0 };
-    abi::Wc {
-        wr_id: completion.id,
-        status: completion.status as u32,
-        opcode: completion.opcode as u32,
-        vendor_err: completion.fault.map_or(0, |fault| fault as u32),
-        byte_len: completion.length as u32,
-        imm_data: completion.immediate.unwrap_or(0).to_be(),
-        qp_num: completion.qpn.get(),
-        src_qp: completion.source.map_or(0, |(_, qpn)| qpn.get()),
-        wc_flags: flag(abi::IBV_WC_GRH, completion.source.is_some())
-            | flag(abi::IBV_WC_WITH_IMM, completion.immediate.is_some()),
-        ..Default::default()
-    }
-}
-
 pub unsafe extern "C" fn req_notify_cq(cq: *mut abi::Cq, solicited_only: c_int) -> c_int {
-    or_errno("ibv_req_notify_cq", || match &unsafe { Cq::borrow(cq) }?.notifier {
+    or_errno("ibv_req_notify_cq", || match &unsafe { Cq::hold(cq) }?.notifier {
         Some(notifier) => Ok(notifier.arm(cq.expose_provenance(), solicited_only != 0)?),
         None => Ok(()),
     })
@@ -235,5 +167,7 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_cq_events(cq: *mut abi::Cq, events: u32) {
-    unsafe { &*cq.cast::<Cq>() }.events.acknowledge(events);
+    if let Ok(cq) = unsafe { Cq::borrow(cq) } {
+        cq.events.acknowledge(events);
+    }
 }

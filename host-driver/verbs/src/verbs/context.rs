@@ -3,16 +3,16 @@
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use ferronic::Card;
 
-use super::{Cq, Qp, completion, post};
+use super::{Cq, Qp, completion, polling, post, query, queue_pair};
 use crate::call::{self, Failure, Result, or_minus_one, or_null};
 use crate::events::{EventQueue, Unacknowledged};
-use crate::object::Object;
+use crate::object::{Object, Revocable};
 use crate::port::{self, AsyncQueue, Device, PaddedDevice, Port, Recipient, Subject};
-use crate::{abi, unsupported};
+use crate::{abi, lock, unsupported};
 
 pub type Context = Object<abi::ExtendedContext, ContextState>;
 
@@ -20,6 +20,8 @@ pub struct ContextState {
     pub port: &'static Port,
     pub card: &'static Card,
     events: Arc<AsyncQueue>,
+    /// What has been made in it, some of which may have been destroyed since.
+    objects: Mutex<Vec<Weak<dyn Revocable>>>,
 }
 
 /// Programs point at the last field, and the headers find the rest from there.
@@ -27,22 +29,30 @@ const PUBLIC_OFFSET: usize = offset_of!(abi::ExtendedContext, context);
 
 impl Context {
     pub fn open(device: &'static Device) -> Result<Arc<Self>> {
-        let state = ContextState { port: device, card: device.card()?, events: EventQueue::new()? };
+        let (card, events) = (device.card()?, EventQueue::new()?);
+        let state = ContextState { port: device, card, events, objects: Mutex::default() };
         let context = abi::Context {
             device: device.public().cast(),
-            poll_cq: Some(completion::poll_cq),
+            poll_cq: Some(polling::poll_cq),
             req_notify_cq: Some(completion::req_notify_cq),
             post_send: Some(post::post_send),
             post_recv: Some(post::post_recv),
-            cmd_fd: -1,
+            // Nothing takes commands, but programs duplicate it before they try to import the device.
+            cmd_fd: state.events.fd(),
             async_fd: state.events.fd(),
             num_comp_vectors: 1,
             // Says that the extended context lies before it.
             abi_compat: usize::MAX,
             ..Default::default()
         };
-        let sz = size_of::<abi::ExtendedContext>();
-        let mut extended = abi::ExtendedContext { sz, context, ..Default::default() };
+        let mut extended = abi::ExtendedContext {
+            create_cq_ex: completion::create_cq_ex as abi::Slot,
+            create_qp_ex: queue_pair::create_qp_ex as abi::Slot,
+            query_device_ex: query::query_device_ex as abi::Slot,
+            sz: size_of::<abi::ExtendedContext>(),
+            context,
+            ..Default::default()
+        };
         unsupported::fill_slots(&mut extended);
         let context = Self::new(extended, state);
         context.subscribe(context.subject(), ptr::null_mut::<()>(), &Arc::default());
@@ -64,6 +74,28 @@ impl Context {
     pub fn subscribe<T>(&self, subject: Subject, object: *mut T, events: &Arc<Unacknowledged>) {
         let (queue, object) = (self.events.clone(), object.expose_provenance());
         self.port.subscribe(subject, Recipient { queue, object, unacknowledged: events.clone() });
+    }
+
+    /// Has an object freed when the context is closed, unless the program has destroyed it by then.
+    pub fn adopt(&self, object: &Arc<impl Revocable + 'static>) {
+        let mut objects = lock(&self.objects);
+        if objects.len() == objects.capacity() {
+            objects.retain(|object| object.strong_count() > 0);
+            let live = objects.len();
+            objects.reserve(live);
+        }
+        objects.push(Arc::downgrade(object) as _);
+    }
+
+    /// Frees what the program has left. The newest goes first, but each object outlasts those that depend on it.
+    fn close(self: Arc<Self>) {
+        self.port.unsubscribe(self.subject());
+        let objects = std::mem::take(&mut *lock(&self.objects));
+        let left = objects.iter().rev().filter_map(Weak::upgrade);
+        // Their pointers lead here, and the header's inline functions follow those.
+        if left.map(Revocable::revoke).filter(|&was_held| was_held).count() > 0 {
+            self.leave_shell();
+        }
     }
 
     fn subject(&self) -> Subject {
@@ -127,9 +159,7 @@ unsafe extern "C" fn ibv_open_device(device: *mut PaddedDevice) -> *mut abi::Con
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_close_device(context: *mut abi::Context) -> c_int {
     or_minus_one("ibv_close_device", || {
-        let context = unsafe { Context::take_back(Context::of(context)?.public()) }?;
-        context.port.unsubscribe(context.subject());
-        Ok(())
+        unsafe { Context::take_back(Context::of(context)?.public()) }.map(Context::close)
     })
 }
 
@@ -147,9 +177,12 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_async_event(event: &abi::AsyncEvent) {
-    match event.event_type {
-        abi::IBV_EVENT_DEVICE_FATAL => {}
-        abi::IBV_EVENT_CQ_ERR => unsafe { &*event.element.cast::<Cq>() }.events.acknowledge(1),
-        _ => unsafe { &*event.element.cast::<Qp>() }.events.acknowledge(1),
+    let events = match event.event_type {
+        abi::IBV_EVENT_DEVICE_FATAL => return,
+        abi::IBV_EVENT_CQ_ERR => unsafe { Cq::borrow(event.element.cast()) }.map(|cq| &cq.events),
+        _ => unsafe { Qp::borrow(event.element.cast()) }.map(|qp| &qp.events),
+    };
+    if let Ok(events) = events {
+        events.acknowledge(1);
     }
 }

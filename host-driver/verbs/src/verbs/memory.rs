@@ -8,7 +8,7 @@ use ferronic::{Access, LentRegion, ProtectionDomain};
 use super::Context;
 use crate::abi;
 use crate::call::{Failure, Result, or_errno, or_null};
-use crate::object::Object;
+use crate::object::{Dependent, Object};
 
 pub type Pd = Object<abi::Pd, PdState>;
 type Mr = Object<abi::Mr, (LentRegion, Arc<Pd>)>;
@@ -18,10 +18,15 @@ pub struct PdState {
     pub context: Arc<Context>,
 }
 
+impl Dependent for PdState {}
+impl Dependent for (LentRegion, Arc<Pd>) {}
+
 impl Pd {
     pub fn allocate(context: Arc<Context>) -> Result<Arc<Self>> {
         let public = abi::Pd { context: context.pointer(), handle: 0 };
-        Ok(Self::new(public, PdState { domain: context.card.alloc_pd()?, context }))
+        let pd = Self::new(public, PdState { domain: context.card.alloc_pd()?, context });
+        pd.context.adopt(&pd);
+        Ok(pd)
     }
 }
 
@@ -33,7 +38,7 @@ pub fn access(flags: u32) -> Result<Access> {
         | abi::IBV_ACCESS_REMOTE_ATOMIC;
     match flags & !(RIGHTS | abi::IBV_ACCESS_HUGETLB | abi::IBV_ACCESS_OPTIONAL_RANGE) {
         0 => Ok(Access((flags & RIGHTS) as u16)),
-        others => Err(Failure::unsupported(format_args!("access flag {others:#x}"))),
+        others => Err(Failure::unsupported(abi::flag_names(abi::ACCESS_NAMES, others))),
     }
 }
 
@@ -90,7 +95,9 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
             lkey: key,
             rkey: key,
         };
-        Ok(Mr::new(public, (region, pd)).hand_out())
+        let mr = Mr::new(public, (region, pd.clone()));
+        pd.context.adopt(&mr);
+        Ok(mr.hand_out())
     })
 }
 

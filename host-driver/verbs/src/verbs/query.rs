@@ -5,17 +5,15 @@ use std::ffi::c_int;
 use ferronic::PAGE_SIZE;
 use ferronic_bindings::host::{bar, limits};
 
-use super::{Context, PKEY, PORT, gid_of, mtu_code};
+use super::{Context, PKEY, PORT, gid, mtu_code};
 use crate::abi;
-use crate::call::{self, Result, or_errno, or_minus_one, require};
+use crate::call::{Result, or_errno, or_minus_one, require};
 use crate::port::c_text;
 
 /// InfiniBand's codes for four lanes of 25 Gb/s, and for a link that is up.
 const FOUR_LANES: u8 = 2;
 const LANE_SPEED: u8 = 32;
 const LINK_UP: u8 = 5;
-/// RoCEv2, as sysfs and `ibv_query_gid_type` number it.
-const SYSFS_ROCE_V2: u32 = 1;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_device(
@@ -59,6 +57,23 @@ unsafe extern "C" fn ibv_query_device(
     })
 }
 
+/// `size` is that of the program's structure, which may be older or newer than ours.
+pub unsafe extern "C" fn query_device_ex(
+    context: *mut abi::Context,
+    _input: *const (),
+    out: *mut abi::DeviceAttrEx,
+    size: usize,
+) -> c_int {
+    let mut all = abi::DeviceAttrEx { phys_port_cnt_ex: 1, ..Default::default() };
+    let errno = unsafe { ibv_query_device(context, &mut all.orig_attr) };
+    all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
+    unsafe {
+        out.cast::<u8>().write_bytes(0, size);
+        out.cast::<u8>().copy_from((&raw const all).cast(), size.min(size_of_val(&all)));
+    }
+    errno
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_port(
     context: *mut abi::Context,
@@ -66,12 +81,12 @@ unsafe extern "C" fn ibv_query_port(
     out: *mut abi::PortAttr,
 ) -> c_int {
     or_errno("ibv_query_port", || {
-        check_entry(port.into(), 0)?;
+        check_port(port.into())?;
         let attributes = abi::PortAttr {
             state: abi::IBV_PORT_ACTIVE,
             max_mtu: abi::IBV_MTU_4096,
             active_mtu: mtu_code(unsafe { Context::of(context) }?.port.mtu.bytes()),
-            gid_tbl_len: 1,
+            gid_tbl_len: gid::TABLE_LENGTH,
             port_cap_flags: abi::IBV_PORT_CM_SUP | abi::IBV_PORT_IP_BASED_GIDS,
             max_msg_sz: limits::MAX_MESSAGE,
             pkey_tbl_len: 1,
@@ -88,70 +103,12 @@ unsafe extern "C" fn ibv_query_port(
     })
 }
 
-/// The tables of GIDs and of P_Keys have one entry each.
-pub fn check_entry(port: u32, index: u32) -> Result<()> {
-    require(port == u32::from(PORT), format_args!("there is no port {port}, only port {PORT}"))?;
-    require(index == 0, format_args!("there is no GID or P_Key at index {index}, only at 0"))
+pub fn check_port(port: u32) -> Result<()> {
+    require(port == u32::from(PORT), format_args!("there is no port {port}, only port {PORT}"))
 }
 
-unsafe fn gid_entry(context: *mut abi::Context, port: u32, index: u32) -> Result<abi::GidEntry> {
-    check_entry(port, index)?;
-    let gid = gid_of(unsafe { Context::of(context) }?.port.ip());
-    let gid_type = abi::IBV_GID_TYPE_ROCE_V2;
-    Ok(abi::GidEntry { gid, port_num: port, gid_type, ..Default::default() })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_query_gid(
-    context: *mut abi::Context,
-    port: u8,
-    index: u32,
-    out: *mut abi::Gid,
-) -> c_int {
-    or_minus_one("ibv_query_gid", || unsafe {
-        gid_entry(context, port.into(), index).map(|entry| out.write_unaligned(entry.gid))
-    })
-}
-
-/// Private to rdma-core, whose `ibv_devinfo` calls it.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_query_gid_type(
-    _: *mut abi::Context,
-    port: u8,
-    index: u32,
-    out: *mut u32,
-) -> c_int {
-    or_minus_one("ibv_query_gid_type", || {
-        check_entry(port.into(), index).map(|()| unsafe { out.write(SYSFS_ROCE_V2) })
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn _ibv_query_gid_ex(
-    context: *mut abi::Context,
-    port: u32,
-    index: u32,
-    out: *mut abi::GidEntry,
-    flags: u32,
-) -> c_int {
-    or_errno("ibv_query_gid_ex", || {
-        require(flags == 0, "it has no flags")?;
-        unsafe { gid_entry(context, port, index).map(|entry| out.write(entry)) }
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn _ibv_query_gid_table(
-    context: *mut abi::Context,
-    out: *mut abi::GidEntry,
-    room: usize,
-    flags: u32,
-) -> isize {
-    let outcome = call::run("ibv_query_gid_table", || {
-        require(flags == 0 && room > 0, "it has no flags, and needs room for one entry")?;
-        unsafe { gid_entry(context, PORT.into(), 0).map(|entry| out.write(entry)) }
-    });
-    outcome.map_or_else(|errno| -(errno as isize), |()| 1)
+pub fn check_pkey_index(index: u32) -> Result<()> {
+    require(index == 0, format_args!("there is no P_Key at index {index}, only at 0"))
 }
 
 #[unsafe(no_mangle)]
@@ -162,14 +119,15 @@ unsafe extern "C" fn ibv_query_pkey(
     out: *mut u16,
 ) -> c_int {
     or_minus_one("ibv_query_pkey", || {
-        check_entry(port.into(), index).map(|()| unsafe { out.write(PKEY) })
+        check_port(port.into())?;
+        check_pkey_index(index).map(|()| unsafe { out.write(PKEY) })
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_pkey_index(_: *mut abi::Context, port: u8, pkey: u16) -> c_int {
     or_minus_one("ibv_get_pkey_index", || {
-        check_entry(port.into(), 0)?;
+        check_port(port.into())?;
         require(pkey == PKEY, "the only P_Key is 0xffff")
     })
 }

@@ -2,20 +2,23 @@
 
 use std::ffi::c_int;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use ferronic::{QpOptions, QpState, QueuePair};
 use ferronic_bindings::host::limits::{MAX_INLINE, MAX_QUEUE_LOG, MAX_SGES};
 
 use super::address::attributes_of;
+use super::builder::{self, Batch};
 use super::{Cq, PORT, Pd, mtu_code};
 use crate::abi;
 use crate::call::{Failure, Result, or_errno, or_null, require};
 use crate::events::Unacknowledged;
-use crate::object::Object;
+use crate::object::{Dependent, Object};
 use crate::port::Subject;
 
-pub type Qp = Object<abi::Qp, QpParts>;
+pub type Qp = Object<abi::Qp, QpParts, abi::QpEx>;
 
 pub struct QpParts {
     pub pair: QueuePair,
@@ -23,8 +26,17 @@ pub struct QpParts {
     pub is_datagram: bool,
     pub signals_all: bool,
     pub events: Arc<Unacknowledged>,
+    pub batch: Mutex<Batch>,
+    /// The program has asked for `ibv_wr_*`.
+    is_extended: AtomicBool,
     capacity: abi::QpCap,
     _cqs: [Arc<Cq>; 2],
+}
+
+impl Dependent for QpParts {
+    fn stop_waiting(&self) {
+        self.events.give_up();
+    }
 }
 
 impl Qp {
@@ -66,12 +78,52 @@ impl Qp {
             is_datagram: qp_type == abi::IBV_QPT_UD,
             signals_all: attributes.sq_sig_all != 0,
             events: Arc::default(),
+            batch: Mutex::default(),
+            is_extended: AtomicBool::new(false),
             capacity,
             _cqs: cqs,
         };
-        let qp = Self::new(public, parts);
+        let qp = Self::new(builder::extend(public), parts);
+        qp.pd.context.adopt(&qp);
         qp.pd.context.subscribe(Subject::Qp(qp_num), qp.public(), &qp.events);
         attributes.cap = capacity;
+        Ok(qp)
+    }
+
+    /// Checks extended attributes, and has `create` make a QP from the plain ones and the PD, which is null if
+    /// they name none.
+    ///
+    /// # Safety
+    /// `create` returns a QP that it has handed out.
+    pub unsafe fn create_extended(
+        attributes: *mut abi::QpInitAttrEx,
+        create: impl FnOnce(*mut abi::Pd, &mut abi::QpInitAttr) -> Result<*mut abi::Qp>,
+    ) -> Result<*mut abi::Qp> {
+        const KNOWN: u32 = abi::IBV_QP_INIT_ATTR_PD
+            | abi::IBV_QP_INIT_ATTR_CREATE_FLAGS
+            | abi::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        // An older program's structure ends after the last field that its mask names.
+        let mask = unsafe { (*attributes).comp_mask };
+        let has = |attribute| mask & attribute != 0;
+        if has(!KNOWN)
+            || has(abi::IBV_QP_INIT_ATTR_CREATE_FLAGS) && unsafe { (*attributes).create_flags } != 0
+        {
+            return Err(Failure::unsupported("a QP with XRC, TSO, RSS or creation flags"));
+        }
+        let pd =
+            if has(abi::IBV_QP_INIT_ATTR_PD) { unsafe { (*attributes).pd } } else { null_mut() };
+        let operations = has(abi::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+            .then(|| unsafe { (*attributes).send_ops_flags });
+        let plain = unsafe { &mut *attributes.cast::<abi::QpInitAttr>() };
+        let (offered, problem) = match plain.qp_type {
+            abi::IBV_QPT_UD => (builder::UD_OPERATIONS, "any operation but SEND on a UD QP"),
+            _ => (builder::RC_OPERATIONS, "a memory window, an atomic write or TSO"),
+        };
+        if operations.is_some_and(|asked| asked & !offered != 0) {
+            return Err(Failure::unsupported(problem));
+        }
+        let qp = create(pd, plain)?;
+        unsafe { Self::borrow(qp) }?.is_extended.store(operations.is_some(), Ordering::Relaxed);
         Ok(qp)
     }
 
@@ -120,6 +172,26 @@ unsafe extern "C" fn ibv_create_qp(
         let qp = unsafe { Qp::create(Pd::hold(pd)?, attributes) }?;
         Ok(qp.hand_out())
     })
+}
+
+pub unsafe extern "C" fn create_qp_ex(
+    _: *mut abi::Context,
+    attributes: *mut abi::QpInitAttrEx,
+) -> *mut abi::Qp {
+    or_null("ibv_create_qp_ex", || unsafe {
+        Qp::create_extended(
+            attributes,
+            |pd, plain| Ok(Qp::create(Pd::hold(pd)?, plain)?.hand_out()),
+        )
+    })
+}
+
+/// Programs call it on any QP, to see whether it is extended.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut abi::Qp) -> *mut abi::QpEx {
+    let extended =
+        unsafe { Qp::borrow(qp) }.ok().filter(|qp| qp.is_extended.load(Ordering::Relaxed));
+    extended.map_or(null_mut(), Qp::whole)
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use ferronic::{ConnectOptions, Mtu, Psn, QpChange, QpState, Qpn};
 
-use super::query::check_entry;
+use super::query::{check_pkey_index, check_port};
 use super::{PORT, Qp, address, memory};
 use crate::abi::{self, *};
 use crate::call::{Failure, Result, or_errno, require};
@@ -27,12 +27,13 @@ fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
     let step = format_args!("from {from:?} to {to:?}");
     let (needed, optional) = attributes_of(qp.is_datagram, from, to);
     let (missing, extra) = (needed & !mask, mask & !(needed | optional | HARMLESS));
-    require(missing == 0, format_args!("going {step} also needs the attributes {missing:#x}"))?;
+    let names = |mask| abi::flag_names(abi::QP_ATTRIBUTE_NAMES, mask);
+    require(missing == 0, format_args!("going {step} also needs {}", names(missing)))?;
     if extra != 0 {
-        return Err(Failure::unsupported(format_args!("setting the attributes {extra:#x} {step}")));
+        return Err(Failure::unsupported(format_args!("setting {} {step}", names(extra))));
     }
-    let port = if has(IBV_QP_PORT) { new.port_num } else { PORT };
-    check_entry(port.into(), if has(IBV_QP_PKEY_INDEX) { new.pkey_index.into() } else { 0 })?;
+    check_port(if has(IBV_QP_PORT) { new.port_num } else { PORT }.into())?;
+    check_pkey_index(if has(IBV_QP_PKEY_INDEX) { new.pkey_index.into() } else { 0 })?;
     let access =
         has(IBV_QP_ACCESS_FLAGS).then(|| memory::access(new.qp_access_flags)).transpose()?;
 

@@ -1,0 +1,150 @@
+//! A send request as either way of posting gives it, and its translation for the driver.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use ferronic::{Key, Payload, Qpn, RemoteBuffer, Route, SendRequest, Slice};
+use ferronic_bindings::host::limits::{MAX_INLINE, MAX_SGES};
+
+use super::Qp;
+use crate::abi::*;
+use crate::call::{Failure, Result, require};
+
+/// Fields that its opcode does not use are zero.
+#[derive(Default)]
+pub struct Request {
+    pub id: u64,
+    pub opcode: u32,
+    pub flags: u32,
+    /// Immediate data in network order, or the key to invalidate.
+    pub immediate: u32,
+    pub remote_address: u64,
+    pub rkey: u32,
+    pub compare_or_add: u64,
+    pub swap: u64,
+    /// Of a datagram: the way there, the QPN and the Q_Key.
+    pub destination: Option<(Route, u32, u32)>,
+    pub data: Data,
+}
+
+/// Each holds room for the most, and how much of that counts.
+pub enum Data {
+    Registered([Sge; MAX_SGES as usize], usize),
+    Inline([u8; MAX_INLINE as usize], usize),
+}
+
+impl Default for Data {
+    fn default() -> Self {
+        Self::Registered(Default::default(), 0)
+    }
+}
+
+impl Data {
+    pub fn registered(entries: &[Sge]) -> Self {
+        let list = std::array::from_fn(|index| entries.get(index).copied().unwrap_or_default());
+        Self::Registered(list, entries.len())
+    }
+
+    /// Copies the bytes at these addresses and of these lengths, which need not be registered.
+    pub unsafe fn inline(pieces: impl Iterator<Item = (usize, usize)>) -> Result<Self> {
+        let (mut bytes, mut used) = ([0; _], 0);
+        for (address, length) in pieces.filter(|&(_, length)| length > 0) {
+            let place: &mut [u8] = bytes[used..].get_mut(..length).ok_or_else(|| {
+                Failure::invalid(format_args!("at most {MAX_INLINE} bytes can be inline"))
+            })?;
+            let source = ptr::with_exposed_provenance::<u8>(address);
+            unsafe { source.copy_to(place.as_mut_ptr(), length) };
+            used += length;
+        }
+        Ok(Self::Inline(bytes, used))
+    }
+}
+
+impl Request {
+    /// Whether an opcode's buffer is written, and so cannot be inline.
+    pub fn fetches(opcode: u32) -> bool {
+        matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD)
+    }
+
+    pub fn translate(&self, qp: &Qp) -> Result<SendRequest<'_>> {
+        let has = |flag| self.flags & flag != 0;
+        let mut request = self.operation()?;
+        if matches!(self.opcode, IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM) {
+            request = request.immediate(u32::from_be(self.immediate));
+        }
+        if qp.is_datagram {
+            let is_send = matches!(self.opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM);
+            require(is_send, "a UD QP can only SEND")?;
+            let destination = self.destination.as_ref();
+            let (route, qpn, qkey) =
+                destination.ok_or_else(|| Failure::invalid("a datagram needs an address"))?;
+            request = request.to(route, Qpn::new(*qpn), *qkey);
+        }
+        if has(IBV_SEND_SOLICITED) {
+            request = request.solicited();
+        }
+        if has(IBV_SEND_FENCE) {
+            request = request.fenced();
+        }
+        Ok(request.id(self.id).signaled(qp.signals_all || has(IBV_SEND_SIGNALED)))
+    }
+
+    fn operation(&self) -> Result<SendRequest<'_>> {
+        let remote = RemoteBuffer { address: self.remote_address, key: Key::new(self.rkey) };
+        let data = match &self.data {
+            Data::Registered(entries, count) => payload(&entries[..*count]),
+            Data::Inline(bytes, length) => {
+                require(!Self::fetches(self.opcode), "a READ or an atomic cannot be inline")?;
+                Payload::inline(&bytes[..*length])
+            }
+        };
+        let result = || match &self.data {
+            Data::Registered([only, ..], 1) => Ok(slice(only)),
+            _ => Err(Failure::invalid("an atomic has one entry, of 8 bytes")),
+        };
+        Ok(match self.opcode {
+            IBV_WR_SEND | IBV_WR_SEND_WITH_IMM => SendRequest::send(data),
+            IBV_WR_SEND_WITH_INV => {
+                SendRequest::send_and_invalidate(data, Key::new(self.immediate))
+            }
+            IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM => SendRequest::write(data, remote),
+            IBV_WR_RDMA_READ => SendRequest::read(data, remote),
+            IBV_WR_ATOMIC_CMP_AND_SWP => {
+                SendRequest::compare_swap(result()?, remote, self.compare_or_add, self.swap)
+            }
+            IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                SendRequest::fetch_add(result()?, remote, self.compare_or_add)
+            }
+            IBV_WR_LOCAL_INV => return Err(Failure::unsupported("IBV_WR_LOCAL_INV")),
+            IBV_WR_BIND_MW => return Err(Failure::unsupported("IBV_WR_BIND_MW")),
+            opcode => return Err(Failure::unsupported(format_args!("opcode {opcode}"))),
+        })
+    }
+}
+
+/// A program's list of scatter/gather entries.
+pub unsafe fn entries<'a>(list: *const Sge, count: c_int) -> Result<&'a [Sge]> {
+    match count as u32 {
+        0 => Ok(&[]),
+        1..=MAX_SGES => Ok(unsafe { std::slice::from_raw_parts(list, count as usize) }),
+        _ => Err(Failure::invalid(format_args!(
+            "a request has 0 to {MAX_SGES} entries, not {count}"
+        ))),
+    }
+}
+
+fn slice(entry: &Sge) -> Slice<'static> {
+    Slice::unchecked(entry.addr, entry.length as usize, Key::new(entry.lkey))
+}
+
+pub fn payload(entries: &[Sge]) -> Payload<'static> {
+    let slices: [_; MAX_SGES as usize] =
+        std::array::from_fn(|index| slice(entries.get(index).unwrap_or(&Sge::default())));
+    slices[..entries.len()].into()
+}
+
+/// Posts requests with one doorbell: all of them or none.
+pub fn post_all(qp: &Qp, requests: &[Request]) -> Result<()> {
+    let translated = requests.iter().map(|request| request.translate(qp));
+    Ok(qp.pair.post_sends(&translated.collect::<Result<Vec<_>>>()?)?)
+}
