@@ -17,7 +17,8 @@ cocotb=(cocotb==1.9.2 cocotbext-pcie==0.2.16 cocotbext-axi==0.1.28 cocotb-bus==0
   find-libpython==0.5.1)
 cocotb_dir=$cache/${cocotb[0]/==/-}-${cocotb[1]/==/-}
 
-pyverbs_dir=$cache/pyverbs
+# It is built against one release of rdma-core.
+pyverbs_dir() { echo "$cache/pyverbs-$(dpkg-query --show --showformat '${Version}' ibverbs-providers)"; }
 
 yosys_version=0.69
 yosys_dir=$cache/yosys-$yosys_version

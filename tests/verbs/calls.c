@@ -255,7 +255,7 @@ static void classes(void) {
   CHECK(class_of(caller->qp) == 104 && class_of(callee->qp) == 160);
 }
 
-// A batch of ibv_wr_* is posted whole or not at all, and an extended CQ gives every field.
+// A batch of ibv_wr_* is posted whole or not at all, and an extended CQ gives its completions one by one.
 static void batches(void) {
   struct end a, b;
   open_end(&a, 0, IBV_QPT_RC);
@@ -308,6 +308,12 @@ static void batches(void) {
   CHECK(a.buffer[10] == 'a' && !memcmp(a.buffer + 20, "bcde", 4));
 }
 
+static void *poll_until_refused(void *cq) {
+  struct ibv_wc wc;
+  while (ibv_poll_cq(cq, 1, &wc) >= 0) continue;
+  return NULL;
+}
+
 // Closing a device frees what the program has left in it, and leaves its other contexts alone.
 static void closing(void) {
   struct end a, b;
@@ -326,14 +332,41 @@ static void closing(void) {
   post_receive(&b, 0, part(&b, 0, 8));
   CHECK(!ibv_req_notify_cq(b.cq, 0));
   CHECK(!perform(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, part(&a, 0, 8)));
+  pthread_t poller;
+  CHECK(!pthread_create(&poller, NULL, poll_until_refused, b.cq));
   CHECK(!ibv_get_cq_event(b.channel, &cq, &cq_context) && !ibv_close_device(b.context));
+  CHECK(!pthread_join(poller, NULL));
+  CHECK(ibv_get_async_event(b.context, &(struct ibv_async_event){0}) && errno == EBADF);
 
   int freed = 0;
   while (ibv_alloc_pd(other)) freed++;
   CHECK(freed == limits.max_pd - 1 && !ibv_dealloc_pd(kept));
   ibv_ack_cq_events(b.cq, 1);
   CHECK(ibv_poll_cq(b.cq, 1, &wc) < 0 && ibv_destroy_qp(b.qp) == EBADF && ibv_dereg_mr(b.mr) == EBADF);
+  // Its CQ has gone, or this would be busy.
   CHECK(!ibv_destroy_comp_channel(b.channel));
+}
+
+static void *poll_and_acknowledge(void *cq) {
+  struct ibv_wc wc;
+  for (int polls = 0; polls < 500; polls++) CHECK(ibv_poll_cq(cq, 1, &wc) >= 0 && !ibv_req_notify_cq(cq, 1));
+  ibv_ack_cq_events(cq, 1);
+  return NULL;
+}
+
+// Destroying a CQ waits for the thread that has its event, and that thread can use the CQ until then.
+static void destroying(void) {
+  struct end a, b;
+  struct ibv_cq *cq;
+  void *cq_context;
+  pthread_t handler;
+  open_pair(&a, &b, IBV_QPT_RC);
+  post_receive(&b, 0, part(&b, 0, 8));
+  CHECK(!ibv_req_notify_cq(b.cq, 0));
+  CHECK(!perform(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, part(&a, 0, 8)));
+  CHECK(!ibv_get_cq_event(b.channel, &cq, &cq_context) && !ibv_destroy_qp(b.qp));
+  CHECK(!pthread_create(&handler, NULL, poll_and_acknowledge, cq));
+  CHECK(!ibv_destroy_cq(cq) && !pthread_join(handler, NULL));
 }
 
 // Each of these logs one line.
@@ -374,7 +407,7 @@ int main(int count, char **names) {
     void (*run)(void);
   } checks[] = {NAMED(registration), NAMED(transfers),   NAMED(datagrams), NAMED(events),
                 NAMED(threads),      NAMED(connections), NAMED(classes),   NAMED(refusals),
-                NAMED(batches),      NAMED(closing),     NAMED(removal)};
+                NAMED(batches),      NAMED(closing),     NAMED(destroying), NAMED(removal)};
   setlinebuf(stdout);
   for (int n = 1; n < count; n++) {
     size_t index = 0;

@@ -1,11 +1,17 @@
 //! What a program's pointer points at: the structure that it knows, and then our own state.
+//!
+//! An object lives while the program or another object *holds* it. Closing a device *revokes* the program's
+//! holds. Linux then leaves the program's pointers readable, and other threads may be using them. So a revoked
+//! object loses its state once the calls in progress have ended, and its memory stays for ever as a *shell*.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use crate::call::{Failure, Result, require};
 
@@ -17,6 +23,7 @@ pub struct Object<Public, State, Whole = Public> {
     state: State,
     is_handed_out: AtomicBool,
     is_revoked: AtomicBool,
+    calls: AtomicUsize,
     start: PhantomData<fn() -> Public>,
 }
 
@@ -29,7 +36,14 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
     pub fn new(whole: Whole, state: State) -> Arc<Self> {
         let [is_handed_out, is_revoked] = [false; 2].map(AtomicBool::new);
         let whole = UnsafeCell::new(whole);
-        Arc::new(Self { whole, state, is_handed_out, is_revoked, start: PhantomData })
+        Arc::new(Self {
+            whole,
+            state,
+            is_handed_out,
+            is_revoked,
+            calls: AtomicUsize::new(0),
+            start: PhantomData,
+        })
     }
 
     pub fn public(&self) -> *mut Public {
@@ -49,24 +63,33 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
     /// # Safety
     /// `pointer` is null, or was handed out and is not taken back or revoked during `'a`.
     pub unsafe fn borrow<'a>(pointer: *mut Public) -> Result<&'a Self> {
-        require(!pointer.is_null(), "a null object")?;
-        let object = pointer.cast::<Self>();
-        // A revoked object has lost its state, but not this flag.
-        match unsafe { (*object).is_revoked.load(Ordering::Acquire) } {
-            true => Err(revoked()),
-            false => Ok(unsafe { &*object }),
-        }
+        unsafe { Self::enter(pointer) }.map(|call| call.0)
     }
 
-    /// Another hold, for an object that depends on this one, or for a call during which another thread
-    /// may close the device.
+    /// Borrows it for a call, which the closing of its device waits for.
     ///
     /// # Safety
-    /// `pointer` is null, or was handed out and has not been taken back.
-    pub unsafe fn hold(pointer: *mut Public) -> Result<Arc<Self>> {
+    /// `pointer` is null, or was handed out and is not taken back during `'a`.
+    pub unsafe fn enter<'a>(pointer: *mut Public) -> Result<Call<'a, Self>> {
         require(!pointer.is_null(), "a null object")?;
-        let weak = ManuallyDrop::new(unsafe { Weak::from_raw(pointer.cast::<Self>()) });
-        weak.upgrade().filter(|it| !it.is_revoked.load(Ordering::Acquire)).ok_or_else(revoked)
+        let object = pointer.cast::<Self>();
+        // A shell has these two fields.
+        let (calls, is_revoked) = unsafe { (&(*object).calls, &(*object).is_revoked) };
+        calls.fetch_add(1, Ordering::SeqCst);
+        if is_revoked.load(Ordering::SeqCst) {
+            calls.fetch_sub(1, Ordering::Release);
+            return Err(Failure::new(libc::EBADF, "its device has been closed"));
+        }
+        Ok(Call(unsafe { &*object }, calls))
+    }
+
+    /// Another hold, for an object that depends on this one.
+    ///
+    /// # Safety
+    /// As for [`enter`](Self::enter).
+    pub unsafe fn hold(pointer: *mut Public) -> Result<Arc<Self>> {
+        let _call = unsafe { Self::enter(pointer) }?;
+        Ok(Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(pointer.cast()) })))
     }
 
     /// Ends the program's hold.
@@ -92,14 +115,17 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
         Err(Failure::new(libc::EBUSY, "other objects still depend on it"))
     }
 
-    /// Keeps its memory for ever. Its state still ends with its last hold.
+    /// Refuses further calls, and waits for those in progress. Its state still ends with its last hold.
     pub fn leave_shell(self: &Arc<Self>) {
-        self.is_revoked.store(true, Ordering::Release);
         mem::forget(Arc::downgrade(self));
+        self.is_revoked.store(true, Ordering::SeqCst);
+        while self.calls.load(Ordering::SeqCst) != 0 {
+            thread::sleep(Duration::from_micros(100));
+        }
     }
 
     /// Returns whether the program had a hold.
-    fn end_hold(self: &Arc<Self>) -> bool {
+    pub fn end_hold(self: &Arc<Self>) -> bool {
         let was_held = self.is_handed_out.swap(false, Ordering::AcqRel);
         if was_held {
             // SAFETY: `hand_out` left that count, and the flag says so only once.
@@ -109,8 +135,21 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
     }
 }
 
-fn revoked() -> Failure {
-    Failure::new(libc::EBADF, "its device has been closed")
+/// An object, during a call on it.
+pub struct Call<'a, T>(&'a T, &'a AtomicUsize);
+
+impl<T> Deref for Call<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0
+    }
+}
+
+impl<T> Drop for Call<'_, T> {
+    fn drop(&mut self) {
+        self.1.fetch_sub(1, Ordering::Release);
+    }
 }
 
 impl<Public, State, Whole> Deref for Object<Public, State, Whole> {
@@ -128,8 +167,7 @@ pub trait Dependent: Send + Sync + 'static {
 }
 
 pub trait Revocable: Send + Sync {
-    /// Ends the program's hold without its asking, and returns whether it had one. As on Linux, the
-    /// program's pointer stays readable and calls on it fail.
+    /// Ends the program's hold without its asking, and returns whether it had one.
     fn revoke(self: Arc<Self>) -> bool;
 }
 

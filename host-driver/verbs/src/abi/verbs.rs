@@ -95,7 +95,8 @@ structures! {
     }
     Wc = "ibv_wc" {
         wr_id: u64, status: u32, opcode: u32, vendor_err: u32, byte_len: u32, imm_data: u32,
-        qp_num: u32, src_qp: u32, wc_flags: u32, _infiniband: [u16; 3],
+        qp_num: u32, src_qp: u32, wc_flags: u32,
+        pkey_index: u16, slid: u16, sl: u8, dlid_path_bits: u8,
     }
     GlobalRoute = "ibv_global_route" {
         dgid: Gid, flow_label: u32, sgid_index: u8, hop_limit: u8, traffic_class: u8,

@@ -10,7 +10,7 @@ use super::Qp;
 use super::address::Ah;
 use super::request::{self, Data, Request};
 use crate::abi::{self, *};
-use crate::call::{Failure, Result, or_errno};
+use crate::call::{Failure, Result, is_forked, or_errno};
 use crate::lock;
 
 /// What has been built since `ibv_wr_start`.
@@ -61,36 +61,48 @@ pub fn extend(qp_base: abi::Qp) -> QpEx {
 
 /// The program sets `wr_id` and `wr_flags` in the QP itself, so one thread builds at a time.
 unsafe extern "C" fn start(qp: *mut QpEx) {
-    unsafe { libc::pthread_mutex_lock(&raw mut (*qp).qp_base.mutex) };
+    if !is_forked() {
+        unsafe { libc::pthread_mutex_lock(&raw mut (*qp).qp_base.mutex) };
+    }
 }
 
 unsafe extern "C" fn complete(qp: *mut QpEx) -> c_int {
     let errno = or_errno("ibv_wr_complete", || {
-        let qp = unsafe { Qp::hold(qp.cast()) }?;
+        let qp = unsafe { Qp::enter(qp.cast()) }?;
         let mut batch = lock(&qp.batch);
-        batch.mistake.take().map_or_else(|| request::post_all(&qp, &batch.requests), Err)
+        let mistake = batch.mistake.take();
+        let posted = mistake.map_or_else(|| request::post_all(&qp, &batch.requests), Err);
+        batch.requests.clear();
+        posted
     });
-    unsafe { abort(qp) };
+    unsafe { libc::pthread_mutex_unlock(&raw mut (*qp).qp_base.mutex) };
     errno
 }
 
 unsafe extern "C" fn abort(qp: *mut QpEx) {
-    if let Ok(qp) = unsafe { Qp::hold(qp.cast()) } {
-        let mut batch = lock(&qp.batch);
-        batch.requests.clear();
-        batch.mistake = None;
+    unsafe {
+        with_batch(qp, |batch| *batch = Batch::default());
+        libc::pthread_mutex_unlock(&raw mut (*qp).qp_base.mutex);
     }
-    unsafe { libc::pthread_mutex_unlock(&raw mut (*qp).qp_base.mutex) };
+}
+
+/// Does nothing where `ibv_wr_complete` will fail anyway. In a child of `fork`, the locks may be taken for ever.
+unsafe fn with_batch(qp: *mut QpEx, change: impl FnOnce(&mut Batch)) {
+    if !is_forked()
+        && let Ok(qp) = unsafe { Qp::enter(qp.cast()) }
+    {
+        change(&mut lock(&qp.batch));
+    }
 }
 
 /// Changes the batch, unless it has a mistake already.
 unsafe fn build(qp: *mut QpEx, step: impl FnOnce(&mut Vec<Request>) -> Result<()>) {
-    // `ibv_wr_complete` reports a QP that has gone.
-    let Ok(qp) = (unsafe { Qp::hold(qp.cast()) }) else { return };
-    let mut batch = lock(&qp.batch);
-    if batch.mistake.is_none() {
-        batch.mistake = step(&mut batch.requests).err();
-    }
+    let change = |batch: &mut Batch| {
+        if batch.mistake.is_none() {
+            batch.mistake = step(&mut batch.requests).err();
+        }
+    };
+    unsafe { with_batch(qp, change) }
 }
 
 unsafe fn begin(qp: *mut QpEx, opcode: u32, fields: Request) {

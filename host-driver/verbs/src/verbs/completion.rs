@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ferronic::CompletionQueue;
 use ferronic_bindings::host::limits::MAX_QUEUE_LOG;
@@ -15,7 +15,7 @@ use crate::object::{Dependent, Object};
 use crate::port::Subject;
 use crate::{abi, lock};
 
-pub type Cq = Object<abi::Cq, CqState, abi::CqEx>;
+pub type Cq = Object<abi::Cq, CqState, polling::ExtendedCq>;
 
 pub struct CqState {
     pub queue: CompletionQueue,
@@ -23,8 +23,6 @@ pub struct CqState {
     pub events: Arc<Unacknowledged>,
     pub notifier: Option<Arc<Notifier>>,
     pub context: Arc<Context>,
-    /// What `ibv_start_poll` or `ibv_next_poll` found last.
-    pub current: Mutex<abi::Wc>,
 }
 
 impl Dependent for CqState {
@@ -64,7 +62,7 @@ impl Cq {
         let notifier =
             channel.map(|channel| Arc::new(Notifier::new(queue.clone(), channel, events.clone())));
         lock(&context.port.notifiers).extend(notifier.clone());
-        let state = CqState { queue, events, notifier, context, current: Mutex::default() };
+        let state = CqState { queue, events, notifier, context };
         let cq = Self::new(polling::extend(public), state);
         cq.context.adopt(&cq);
         cq.context.subscribe(Subject::Cq(cq.queue.number()), cq.public(), &cq.events);
@@ -145,7 +143,7 @@ unsafe extern "C" fn ibv_destroy_cq(cq: *mut abi::Cq) -> c_int {
 }
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut abi::Cq, solicited_only: c_int) -> c_int {
-    or_errno("ibv_req_notify_cq", || match &unsafe { Cq::hold(cq) }?.notifier {
+    or_errno("ibv_req_notify_cq", || match &unsafe { Cq::enter(cq) }?.notifier {
         Some(notifier) => Ok(notifier.arm(cq.expose_provenance(), solicited_only != 0)?),
         None => Ok(()),
     })
@@ -167,7 +165,9 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_cq_events(cq: *mut abi::Cq, events: u32) {
-    if let Ok(cq) = unsafe { Cq::borrow(cq) } {
-        cq.events.acknowledge(events);
+    // A thread that is destroying the CQ may free it as soon as this is done, so the call ends first.
+    let unacknowledged = unsafe { Cq::enter(cq) }.map(|cq| cq.events.clone());
+    if let Ok(unacknowledged) = unacknowledged {
+        unacknowledged.acknowledge(events);
     }
 }

@@ -1,7 +1,9 @@
 //! The list of devices, open contexts, and their asynchronous events.
 
 use std::ffi::{c_char, c_int};
-use std::mem::offset_of;
+use std::fs::File;
+use std::mem::{ManuallyDrop, offset_of};
+use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -20,6 +22,8 @@ pub struct ContextState {
     pub port: &'static Port,
     pub card: &'static Card,
     events: Arc<AsyncQueue>,
+    /// It takes no command, but programs duplicate `cmd_fd` before they try to import the device.
+    commands: File,
     /// What has been made in it, some of which may have been destroyed since.
     objects: Mutex<Vec<Weak<dyn Revocable>>>,
 }
@@ -30,15 +34,16 @@ const PUBLIC_OFFSET: usize = offset_of!(abi::ExtendedContext, context);
 impl Context {
     pub fn open(device: &'static Device) -> Result<Arc<Self>> {
         let (card, events) = (device.card()?, EventQueue::new()?);
-        let state = ContextState { port: device, card, events, objects: Mutex::default() };
+        let commands = File::open("/dev/null")?;
+        let state =
+            ContextState { port: device, card, events, commands, objects: Mutex::default() };
         let context = abi::Context {
             device: device.public().cast(),
             poll_cq: Some(polling::poll_cq),
             req_notify_cq: Some(completion::req_notify_cq),
             post_send: Some(post::post_send),
             post_recv: Some(post::post_recv),
-            // Nothing takes commands, but programs duplicate it before they try to import the device.
-            cmd_fd: state.events.fd(),
+            cmd_fd: state.commands.as_raw_fd(),
             async_fd: state.events.fd(),
             num_comp_vectors: 1,
             // Says that the extended context lies before it.
@@ -159,7 +164,12 @@ unsafe extern "C" fn ibv_open_device(device: *mut PaddedDevice) -> *mut abi::Con
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_close_device(context: *mut abi::Context) -> c_int {
     or_minus_one("ibv_close_device", || {
-        unsafe { Context::take_back(Context::of(context)?.public()) }.map(Context::close)
+        let context = unsafe { Context::of(context) }?;
+        // That of an ID is librdmacm's, and stays open.
+        if context.end_hold() {
+            context.close();
+        }
+        Ok(())
     })
 }
 
@@ -168,8 +178,12 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
     context: *mut abi::Context,
     event: *mut abi::AsyncEvent,
 ) -> c_int {
-    let context = unsafe { &*context.byte_sub(PUBLIC_OFFSET).cast::<Context>() };
-    let Some((event_type, object)) = context.events.take() else { return -1 };
+    // The thread may be cancelled while it waits, and another may close the device.
+    let queue = || unsafe { Context::of(context) }.map(|it| ManuallyDrop::new(it.events.clone()));
+    let Ok(queue) = call::run("ibv_get_async_event", queue) else { return -1 };
+    let taken = queue.take();
+    drop(ManuallyDrop::into_inner(queue));
+    let Some((event_type, object)) = taken else { return -1 };
     let element = ptr::with_exposed_provenance_mut(object);
     unsafe { event.write(abi::AsyncEvent { element, event_type }) };
     0
@@ -179,8 +193,10 @@ unsafe extern "C-unwind" fn ibv_get_async_event(
 unsafe extern "C" fn ibv_ack_async_event(event: &abi::AsyncEvent) {
     let events = match event.event_type {
         abi::IBV_EVENT_DEVICE_FATAL => return,
-        abi::IBV_EVENT_CQ_ERR => unsafe { Cq::borrow(event.element.cast()) }.map(|cq| &cq.events),
-        _ => unsafe { Qp::borrow(event.element.cast()) }.map(|qp| &qp.events),
+        abi::IBV_EVENT_CQ_ERR => {
+            unsafe { Cq::enter(event.element.cast()) }.map(|cq| cq.events.clone())
+        }
+        _ => unsafe { Qp::enter(event.element.cast()) }.map(|qp| qp.events.clone()),
     };
     if let Ok(events) = events {
         events.acknowledge(1);

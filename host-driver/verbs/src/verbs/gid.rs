@@ -88,14 +88,15 @@ unsafe extern "C" fn _ibv_query_gid_table(
     room: usize,
     flags: u32,
 ) -> isize {
+    // The entries are all alike, so a program with room for fewer misses nothing.
+    let count = room.min(USED as usize) as u32;
     let outcome = call::run("ibv_query_gid_table", || {
-        require(flags == 0, "it has no flags")?;
-        require(room >= USED as usize, format_args!("it needs room for {USED} entries"))?;
-        (0..USED).try_for_each(|index| unsafe {
+        require(flags == 0 && room > 0, "it has no flags, and needs room for one entry")?;
+        (0..count).try_for_each(|index| unsafe {
             let found = entry(context, PORT.into(), index)?;
             out.add(index as usize).write(found.unwrap_or_default());
             Ok(())
         })
     });
-    outcome.map_or_else(|errno| -(errno as isize), |()| USED as isize)
+    outcome.map_or_else(|errno| -(errno as isize), |()| count as isize)
 }

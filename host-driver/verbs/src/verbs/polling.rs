@@ -9,15 +9,29 @@ use ferronic::{Completion, WcStatus};
 use super::Cq;
 use crate::abi::{self, CqEx, Slot};
 use crate::call::{self, Failure, Result, or_errno, require};
-use crate::lock;
 
 /// A program that spins on a simulated card takes the processor from the simulator. So after this
 /// many empty polls in a row, its thread pauses.
 const SPINS: u32 = 64;
 const PAUSE: Duration = Duration::from_micros(200);
 
+/// What a program's pointer to any CQ points at.
+#[repr(C)]
+pub struct ExtendedCq {
+    public: CqEx,
+    /// What `ibv_start_poll` or `ibv_next_poll` found last.
+    current: abi::Wc,
+}
+
+thread_local!(static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) });
+
 /// Gives up to `room` completions to `take`, each with its place, and returns how many.
-fn poll(cq: &Cq, room: usize, mut take: impl FnMut(usize, abi::Wc)) -> Result<usize> {
+unsafe fn poll(
+    cq: *mut abi::Cq,
+    room: usize,
+    mut take: impl FnMut(usize, abi::Wc),
+) -> Result<usize> {
+    let cq = unsafe { Cq::enter(cq) }?;
     thread_local!(static SPARE_BATCH: Cell<Vec<Completion>> = const { Cell::new(Vec::new()) });
     // A thread that is ending has no spare batch left.
     let mut batch = SPARE_BATCH.try_with(Cell::take).unwrap_or_default();
@@ -35,15 +49,15 @@ fn poll(cq: &Cq, room: usize, mut take: impl FnMut(usize, abi::Wc)) -> Result<us
     }
     let _ = SPARE_BATCH.try_with(|spare| spare.set(batch));
     if cq.context.port.is_simulated() {
-        give_way(count == 0);
+        EMPTY_POLLS.set(if count == 0 { EMPTY_POLLS.get() + 1 } else { 0 });
     }
     Ok(count)
 }
 
-fn give_way(was_empty: bool) {
-    thread_local!(static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) });
-    EMPTY_POLLS.set(if was_empty { EMPTY_POLLS.get() % SPINS + 1 } else { 0 });
-    if EMPTY_POLLS.get() == SPINS {
+/// The caller must have let go of the CQ, which another thread may want.
+fn give_way() {
+    if EMPTY_POLLS.get() >= SPINS {
+        EMPTY_POLLS.set(0);
         std::thread::sleep(PAUSE);
     }
 }
@@ -71,27 +85,23 @@ fn translate(completion: &Completion) -> abi::Wc {
 pub unsafe extern "C" fn poll_cq(cq: *mut abi::Cq, room: c_int, out: *mut abi::Wc) -> c_int {
     let outcome = call::run("ibv_poll_cq", || {
         let write = |place, wc| unsafe { out.add(place).write(wc) };
-        poll(&*unsafe { Cq::hold(cq) }?, room.max(0) as usize, write)
+        unsafe { poll(cq, room.max(0) as usize, write) }.inspect(|_| give_way())
     });
     outcome.map_or_else(|errno| -errno, |count| count as c_int)
 }
 
 /// A CQ with the functions that the header's inline ones call. Those for fields that a program cannot ask
 /// for stay empty.
-pub fn extend(cq: abi::Cq) -> CqEx {
+pub fn extend(cq: abi::Cq) -> ExtendedCq {
     macro_rules! reader {
         ($field:ident) => {{
-            unsafe extern "C" fn read(cq: *mut CqEx) -> u32 {
-                unsafe { Cq::hold(cq.cast()) }.map_or(0, |cq| lock(&cq.current).$field)
+            unsafe extern "C" fn read(cq: *mut ExtendedCq) -> u32 {
+                unsafe { (*cq).current.$field.into() }
             }
             read as Slot
         }};
     }
-    /// RoCE has no LIDs and no service levels.
-    extern "C" fn zero() -> u32 {
-        0
-    }
-    CqEx {
+    let public = CqEx {
         _start: cq,
         start_poll: start_poll as Slot,
         next_poll: next_poll as Slot,
@@ -103,39 +113,40 @@ pub fn extend(cq: abi::Cq) -> CqEx {
         read_qp_num: reader!(qp_num),
         read_src_qp: reader!(src_qp),
         read_wc_flags: reader!(wc_flags),
-        read_slid: zero as Slot,
-        read_sl: zero as Slot,
-        read_dlid_path_bits: zero as Slot,
+        read_slid: reader!(slid),
+        read_sl: reader!(sl),
+        read_dlid_path_bits: reader!(dlid_path_bits),
         ..Default::default()
-    }
+    };
+    ExtendedCq { public, current: abi::Wc::default() }
 }
 
 /// The current completion is the CQ's own, so one thread polls at a time. A start that fails has no end.
-unsafe extern "C" fn start_poll(cq: *mut CqEx, comp_mask: Option<&u32>) -> c_int {
-    unsafe { libc::pthread_mutex_lock(&raw mut (*cq)._start.mutex) };
-    let errno = or_errno("ibv_start_poll", || {
+unsafe extern "C" fn start_poll(cq: *mut ExtendedCq, comp_mask: Option<&u32>) -> c_int {
+    or_errno("ibv_start_poll", || unsafe {
         require(comp_mask.is_none_or(|&mask| mask == 0), "it takes no attributes")?;
-        unsafe { advance(cq) }
-    });
-    if errno != 0 {
-        unsafe { end_poll(cq) };
-    }
-    errno
+        libc::pthread_mutex_lock(&raw mut (*cq).public._start.mutex);
+        advance(cq).inspect_err(|_| {
+            end_poll(cq);
+            give_way();
+        })
+    })
 }
 
-unsafe extern "C" fn next_poll(cq: *mut CqEx) -> c_int {
+unsafe extern "C" fn next_poll(cq: *mut ExtendedCq) -> c_int {
     or_errno("ibv_next_poll", || unsafe { advance(cq) })
 }
 
-unsafe extern "C" fn end_poll(cq: *mut CqEx) {
-    unsafe { libc::pthread_mutex_unlock(&raw mut (*cq)._start.mutex) };
+unsafe extern "C" fn end_poll(cq: *mut ExtendedCq) {
+    unsafe { libc::pthread_mutex_unlock(&raw mut (*cq).public._start.mutex) };
 }
 
-unsafe fn advance(pointer: *mut CqEx) -> Result<()> {
-    let cq = unsafe { Cq::hold(pointer.cast()) }?;
-    let make_current = |_, wc: abi::Wc| {
-        unsafe { ((*pointer).wr_id, (*pointer).status) = (wc.wr_id, wc.status) };
-        *lock(&cq.current) = wc;
+unsafe fn advance(cq: *mut ExtendedCq) -> Result<()> {
+    let make_current = |_, wc: abi::Wc| unsafe {
+        ((*cq).public.wr_id, (*cq).public.status, (*cq).current) = (wc.wr_id, wc.status, wc);
     };
-    if poll(&cq, 1, make_current)? == 0 { Err(Failure::quiet(libc::ENOENT)) } else { Ok(()) }
+    match unsafe { poll(cq.cast(), 1, make_current) }? {
+        0 => Err(Failure::quiet(libc::ENOENT)),
+        _ => Ok(()),
+    }
 }

@@ -19,7 +19,7 @@ pub unsafe extern "C" fn post_send(
     failed: *mut *mut SendWr,
 ) -> c_int {
     or_errno("ibv_post_send", || unsafe {
-        let qp = &*Qp::hold(qp)?;
+        let qp = &*Qp::enter(qp)?;
         let all = |chain: Vec<*mut SendWr>| {
             let requests = chain.iter().map(|&wr| send(qp, wr));
             request::post_all(qp, &requests.collect::<Result<Vec<_>>>()?)
@@ -38,7 +38,7 @@ pub unsafe extern "C" fn post_recv(
     failed: *mut *mut RecvWr,
 ) -> c_int {
     or_errno("ibv_post_recv", || unsafe {
-        let qp = &*Qp::hold(qp)?;
+        let qp = &*Qp::enter(qp)?;
         let all = |chain: Vec<*mut RecvWr>| {
             let requests = chain.iter().map(|&wr| receive(&*wr));
             Ok(qp.pair.post_receives(&requests.collect::<Result<Vec<_>>>()?)?)

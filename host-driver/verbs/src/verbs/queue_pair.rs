@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::net::Ipv4Addr;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ferronic::{QpOptions, QpState, QueuePair};
@@ -27,6 +27,8 @@ pub struct QpParts {
     pub signals_all: bool,
     pub events: Arc<Unacknowledged>,
     pub batch: Mutex<Batch>,
+    /// Which of the card's equal GIDs the program has named as its source.
+    pub sgid_index: AtomicU8,
     /// The program has asked for `ibv_wr_*`.
     is_extended: AtomicBool,
     capacity: abi::QpCap,
@@ -79,6 +81,7 @@ impl Qp {
             signals_all: attributes.sq_sig_all != 0,
             events: Arc::default(),
             batch: Mutex::default(),
+            sgid_index: AtomicU8::new(0),
             is_extended: AtomicBool::new(false),
             capacity,
             _cqs: cqs,
@@ -208,10 +211,10 @@ unsafe extern "C" fn ibv_query_qp(
     created: *mut abi::QpInitAttr,
 ) -> c_int {
     or_errno("ibv_query_qp", || {
-        let qp = unsafe { Qp::borrow(pointer) }?;
+        let qp = unsafe { Qp::enter(pointer) }?;
         let (state, set) = (qp.pair.query()?.state, qp.pair.attributes());
         qp.show(state);
-        let attributes = abi::QpAttr {
+        let mut attributes = abi::QpAttr {
             qp_state: state as u32,
             cur_qp_state: state as u32,
             path_mtu: set.mtu.map_or(0, |mtu| mtu_code(mtu.bytes())),
@@ -234,6 +237,7 @@ unsafe extern "C" fn ibv_query_qp(
             rnr_retry: set.rnr_retry,
             ..Default::default()
         };
+        attributes.ah_attr.grh.sgid_index = qp.sgid_index.load(Ordering::Relaxed);
         let abi::Qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = unsafe { *pointer };
         let (cap, sq_sig_all) = (qp.capacity, qp.signals_all.into());
         unsafe {

@@ -145,6 +145,9 @@ pub fn payload(entries: &[Sge]) -> Payload<'static> {
 
 /// Posts requests with one doorbell: all of them or none.
 pub fn post_all(qp: &Qp, requests: &[Request]) -> Result<()> {
+    if let [only] = requests {
+        return Ok(qp.pair.post_send(only.translate(qp)?)?);
+    }
     let translated = requests.iter().map(|request| request.translate(qp));
     Ok(qp.pair.post_sends(&translated.collect::<Result<Vec<_>>>()?)?)
 }

@@ -1,6 +1,7 @@
 //! `ibv_modify_qp`. The card judges each transition and its values, and this only the mask.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering;
 
 use ferronic::{ConnectOptions, Mtu, Psn, QpChange, QpState, Qpn};
 
@@ -14,7 +15,7 @@ const HARMLESS: u32 = IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_PKEY_INDEX | IBV_
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_modify_qp(qp: *mut abi::Qp, attributes: &QpAttr, mask: u32) -> c_int {
-    or_errno("ibv_modify_qp", || modify(unsafe { Qp::borrow(qp) }?, attributes, mask))
+    or_errno("ibv_modify_qp", || modify(&*unsafe { Qp::enter(qp) }?, attributes, mask))
 }
 
 fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
@@ -77,12 +78,9 @@ fn connect(qp: &Qp, new: &QpAttr) -> Result<()> {
         .rnr_timer(new.min_rnr_timer)
         .responder_resources(new.max_dest_rd_atomic);
     let route = address::resolve(&qp.pd.context, &new.ah_attr)?;
-    Ok(qp.pair.ready_to_receive(
-        &route,
-        Qpn::new(new.dest_qp_num),
-        Psn::new(new.rq_psn),
-        &options,
-    )?)
+    qp.pair.ready_to_receive(&route, Qpn::new(new.dest_qp_num), Psn::new(new.rq_psn), &options)?;
+    qp.sgid_index.store(new.ah_attr.grh.sgid_index, Ordering::Relaxed);
+    Ok(())
 }
 
 /// The attributes that a transition needs, and the others that the card can take with it.
