@@ -1,12 +1,16 @@
 //! libibverbs.
 
 mod address;
+mod builder;
 mod completion;
 mod context;
+mod gid;
 mod memory;
+mod polling;
 mod post;
 mod query;
 mod queue_pair;
+mod request;
 mod transition;
 
 pub use address::{gid_of, mtu_code};

@@ -1,10 +1,11 @@
 //! `ibv_modify_qp`. The card judges each transition and its values, and this only the mask.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering;
 
 use ferronic::{ConnectOptions, Mtu, Psn, QpChange, QpState, Qpn};
 
-use super::query::check_entry;
+use super::query::{check_pkey_index, check_port};
 use super::{PORT, Qp, address, memory};
 use crate::abi::{self, *};
 use crate::call::{Failure, Result, or_errno, require};
@@ -14,7 +15,7 @@ const HARMLESS: u32 = IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_PKEY_INDEX | IBV_
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_modify_qp(qp: *mut abi::Qp, attributes: &QpAttr, mask: u32) -> c_int {
-    or_errno("ibv_modify_qp", || modify(unsafe { Qp::borrow(qp) }?, attributes, mask))
+    or_errno("ibv_modify_qp", || modify(&*unsafe { Qp::enter(qp) }?, attributes, mask))
 }
 
 fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
@@ -27,12 +28,13 @@ fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
     let step = format_args!("from {from:?} to {to:?}");
     let (needed, optional) = attributes_of(qp.is_datagram, from, to);
     let (missing, extra) = (needed & !mask, mask & !(needed | optional | HARMLESS));
-    require(missing == 0, format_args!("going {step} also needs the attributes {missing:#x}"))?;
+    let names = |mask| abi::flag_names(abi::QP_ATTRIBUTE_NAMES, mask);
+    require(missing == 0, format_args!("going {step} also needs {}", names(missing)))?;
     if extra != 0 {
-        return Err(Failure::unsupported(format_args!("setting the attributes {extra:#x} {step}")));
+        return Err(Failure::unsupported(format_args!("setting {} {step}", names(extra))));
     }
-    let port = if has(IBV_QP_PORT) { new.port_num } else { PORT };
-    check_entry(port.into(), if has(IBV_QP_PKEY_INDEX) { new.pkey_index.into() } else { 0 })?;
+    check_port(if has(IBV_QP_PORT) { new.port_num } else { PORT }.into())?;
+    check_pkey_index(if has(IBV_QP_PKEY_INDEX) { new.pkey_index.into() } else { 0 })?;
     let access =
         has(IBV_QP_ACCESS_FLAGS).then(|| memory::access(new.qp_access_flags)).transpose()?;
 
@@ -76,12 +78,9 @@ fn connect(qp: &Qp, new: &QpAttr) -> Result<()> {
         .rnr_timer(new.min_rnr_timer)
         .responder_resources(new.max_dest_rd_atomic);
     let route = address::resolve(&qp.pd.context, &new.ah_attr)?;
-    Ok(qp.pair.ready_to_receive(
-        &route,
-        Qpn::new(new.dest_qp_num),
-        Psn::new(new.rq_psn),
-        &options,
-    )?)
+    qp.pair.ready_to_receive(&route, Qpn::new(new.dest_qp_num), Psn::new(new.rq_psn), &options)?;
+    qp.sgid_index.store(new.ah_attr.grh.sgid_index, Ordering::Relaxed);
+    Ok(())
 }
 
 /// The attributes that a transition needs, and the others that the card can take with it.
