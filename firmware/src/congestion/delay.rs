@@ -86,6 +86,8 @@ pub struct Delay {
     /// There has been a random loss since then.
     has_lost: bool,
     was_loss_close: bool,
+    /// It has given up its first window, so any that it has now is earned.
+    has_restarted: bool,
     /// When a short first round trip opened the window, or the last loss since, and how many of its first
     /// packets were left then.
     trial_at: u32,
@@ -118,6 +120,7 @@ impl Algorithm for Delay {
             is_reading: false,
             has_lost: false,
             was_loss_close: false,
+            has_restarted: false,
             trial_at: 0,
             trial_packets: 0,
             shrunk_at: 0,
@@ -158,7 +161,9 @@ impl Algorithm for Delay {
         // A QP whose window already follows a queue takes any wait for one, since the buffer may be shallow.
         let is_following = self.wait != 0 && limits.window < MODEST_WINDOW;
         // A QP that came through an overflow whole finds the queue empty, until the others send again.
-        let is_ahead = matches!(self.phase, Phase::Settling(_)) && limits.window >= MODEST_WINDOW;
+        let is_ahead = matches!(self.phase, Phase::Settling(_))
+            && limits.window >= MODEST_WINDOW
+            && !self.has_restarted;
         let has_failed_trial = self.trial_packets != 0 && self.fails_trial(loss);
         if loss.is_timeout {
             self.phase = Phase::Following;
@@ -196,7 +201,10 @@ impl Delay {
     #[cold]
     fn fails_trial(&mut self, loss: &Loss) -> bool {
         let ticks = loss.now.wrapping_sub(core::mem::replace(&mut self.trial_at, loss.now));
-        self.trial_packets = self.trial_packets.saturating_sub(loss.packets);
+        // No overflow lasts so long, so the QP has been idle.
+        let has_paused = ticks > QUIET_PERIOD;
+        self.trial_packets =
+            if has_paused { 0 } else { self.trial_packets.saturating_sub(loss.packets) };
         self.trial_packets != 0
             && ticks > PROMPT_LOSS + (self.path.length() >> 8) + loss.packets / 2
     }
@@ -317,6 +325,7 @@ impl Delay {
     fn restart(&mut self, now: u32, window: u32, limits: &mut Limits) {
         (self.phase, self.shrunk_at, self.trial_packets) =
             (Phase::Settling(SETTLING_ROUNDS), now, 0);
+        self.has_restarted = true;
         self.set_window(limits.window.min(window), limits);
     }
 

@@ -181,6 +181,7 @@ fn an_early_loss_that_is_slow_to_show_undoes_a_short_first_round_trip() {
     // Random losses show promptly, and a later one may follow an idle time.
     assert_eq!(window_after(&[(20, 34), (30, 29), (55, 100)]), 217);
     assert_eq!(window_after(&[(80, 200), (5000, 100)]), 217);
+    assert_eq!(window_after(&[(1000, 30), (90, 50)]), 217);
 }
 
 #[test]
@@ -195,6 +196,21 @@ fn a_loss_takes_back_the_window_of_a_flow_that_came_through_an_overflow() {
         assert!(before > 100);
         assert_eq!(flow.loss(1200, 119), if restarts { 4 } else { before.min(217) });
     }
+}
+
+#[test]
+fn a_window_that_has_grown_since_a_restart_is_not_taken_back_again() {
+    let entry = CATALOGUE.iter().find(|entry| entry.name == "delay").unwrap();
+    let mut values = entry.defaults();
+    values[0] = 64;
+    let (control, limits) = entry.start(&values).unwrap();
+    let mut flow = Flow { control, limits };
+    assert_eq!(flow.loss(1000, 100), 4);
+    for round in 1..=4 {
+        flow.round_trip(1000 + 10 * round, 3, 400, false);
+    }
+    let before = flow.limits.window >> 10;
+    assert!(before > 100 && flow.loss(1100, 100) == before);
 }
 
 #[test]

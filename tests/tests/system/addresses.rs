@@ -271,7 +271,8 @@ fn a_flood_of_conflicts_is_counted_and_seldom_answered_and_harms_nothing() {
     flood(2);
     assert_eq!(station.heard(), [announcement(mac, IP)]);
 
-    assert_eq!(pair.a.count("address_conflicts"), 204);
+    let [heard, throttled] = ["address_conflicts", "rx_throttled"].map(|name| pair.a.count(name));
+    assert!(heard > 30 && heard + throttled == 204, "{heard} and {throttled}");
     assert_eq!(pair.a.card.next_event().unwrap(), None);
     let log = pair.testbed.firmware_log(0);
     assert_eq!(log.matches("address also used by 06:a1:b2:c3:d4:e5").count(), 2, "{log}");

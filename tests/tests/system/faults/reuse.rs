@@ -9,14 +9,36 @@ use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce::Nak::{RemoteAccess, Sequence};
 use ferronic_bindings::wire::roce::Opcode::SendOnly;
-use ferronic_rig::Brief::{Ack, Is, Nak};
-use ferronic_rig::{FIRST_PSN, MTU, Packet, Qp, Script, briefs, work};
+use ferronic_rig::Brief::{Ack, Is, Nak, Rnr};
+use ferronic_rig::{FIRST_PSN, MTU, Packet, Qp, Script, attributes, briefs, peer_route, work};
 
 use super::hosts;
 
 const LENGTH: usize = 24 * MTU;
 /// Where the next connection's PSNs start.
 const LATER: i32 = 5000;
+
+/// One that has never had a WQE goes at once, and one that has must wait for its fetch.
+#[test]
+fn a_queue_pair_destroyed_in_init_leaves_its_rings_alone_and_its_slot_fit() {
+    let [host] = hosts(1);
+    let buffer = host.region(8);
+    let create = || Qp::with(&host, Transport::Rc, Qpn::new(7), [4, 4, 6]);
+    for receives in [0, 16] {
+        let old = create();
+        old.enter(QpState::Init, &attributes(peer_route(), old.qpn));
+        (0..receives).for_each(|_| old.post_receive(&[buffer.all()]));
+        old.destroy();
+        host.assert_sound();
+
+        let new = Script::on(create(), |_| {});
+        new.expect(&Packet::send(0, b"early"), &[Rnr(0)]);
+        new.qp.post_receive(&[buffer.all()]);
+        new.expect(&Packet::send(0, b"in time"), &[Ack(0)]);
+        assert_eq!(new.qp.received(), [7]);
+        new.qp.destroy();
+    }
+}
 
 #[test]
 fn nothing_of_a_queue_pair_destroyed_under_traffic_reaches_the_next_in_its_slot() {
