@@ -48,6 +48,12 @@ impl Socket {
         Ok(())
     }
 
+    /// Makes room for more messages, however many the peer has left unread. Linux doubles the size that it is given.
+    pub fn enlarge(&self) -> io::Result<()> {
+        let size = net::sockopt::socket_send_buffer_size(&self.0)?;
+        Ok(net::sockopt::set_socket_send_buffer_size(&self.0, size)?)
+    }
+
     /// The next message, or `None` if none has come within `patience`. The peer's hanging up is an
     /// error.
     pub fn receive<T: DeserializeOwned>(
@@ -118,5 +124,18 @@ impl From<OwnedFd> for Socket {
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_socket_takes_a_last_message_once_it_is_enlarged() {
+        let (ours, _theirs) = Socket::pair().unwrap();
+        while ours.send(&"unread", &[]).is_ok() {}
+        ours.enlarge().unwrap();
+        ours.send(&"last", &[]).unwrap();
     }
 }

@@ -66,7 +66,7 @@ enum Stage {
     DreqReceived,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Peer {
     guid: u64,
     id: u32,
@@ -78,6 +78,8 @@ struct Request {
     peer: Peer,
     transaction: u64,
     expires: Duration,
+    /// It went to the agent of a stale connection, and not to its listener.
+    is_diverted: bool,
 }
 
 /// Whom an arriving CM message is for.
@@ -239,27 +241,31 @@ impl Connections {
         let req: Req = transmute!(mad.data);
         let peer = Peer { guid: req.guid.get(), id: req.local_id.get(), qpn: req.qpn.qpn() };
         let key = (source, peer.id);
-        if let Some(first) = self.requests.get_mut(key, peer.guid) {
-            first.expires = now + REQUEST_LIFE;
-            return Addressee::Agent(first.agent);
-        }
-        let agent = match self.find(source, |known, _| known.uses(peer)) {
-            Some((_, known)) if known.is_passive && known.is_with(key) => {
-                return Addressee::Agent(known.agent);
-            }
+        let listener = cm::service_port(req.service_id.get()).and_then(listener);
+        let accepted = |known: &Connection, theirs: Peer| {
+            known.is_passive && theirs == peer && !matches!(known.stage, Stage::DreqReceived)
+        };
+        let mut is_diverted = false;
+        let agent = if let Some(first) = self.requests.get_mut(key, peer.guid) {
+            // The agent of a stale connection has not answered the first, and may be stopped.
+            listener.filter(|_| first.is_diverted).unwrap_or(first.agent)
+        } else if let Some((_, known)) = self.find(source, accepted) {
+            return Addressee::Agent(known.agent);
+        } else if let Some((stale, known)) = self.find(source, |known, _| known.uses(peer)) {
             // Its agent ends that connection as stale and rejects this REQ, or has just ended it and
             // may accept, or knows the REQ for a late repeat.
-            Some((stale, &Connection { agent, .. })) => {
-                self.open.entry(stale).and_modify(|known| known.is_doubted = true);
-                agent
-            }
-            None => match cm::service_port(req.service_id.get()).and_then(listener) {
-                Some(agent) => agent,
-                None => return Addressee::Nobody,
-            },
+            let agent = known.agent;
+            is_diverted = true;
+            self.open.entry(stale).and_modify(|known| known.is_doubted = true);
+            agent
+        } else if let Some(agent) = listener {
+            agent
+        } else {
+            return Addressee::Nobody;
         };
         let (transaction, expires) = (mad.header.transaction_id.get(), now + REQUEST_LIFE);
-        match self.requests.insert(key, Request { agent, peer, transaction, expires }) {
+        match self.requests.insert(key, Request { agent, peer, transaction, expires, is_diverted })
+        {
             true => Addressee::Agent(agent),
             false => Addressee::Dropped,
         }

@@ -81,6 +81,8 @@ impl Member {
         if self.notices.is_abandoned() {
             self.push_window.revoke();
         }
+        // A client that misses this takes the manager for dead, and stops everybody's DMA.
+        self.notices.enlarge().ok();
         self.outbox = [last].into();
         self.flush();
     }

@@ -11,9 +11,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::call::{Failure, Result, require};
+
+/// Longer than a search by ARP. A call that lasts beyond it has been interrupted by the signal handler that is
+/// closing the device, and its object is never freed.
+const LONGEST_CALL: Duration = Duration::from_secs(4);
 
 /// `Whole` starts with a `Public`, as an extended QP or CQ does with the plain one.
 #[repr(C)]
@@ -119,7 +123,11 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
     pub fn leave_shell(self: &Arc<Self>) {
         mem::forget(Arc::downgrade(self));
         self.is_revoked.store(true, Ordering::SeqCst);
+        let deadline = Instant::now() + LONGEST_CALL;
         while self.calls.load(Ordering::SeqCst) != 0 {
+            if Instant::now() > deadline {
+                return mem::forget(self.clone());
+            }
             thread::sleep(Duration::from_micros(100));
         }
     }

@@ -81,19 +81,20 @@ impl Link {
         self.ask(libc::RTM_SETLINK, libc::NLM_F_ACK, change.as_bytes()).map(drop)
     }
 
-    /// Whether it has `ip`, with any prefix.
-    pub fn has_address(&self, ip: Ipv4Addr) -> io::Result<bool> {
+    pub fn addresses(&self) -> io::Result<Vec<Ipv4Addr>> {
         let all = AddressMessage { family: libc::AF_INET as u8, ..Default::default() };
+        let mut found = Vec::new();
         for answer in self.ask(libc::RTM_GETADDR, libc::NLM_F_DUMP, all.as_bytes())? {
             let (address, mut attributes) = split::<AddressMessage>(&answer)?;
             while address.index == self.index && !attributes.is_empty() {
                 let length = split::<Attribute>(attributes)?.0.length;
-                if take(&mut attributes, length.into())? == local_address(ip) {
-                    return Ok(true);
+                let (attribute, value) = split::<Attribute>(take(&mut attributes, length.into())?)?;
+                if attribute.kind == libc::IFA_LOCAL {
+                    found.push(split::<[u8; 4]>(value)?.0.into());
                 }
             }
         }
-        Ok(false)
+        Ok(found)
     }
 
     /// Adds an address, and so the route to its network.

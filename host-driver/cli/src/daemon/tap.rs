@@ -81,9 +81,10 @@ impl Tap {
     }
 
     pub fn has_address(&self, ip: Ipv4Addr) -> Result<bool> {
-        self.link
-            .has_address(ip)
-            .with_context(|| format!("cannot list the addresses of {}", self.name))
+        let all = self.link.addresses();
+        Ok(all
+            .with_context(|| format!("cannot list the addresses of {}", self.name))?
+            .contains(&ip))
     }
 
     /// Gives it the card's MAC and IP addresses, and sets it up.
@@ -141,8 +142,11 @@ impl Tap {
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        // It fails only if the address or the interface has gone already.
-        self.added.map(|ip| self.link.remove_address(ip));
+        let (Some(ip), Ok(all)) = (self.added, self.link.addresses()) else { return };
+        // Linux would remove the later addresses in its network along with it.
+        if all.iter().filter(|&address| ip.contains(address)).eq([&ip.addr()]) {
+            self.link.remove_address(ip).ok();
+        }
     }
 }
 

@@ -315,3 +315,18 @@ fn the_death_of_an_agent_with_both_ends_leaves_nothing_behind() {
         assert!(all.is_empty());
     }
 }
+
+#[test]
+fn a_stopped_agent_with_a_stale_connection_does_not_keep_a_req_from_its_listener() {
+    let mut all = Connections::with_one();
+    assert_eq!([(); 3].map(|()| all.arrives(req(51, 7, 2))), [1, 2, 2].map(Addressee::Agent));
+    all.leaves(2, rep(200, 51, 4));
+    assert_eq!(all.dies(2), "REJ 2 28 to 51");
+}
+
+#[test]
+fn a_repeat_of_an_accepted_req_reaches_its_agent_even_after_a_late_one() {
+    let mut all = Connections::with_one();
+    all.arrives(req(49, 7, 1));
+    assert_eq!(all.received(Duration::ZERO, PEER, &req(50, 7, 1), |_| None), Addressee::Agent(1));
+}
