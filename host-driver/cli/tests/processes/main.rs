@@ -9,6 +9,7 @@ mod flash;
 mod inspection;
 mod local_files;
 mod loopback;
+mod manager;
 mod nbd;
 mod ownership;
 mod pci_function;
