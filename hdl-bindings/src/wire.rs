@@ -38,6 +38,8 @@ pub mod rnbd;
 pub mod roce;
 pub mod rping;
 pub mod rtrs;
+#[cfg(not(target_os = "none"))]
+pub mod sidr;
 
 formats! {
     /// A big-endian 24-bit number.

@@ -4,10 +4,14 @@
 //! connection of a card, and each handle then shows its own state.
 //!
 //! The protocol is in `machine`, which does no I/O. `shell` runs it on a card, with the MADs going
-//! through a `transport`. This file has the handles, which share one shell under a lock.
+//! through a `transport`. This file has the handles, which share one shell under a lock. Those in
+//! `manual`, `sidr` and `binding` add what librdmacm needs.
 
+mod binding;
 mod machine;
+pub mod manual;
 mod shell;
+pub mod sidr;
 mod status;
 pub mod transport;
 
@@ -17,6 +21,7 @@ use std::time::Duration;
 
 use ferronic_bindings::wire::mad::{CLASS_CM, Mad};
 
+pub use self::binding::{CmPort, PortBinding};
 use self::machine::{CmId, CommId};
 use self::shell::Shell;
 pub use self::status::{ConnectionCounts, ConnectionState};

@@ -39,8 +39,8 @@ mod workers;
 
 pub use card::{Card, Count, MadSlots, Notifier};
 pub use cm::{
-    ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState, Listener,
-    transport as cm_transport,
+    CmPort, ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState,
+    Listener, PortBinding, manual as cm_manual, sidr as cm_sidr, transport as cm_transport,
 };
 pub use completion::Completion;
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};

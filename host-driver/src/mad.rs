@@ -23,6 +23,7 @@ use self::access::{AgentId, Qp1Access};
 use self::port::Port;
 use self::remote::RemotePort;
 use crate::card::ControlPlane;
+use crate::client::messages::Claim;
 use crate::{Card, Result, Route, lock};
 
 /// Bytes in a management datagram.
@@ -208,13 +209,13 @@ impl MadAgent {
         self.port().take_comm_ids(self.id)
     }
 
-    /// Has the connection requests for `port` come here, unless another process listens there.
-    pub(crate) fn claim_port(&self, port: u16) -> Result<()> {
-        self.port().claim_port(self.id, port)
+    /// Takes the port with this service ID, unless another process has it.
+    pub(crate) fn claim_service(&self, service: u64, claim: Claim) -> Result<()> {
+        self.port().claim_service(self.id, service, claim)
     }
 
-    pub(crate) fn release_port(&self, port: u16) -> Result<()> {
-        self.port().release_port(self.id, port)
+    pub(crate) fn release_service(&self, service: u64, claim: Claim) -> Result<()> {
+        self.port().release_service(self.id, service, claim)
     }
 
     /// Cancels its requests, and waits for every send to end. A peer may need the last of them.

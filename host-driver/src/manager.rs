@@ -10,6 +10,7 @@ mod holdings;
 mod mads;
 mod member;
 mod network;
+mod ports;
 mod process;
 mod warnings;
 

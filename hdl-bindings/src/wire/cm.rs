@@ -305,15 +305,7 @@ pub trait Message: Copy + FromBytes + IntoBytes + Immutable {
 
     /// The MAD that carries this message.
     fn to_mad(&self, transaction_id: u64) -> Mad {
-        let header = mad::Header {
-            base_version: mad::BASE_VERSION,
-            class: mad::CLASS_CM,
-            class_version: CLASS_VERSION,
-            method: mad::METHOD_SEND,
-            transaction_id: transaction_id.into(),
-            attribute: U16::new(Self::ATTRIBUTE as u16),
-            ..mad::Header::default()
-        };
+        let header = header(Self::ATTRIBUTE as u16, transaction_id);
         Mad { header, data: super::padded(self.as_bytes()).unwrap_or([0; DATA_BYTES]) }
     }
 
@@ -321,6 +313,18 @@ pub trait Message: Copy + FromBytes + IntoBytes + Immutable {
     fn from_mad(mad: &Mad) -> Option<Self> {
         let matches = Attribute::of(&mad.header) == Some(Self::ATTRIBUTE);
         Self::read_from_bytes(&mad.data).ok().filter(|_| matches)
+    }
+}
+
+pub(super) fn header(attribute: u16, transaction_id: u64) -> mad::Header {
+    mad::Header {
+        base_version: mad::BASE_VERSION,
+        class: mad::CLASS_CM,
+        class_version: CLASS_VERSION,
+        method: mad::METHOD_SEND,
+        transaction_id: transaction_id.into(),
+        attribute: attribute.into(),
+        ..mad::Header::default()
     }
 }
 

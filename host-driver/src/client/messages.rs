@@ -111,9 +111,26 @@ pub(crate) enum AgentCall {
     SetRepostDelay(Duration),
     /// Makes the agent a connection manager's, and is answered with its communication IDs.
     TakeCommIds,
-    Listen(u16),
-    StopListening(u16),
+    /// Takes the port with this service ID.
+    Claim(u64, Claim),
+    Release(u64, Claim),
     Unregister,
+}
+
+/// How a connection manager holds a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Claim {
+    /// It is bound, and others may bind it in the same way.
+    Shared,
+    Exclusive,
+    /// The port's requests come to it.
+    Listening,
+}
+
+impl Claim {
+    pub fn bound(is_shared: bool) -> Self {
+        if is_shared { Self::Shared } else { Self::Exclusive }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

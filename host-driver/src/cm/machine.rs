@@ -9,7 +9,8 @@
 //! `drivers/infiniband/core/cm.c`.
 //!
 //! This file has the user's calls and the changes of state, `receive` the peer's messages, `send`
-//! our own, and `follow` what happens when a peer's MAC address changes.
+//! our own, and `follow` what happens when a peer's MAC address changes. `sidr` is the exchange that
+//! datagram QPs have in place of a connection.
 
 mod action;
 mod arp_queue;
@@ -21,6 +22,7 @@ mod messages;
 mod receive;
 mod remotes;
 mod send;
+mod sidr;
 #[cfg(test)]
 mod tests;
 
@@ -31,17 +33,19 @@ use std::time::Duration;
 
 use ferronic_bindings::host::work::Awaits;
 use ferronic_bindings::ids::{Psn, Qpn};
-use ferronic_bindings::wire::cm::{self, Answers, Message, Rtu};
+use ferronic_bindings::wire::cm::{self, Answers, Drep, Message, Rtu};
 use ferronic_bindings::wire::mad::Mad;
 
 pub use self::action::{Action, CommId, Outcome, QpSettings, Request};
 use self::arp_queue::ArpQueue;
-pub use self::cm_id::CmId;
-use self::cm_id::State;
+pub use self::cm_id::{CmId, State};
 pub use self::comm_ids::CommIds;
 use self::listeners::Listeners;
 pub use self::messages::guid;
 use self::remotes::Remotes;
+use self::sidr::Sidr;
+pub use self::sidr::SidrRequest;
+use super::manual::PeerTerms;
 use super::status::ConnectionCounts;
 use crate::net::Gateway;
 use crate::{ConnectOptions, Error, Reject, Result, Route};
@@ -63,6 +67,7 @@ pub struct Interface {
 pub struct Machine {
     /// The caller keeps it up to date. A change applies to the connections that follow.
     pub interface: Interface,
+    pub sidr: Sidr,
     connections: BTreeMap<CommId, CmId>,
     comm_ids: CommIds,
     listeners: Listeners,
@@ -89,6 +94,7 @@ impl Machine {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             interface,
+            sidr: Sidr::default(),
             connections: BTreeMap::new(),
             comm_ids: CommIds::new(comm_ids, &mut random),
             listeners: Listeners::default(),
@@ -109,6 +115,7 @@ impl Machine {
     pub fn poll(&mut self, now: Duration) {
         self.remotes.expire(now);
         self.actions.extend(self.arp_queue.peers().map(Action::Resolve));
+        self.repeat_queries(now);
         if self.next_recheck <= now {
             self.recheck_routes(now);
         }
@@ -117,7 +124,7 @@ impl Machine {
     /// When to [`poll`](Self::poll). It may be [`Duration::MAX`]. The end of a time-wait is not
     /// worth a wake-up, since it changes nothing until the next REQ comes.
     pub fn deadline(&self) -> Duration {
-        self.arp_queue.deadline().min(self.next_recheck)
+        self.arp_queue.deadline().min(self.next_recheck).min(self.sidr.deadline())
     }
 
     /// A connection that the user holds, or one that has not ended.
@@ -128,7 +135,7 @@ impl Machine {
     /// What it holds, if the caller has `sending` messages of its that have not ended.
     pub fn counts(&self, sending: usize) -> ConnectionCounts {
         ConnectionCounts {
-            connections: self.connections.len(),
+            connections: self.connections.len() + self.sidr.count(),
             known_requests: self.remotes.requests(),
             peer_qps: self.remotes.qps(),
             messages: sending.max(self.unanswered.len()) + self.arp_queue.answers(),
@@ -161,7 +168,7 @@ impl Machine {
         private_data: &[u8],
     ) -> Result<CommId> {
         let private_data = messages::private_field(private_data)?;
-        let port = self.random.u16(SOURCE_PORTS);
+        let port = self.source_port(options);
         let Some(mut new) = self.new_cm_id(port, peer, *options) else {
             return Err(Error::limit("connections", self.comm_ids.count()));
         };
@@ -178,6 +185,12 @@ impl Machine {
             self.actions.push_back(Action::Resolve(*peer.ip()));
         }
         Ok(id)
+    }
+
+    /// Leaves the QP of a new connection, or of a request, to the user. It gets no action: the user
+    /// connects it before `accept` or `qp_connected`, and stops it before `disconnect`.
+    pub fn set_manual(&mut self, id: CommId) {
+        self.get_mut(id).is_manual = true;
     }
 
     /// Accepts a request for the QP `qpn`. On an error, the machine does not use that QP.
@@ -201,21 +214,37 @@ impl Machine {
             return Err(error);
         }
         cm_id.options = messages::agree(&cm_id.options, offers);
+        if cm_id.is_manual {
+            // The REP must describe the QP as its user has connected it.
+            cm_id.options.initiator_depth = offers.initiator_depth;
+            cm_id.options.responder_resources = offers.responder_resources;
+        }
         let class = offers.type_of_service.or(type_of_service);
         cm_id.route.traffic_class = class.unwrap_or(cm_id.route.traffic_class);
         cm_id.qpn = Some(qpn);
-        let rep = messages::reply(cm_id, guid, qpn, offers.rnr_retry, private_data);
+        let rep = messages::reply(cm_id, guid, qpn, offers, private_data);
         let rep = Box::new(rep.to_mad(cm_id.transaction));
         self.enter(id, State::Accepted(rep));
-        self.connect_qp(id);
+        if self.get(id).is_manual {
+            self.qp_connected(now, id, Ok(()))
+        } else {
+            self.connect_qp(id)
+        }
         Ok(())
     }
 
-    /// Refuses a request as the consumer, unless the peer has withdrawn it.
+    /// Refuses a REQ or a REP as the consumer, unless the peer has withdrawn it.
     pub fn reject(&mut self, now: Duration, id: CommId, private_data: &[u8]) -> Result<()> {
         let private_data = messages::private_field(private_data)?;
-        if matches!(self.get(id).state, State::ReqReceived) {
-            self.refuse(now, id, Reject::CONSUMER, private_data, Ok(()));
+        let cm_id = self.get(id);
+        match cm_id.state {
+            State::ReqReceived => self.refuse(now, id, Reject::CONSUMER, private_data, Ok(())),
+            State::RepReceived => {
+                let rej =
+                    messages::rejection(cm_id.ids(), Answers::Rep, Reject::CONSUMER, private_data);
+                self.close_with(now, id, Ok(()), &rej);
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -271,6 +300,10 @@ impl Machine {
                 self.flush_qp(id);
                 self.solicit(now, id, State::DreqSent, self.dreq(id), Awaits::DisconnectReply);
             }
+            State::DreqReceived => {
+                let drep = Drep { ids: cm_id.ids(), ..Drep::default() };
+                self.close_with(now, id, Ok(()), &drep);
+            }
             State::DreqSent | State::Closed(_) => {}
         }
     }
@@ -304,6 +337,17 @@ impl Machine {
         self.connections.get_mut(&id).expect("a connection outlives what refers to it")
     }
 
+    fn new_id(&mut self) -> Option<CommId> {
+        self.comm_ids.take(|id| self.connections.contains_key(&id) || self.sidr.uses(id))
+    }
+
+    fn source_port(&mut self, options: &ConnectOptions) -> u16 {
+        match options.source_port {
+            0 => self.random.u16(SOURCE_PORTS),
+            port => port,
+        }
+    }
+
     /// A connection that is not in the table yet, in the passive side's first state.
     fn new_cm_id(
         &mut self,
@@ -311,7 +355,7 @@ impl Machine {
         peer: SocketAddrV4,
         options: ConnectOptions,
     ) -> Option<CmId> {
-        let id = self.comm_ids.take(|id| self.connections.contains_key(&id))?;
+        let id = self.new_id()?;
         Some(CmId {
             id,
             state: State::ResolvingRequester,
@@ -324,7 +368,10 @@ impl Machine {
             qpn: None,
             options,
             private_data: Vec::new(),
+            peer_terms: PeerTerms::default(),
+            is_manual: false,
             was_established: false,
+            missed_drep: false,
             held: false,
         })
     }
@@ -354,7 +401,8 @@ impl Machine {
     }
 
     fn flush_qp(&mut self, id: CommId) {
-        if self.get_mut(id).qpn.take().is_some() {
+        let cm_id = self.get_mut(id);
+        if cm_id.qpn.take().is_some() && !cm_id.is_manual {
             self.actions.push_back(Action::FlushQp(id));
         }
     }

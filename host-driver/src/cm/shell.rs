@@ -6,11 +6,14 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
+use ferronic_bindings::wire::{cm, sidr};
+
 use super::machine::{self, Action, CommId, CommIds, Interface, Machine, Outcome, QpSettings};
 use super::status::ConnectionCounts;
 use super::transport::{Event, Transport};
+use crate::client::messages::Claim;
 use crate::route::{self, Lookup, Neighbours};
-use crate::{Card, ConnectOptions, Error, MadAgent, QueuePair, Result};
+use crate::{Card, ConnectOptions, Error, MadAgent, Qpn, QueuePair, Result};
 
 /// Events in one poll, so that a flood cannot keep the caller from its other work.
 const EVENTS_PER_POLL: usize = 1024;
@@ -69,12 +72,41 @@ impl Shell {
 
     pub fn listen(&mut self, port: u16, backlog: usize) -> Result<()> {
         self.machine.listen(port, backlog)?;
-        self.agent().claim_port(port).inspect_err(|_| self.stop_listening(port))
+        let claimed = self.agent().claim_service(cm::service_id(port), Claim::Listening);
+        claimed.inspect_err(|_| self.stop_listening(port))
     }
 
     pub fn stop_listening(&mut self, port: u16) {
-        note(self.agent().release_port(port));
+        self.release_service(cm::service_id(port));
         note(self.call(|machine, now| machine.stop_listening(now, port)));
+    }
+
+    pub fn listen_for_sidr(&mut self, port: u16, backlog: usize) -> Result<()> {
+        self.machine.sidr.listen(port, backlog)?;
+        let claimed = self.agent().claim_service(sidr::service_id(port), Claim::Listening);
+        claimed.inspect_err(|_| self.machine.stop_sidr_listening(port))
+    }
+
+    /// Stops the requests for a service ID from coming here.
+    pub fn release_service(&self, service: u64) {
+        note(self.agent().release_service(service, Claim::Listening));
+    }
+
+    pub fn next_sidr_request(&mut self, port: u16) -> Option<CommId> {
+        self.machine.sidr.next_request(port)
+    }
+
+    pub fn query(
+        &mut self,
+        peer: SocketAddrV4,
+        options: &ConnectOptions,
+        private_data: &[u8],
+    ) -> Result<CommId> {
+        self.card.address()?;
+        self.update_interface();
+        let now = self.card.now();
+        let id = self.machine.query(now, peer, options, private_data)?;
+        self.run(now).inspect_err(|_| self.machine.sidr.end_query(id)).map(|()| id)
     }
 
     pub fn next_request(&mut self, port: u16) -> Option<CommId> {
@@ -114,6 +146,40 @@ impl Shell {
         self.run(now).and(accepted)?;
         // If the card has refused to connect the QP, that has ended the connection.
         self.machine.get(id).established().map(drop)
+    }
+
+    pub fn connect_manually(
+        &mut self,
+        qpn: Qpn,
+        peer: SocketAddrV4,
+        options: &ConnectOptions,
+        private_data: &[u8],
+    ) -> Result<CommId> {
+        route::check_peer(*peer.ip())?;
+        options.check()?;
+        self.card.address()?;
+        self.update_interface();
+        let id = self.machine.connect(qpn, peer, options, private_data)?;
+        self.machine.set_manual(id);
+        self.run(self.card.now()).inspect_err(|_| self.release(id)).map(|()| id)
+    }
+
+    pub fn accept_manually(
+        &mut self,
+        id: CommId,
+        qpn: Qpn,
+        offers: &ConnectOptions,
+        private_data: &[u8],
+    ) -> Result<()> {
+        offers.check()?;
+        self.update_interface();
+        self.machine.set_manual(id);
+        self.call(|machine, now| machine.accept(now, id, qpn, offers, private_data))?
+    }
+
+    /// Like [`call`](Self::call), for a handle that is being dropped.
+    pub fn tidy(&mut self, call: impl FnOnce(&mut Machine)) {
+        note(self.call(|machine, _| call(machine)));
     }
 
     pub fn release(&mut self, id: CommId) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{MadEvent, MadId, Outgoing};
 use crate::Result;
+use crate::client::messages::Claim;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct AgentId(pub u64);
@@ -35,12 +36,12 @@ pub(super) trait Qp1Access: Send {
         Ok(None)
     }
 
-    /// Has the connection requests for a port come to the agent.
-    fn claim_port(&mut self, _: AgentId, _port: u16) -> Result<()> {
+    /// Takes a port for the agent, by its service ID.
+    fn claim_service(&mut self, _: AgentId, _service: u64, _: Claim) -> Result<()> {
         Ok(())
     }
 
-    fn release_port(&mut self, _: AgentId, _port: u16) -> Result<()> {
+    fn release_service(&mut self, _: AgentId, _service: u64, _: Claim) -> Result<()> {
         Ok(())
     }
 }

@@ -12,7 +12,9 @@ use zerocopy::{FromZeros, transmute};
 use super::access::{AgentId, Qp1Access};
 use super::{Expect, MadEvent, MadId, Outgoing};
 use crate::client::Caller;
-use crate::client::messages::{AgentCall, Call, MadCall, MadNews, Raw, SendFailure, Submission};
+use crate::client::messages::{
+    AgentCall, Call, Claim, MadCall, MadNews, Raw, SendFailure, Submission,
+};
 use crate::{Card, Completion, Error, Result};
 
 pub(super) struct RemotePort {
@@ -120,11 +122,11 @@ impl Qp1Access for RemotePort {
         self.call(agent, AgentCall::TakeCommIds).map(Some)
     }
 
-    fn claim_port(&mut self, agent: AgentId, port: u16) -> Result<()> {
-        self.call(agent, AgentCall::Listen(port))
+    fn claim_service(&mut self, agent: AgentId, service: u64, claim: Claim) -> Result<()> {
+        self.call(agent, AgentCall::Claim(service, claim))
     }
 
-    fn release_port(&mut self, agent: AgentId, port: u16) -> Result<()> {
-        self.call(agent, AgentCall::StopListening(port))
+    fn release_service(&mut self, agent: AgentId, service: u64, claim: Claim) -> Result<()> {
+        self.call(agent, AgentCall::Release(service, claim))
     }
 }

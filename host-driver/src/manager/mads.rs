@@ -10,13 +10,17 @@ use std::time::Duration;
 
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::work::Awaits;
-use ferronic_bindings::wire::cm::Attribute;
+use ferronic_bindings::wire::cm::{self, Attribute};
 use ferronic_bindings::wire::mad::Mad;
+use ferronic_bindings::wire::sidr;
 use serde_json::{Value, json};
 use zerocopy::transmute;
 
 use super::connections::{Addressee, Connections, Farewell};
-use crate::client::messages::{AgentCall, MadCall, MadNews, Notice, Raw, SendFailure, Submission};
+use super::ports::Ports;
+use crate::client::messages::{
+    AgentCall, Claim, MadCall, MadNews, Notice, Raw, SendFailure, Submission,
+};
 use crate::cm::ConnectionManager;
 use crate::cm::transport::Qp1;
 use crate::mad::{Expect, MadAgent, MadEvent, MadId};
@@ -45,8 +49,7 @@ pub(super) struct Mads {
     agents: BTreeMap<u32, Agent>,
     last_agent: u32,
     last_block: u32,
-    /// The agent that listens on each port.
-    ports: BTreeMap<u16, u32>,
+    ports: Ports,
     /// The sends that have not ended, with their agents.
     sends: BTreeMap<MadId, (u32, Expect)>,
     connections: Connections,
@@ -82,7 +85,7 @@ impl Mads {
             agents: BTreeMap::new(),
             last_agent: (random >> 32) as u32,
             last_block: random as u32 % BLOCKS,
-            ports: BTreeMap::new(),
+            ports: Ports::default(),
             sends: BTreeMap::new(),
             connections: Connections::default(),
             deserted: card.now(),
@@ -113,17 +116,8 @@ impl Mads {
             }
             AgentCall::CancelRequests => self.cancel(agent, |awaits| awaits != Awaits::Nothing)?,
             AgentCall::SetRepostDelay(delay) => self.qp1.set_repost_delay(delay),
-            AgentCall::Listen(port) => {
-                let listener = *self.ports.entry(port).or_insert(agent);
-                if listener != agent {
-                    let user = &self.agents[&listener].user;
-                    let problem = format!("port {port} already has a listener: {user}");
-                    return Err(Error::Invalid(problem));
-                }
-            }
-            AgentCall::StopListening(port) => {
-                self.ports.retain(|&p, &mut a| (p, a) != (port, agent))
-            }
+            AgentCall::Claim(service, claim) => self.claim(agent, service, claim)?,
+            AgentCall::Release(service, claim) => self.ports.release(agent, service, claim),
             AgentCall::Unregister => self.unregister(agent)?,
         }
         Ok(Value::Null)
@@ -184,13 +178,23 @@ impl Mads {
         // Its DREQs go on, but no REQ or REP may be repeated after the REJ that takes it back.
         self.cancel(agent, |awaits| !matches!(awaits, Awaits::Nothing | Awaits::DisconnectReply))?;
         self.agents.remove(&agent);
-        self.ports.retain(|_, listener| *listener != agent);
+        self.ports.release_all(agent);
         self.deserted = self.card.now();
         self.connections.abandon(agent).into_iter().try_for_each(|farewell| match farewell {
             Farewell::Once(peer, mad) => self.own_cm.send_once(&mad, peer),
             Farewell::Dreq(route, mad, id) => {
                 self.qp1.submit(&route, mad, Expect { reply_id: id.into(), ..FAREWELL }).map(drop)
             }
+        })
+    }
+
+    fn claim(&mut self, agent: u32, service: u64, claim: Claim) -> Result<()> {
+        self.ports.claim(agent, service, claim).map_err(|(rival, theirs)| {
+            let (port, user) = (service as u16, &self.agents[&rival].user);
+            Error::Invalid(match theirs {
+                Claim::Listening => format!("port {port} already has a listener: {user}"),
+                Claim::Shared | Claim::Exclusive => format!("port {port} is bound by {user}"),
+            })
         })
     }
 
@@ -238,9 +242,18 @@ impl Mads {
     ) -> Result<()> {
         let received =
             |mad, answers| MadNews::Received { source, mad: Box::new(Raw(mad)), answers };
-        let mut addressee = None;
+        // A dead process needs no last word here: a repeated SIDR_REQ finds that nobody listens.
+        let mut addressee = sidr::Message::from_mad(&mad).and_then(|message| match message {
+            sidr::Message::Req(req) => {
+                let port = sidr::service_port(req.service_id.get())?;
+                self.ports.listener(sidr::service_id(port))
+            }
+            sidr::Message::Rep(rep) => {
+                self.agent_with(Role::Cm(rep.request_id.get() >> BLOCK_BITS))
+            }
+        });
         if Attribute::of(&mad.header).is_some() {
-            let listener = |port| self.ports.get(&port).copied();
+            let listener = |port| self.ports.listener(cm::service_id(port));
             addressee = match self.connections.received(self.card.now(), source, &mad, listener) {
                 Addressee::Agent(agent) => Some(agent),
                 Addressee::CommId(id) => self.agent_with(Role::Cm(id >> BLOCK_BITS)),

@@ -178,6 +178,9 @@ pub struct ConnectOptions {
     pub(crate) handshake_retries: u8,
     pub(crate) type_of_service: Option<u8>,
     pub(crate) congestion_control: Option<CongestionControl>,
+    pub(crate) source_port: u16,
+    pub(crate) flow_control: bool,
+    pub(crate) shared_receives: bool,
 }
 
 impl Default for ConnectOptions {
@@ -194,6 +197,9 @@ impl Default for ConnectOptions {
             handshake_retries: 15,
             type_of_service: None,
             congestion_control: None,
+            source_port: 0,
+            flow_control: false,
+            shared_receives: false,
         }
     }
 }
@@ -258,6 +264,21 @@ impl ConnectOptions {
     /// [the card's](crate::Card::set_congestion_control). Each side chooses its own.
     pub fn congestion_control(self, choice: CongestionControl) -> Self {
         Self { congestion_control: Some(choice), ..self }
+    }
+
+    /// Our port, as a request names it. With the default of 0, each request has a random one.
+    pub fn source_port(self, source_port: u16) -> Self {
+        Self { source_port, ..self }
+    }
+
+    /// Tells the peer's program that we have end-to-end flow control. The card ignores it.
+    pub fn flow_control(self, flow_control: bool) -> Self {
+        Self { flow_control, ..self }
+    }
+
+    /// Tells the peer's program that our queue pair has a shared receive queue. The card ignores it.
+    pub fn shared_receives(self, shared_receives: bool) -> Self {
+        Self { shared_receives, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

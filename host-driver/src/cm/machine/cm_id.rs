@@ -8,6 +8,7 @@ use ferronic_bindings::wire::mad::Mad;
 
 use super::action::CommId;
 use super::remotes::Remote;
+use crate::cm::manual::PeerTerms;
 use crate::cm::status::ConnectionState;
 use crate::{ConnectOptions, Error, Result, Route};
 
@@ -18,7 +19,7 @@ pub struct CmId {
     pub peer: SocketAddrV4,
     /// Its MAC address is filled in when the state leaves `Resolving…`.
     pub route: Route,
-    /// The REQ's, which the rest of the handshake repeats.
+    /// The REQ's, which the rest of the handshake repeats, and later the DREQ's.
     pub transaction: u64,
     /// The first PSN that we accept.
     pub psn: Psn,
@@ -29,7 +30,12 @@ pub struct CmId {
     /// Ours, or before `accept` what the peer's request implies.
     pub options: ConnectOptions,
     pub private_data: Vec<u8>,
+    pub peer_terms: PeerTerms,
+    /// Whether its user connects and stops the QP, and so decides when the RTU and the DREP leave.
+    pub is_manual: bool,
     pub was_established: bool,
+    /// Whether it has closed because our DREQ went unanswered.
+    pub missed_drep: bool,
     /// Whether its user refers to it. If not, it is forgotten when it closes.
     pub held: bool,
 }
@@ -49,6 +55,8 @@ pub enum State {
     RepSent,
     Established,
     DreqSent,
+    /// The DREP waits for the user to stop the QP. Only a manual connection comes here.
+    DreqReceived,
     Closed(Result<()>),
 }
 
@@ -74,7 +82,7 @@ impl CmId {
             | State::Accepted(_)
             | State::RepSent => ConnectionState::Connecting,
             State::Established => ConnectionState::Established,
-            State::DreqSent => ConnectionState::Disconnecting,
+            State::DreqSent | State::DreqReceived => ConnectionState::Disconnecting,
             State::Closed(Ok(())) => ConnectionState::Closed,
             State::Closed(Err(error)) => ConnectionState::Failed(error.clone()),
         }

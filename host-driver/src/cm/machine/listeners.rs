@@ -32,6 +32,10 @@ impl Listeners {
         self.0.remove(&port).map(|listener| listener.waiting).unwrap_or_default()
     }
 
+    pub fn has(&self, port: u16) -> bool {
+        self.0.contains_key(&port)
+    }
+
     /// Whether the port takes another request. An error is the reason to reject it with.
     pub fn check_room(&self, port: u16) -> Result<(), u16> {
         let listener = self.0.get(&port).ok_or(Reject::INVALID_SERVICE_ID)?;

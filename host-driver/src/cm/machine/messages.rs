@@ -11,6 +11,7 @@ use ferronic_bindings::wire::{padded, roce};
 use zerocopy::transmute;
 
 use super::cm_id::CmId;
+use crate::cm::manual::PeerTerms;
 use crate::{ConnectOptions, Error, Mtu, Reject, Result};
 
 /// InfiniBand's code for 100 Gb/s.
@@ -65,6 +66,8 @@ pub fn request(cm_id: &CmId, guid: u64, is_tagged: bool, qpn: Qpn, user: [u8; 56
     req.set_retry_count(options.retry_count);
     req.set_rnr_retry(options.rnr_retry);
     req.set_path_mtu(options.mtu.code());
+    req.set_flow_control(options.flow_control.into());
+    req.set_srq(options.shared_receives.into());
     req
 }
 
@@ -104,6 +107,30 @@ pub fn read_request(req: &Req, source: Ipv4Addr, ours: Ipv4Addr) -> Result<Asked
     Ok(Asked { peer, options, private_data: user })
 }
 
+pub fn terms_of_request(req: &Req) -> PeerTerms {
+    PeerTerms {
+        qpn: req.qpn.qpn(),
+        responder_resources: req.responder_resources,
+        initiator_depth: req.initiator_depth,
+        retry_count: req.retry_count(),
+        rnr_retry: req.rnr_retry(),
+        flow_control: req.flow_control() != 0,
+        shared_receives: req.srq() != 0,
+    }
+}
+
+pub fn terms_of_reply(rep: &Rep) -> PeerTerms {
+    PeerTerms {
+        qpn: rep.qpn.qpn(),
+        responder_resources: rep.responder_resources,
+        initiator_depth: rep.initiator_depth,
+        retry_count: 0,
+        rnr_retry: rep.rnr_retry(),
+        flow_control: rep.flow_control() != 0,
+        shared_receives: rep.srq() != 0,
+    }
+}
+
 /// The passive side's settings, from what the peer `asked` and what its user `offers`.
 pub fn agree(asked: &ConnectOptions, offers: &ConnectOptions) -> ConnectOptions {
     ConnectOptions {
@@ -115,7 +142,7 @@ pub fn agree(asked: &ConnectOptions, offers: &ConnectOptions) -> ConnectOptions 
     }
 }
 
-pub fn reply(cm_id: &CmId, guid: u64, qpn: Qpn, rnr_retry: u8, data: [u8; 196]) -> Rep {
+pub fn reply(cm_id: &CmId, guid: u64, qpn: Qpn, offers: &ConnectOptions, data: [u8; 196]) -> Rep {
     let mut rep = Rep {
         ids: cm_id.ids(),
         qpn: qpn.into(),
@@ -126,7 +153,9 @@ pub fn reply(cm_id: &CmId, guid: u64, qpn: Qpn, rnr_retry: u8, data: [u8; 196]) 
         private_data: data,
         ..Rep::default()
     };
-    rep.set_rnr_retry(rnr_retry);
+    rep.set_rnr_retry(offers.rnr_retry);
+    rep.set_flow_control(offers.flow_control.into());
+    rep.set_srq(offers.shared_receives.into());
     rep
 }
 
@@ -159,9 +188,9 @@ pub fn withdrawal(cm_id: &CmId, guid: u64) -> Rej {
     rej
 }
 
-pub fn more_time(cm_id: &CmId) -> Mra {
+pub fn more_time(cm_id: &CmId, answers: Answers) -> Mra {
     let mut mra = Mra { ids: cm_id.ids(), ..Mra::default() };
-    mra.set_answers(Answers::Req as u8);
+    mra.set_answers(answers as u8);
     mra.set_service_timeout(SERVICE_TIMEOUT);
     mra
 }

@@ -7,6 +7,7 @@ use ferronic_bindings::wire::cm::{
     self, Answers, Attribute, Drep, Dreq, Ids, Message, Rej, Rep, Req, Rtu,
 };
 use ferronic_bindings::wire::mad::{self, Mad};
+use ferronic_bindings::wire::sidr;
 use zerocopy::transmute;
 
 use super::action::CommId;
@@ -29,7 +30,10 @@ impl Machine {
             Some(Attribute::Drep) => self.on_drep(now, source, &transmute!(mad.data)),
             // Firmware has already made the request wait longer.
             Some(Attribute::Mra) => {}
-            None => self.on_unclaimed(source, *mad),
+            None => match sidr::Message::from_mad(mad) {
+                Some(message) => self.on_sidr(source, &message, transaction),
+                None => self.on_unclaimed(source, *mad),
+            },
         }
     }
 
@@ -53,7 +57,7 @@ impl Machine {
         };
         match self.remotes.request(remote.request_key()) {
             Some(Seen::Open(id)) if matches!(self.get(id).state, State::ReqReceived) => {
-                return self.tell(id, &messages::more_time(self.get(id)));
+                return self.tell(id, &messages::more_time(self.get(id), Answers::Req));
             }
             // Once there is a REP, its own timer repeats it.
             Some(_) => return,
@@ -90,7 +94,8 @@ impl Machine {
         self.listeners.check_room(port)?;
         let asked = messages::read_request(req, remote.ip, self.interface.ip)?;
         let new = self.new_cm_id(port, asked.peer, asked.options).ok_or(Reject::NO_RESOURCES)?;
-        Ok(CmId { private_data: asked.private_data.to_vec(), ..new })
+        let peer_terms = messages::terms_of_request(req);
+        Ok(CmId { private_data: asked.private_data.to_vec(), peer_terms, ..new })
     }
 
     fn on_rep(&mut self, now: Duration, source: Ipv4Addr, rep: &Rep) {
@@ -98,6 +103,10 @@ impl Machine {
         let ids = Ids::new(id, rep.ids.local.get());
         match self.get(id).state {
             State::ReqSent => {}
+            // The user of a manual connection is still busy with its QP.
+            State::RepReceived => {
+                return self.tell(id, &messages::more_time(self.get(id), Answers::Rep));
+            }
             // Our RTU was lost.
             State::Established => return self.tell(id, &Rtu { ids, ..Rtu::default() }),
             _ => return,
@@ -120,8 +129,11 @@ impl Machine {
         cm_id.options = messages::read_reply(rep, &cm_id.options);
         cm_id.private_data = rep.private_data.to_vec();
         cm_id.remote = Some(remote);
+        cm_id.peer_terms = messages::terms_of_reply(rep);
         self.enter(id, State::RepReceived);
-        self.connect_qp(id);
+        if !self.get(id).is_manual {
+            self.connect_qp(id);
+        }
     }
 
     fn on_rtu(&mut self, source: Ipv4Addr, rtu: &Rtu) {
@@ -157,6 +169,13 @@ impl Machine {
                 return;
             }
             match cm_id.state {
+                // As in Linux's `cm_dreq_handler`, the user answers once it has stopped the QP.
+                State::RepSent | State::Established if cm_id.is_manual => {
+                    cm_id.remote.inspect(|remote| self.remotes.free_qp(remote, id));
+                    self.establish(id);
+                    self.get_mut(id).transaction = transaction;
+                    return self.enter(id, State::DreqReceived);
+                }
                 State::RepSent | State::Established | State::DreqSent => {
                     // Only a peer that took our REP disconnects, so its RTU was lost or overtaken.
                     self.establish(id);

@@ -75,9 +75,16 @@ impl Remotes {
         self.requests.remove(&remote.request_key());
     }
 
+    /// Lets the peer offer its QP again. It may have done so since an earlier call.
+    pub fn free_qp(&mut self, remote: &Remote, id: CommId) {
+        if self.user_of_qp(remote) == Some(id) {
+            self.qps.remove(&remote.qp_key());
+        }
+    }
+
     /// Frees the peer's QP, and starts the time-wait of the REQ that made `id`, if one did.
     pub fn close(&mut self, now: Duration, remote: &Remote, id: CommId) {
-        self.qps.remove(&remote.qp_key());
+        self.free_qp(remote, id);
         let key = remote.request_key();
         if self.request(key) == Some(Seen::Open(id)) {
             self.requests.insert(key, Seen::TimeWait);

@@ -56,9 +56,15 @@ impl Machine {
         let has_left = matches!(outcome, Outcome::Answered | Outcome::TimedOut);
         let failure = |outcome| Err(cm_id.failure(self.explain(cm_id, outcome)));
         match cm_id.state {
-            State::DreqSent if has_left => self.close(now, id, Ok(())),
-            // The peer must hear of it, even if its answer may find no slot.
-            State::DreqSent => self.close_with(now, id, Ok(()), &messages::disconnection(cm_id)),
+            State::DreqSent => {
+                let dreq = messages::disconnection(cm_id);
+                self.get_mut(id).missed_drep = true;
+                match has_left {
+                    true => self.close(now, id, Ok(())),
+                    // The peer must hear of it, even if its answer may find no slot.
+                    false => self.close_with(now, id, Ok(()), &dreq),
+                }
+            }
             State::ReqSent if !has_left => self.close(now, id, failure(outcome)),
             // The peer may hold our request, or think itself connected.
             _ => {

@@ -4,7 +4,9 @@
 
 mod card;
 mod host;
+mod manual;
 mod network;
+mod sidr;
 mod users;
 mod world;
 
