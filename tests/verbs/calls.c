@@ -203,6 +203,7 @@ static void connections(void) {
   rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_ESTABLISHED));
   CHECK(rdma_get_dst_port(callee) == rdma_get_src_port(caller) && !rdma_disconnect(callee));
   rdma_ack_cm_event(expect(client, RDMA_CM_EVENT_DISCONNECTED));
+  CHECK(!rdma_disconnect(caller));
   rdma_ack_cm_event(expect(server, RDMA_CM_EVENT_DISCONNECTED));
   hang_up(caller);
   hang_up(callee);
@@ -211,7 +212,7 @@ static void connections(void) {
   CHECK(!rdma_create_id(client, &caller, NULL, RDMA_PS_TCP));
   CHECK(!rdma_resolve_addr(caller, NULL, (struct sockaddr *)&nobody, 2000));
   event = expect(client, RDMA_CM_EVENT_ADDR_ERROR);
-  CHECK(event->status == -EHOSTUNREACH && !rdma_ack_cm_event(event));
+  CHECK(event->status == -ETIMEDOUT && !rdma_ack_cm_event(event));
   CHECK(!rdma_destroy_id(caller) && !rdma_destroy_id(listener));
   rdma_destroy_event_channel(client);
   rdma_destroy_event_channel(server);
@@ -265,7 +266,7 @@ static void refusals(void) {
   CHECK(!ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 1}) && errno == EOPNOTSUPP);
   CHECK(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL, 0) == EOPNOTSUPP);
   CHECK(!ibv_reg_mr(pd, &id, 1, IBV_ACCESS_ON_DEMAND) && errno == EOPNOTSUPP);
-  CHECK(rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP) == -1 && errno == EOPNOTSUPP);
+  CHECK(rdma_create_id(NULL, &id, NULL, RDMA_PS_IB) == -1 && errno == EOPNOTSUPP);
   int status;
   if (!fork()) exit(ibv_alloc_pd(context) || errno != EOPNOTSUPP);
   CHECK(wait(&status) > 0 && status == 0 && !ibv_dealloc_pd(pd));

@@ -1,4 +1,4 @@
-//! librdmacm, for reliable connections over IPv4.
+//! librdmacm, for reliable connections and datagrams over IPv4.
 //!
 //! One lock guards every ID. The driver's connection manager runs the protocol, and each card's
 //! thread turns the changes of its connections into events.
@@ -6,32 +6,43 @@
 mod addresses;
 mod channel;
 mod connect;
+mod datagram;
 mod endpoint;
 mod lookup;
+mod options;
+mod ports;
 mod progress;
+mod qp_attributes;
 mod queue_pair;
+mod sockets;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
-use ferronic::{ConnectRequest, Connection, ConnectionManager, Listener};
+use ferronic::cm_manual::ManualConnection;
+use ferronic::{ConnectRequest, ConnectionManager, PortBinding, cm_sidr};
 
 use self::channel::Channel;
+use self::connect::Phase;
+use self::options::Options;
 use crate::call::{self, Failure, Result};
 use crate::events::Unacknowledged;
 use crate::object::Object;
 use crate::port::{Device, Port, Service};
-use crate::verbs::{Context, Pd};
+use crate::verbs::{Context, Pd, Qp};
 use crate::{abi, lock};
 
-static TABLE: Mutex<Table> = Mutex::new(Table { ids: BTreeMap::new(), cards: Vec::new() });
+static TABLE: Mutex<Table> =
+    Mutex::new(Table { ids: BTreeMap::new(), cards: Vec::new(), ports_taken: 0 });
 
 struct Table {
     /// By the address that the program has.
     ids: BTreeMap<usize, Id>,
     cards: Vec<Attachment>,
+    /// How often a free port has been looked for.
+    ports_taken: usize,
 }
 
 /// What all IDs on one card share.
@@ -49,13 +60,24 @@ struct Id {
     /// Whether the channel is its own, and each call waits there for its event.
     is_synchronous: bool,
     events: Arc<Unacknowledged>,
+    /// Whether it is of `RDMA_PS_UDP`.
+    is_datagram: bool,
     state: State,
     card: Option<Attachment>,
     local: SocketAddrV4,
     peer: SocketAddrV4,
     path: Arc<Object<abi::PathRecord, ()>>,
-    ack_timeout: Option<Duration>,
-    type_of_service: Option<u8>,
+    /// Whether it holds its local port. A request has its listener's, and does not.
+    has_port: bool,
+    /// Whether it was bound in that family.
+    is_ipv6: bool,
+    /// What keeps other processes from its port.
+    bindings: Vec<(Attachment, PortBinding)>,
+    options: Options,
+    /// From the end of a disconnect to `RDMA_CM_EVENT_TIMEWAIT_EXIT`.
+    time_wait: Duration,
+    /// Its QP. Many programs destroy that with `ibv_destroy_qp`, which leaves the public field stale.
+    qp: Weak<Qp>,
     /// The queue pair that each of a passive endpoint's requests gets.
     template: Option<Arc<Object<abi::QpInitAttr, ()>>>,
 }
@@ -63,15 +85,40 @@ struct Id {
 enum State {
     New,
     Bound,
-    Resolving,
+    Resolving {
+        until: Duration,
+    },
     AddressResolved,
     RouteResolved,
-    Listening { listeners: Vec<(Attachment, Listener)>, backlog: usize },
-    Requested { request: ConnectRequest, listener: usize },
-    Connecting(Connection),
-    Accepting(Connection),
-    Established(Connection),
+    Listening {
+        listeners: Vec<(Attachment, Listener)>,
+        backlog: usize,
+    },
+    /// It counts against the backlog of the listener `unseen_at`, until the program takes its event.
+    Requested {
+        request: Request,
+        unseen_at: Option<usize>,
+    },
+    Connected(ManualConnection, Phase),
+    TimeWait {
+        until: Duration,
+    },
+    Querying(cm_sidr::Query),
+    /// The request is kept, so that a repeat of it gets the same answer.
+    Answered {
+        _request: cm_sidr::Request,
+    },
     Finished,
+}
+
+enum Listener {
+    Connections(ferronic::Listener),
+    Datagrams(cm_sidr::Listener),
+}
+
+enum Request {
+    Connection(ConnectRequest),
+    Datagram(cm_sidr::Request),
 }
 
 impl Table {
@@ -121,6 +168,12 @@ impl Id {
         self.card.clone().ok_or_else(|| Failure::invalid("the ID has no card yet"))
     }
 
+    /// Ends whatever it was doing, and frees its port.
+    fn finish(&mut self) {
+        (self.state, self.card, self.has_port) = (State::Finished, None, false);
+        self.bindings.clear();
+    }
+
     fn is_on(&self, port: &Port) -> bool {
         self.card.as_ref().is_some_and(|card| card.is(port))
     }
@@ -140,9 +193,7 @@ extern "C" fn say_goodbye() {
     // A signal handler that calls `exit` may have interrupted the lock's holder.
     for _ in 0..1000 {
         if let Ok(mut table) = TABLE.try_lock() {
-            for id in table.ids.values_mut() {
-                (id.state, id.card) = (State::Finished, None);
-            }
+            table.ids.values_mut().for_each(Id::finish);
             // Other threads may still use the contexts.
             table.cards.drain(..).for_each(|card| std::mem::forget((card.context, card.pd)));
             return;

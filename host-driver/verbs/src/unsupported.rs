@@ -31,7 +31,7 @@ exports! {
         ibv_unimport_pd rdma_destroy_srq
     }
     or_minus_one -> c_int {
-        ibv_rereg_mr rdma_create_srq rdma_create_srq_ex rdma_establish rdma_init_qp_attr
+        ibv_rereg_mr rdma_create_srq rdma_create_srq_ex
         rdma_join_multicast rdma_join_multicast_ex rdma_leave_multicast rdma_get_remote_ece
         rdma_set_local_ece rdma_reject_ece rsocket
     }

@@ -9,7 +9,7 @@ mod query;
 mod queue_pair;
 mod transition;
 
-pub use address::{gid_of, mtu_code};
+pub use address::{attributes_of, gid_of, mtu_code};
 pub use completion::Cq;
 pub use context::{Context, c_list};
 pub use memory::Pd;

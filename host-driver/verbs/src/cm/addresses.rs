@@ -1,59 +1,28 @@
-//! Binding an ID to a card and a port, and finding its peer.
+//! Finding an ID's peer, and showing the program its addresses and its path.
 
 use std::ffi::c_int;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
-use std::ops::Range;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::time::Duration;
 
-use libc::{sockaddr, sockaddr_in, sockaddr_in6};
+use ferronic::{Error, Mtu, Route};
+use ferronic_bindings::wire::cm::flow_label;
+use libc::sockaddr;
 
 use super::channel::complete;
-use super::{Attachment, Id, State, TABLE, Table, with_id};
+use super::sockets::{self, is_any_card, to_c};
+use super::{Attachment, Id, State, TABLE, with_id};
 use crate::call::{self, Failure, Result, or_minus_one, require};
-use crate::port::{self, Device};
-use crate::verbs::{PKEY, PORT, gid_of, mtu_code};
+use crate::port::{self, Device, Port};
+use crate::verbs::{PKEY, PORT, attributes_of, gid_of, mtu_code};
 use crate::{abi, lock};
 
-/// Where a port of 0 is taken from, as in Linux.
-const FREE_PORTS: Range<u16> = 32768..61000;
-
-/// Takes IPv4, and those IPv6 addresses that stand for one: the wildcard, `::1` and the mapped ones.
-pub unsafe fn read(address: *const sockaddr) -> Result<Option<SocketAddrV4>> {
-    let family = if address.is_null() { 0 } else { unsafe { (*address).sa_family } };
-    let (ip, port) = match family.into() {
-        libc::AF_UNSPEC => return Ok(None),
-        libc::AF_INET => {
-            let address = unsafe { address.cast::<sockaddr_in>().read_unaligned() };
-            (Some(Ipv4Addr::from_bits(u32::from_be(address.sin_addr.s_addr))), address.sin_port)
-        }
-        libc::AF_INET6 => {
-            let address = unsafe { address.cast::<sockaddr_in6>().read_unaligned() };
-            let ip = match Ipv6Addr::from(address.sin6_addr.s6_addr) {
-                Ipv6Addr::UNSPECIFIED => Some(Ipv4Addr::UNSPECIFIED),
-                Ipv6Addr::LOCALHOST => Some(Ipv4Addr::LOCALHOST),
-                other => other.to_ipv4_mapped(),
-            };
-            (ip, address.sin6_port)
-        }
-        _ => (None, 0),
-    };
-    let ip = ip.ok_or_else(|| Failure::unsupported("an address that is not IPv4"))?;
-    Ok(Some(SocketAddrV4::new(ip, u16::from_be(port))))
-}
-
-/// Whether an address stands for this host, and for none of its cards in particular. Linux's
-/// `rdma_bind_addr` gives such an ID no device, and `cma_bind_loopback` later gives it the first.
-pub fn is_any_card(ip: Ipv4Addr) -> bool {
-    ip.is_unspecified() || ip.is_loopback()
-}
-
-pub fn to_c(address: SocketAddrV4) -> sockaddr_in {
-    sockaddr_in {
-        sin_family: libc::AF_INET as _,
-        sin_port: address.port().to_be(),
-        sin_addr: libc::in_addr { s_addr: address.ip().to_bits().to_be() },
-        sin_zero: [0; _],
-    }
-}
+/// The shortest search for a peer. A kernel knows its neighbours already, and so answers programs
+/// that allow no time at all.
+const SHORTEST_SEARCH: Duration = Duration::from_millis(500);
+/// The code of a path's packet lifetime, as in Linux. The ACK timeout's is one more.
+const PACKET_LIFETIME: u8 = 16;
+/// Says that a path has exactly the value beside it.
+const EXACTLY: u8 = 2;
 
 impl Id {
     pub(super) fn set_card(&mut self, card: Attachment) {
@@ -75,63 +44,67 @@ impl Id {
         }
     }
 
-    pub(super) fn set_path(&mut self, mtu: ferronic::Mtu) {
+    /// Shows a bound ID's address in the family in which the program gave it.
+    pub(super) fn show_source(&self, address: SocketAddr) {
+        unsafe { sockets::write(address, &raw mut (*self.public()).source) };
+    }
+
+    /// The way to the peer of an active ID, but for its MAC address.
+    pub(super) fn route(&self) -> Route {
+        let mut route = Route::new(*self.peer.ip(), [0; 6]);
+        route.traffic_class = self.options.type_of_service.unwrap_or(0);
+        route.flow_label = flow_label(self.local.port(), self.peer.port());
+        route
+    }
+
+    pub(super) fn set_path(&mut self, route: &Route, mtu: Mtu, ack_timeout: Option<u8>) {
         let path = abi::PathRecord {
             dgid: gid_of(*self.peer.ip()),
             sgid: gid_of(*self.local.ip()),
+            flow_label: route.flow_label.to_be(),
+            hop_limit: route.hop_limit,
+            traffic_class: route.traffic_class,
             reversible: 1,
             numb_path: 1,
             pkey: PKEY,
+            mtu_selector: EXACTLY,
             mtu: mtu_code(mtu.bytes()) as u8,
+            rate_selector: EXACTLY,
+            rate: abi::IBV_RATE_100_GBPS,
+            packet_life_time_selector: EXACTLY,
+            packet_life_time: ack_timeout.map_or(PACKET_LIFETIME, |code| code.saturating_sub(1)),
             ..Default::default()
         };
+        // Linux's `cm_convert_to_ms` of the ACK timeout.
+        self.time_wait = Duration::from_millis(1 << path.packet_life_time.saturating_sub(7));
         unsafe {
             self.path.public().write(path);
             ((*self.public()).path_rec, (*self.public()).num_paths) = (self.path.public(), 1);
         }
     }
-}
 
-impl Table {
-    pub(super) fn bind(&mut self, id: *mut abi::CmId, mut local: SocketAddrV4) -> Result<()> {
-        require(matches!(self.id(id)?.state, State::New), "the ID is bound already")?;
-        let ip = *local.ip();
-        let is_free = |&port: &u16| {
-            let holders = self
-                .ids
-                .values()
-                .filter(|id| matches!(id.state, State::Bound | State::Listening { .. }));
-            !holders.map(|id| id.local).any(|taken| {
-                taken.port() == port
-                    && (*taken.ip() == ip || is_any_card(*taken.ip()) || is_any_card(ip))
-            })
-        };
-        let port = match local.port() {
-            0 => {
-                // Each process starts elsewhere, since it cannot see the ports of the others.
-                let start = std::process::id() as usize * 97 % FREE_PORTS.len();
-                FREE_PORTS.skip(start).chain(FREE_PORTS).find(is_free)
-            }
-            port => Some(port).filter(is_free),
-        };
-        local.set_port(port.ok_or_else(|| Failure::quiet(libc::EADDRINUSE))?);
-        if !is_any_card(ip) {
-            let device = port::devices()?.iter().find(|device| device.ip() == ip);
-            let missing =
-                || Failure::new(libc::EADDRNOTAVAIL, format_args!("{ip} is no card's --ip"));
-            let card = self.attach(device.ok_or_else(missing)?)?;
-            self.id(id)?.set_card(card);
+    /// Ends a search that has run out of time.
+    pub(super) fn give_up_search(&self) -> State {
+        let (peer, port) = (*self.peer.ip(), self.card.as_ref().map(|card| card.context.port));
+        match port.filter(|port| !port.network.contains(&peer)).and_then(|port| port.gateway) {
+            Some(gateway) => log::error!(
+                "rdma_resolve_addr: the gateway {gateway} does not answer ARP, so {peer} is out of reach"
+            ),
+            None => log::error!("rdma_resolve_addr: {}", Error::NoNeighbour(peer)),
         }
-        let id = self.id(id)?;
-        id.set_addresses(local, id.peer);
-        id.state = State::Bound;
-        Ok(())
+        self.report(abi::RDMA_CM_EVENT_ADDR_ERROR, -libc::ETIMEDOUT);
+        State::Bound
+    }
+
+    fn is_searching(&self, port: &Port, ip: Ipv4Addr) -> bool {
+        matches!(self.state, State::Resolving { .. }) && self.is_on(port) && *self.peer.ip() == ip
     }
 }
 
-pub unsafe fn bind(id: *mut abi::CmId, address: *const sockaddr) -> Result<()> {
-    let local = unsafe { read(address) }?.ok_or_else(|| Failure::invalid("there is no address"))?;
-    lock(&TABLE).bind(id, local)
+pub fn address_of(route: &Route) -> abi::AhAttr {
+    let mut address = attributes_of(route.ip, route.traffic_class, route.hop_limit);
+    address.grh.flow_label = route.flow_label;
+    address
 }
 
 /// Another card on the peer's network, or else the peer itself if it is a card of ours, or else the
@@ -145,48 +118,53 @@ fn device_for(peer: Ipv4Addr) -> Result<&'static Device> {
     chosen.or(devices.first()).map(|device| &**device).ok_or_else(|| Failure::quiet(libc::ENODEV))
 }
 
+/// Asks ARP for as long as any ID waits for that peer. The card's thread ends each wait that is due.
+fn search(port: &'static Port, card: &ferronic::Card, ip: Ipv4Addr) {
+    let found = loop {
+        match card.resolve(ip) {
+            Err(Error::NoNeighbour(_) | Error::NoGateway { .. }) => {
+                if !lock(&TABLE).ids.values().any(|id| id.is_searching(port, ip)) {
+                    return;
+                }
+            }
+            found => break found.map_err(|error| Failure::from(error).report("rdma_resolve_addr")),
+        }
+    };
+    for id in lock(&TABLE).ids.values_mut().filter(|id| id.is_searching(port, ip)) {
+        id.state = if found.is_ok() { State::AddressResolved } else { State::Bound };
+        match found {
+            Ok(_) => id.report(abi::RDMA_CM_EVENT_ADDR_RESOLVED, 0),
+            Err(errno) => id.report(abi::RDMA_CM_EVENT_ADDR_ERROR, -errno),
+        }
+    }
+}
+
 pub unsafe fn resolve(
     pointer: *mut abi::CmId,
     source: *const sockaddr,
     peer: *const sockaddr,
+    timeout: Duration,
 ) -> Result<()> {
-    let peer = unsafe { read(peer) }?.ok_or_else(|| Failure::invalid("there is no peer"))?;
+    let peer = unsafe { sockets::read_ipv4(peer) }?;
+    let peer = peer.ok_or_else(|| Failure::invalid("there is no peer"))?;
     let (ip, mut table) = (*peer.ip(), lock(&TABLE));
-    if let Some(source) = unsafe { read(source) }?
-        && matches!(table.id(pointer)?.state, State::New)
-    {
-        table.bind(pointer, source)?;
+    if matches!(table.id(pointer)?.state, State::New) {
+        let source = unsafe { sockets::read(source) }?;
+        table.bind(pointer, source.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()))?;
     }
     let id = table.id(pointer)?;
-    require(matches!(id.state, State::New | State::Bound), "the ID is in use already")?;
+    require(matches!(id.state, State::Bound), "the ID is in use already")?;
     let card = match id.card.clone() {
         Some(card) => card,
         None => table.attach(device_for(ip)?)?,
     };
-    let port = card.context.port;
+    let (port, driver) = (card.context.port, card.context.card);
     let ip = if is_any_card(ip) { port.ip() } else { ip };
 
     // Everyone who waits for one peer shares one thread, which needs the lock to tell them.
-    let waits = move |id: &Id| {
-        matches!(id.state, State::Resolving) && id.is_on(port) && *id.peer.ip() == ip
-    };
-    if !table.ids.values().any(waits) {
-        let driver = card.context.card;
-        let find = move || {
-            let found = driver
-                .resolve(ip)
-                .map_err(|error| Failure::from(error).report("rdma_resolve_addr"));
-            for id in lock(&TABLE).ids.values_mut().filter(|id| waits(id)) {
-                id.state = if found.is_ok() { State::AddressResolved } else { State::Bound };
-                match found {
-                    Ok(_) => id.report(abi::RDMA_CM_EVENT_ADDR_RESOLVED, 0),
-                    Err(errno) => id.report(abi::RDMA_CM_EVENT_ADDR_ERROR, -errno),
-                }
-            }
-        };
-        call::without_signals(|| {
-            std::thread::Builder::new().name("ferronic arp".into()).spawn(find)
-        })?;
+    if !table.ids.values().any(|id| id.is_searching(port, ip)) {
+        let thread = std::thread::Builder::new().name("ferronic arp".into());
+        call::without_signals(|| thread.spawn(move || search(port, driver, ip)))?;
     }
     let id = table.id(pointer)?;
     id.set_card(card);
@@ -194,7 +172,8 @@ pub unsafe fn resolve(
         SocketAddrV4::new(port.ip(), id.local.port()),
         SocketAddrV4::new(ip, peer.port()),
     );
-    id.state = State::Resolving;
+    id.is_ipv6 = false;
+    id.state = State::Resolving { until: driver.now() + timeout.max(SHORTEST_SEARCH) };
     drop(table);
     complete(pointer)
 }
@@ -203,7 +182,7 @@ pub unsafe fn resolve(
 pub fn resolve_route(id: *mut abi::CmId) -> Result<()> {
     with_id(id, |id| {
         require(matches!(id.state, State::AddressResolved), "the ID's address is not resolved")?;
-        id.set_path(id.card()?.context.port.mtu);
+        id.set_path(&id.route(), id.card()?.context.port.mtu, id.options.ack_timeout);
         id.state = State::RouteResolved;
         id.report(abi::RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
         Ok(())
@@ -211,18 +190,16 @@ pub fn resolve_route(id: *mut abi::CmId) -> Result<()> {
     complete(id)
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_bind_addr(id: *mut abi::CmId, address: *const sockaddr) -> c_int {
-    or_minus_one("rdma_bind_addr", || unsafe { bind(id, address) })
-}
-
+/// Linux takes the timeout as unsigned, so a negative one is long.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_resolve_addr(
     id: *mut abi::CmId,
     source: *const sockaddr,
     peer: *const sockaddr,
+    timeout_ms: u32,
 ) -> c_int {
-    or_minus_one("rdma_resolve_addr", || unsafe { resolve(id, source, peer) })
+    let timeout = Duration::from_millis(timeout_ms.into());
+    or_minus_one("rdma_resolve_addr", || unsafe { resolve(id, source, peer, timeout) })
 }
 
 #[unsafe(no_mangle)]

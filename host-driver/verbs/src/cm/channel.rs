@@ -5,7 +5,7 @@ use std::io;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Id, TABLE, with_id};
+use super::{Id, State, TABLE, with_id};
 use crate::call::{self, Failure, Result, or_minus_one, or_null};
 use crate::events::{EventQueue, Unacknowledged};
 use crate::object::Object;
@@ -36,6 +36,9 @@ impl Event {
     /// What a synchronous call makes of it.
     pub fn outcome(&self) -> Result<()> {
         match self.get() {
+            abi::CmEvent { event: abi::RDMA_CM_EVENT_DEVICE_REMOVAL, .. } => {
+                Err(Failure::quiet(libc::ENODEV))
+            }
             abi::CmEvent { status: 0, .. } => Ok(()),
             abi::CmEvent { event: abi::RDMA_CM_EVENT_REJECTED, .. } => {
                 Err(Failure::quiet(libc::ECONNREFUSED))
@@ -46,13 +49,15 @@ impl Event {
 }
 
 impl Id {
-    pub(super) fn report(&self, event: u32, status: c_int) {
-        self.report_with(
-            abi::CmEvent { id: self.public(), event, status, ..Default::default() },
-            Vec::new(),
-        );
+    pub(super) fn event(&self, event: u32, status: c_int) -> abi::CmEvent {
+        abi::CmEvent { id: self.public(), event, status, ..Default::default() }
     }
 
+    pub(super) fn report(&self, event: u32, status: c_int) {
+        self.report_with(self.event(event, status), Vec::new());
+    }
+
+    /// Both members of an event's union start with the private data.
     pub(super) fn report_with(&self, mut event: abi::CmEvent, private_data: Vec<u8>) {
         if !private_data.is_empty() {
             event.conn.private_data = private_data.as_ptr().cast();
@@ -101,18 +106,30 @@ pub fn next_own_event(id: *mut abi::CmId) -> Result<Option<Arc<Event>>> {
     let Some(channel) = channel else { return Ok(None) };
     let interrupted =
         || Failure::quiet(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO));
-    adopt(channel.take().ok_or_else(interrupted)?).map(Some)
+    deliver(channel.take().ok_or_else(interrupted)?).map(Some)
 }
 
-/// A request's new ID takes after its listener, as that is when the program takes the event.
-fn adopt(event: Arc<Event>) -> Result<Arc<Event>> {
-    let abi::CmEvent { id, listen_id, .. } = event.get();
-    if !listen_id.is_null() {
-        let mut table = lock(&TABLE);
-        let listener = table.id(listen_id)?;
-        let channel = (!listener.is_synchronous).then(|| listener.channel.clone());
-        unsafe { (*id).context = (*listen_id).context };
-        table.id(id)?.move_to(channel).inspect_err(|_| event.subject.acknowledge(1))?;
+/// Does what rdma-core's `rdma_get_cm_event` does as the program takes an event.
+fn deliver(event: Arc<Event>) -> Result<Arc<Event>> {
+    let (abi::CmEvent { id, listen_id, event: kind, .. }, mut table) = (event.get(), lock(&TABLE));
+    match kind {
+        // The new ID takes after its listener.
+        abi::RDMA_CM_EVENT_CONNECT_REQUEST => {
+            let listener = table.id(listen_id)?;
+            let channel = (!listener.is_synchronous).then(|| listener.channel.clone());
+            unsafe { (*id).context = (*listen_id).context };
+            let id = table.id(id)?;
+            if let State::Requested { unseen_at, .. } = &mut id.state {
+                *unseen_at = None;
+            }
+            id.move_to(channel).inspect_err(|_| event.subject.acknowledge(1))?;
+        }
+        abi::RDMA_CM_EVENT_ESTABLISHED => table.id(id)?.show_qp(),
+        // A failure here is the card's, which has an event of its own.
+        abi::RDMA_CM_EVENT_REJECTED | abi::RDMA_CM_EVENT_CONNECT_ERROR => {
+            table.id(id)?.stop_qp().ok();
+        }
+        _ => {}
     }
     Ok(event)
 }
@@ -138,7 +155,7 @@ unsafe extern "C-unwind" fn rdma_get_cm_event(
 ) -> c_int {
     let Some(event) = unsafe { &*channel.cast::<Channel>() }.take() else { return -1 };
     or_minus_one("rdma_get_cm_event", || {
-        adopt(event).map(|event| unsafe { out.write(event.hand_out()) })
+        deliver(event).map(|event| unsafe { out.write(event.hand_out()) })
     })
 }
 
@@ -151,9 +168,12 @@ unsafe extern "C" fn rdma_ack_cm_event(event: *mut abi::CmEvent) -> c_int {
 unsafe extern "C" fn rdma_migrate_id(id: *mut abi::CmId, channel: *mut abi::EventChannel) -> c_int {
     or_minus_one("rdma_migrate_id", || {
         let channel = unsafe { Channel::hold(channel) }.ok();
-        with_id(id, |id| {
+        let events = with_id(id, |id| {
             call::require(channel.is_some() || !id.is_synchronous, "it is synchronous already")?;
-            id.move_to(channel)
-        })
+            id.move_to(channel).map(|()| id.events.clone())
+        })?;
+        // Its manual page promises that no thread is still busy with an event of the old channel.
+        events.wait();
+        Ok(())
     })
 }

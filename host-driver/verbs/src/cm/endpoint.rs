@@ -2,38 +2,46 @@
 
 use std::ffi::{c_int, c_void};
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::channel::{Channel, next_own_event};
-use super::{Id, State, TABLE, addresses, queue_pair, with_id};
+use super::{Id, State, TABLE, addresses, ports, queue_pair, with_id};
 use crate::call::{Failure, Result, or_minus_one, or_null, require};
 use crate::object::Object;
 use crate::verbs::c_list;
 use crate::{abi, lock, port};
 
+/// How long `rdma_create_ep` looks for its peer, as in rdma-core.
+const ENDPOINT_TIMEOUT: Duration = Duration::from_secs(2);
+
 impl Id {
-    pub(super) fn new(channel: Arc<Channel>, is_synchronous: bool, context: *mut c_void) -> Self {
+    pub(super) fn new(channel: Arc<Channel>, context: *mut c_void, is_datagram: bool) -> Self {
         let public = abi::CmId {
             channel: channel.public(),
             context,
-            ps: abi::RDMA_PS_TCP,
-            qp_type: abi::IBV_QPT_RC,
+            ps: if is_datagram { abi::RDMA_PS_UDP } else { abi::RDMA_PS_TCP },
+            qp_type: if is_datagram { abi::IBV_QPT_UD } else { abi::IBV_QPT_RC },
             ..Default::default()
         };
         let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
         Self {
             object: Object::new(public, ()),
             channel,
-            is_synchronous,
+            is_synchronous: false,
+            is_datagram,
             events: Arc::default(),
             state: State::New,
             card: None,
             local: nowhere,
             peer: nowhere,
             path: Object::new(Default::default(), ()),
-            ack_timeout: None,
-            type_of_service: None,
+            has_port: false,
+            is_ipv6: false,
+            bindings: Vec::new(),
+            options: Default::default(),
+            time_wait: Duration::ZERO,
+            qp: Weak::new(),
             template: None,
         }
     }
@@ -44,12 +52,16 @@ fn create(
     context: *mut c_void,
     space: u32,
 ) -> Result<*mut abi::CmId> {
-    if space != abi::RDMA_PS_TCP {
-        return Err(Failure::unsupported("a port space other than RDMA_PS_TCP"));
-    }
+    let is_datagram = match space {
+        abi::RDMA_PS_TCP => false,
+        abi::RDMA_PS_UDP => true,
+        abi::RDMA_PS_IB => return Err(Failure::unsupported("RDMA_PS_IB")),
+        abi::RDMA_PS_IPOIB => return Err(Failure::unsupported("RDMA_PS_IPOIB")),
+        _ => return Err(Failure::invalid("there is no such port space")),
+    };
     let is_synchronous = channel.is_none();
-    let id = Id::new(channel.map_or_else(Channel::create, Ok)?, is_synchronous, context);
-    Ok(lock(&TABLE).insert(id))
+    let id = Id::new(channel.map_or_else(Channel::create, Ok)?, context, is_datagram);
+    Ok(lock(&TABLE).insert(Id { is_synchronous, ..id }))
 }
 
 /// Ends whatever it was doing. Requests that the program has not seen are rejected.
@@ -57,8 +69,7 @@ fn destroy(pointer: *mut abi::CmId) -> Result<()> {
     let events = {
         let mut table = lock(&TABLE);
         let id = table.id(pointer)?;
-        id.state = State::Finished;
-        id.card = None;
+        id.finish();
         id.keep_event(None);
         let events = id.events.clone();
         for unseen in id.channel.withdraw(&events).iter().map(|event| event.get()) {
@@ -108,12 +119,12 @@ unsafe extern "C" fn rdma_create_ep(
         }
         let set_up = || {
             if info.ai_flags & abi::RAI_PASSIVE == 0 {
-                addresses::resolve(id, info.ai_src_addr, info.ai_dst_addr)?;
+                addresses::resolve(id, info.ai_src_addr, info.ai_dst_addr, ENDPOINT_TIMEOUT)?;
                 addresses::resolve_route(id)?;
                 return attributes
                     .map_or(Ok(()), |attributes| queue_pair::create(id, pd, attributes));
             }
-            addresses::bind(id, info.ai_src_addr)?;
+            ports::bind(id, info.ai_src_addr)?;
             if !pd.is_null() {
                 (*id).pd = pd;
             }
@@ -149,37 +160,6 @@ unsafe extern "C" fn rdma_get_request(listener: *mut abi::CmId, out: *mut *mut a
         }
         out.write(id);
         Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_set_option(
-    id: *mut abi::CmId,
-    level: c_int,
-    name: c_int,
-    value: *const u8,
-    length: usize,
-) -> c_int {
-    or_minus_one("rdma_set_option", || match (level, name) {
-        // A port is free as soon as its ID is gone, and there is only IPv4.
-        (abi::RDMA_OPTION_ID, abi::RDMA_OPTION_ID_REUSEADDR | abi::RDMA_OPTION_ID_AFONLY) => Ok(()),
-        (abi::RDMA_OPTION_ID, abi::RDMA_OPTION_ID_ACK_TIMEOUT) => {
-            require(
-                length == 1 && unsafe { *value } < 32,
-                "the timeout is one byte, from 0 to 31",
-            )?;
-            lock(&TABLE).id(id)?.ack_timeout = Some(match unsafe { *value } {
-                0 => Duration::MAX,
-                code => Duration::from_nanos(4096 << code),
-            });
-            Ok(())
-        }
-        (abi::RDMA_OPTION_ID, abi::RDMA_OPTION_ID_TOS) => {
-            require(length == 1, "the type of service is one byte")?;
-            lock(&TABLE).id(id)?.type_of_service = Some(unsafe { *value });
-            Ok(())
-        }
-        _ => Err(Failure::unsupported(format_args!("option {name} of level {level}"))),
     })
 }
 

@@ -6,7 +6,7 @@ use std::ptr;
 
 use libc::sockaddr_in;
 
-use super::addresses::{read, to_c};
+use super::sockets::{read_ipv4, to_c};
 use crate::abi::{self, AddrInfo};
 use crate::call::{self, Result, require};
 
@@ -29,7 +29,7 @@ unsafe extern "C" fn rdma_getaddrinfo(
         let is_named = !node.is_null() || !service.is_null();
         require(is_named || hints.is_some(), "there is nothing to look up")?;
         let hints = hints.copied().unwrap_or_default();
-        let hinted = |address, length| if length == 0 { Ok(None) } else { read(address) };
+        let hinted = |address, length| if length == 0 { Ok(None) } else { read_ipv4(address) };
         let mut source = hinted(hints.ai_src_addr, hints.ai_src_len)?;
         let mut peer = hinted(hints.ai_dst_addr, hints.ai_dst_len)?;
         if is_named {
@@ -70,7 +70,7 @@ unsafe fn look_up(
         };
         match libc::getaddrinfo(node, service, &hints, &mut found) {
             0 => {
-                let address = read((*found).ai_addr);
+                let address = read_ipv4((*found).ai_addr);
                 libc::freeaddrinfo(found);
                 address.map(Ok)
             }
@@ -81,11 +81,18 @@ unsafe fn look_up(
 
 fn answer(hints: &AddrInfo, addresses: [Option<SocketAddrV4>; 2]) -> *mut AddrInfo {
     let or_else = |hint, usual| if hint == 0 { usual } else { hint };
+    // Either hint implies the other.
+    let is_datagram =
+        hints.ai_qp_type == abi::IBV_QPT_UD || hints.ai_port_space == abi::RDMA_PS_UDP;
+    let (qp_type, port_space) = match is_datagram {
+        true => (abi::IBV_QPT_UD, abi::RDMA_PS_UDP),
+        false => (abi::IBV_QPT_RC, abi::RDMA_PS_TCP),
+    };
     let info = AddrInfo {
         ai_flags: hints.ai_flags,
         ai_family: libc::AF_INET,
-        ai_qp_type: or_else(hints.ai_qp_type, abi::IBV_QPT_RC),
-        ai_port_space: or_else(hints.ai_port_space, abi::RDMA_PS_TCP),
+        ai_qp_type: or_else(hints.ai_qp_type, qp_type),
+        ai_port_space: or_else(hints.ai_port_space, port_space),
         ..Default::default()
     };
     let addresses = addresses.map(|address| address.map(to_c).map(Box::new));

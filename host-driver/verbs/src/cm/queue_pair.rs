@@ -4,11 +4,44 @@ use std::ffi::c_int;
 use std::ptr::{null_mut, replace};
 use std::sync::Arc;
 
-use super::with_id;
+use ferronic::{QpChange, QpState};
+
+use super::connect::Phase;
+use super::{Id, State, with_id};
 use crate::abi;
 use crate::call::{Failure, Result, or_minus_one, require};
 use crate::notifier::Channel;
 use crate::verbs::{Cq, Pd, Qp};
+
+impl Id {
+    /// Lets a new QP take receives. One for datagrams has no peer to wait for, and can send too.
+    fn start_qp(&mut self, qp: &Arc<Qp>) -> Result<()> {
+        if self.is_datagram {
+            qp.pair.modify(&QpChange::to(QpState::Init).qkey(abi::RDMA_UDP_QKEY))?;
+            qp.pair.ready_for_datagrams(self.card()?.context.port.mtu)?;
+        } else {
+            qp.pair.init()?;
+        }
+        self.qp = Arc::downgrade(qp);
+        self.show_qp();
+        Ok(())
+    }
+
+    /// Flushes its QP's work. Like `show_qp`, it is for the program's threads, which own that QP.
+    pub(super) fn stop_qp(&self) -> Result<()> {
+        match self.qp.upgrade().map(|qp| qp.pair.fail()) {
+            // The card refuses that if the program has reset the QP, which then has no work.
+            None | Some(Ok(()) | Err(ferronic::Error::Refused { .. })) => self.show_qp(),
+            Some(Err(error)) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// Brings the `state` field of its QP up to the last transition.
+    pub(super) fn show_qp(&self) {
+        self.qp.upgrade().inspect(|qp| qp.show(qp.pair.attributes().state));
+    }
+}
 
 pub unsafe fn create(
     id: *mut abi::CmId,
@@ -17,7 +50,8 @@ pub unsafe fn create(
 ) -> Result<()> {
     let context = with_id(id, |id| id.card())?.context;
     require(unsafe { (*id).qp }.is_null(), "the ID has a QP already")?;
-    require(attributes.qp_type == abi::IBV_QPT_RC, "the ID needs an RC QP")?;
+    let problem = "RDMA_PS_TCP needs IBV_QPT_RC, and RDMA_PS_UDP needs IBV_QPT_UD";
+    require(attributes.qp_type == unsafe { (*id).qp_type }, problem)?;
     let pd = unsafe { Pd::hold(if pd.is_null() { (*id).pd } else { pd }) }?;
     require(Arc::ptr_eq(&pd.context, &context), "the PD is not of the ID's context")?;
 
@@ -35,8 +69,7 @@ pub unsafe fn create(
     let sends = supply(&mut complete.send_cq, attributes.cap.max_send_wr)?;
     let receives = supply(&mut complete.recv_cq, attributes.cap.max_recv_wr)?;
     let qp = unsafe { Qp::create(pd, &mut complete) }?;
-    qp.pair.init()?;
-    qp.show(ferronic::QpState::Init);
+    with_id(id, |id| id.start_qp(&qp))?;
     attributes.cap = complete.cap;
 
     let hand_out = |own: Option<(Arc<Channel>, Arc<Cq>)>| {
@@ -51,7 +84,12 @@ pub unsafe fn create(
 }
 
 pub unsafe fn destroy(id: *mut abi::CmId) -> Result<()> {
-    with_id(id, |_| Ok(()))?;
+    with_id(id, |id| {
+        if let State::Connected(_, Phase::Connecting(qp)) = &mut id.state {
+            *qp = None;
+        }
+        Ok(())
+    })?;
     // Each of these may be null, which is refused and so left alone.
     unsafe {
         drop(Qp::take_back(replace(&raw mut (*id).qp, null_mut())));
