@@ -3,6 +3,7 @@
 // Usage: cm CHECK...
 // The server is 192.0.2.2. With two devices the first is the client, and one talks to itself.
 
+#include <ifaddrs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -243,6 +244,14 @@ static void ports(void) {
 static void probes(void) {
   struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
   CHECK(!bind_to(id, "127.0.0.1", 0) && !id->verbs && rdma_get_src_port(id));
+  // As libfabric finds its devices.
+  struct ifaddrs *each;
+  CHECK(!getifaddrs(&each));
+  for (; each; each = each->ifa_next) {
+    if (each->ifa_addr && each->ifa_addr->sa_family == AF_INET) {
+      CHECK(!rdma_bind_addr(new_id(RDMA_PS_TCP), each->ifa_addr) || errno == ENODEV);
+    }
+  }
   FAILS(set_flag(id, 99, 1), ENOSYS);
   FAILS(rdma_set_option(id, 99, 0, &(int){1}, sizeof(int)), ENOSYS);
 }
@@ -358,7 +367,8 @@ static void survivor(void) {
   CHECK(!rdma_accept(server, NULL));
   next(server, RDMA_CM_EVENT_ESTABLISHED, 0);
   next(server, RDMA_CM_EVENT_DISCONNECTED, 0);
-  CHECK(!rdma_listen(sharer, 0));
+  // Linux may free the dead one's port a moment later.
+  for (int tries = 0; rdma_listen(sharer, 0); tries++) CHECK(tries < 100 && !usleep(20000));
 }
 
 // The other, on the same card. It dies with a QP of its own connected, and runs no exit handler.

@@ -61,8 +61,8 @@ impl Id {
         if let Some(qp) = &qp {
             given.qp_num = qp.pair.qpn().get();
             given.srq = (!unsafe { (*qp.public()).srq }.is_null()).into();
-            self.qp = Arc::downgrade(qp);
         }
+        self.qp = qp.as_ref().map(Arc::downgrade).unwrap_or_default();
         let depth = |name, given, usual: u8| match given {
             abi::RDMA_MAX_RESP_RES => Ok(usual.min(MAX_READS as u8)),
             _ if u32::from(given) <= MAX_READS => Ok(given),
