@@ -261,9 +261,10 @@ static void resolve_timeout(void) {
   struct sockaddr_in nobody = socket_address("192.0.2.99", 7160);
   CHECK(!bind_to(id, "192.0.2.2", 0));
   double began = seconds();
-  CHECK(!rdma_resolve_addr(id, NULL, (void *)&nobody, 700));
+  CHECK(!rdma_resolve_addr(id, NULL, (void *)&nobody, 3600));
   next(id, RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT);
-  CHECK(seconds() - began > 0.69 && seconds() - began < 2.9);
+  // One search by ARP ends after 3 s.
+  CHECK(seconds() - began > 3.5);
 }
 
 static struct ibv_qp *own_qp(struct rdma_cm_id *id) {

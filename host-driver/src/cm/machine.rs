@@ -45,7 +45,7 @@ pub use self::messages::guid;
 use self::remotes::Remotes;
 use self::sidr::Sidr;
 pub use self::sidr::SidrRequest;
-use super::manual::PeerTerms;
+use super::manual::PeerParameters;
 use super::status::ConnectionCounts;
 use crate::net::Gateway;
 use crate::{ConnectOptions, Error, Reject, Result, Route};
@@ -368,7 +368,7 @@ impl Machine {
             qpn: None,
             options,
             private_data: Vec::new(),
-            peer_terms: PeerTerms::default(),
+            peer_parameters: PeerParameters::default(),
             is_manual: false,
             was_established: false,
             missed_drep: false,

@@ -8,6 +8,11 @@
 //! | REP | can receive and send | [`ConnectRequest::accept_manually`] |
 //! | RTU | can receive and send | [`ManualConnection::establish`] |
 //! | DREQ, DREP | has stopped | [`ManualConnection::disconnect`], or dropping it |
+//!
+//! The exception is a connection that the peer has lost, which the CM ends by itself.
+//!
+//! Of the [`ConnectOptions`], only what the messages carry counts here. The queue pair has the card's
+//! congestion control, and the RNR timer of the attributes that [`connect_qp`] is given.
 
 use std::net::SocketAddrV4;
 
@@ -22,6 +27,7 @@ pub struct ManualConnection(Handle);
 
 /// Where a [`ManualConnection`] stands.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Stage {
     /// Our request or our acceptance awaits its answer.
     Connecting,
@@ -44,7 +50,7 @@ pub enum Stage {
 /// What a peer's request or acceptance says of its queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct PeerTerms {
+pub struct PeerParameters {
     /// Its number.
     pub qpn: Qpn,
     /// The READs and atomics that it serves at once.
@@ -57,8 +63,8 @@ pub struct PeerTerms {
     pub rnr_retry: u8,
     /// See [`ConnectOptions::flow_control`].
     pub flow_control: bool,
-    /// See [`ConnectOptions::shared_receives`].
-    pub shared_receives: bool,
+    /// See [`ConnectOptions::srq`].
+    pub srq: bool,
 }
 
 impl ConnectionManager {
@@ -77,8 +83,8 @@ impl ConnectionManager {
 
 impl ConnectRequest {
     /// What it says of the peer's queue pair.
-    pub fn peer_terms(&self) -> PeerTerms {
-        self.0.get(|cm_id| cm_id.peer_terms)
+    pub fn peer_parameters(&self) -> PeerParameters {
+        self.0.get(|cm_id| cm_id.peer_parameters)
     }
 
     /// The attributes that it implies for our queue pair, or `None` if the peer has withdrawn it.
@@ -125,8 +131,8 @@ impl ManualConnection {
     }
 
     /// What the peer has said of its queue pair. It is all zeros before that.
-    pub fn peer_terms(&self) -> PeerTerms {
-        self.0.get(|cm_id| cm_id.peer_terms)
+    pub fn peer_parameters(&self) -> PeerParameters {
+        self.0.get(|cm_id| cm_id.peer_parameters)
     }
 
     /// As [`Connection::private_data`](crate::Connection::private_data).

@@ -180,7 +180,7 @@ pub struct ConnectOptions {
     pub(crate) congestion_control: Option<CongestionControl>,
     pub(crate) source_port: u16,
     pub(crate) flow_control: bool,
-    pub(crate) shared_receives: bool,
+    pub(crate) srq: bool,
 }
 
 impl Default for ConnectOptions {
@@ -199,7 +199,7 @@ impl Default for ConnectOptions {
             congestion_control: None,
             source_port: 0,
             flow_control: false,
-            shared_receives: false,
+            srq: false,
         }
     }
 }
@@ -277,8 +277,8 @@ impl ConnectOptions {
     }
 
     /// Tells the peer's program that our queue pair has a shared receive queue. The card ignores it.
-    pub fn shared_receives(self, shared_receives: bool) -> Self {
-        Self { shared_receives, ..self }
+    pub fn srq(self, srq: bool) -> Self {
+        Self { srq, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use ferronic_bindings::wire::mad::Mad;
 
 use super::action::CommId;
 use super::remotes::Remote;
-use crate::cm::manual::PeerTerms;
+use crate::cm::manual::PeerParameters;
 use crate::cm::status::ConnectionState;
 use crate::{ConnectOptions, Error, Result, Route};
 
@@ -30,7 +30,7 @@ pub struct CmId {
     /// Ours, or before `accept` what the peer's request implies.
     pub options: ConnectOptions,
     pub private_data: Vec<u8>,
-    pub peer_terms: PeerTerms,
+    pub peer_parameters: PeerParameters,
     /// Whether its user connects and stops the QP, and so decides when the RTU and the DREP leave.
     pub is_manual: bool,
     pub was_established: bool,

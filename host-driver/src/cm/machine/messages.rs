@@ -11,7 +11,7 @@ use ferronic_bindings::wire::{padded, roce};
 use zerocopy::transmute;
 
 use super::cm_id::CmId;
-use crate::cm::manual::PeerTerms;
+use crate::cm::manual::PeerParameters;
 use crate::{ConnectOptions, Error, Mtu, Reject, Result};
 
 /// InfiniBand's code for 100 Gb/s.
@@ -67,7 +67,7 @@ pub fn request(cm_id: &CmId, guid: u64, is_tagged: bool, qpn: Qpn, user: [u8; 56
     req.set_rnr_retry(options.rnr_retry);
     req.set_path_mtu(options.mtu.code());
     req.set_flow_control(options.flow_control.into());
-    req.set_srq(options.shared_receives.into());
+    req.set_srq(options.srq.into());
     req
 }
 
@@ -107,27 +107,27 @@ pub fn read_request(req: &Req, source: Ipv4Addr, ours: Ipv4Addr) -> Result<Asked
     Ok(Asked { peer, options, private_data: user })
 }
 
-pub fn terms_of_request(req: &Req) -> PeerTerms {
-    PeerTerms {
+pub fn terms_of_request(req: &Req) -> PeerParameters {
+    PeerParameters {
         qpn: req.qpn.qpn(),
         responder_resources: req.responder_resources,
         initiator_depth: req.initiator_depth,
         retry_count: req.retry_count(),
         rnr_retry: req.rnr_retry(),
         flow_control: req.flow_control() != 0,
-        shared_receives: req.srq() != 0,
+        srq: req.srq() != 0,
     }
 }
 
-pub fn terms_of_reply(rep: &Rep) -> PeerTerms {
-    PeerTerms {
+pub fn terms_of_reply(rep: &Rep) -> PeerParameters {
+    PeerParameters {
         qpn: rep.qpn.qpn(),
         responder_resources: rep.responder_resources,
         initiator_depth: rep.initiator_depth,
         retry_count: 0,
         rnr_retry: rep.rnr_retry(),
         flow_control: rep.flow_control() != 0,
-        shared_receives: rep.srq() != 0,
+        srq: rep.srq() != 0,
     }
 }
 
@@ -155,7 +155,7 @@ pub fn reply(cm_id: &CmId, guid: u64, qpn: Qpn, offers: &ConnectOptions, data: [
     };
     rep.set_rnr_retry(offers.rnr_retry);
     rep.set_flow_control(offers.flow_control.into());
-    rep.set_srq(offers.shared_receives.into());
+    rep.set_srq(offers.srq.into());
     rep
 }
 

@@ -94,8 +94,8 @@ impl Machine {
         self.listeners.check_room(port)?;
         let asked = messages::read_request(req, remote.ip, self.interface.ip)?;
         let new = self.new_cm_id(port, asked.peer, asked.options).ok_or(Reject::NO_RESOURCES)?;
-        let peer_terms = messages::terms_of_request(req);
-        Ok(CmId { private_data: asked.private_data.to_vec(), peer_terms, ..new })
+        let peer_parameters = messages::terms_of_request(req);
+        Ok(CmId { private_data: asked.private_data.to_vec(), peer_parameters, ..new })
     }
 
     fn on_rep(&mut self, now: Duration, source: Ipv4Addr, rep: &Rep) {
@@ -129,7 +129,7 @@ impl Machine {
         cm_id.options = messages::read_reply(rep, &cm_id.options);
         cm_id.private_data = rep.private_data.to_vec();
         cm_id.remote = Some(remote);
-        cm_id.peer_terms = messages::terms_of_reply(rep);
+        cm_id.peer_parameters = messages::terms_of_reply(rep);
         self.enter(id, State::RepReceived);
         if !self.get(id).is_manual {
             self.connect_qp(id);

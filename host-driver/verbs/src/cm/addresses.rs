@@ -150,7 +150,7 @@ pub unsafe fn resolve(
     let (ip, mut table) = (*peer.ip(), lock(&TABLE));
     if matches!(table.id(pointer)?.state, State::New) {
         let source = unsafe { sockets::read(source) }?;
-        table.bind(pointer, source.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()))?;
+        table.bind_source(pointer, source.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()))?;
     }
     let id = table.id(pointer)?;
     require(matches!(id.state, State::Bound), "the ID is in use already")?;

@@ -122,7 +122,12 @@ fn deliver(event: Arc<Event>) -> Result<Arc<Event>> {
             if let State::Requested { unseen_at, .. } = &mut id.state {
                 *unseen_at = None;
             }
-            id.move_to(channel).inspect_err(|_| event.subject.acknowledge(1))?;
+            if let Err(failure) = id.move_to(channel) {
+                // The program never learns of the ID, and dropping it rejects the request.
+                event.subject.acknowledge(1);
+                table.ids.remove(&event.get().id.addr());
+                return Err(failure);
+            }
         }
         abi::RDMA_CM_EVENT_ESTABLISHED => table.id(id)?.show_qp(),
         // A failure here is the card's, which has an event of its own.

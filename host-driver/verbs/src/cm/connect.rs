@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use ferronic::cm_manual::{self, ManualConnection, Stage};
-use ferronic::{ConnectOptions, ConnectRequest, QpState, Qpn, QueuePair};
+use ferronic::{Access, ConnectOptions, ConnectRequest, QpAttributes, QpState, Qpn, QueuePair};
 use ferronic_bindings::host::limits::MAX_READS;
 
 use super::channel::complete;
@@ -59,6 +59,13 @@ impl Id {
             ..Default::default()
         });
         if let Some(qp) = &qp {
+            // A program may have put its own QP there. rdma-core's `ucma_modify_qp_rtr` gives it its rights.
+            let QpAttributes { state, access, .. } = qp.pair.attributes();
+            if matches!(state, QpState::Reset | QpState::Init)
+                && !access.contains(Access::REMOTE_WRITE)
+            {
+                qp.pair.init()?;
+            }
             given.qp_num = qp.pair.qpn().get();
             given.srq = (!unsafe { (*qp.public()).srq }.is_null()).into();
         }
@@ -77,7 +84,7 @@ impl Id {
             .retry_count(given.retry_count.min(MOST_RETRIES))
             .rnr_retry(given.rnr_retry_count.min(MOST_RETRIES))
             .flow_control(given.flow_control != 0)
-            .shared_receives(given.srq != 0);
+            .srq(given.srq != 0);
         Ok(Offer { qp, qpn: Qpn::new(given.qp_num), initiator_depth, responder_resources, options })
     }
 

@@ -17,7 +17,7 @@ pub struct Options {
     pub ack_timeout: Option<u8>,
     pub reuses_address: bool,
     /// Without it, an IPv4 address stands for its own family, and an IPv6 one for both.
-    pub is_one_family: Option<bool>,
+    pub afonly: Option<bool>,
 }
 
 impl Id {
@@ -64,10 +64,10 @@ impl Id {
                 self.share_port()?;
             }
             abi::RDMA_OPTION_ID_AFONLY => {
-                let is_one_family = flag("RDMA_OPTION_ID_AFONLY")?;
+                let afonly = flag("RDMA_OPTION_ID_AFONLY")?;
                 let is_in_time = matches!(self.state, State::New | State::Bound);
                 require(is_in_time, "it is too late to change RDMA_OPTION_ID_AFONLY")?;
-                self.options.is_one_family = Some(is_one_family);
+                self.options.afonly = Some(afonly);
             }
             _ => return Err(Failure::quiet(libc::ENOSYS)),
         }

@@ -18,6 +18,8 @@ use crate::{abi, lock};
 
 /// Where a port of 0 is taken from, as in Linux.
 const FREE_PORTS: Range<u16> = 32768..61000;
+/// Ports that are tried for one of 0, while other processes have them.
+const PORT_TRIES: usize = 256;
 /// Requests whose events the program has not taken, unless it asks for fewer. Further ones wait in
 /// the driver.
 const BACKLOG: usize = 1024;
@@ -27,14 +29,14 @@ const BACKLOG: usize = 1024;
 struct Holder {
     ip: Ipv4Addr,
     is_ipv6: bool,
-    is_one_family: bool,
+    afonly: bool,
     is_shared: bool,
 }
 
 impl Holder {
     /// The error for binding it where `other` is.
     fn conflict(self, other: Self) -> Option<c_int> {
-        let is_apart = self.is_one_family && other.is_one_family && self.is_ipv6 != other.is_ipv6;
+        let is_apart = self.afonly && other.afonly && self.is_ipv6 != other.is_ipv6;
         if is_apart || (self.is_shared && other.is_shared) {
             None
         } else if is_any_card(self.ip) || is_any_card(other.ip) {
@@ -46,7 +48,7 @@ impl Holder {
 
     /// The cards whose requests it would get. None has an IPv6 address.
     fn devices(self) -> Result<impl Iterator<Item = &'static Device>> {
-        let takes_ipv4 = !(self.is_ipv6 && self.is_one_family);
+        let takes_ipv4 = !(self.is_ipv6 && self.afonly);
         let all = port::devices()?.iter().map(|device| &**device);
         Ok(all.filter(move |device| takes_ipv4 && (is_any_card(self.ip) || self.ip == device.ip())))
     }
@@ -65,8 +67,8 @@ impl Holder {
 
 impl Id {
     fn holder(&self, ip: Ipv4Addr, is_ipv6: bool) -> Holder {
-        let is_one_family = self.options.is_one_family.unwrap_or(!is_ipv6);
-        Holder { ip, is_ipv6, is_one_family, is_shared: self.options.reuses_address }
+        let afonly = self.options.afonly.unwrap_or(!is_ipv6);
+        Holder { ip, is_ipv6, afonly, is_shared: self.options.reuses_address }
     }
 
     fn cm_port(&self, port: u16) -> CmPort {
@@ -84,7 +86,28 @@ impl Id {
 }
 
 impl Table {
-    pub(super) fn bind(&mut self, pointer: *mut abi::CmId, address: SocketAddr) -> Result<()> {
+    /// Binds as the program asks. It may go on to listen, so even a port of 0 is claimed from other processes.
+    fn bind(&mut self, pointer: *mut abi::CmId, address: SocketAddr) -> Result<()> {
+        if address.port() != 0 {
+            return self.bind_source(pointer, address);
+        }
+        for _ in 1..PORT_TRIES {
+            let port = self.free_port(pointer)?;
+            match self.bind_source(pointer, SocketAddr::new(address.ip(), port)) {
+                Err(Failure { errno: libc::EADDRINUSE | libc::EADDRNOTAVAIL, .. }) => {}
+                outcome => return outcome,
+            }
+        }
+        let port = self.free_port(pointer)?;
+        self.bind_source(pointer, SocketAddr::new(address.ip(), port))
+    }
+
+    /// Binds an ID that is about to connect. Other processes do not hear of a port of 0, which spares a call.
+    pub(super) fn bind_source(
+        &mut self,
+        pointer: *mut abi::CmId,
+        address: SocketAddr,
+    ) -> Result<()> {
         let id = self.id(pointer)?;
         require(matches!(id.state, State::New), "the ID is bound already")?;
         let ip = sockets::ipv4_of(address.ip()).ok_or_else(|| not_a_card(address.ip()))?;
@@ -144,26 +167,26 @@ impl Table {
     }
 
     /// The other IDs that have a port in the same port space.
-    fn neighbours(&self, pointer: *mut abi::CmId) -> impl Iterator<Item = &Id> {
+    fn others_bound(&self, pointer: *mut abi::CmId) -> impl Iterator<Item = &Id> {
         let is_datagram = self.ids[&pointer.addr()].is_datagram;
         let bound = self.ids.values().filter(move |id| id.has_port && id.public() != pointer);
         bound.filter(move |id| id.is_datagram == is_datagram)
     }
 
     fn check_port(&self, pointer: *mut abi::CmId, port: u16, holder: Holder) -> Result<()> {
-        let mut others = self.neighbours(pointer).filter(|id| id.local.port() == port);
+        let mut others = self.others_bound(pointer).filter(|id| id.local.port() == port);
         let conflict = others.find_map(|id| holder.conflict(id.holder(*id.local.ip(), id.is_ipv6)));
         conflict.map_or(Ok(()), |errno| Err(Failure::quiet(errno)))
     }
 
     /// Goes round the range, so that a port is not used again at once. Each process starts
-    /// elsewhere, since the others learn of such a port only if it gets a listener.
+    /// elsewhere, so that few tries meet.
     fn free_port(&mut self, pointer: *mut abi::CmId) -> Result<u16> {
         for _ in FREE_PORTS {
             self.ports_taken += 1;
             let step = (std::process::id() as usize * 97 + self.ports_taken) % FREE_PORTS.len();
             let port = FREE_PORTS.start + step as u16;
-            if self.neighbours(pointer).all(|id| id.local.port() != port) {
+            if self.others_bound(pointer).all(|id| id.local.port() != port) {
                 return Ok(port);
             }
         }

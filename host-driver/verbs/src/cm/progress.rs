@@ -5,7 +5,7 @@
 use std::ptr;
 use std::time::Duration;
 
-use ferronic::cm_manual::{self, ManualConnection, PeerTerms, Stage};
+use ferronic::cm_manual::{self, ManualConnection, PeerParameters, Stage};
 use ferronic::{Error, QueuePair, Reject};
 
 use super::connect::Phase;
@@ -88,7 +88,7 @@ impl Table {
         let mut event = id.event(abi::RDMA_CM_EVENT_CONNECT_REQUEST, 0);
         event.listen_id = listener.public();
         if let Request::Connection(request) = &request {
-            event.conn = parameters(request.peer_terms());
+            event.conn = parameters(request.peer_parameters());
             let asked = request.qp_attributes();
             let route = asked.and_then(|it| it.peer).map_or(id.route(), |(route, _)| route);
             id.set_path(&route, request.mtu(), asked.map(|it| it.ack_timeout_code));
@@ -186,7 +186,7 @@ impl Id {
     }
 
     fn report_reply(&self, connection: &ManualConnection, event: u32, status: i32) {
-        let conn = parameters(connection.peer_terms());
+        let conn = parameters(connection.peer_parameters());
         let event = abi::CmEvent { conn, ..self.event(event, status) };
         self.report_with(event, connection.private_data());
     }
@@ -213,14 +213,14 @@ impl Id {
 }
 
 /// The depths are turned round to our side, so that a request's can be handed to `rdma_accept`.
-fn parameters(peer: PeerTerms) -> abi::ConnParam {
+fn parameters(peer: PeerParameters) -> abi::ConnParam {
     abi::ConnParam {
         responder_resources: peer.initiator_depth,
         initiator_depth: peer.responder_resources,
         flow_control: peer.flow_control.into(),
         retry_count: peer.retry_count,
         rnr_retry_count: peer.rnr_retry,
-        srq: peer.shared_receives.into(),
+        srq: peer.srq.into(),
         qp_num: peer.qpn.get(),
         ..Default::default()
     }

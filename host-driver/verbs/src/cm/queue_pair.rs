@@ -23,13 +23,18 @@ impl Id {
             qp.pair.init()?;
         }
         self.qp = Arc::downgrade(qp);
-        self.show_qp();
+        qp.show(qp.pair.attributes().state);
         Ok(())
+    }
+
+    /// Its QP, unless the program has destroyed that or taken it off the ID.
+    fn own_qp(&self) -> Option<Arc<Qp>> {
+        self.qp.upgrade().filter(|qp| qp.public() == unsafe { (*self.public()).qp })
     }
 
     /// Flushes its QP's work. Like `show_qp`, it is for the program's threads, which own that QP.
     pub(super) fn stop_qp(&self) -> Result<()> {
-        match self.qp.upgrade().map(|qp| qp.pair.fail()) {
+        match self.own_qp().map(|qp| qp.pair.fail()) {
             // The card refuses that if the program has reset the QP, which then has no work.
             None | Some(Ok(()) | Err(ferronic::Error::Refused { .. })) => self.show_qp(),
             Some(Err(error)) => return Err(error.into()),
@@ -39,7 +44,7 @@ impl Id {
 
     /// Brings the `state` field of its QP up to the last transition.
     pub(super) fn show_qp(&self) {
-        self.qp.upgrade().inspect(|qp| qp.show(qp.pair.attributes().state));
+        self.own_qp().inspect(|qp| qp.show(qp.pair.attributes().state));
     }
 }
 
