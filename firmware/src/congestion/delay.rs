@@ -59,6 +59,8 @@ const QUIET_PERIOD: u32 = 512;
 /// Ticks between two steps, down or up, in the rate of READ responses, and the least step in Mb/s.
 const RATE_PERIOD: u32 = 24;
 const RATE_STEP: u32 = 500;
+/// Ticks without a cut after which each step doubles that rate.
+const RATE_PATIENCE: u32 = 5 * RATE_PERIOD / 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -180,9 +182,11 @@ impl Algorithm for Delay {
     }
 
     /// Steps back up from a limit on the rate, which must end even if no more requests are acknowledged.
-    fn handle_timer(&mut self, _: u32, limits: &mut Limits) {
+    fn handle_timer(&mut self, now: u32, limits: &mut Limits) {
+        // Once the marks have stopped, the link may be idle. The reader's window still holds the responses back.
+        let parts = if now.wrapping_sub(self.rate_cut_at) > RATE_PATIENCE { 1 } else { 8 };
         self.response_rate =
-            (self.response_rate + self.response_rate / 8 + RATE_STEP).min(LINE_RATE);
+            (self.response_rate + self.response_rate / parts + RATE_STEP).min(LINE_RATE);
         let step = if limits.window < PACKET { SMALLEST_WINDOW } else { 0 };
         self.set_window(limits.window + step, limits);
         if self.response_rate != LINE_RATE {

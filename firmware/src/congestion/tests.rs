@@ -258,6 +258,22 @@ fn an_algorithm_slows_for_cnps_exactly_if_it_lets_its_packets_be_marked() {
 }
 
 #[test]
+fn responses_are_soon_back_at_line_rate_once_the_marks_have_stopped() {
+    let (mut flow, mut now) = (Flow::new("delay"), 1000);
+    while flow.limits.rate > 5000 {
+        now += 24;
+        flow.cnp(now, true);
+    }
+    let (slowest, last_cnp) = (flow.limits.rate, now);
+    now += flow.timer(now).unwrap();
+    assert!(flow.limits.rate < slowest + slowest / 3);
+    while let Some(ticks) = flow.timer(now) {
+        now += ticks;
+    }
+    assert!(flow.limits.rate == LINE_RATE && now - last_cnp < 200, "{}", now - last_cnp);
+}
+
+#[test]
 fn no_events_or_values_take_the_limits_out_of_range() {
     let mut rng = Rng::with_seed(1);
     let wild = |rng: &mut Rng| rng.u32(..) >> rng.u32(..32);
