@@ -10,6 +10,7 @@
 mod binding;
 mod machine;
 pub mod manual;
+mod peer;
 mod shell;
 pub mod sidr;
 mod status;

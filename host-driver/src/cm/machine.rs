@@ -45,7 +45,7 @@ pub use self::messages::guid;
 use self::remotes::Remotes;
 use self::sidr::Sidr;
 pub use self::sidr::SidrRequest;
-use super::manual::PeerParameters;
+use super::peer::PeerParameters;
 use super::status::ConnectionCounts;
 use crate::net::Gateway;
 use crate::{ConnectOptions, Error, Reject, Result, Route};

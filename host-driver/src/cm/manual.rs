@@ -19,6 +19,7 @@ use std::net::SocketAddrV4;
 use ferronic_bindings::host::limits::MAX_READS;
 
 use super::machine::{CmId, State};
+pub use super::peer::PeerParameters;
 use super::{ConnectRequest, ConnectionManager, Handle};
 use crate::{Access, ConnectOptions, Error, QpAttributes, QpState, Qpn, QueuePair, Result};
 
@@ -45,26 +46,6 @@ pub enum Stage {
     Abandoned,
     /// It was rejected, or the peer did not answer the handshake.
     Failed(Error),
-}
-
-/// What a peer's request or acceptance says of its queue pair.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PeerParameters {
-    /// Its number.
-    pub qpn: Qpn,
-    /// The READs and atomics that it serves at once.
-    pub responder_resources: u8,
-    /// Those that it wants to have in flight.
-    pub initiator_depth: u8,
-    /// Retries of both sides after a timeout. An acceptance has none, and gives 0.
-    pub retry_count: u8,
-    /// *Our* retries when it has no receive posted.
-    pub rnr_retry: u8,
-    /// See [`ConnectOptions::flow_control`].
-    pub flow_control: bool,
-    /// See [`ConnectOptions::srq`].
-    pub srq: bool,
 }
 
 impl ConnectionManager {

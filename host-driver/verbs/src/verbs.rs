@@ -19,7 +19,13 @@ pub use context::{Context, c_list};
 pub use memory::Pd;
 pub use queue_pair::Qp;
 
+use crate::call::{Result, require};
+
 /// The number of a card's only port.
 pub const PORT: u8 = 1;
 /// Its only P_Key, which reads the same in either byte order.
 pub const PKEY: u16 = 0xFFFF;
+
+fn check_port(port: u32) -> Result<()> {
+    require(port == u32::from(PORT), format_args!("there is no port {port}, only port {PORT}"))
+}

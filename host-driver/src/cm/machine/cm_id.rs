@@ -8,7 +8,7 @@ use ferronic_bindings::wire::mad::Mad;
 
 use super::action::CommId;
 use super::remotes::Remote;
-use crate::cm::manual::PeerParameters;
+use crate::cm::peer::PeerParameters;
 use crate::cm::status::ConnectionState;
 use crate::{ConnectOptions, Error, Result, Route};
 

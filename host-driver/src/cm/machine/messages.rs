@@ -11,7 +11,7 @@ use ferronic_bindings::wire::{padded, roce};
 use zerocopy::transmute;
 
 use super::cm_id::CmId;
-use crate::cm::manual::PeerParameters;
+use crate::cm::peer::PeerParameters;
 use crate::{ConnectOptions, Error, Mtu, Reject, Result};
 
 /// InfiniBand's code for 100 Gb/s.

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use ferronic::Route;
 
-use super::query::check_port;
-use super::{Context, PORT, Pd, gid};
+use super::{Context, PORT, Pd, check_port, gid};
 use crate::abi;
 use crate::call::{Failure, Result, or_errno, or_minus_one, or_null, require};
 use crate::object::{Dependent, Object};

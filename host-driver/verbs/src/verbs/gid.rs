@@ -5,8 +5,7 @@
 
 use std::ffi::c_int;
 
-use super::query::check_port;
-use super::{Context, PORT, gid_of};
+use super::{Context, PORT, check_port, gid_of};
 use crate::abi;
 use crate::call::{self, Failure, Result, or_errno, or_minus_one, require};
 

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use ferronic::PAGE_SIZE;
 use ferronic_bindings::host::{bar, limits};
 
-use super::{Context, PKEY, PORT, gid, mtu_code};
+use super::{Context, PKEY, check_port, gid, mtu_code};
 use crate::abi;
 use crate::call::{Result, or_errno, or_minus_one, require};
 use crate::port::c_text;
@@ -101,10 +101,6 @@ unsafe extern "C" fn ibv_query_port(
         unsafe { out.write(attributes) };
         Ok(())
     })
-}
-
-pub fn check_port(port: u32) -> Result<()> {
-    require(port == u32::from(PORT), format_args!("there is no port {port}, only port {PORT}"))
 }
 
 pub fn check_pkey_index(index: u32) -> Result<()> {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use ferronic::{ConnectOptions, Mtu, Psn, QpChange, QpState, Qpn};
 
-use super::query::{check_pkey_index, check_port};
-use super::{PORT, Qp, address, memory};
+use super::query::check_pkey_index;
+use super::{PORT, Qp, address, check_port, memory};
 use crate::abi::{self, *};
 use crate::call::{Failure, Result, or_errno, require};
 
