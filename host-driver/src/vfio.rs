@@ -19,6 +19,9 @@ mod pci;
 pub mod protocol;
 mod sysfs;
 mod user;
+// For the simulator's server too.
+#[doc(hidden)]
+pub mod userfaultfd;
 mod users;
 
 use std::sync::Arc;

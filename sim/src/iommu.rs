@@ -74,18 +74,50 @@ struct Mapping {
     writable: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Place {
     Memory(*mut u8),
-    /// An offset in a file that cannot be mapped, such as another process's `/proc/self/mem`.
-    File(Arc<File>, u64),
+    /// An offset in memory that this process cannot map.
+    Backed(Arc<dyn Backing>, u64),
+}
+
+/// Memory that takes a system call for each access. The rules of [`Dma`] apply.
+pub(crate) trait Backing: Send + Sync {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Unmapped>;
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped>;
+}
+
+/// Such as another process's `/proc/self/mem`.
+impl Backing for File {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
+        self.read_exact_at(buffer, offset).or(Err(Unmapped))
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped> {
+        // The kernel copies in any order, and the last word must come last.
+        let (body, word) = data.split_at(data.len().saturating_sub(size_of::<u64>()));
+        self.write_all_at(body, offset).or(Err(Unmapped))?;
+        self.write_all_at(word, offset + body.len() as u64).or(Err(Unmapped))
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory(host) => write!(f, "Memory({host:p})"),
+            Self::Backed(_, offset) => write!(f, "Backed({offset:#x})"),
+        }
+    }
 }
 
 impl Place {
     fn plus(&self, bytes: u64) -> Self {
         match self {
             Self::Memory(host) => Self::Memory(host.wrapping_add(bytes as usize)),
-            Self::File(file, offset) => Self::File(file.clone(), offset.saturating_add(bytes)),
+            Self::Backed(backing, offset) => {
+                Self::Backed(backing.clone(), offset.saturating_add(bytes))
+            }
         }
     }
 }
@@ -109,15 +141,15 @@ impl Iommu {
         self.insert(iova, Place::Memory(host.as_ptr()), length, writable)
     }
 
-    /// Lets the card reach `length` bytes of a file, with a system call for each access.
-    pub(crate) fn map_file(
+    /// Lets the card reach `length` bytes of `backing`, from `offset` on.
+    pub(crate) fn map_backed(
         &self,
         iova: u64,
-        (file, offset): (Arc<File>, u64),
+        (backing, offset): (Arc<dyn Backing>, u64),
         length: usize,
         writable: bool,
     ) -> Result<(), Overlap> {
-        self.insert(iova, Place::File(file, offset), length, writable)
+        self.insert(iova, Place::Backed(backing, offset), length, writable)
     }
 
     fn insert(&self, iova: u64, host: Place, length: usize, writable: bool) -> Result<(), Overlap> {
@@ -160,7 +192,7 @@ impl Dma for Iommu {
         match translate(&mappings, iova, buffer.len())?.0 {
             // SAFETY: the range lies in one mapping, which the lock keeps in place.
             Place::Memory(host) => unsafe { host.copy_to(buffer.as_mut_ptr(), buffer.len()) },
-            Place::File(file, offset) => file.read_exact_at(buffer, offset).or(Err(Unmapped))?,
+            Place::Backed(backing, offset) => backing.read(offset, buffer)?,
         }
         Ok(())
     }
@@ -171,12 +203,7 @@ impl Dma for Iommu {
         match host {
             // SAFETY: the range lies in one writable mapping, which the lock keeps in place.
             Place::Memory(host) => unsafe { publish(host, data) },
-            Place::File(file, offset) => {
-                // The kernel copies in any order, and the last word must come last.
-                let (body, word) = data.split_at(data.len().saturating_sub(size_of::<u64>()));
-                file.write_all_at(body, offset).or(Err(Unmapped))?;
-                file.write_all_at(word, offset + body.len() as u64).or(Err(Unmapped))?;
-            }
+            Place::Backed(backing, offset) => backing.write(offset, data)?,
         }
         Ok(())
     }

@@ -10,11 +10,13 @@ mod function;
 mod memory;
 mod outbox;
 mod pacer;
+mod watch;
 mod wire;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -23,6 +25,7 @@ use rustix::io::Errno;
 use self::card_socket::CardSocket;
 use self::folder::Folder;
 use self::function::Function;
+use self::watch::{Process, Processes};
 use self::wire::Wire;
 use crate::{Config, Simulation};
 
@@ -36,6 +39,7 @@ pub struct Server {
     simulation: Simulation,
     cards: Vec<CardSocket>,
     wire: Wire,
+    processes: Processes,
     /// The moment up to which the wall clock's time has been accounted for.
     caught_up: Instant,
     _folder: Folder,
@@ -74,13 +78,14 @@ impl Server {
         // This comes first, so that a second simulator cannot truncate the first one's capture.
         let folder = Folder::claim(folder)?;
         let mut simulation = Simulation::new(config)?;
-        let mut cards = Vec::new();
+        let (mut cards, processes) = (Vec::new(), Processes::default());
         for card in 0..simulation.cards() {
             let listener = folder.listen(&format!("card{card}.sock"))?;
-            cards.push(CardSocket::new(listener, Function::new(card, &mut simulation)));
+            let function = Function::new(card, &mut simulation, processes.clone());
+            cards.push(CardSocket::new(listener, function));
         }
         let wire = Wire::new(folder.listen("wire.sock")?);
-        Ok(Self { simulation, cards, wire, caught_up: Instant::now(), _folder: folder })
+        Ok(Self { simulation, cards, wire, processes, caught_up: Instant::now(), _folder: folder })
     }
 
     /// Serves until `stop`, such as the reading end of a pipe, becomes readable or is hung up on.
@@ -93,9 +98,15 @@ impl Server {
             if rest != Some(Duration::ZERO) {
                 self.simulation.flush()?;
             }
-            let mut events = self.poll(stop.as_fd(), rest)?.into_iter();
+            let processes = self.processes.all();
+            let mut events = self.poll(stop.as_fd(), &processes, rest)?.into_iter();
             if events.next() != Some(PollFlags::empty()) {
                 return Ok(self.simulation.flush()?);
+            }
+            for process in processes {
+                if !next_event(&mut events).is_empty() {
+                    process.serve();
+                }
             }
             self.advance();
             for card in &mut self.cards {
@@ -129,13 +140,15 @@ impl Server {
         self.caught_up = Instant::now();
     }
 
-    /// What happened on `stop` and then on each socket, in the order in which they are served.
+    /// What happened on `stop`, in each process and on each socket, in the order of their serving.
     fn poll(
         &self,
         stop: BorrowedFd,
+        processes: &[Arc<Process>],
         rest: Option<Duration>,
     ) -> Result<Vec<PollFlags>, ServerError> {
         let mut fds = vec![PollFd::from_borrowed_fd(stop, PollFlags::IN)];
+        fds.extend(processes.iter().map(|process| PollFd::new(process, PollFlags::IN)));
         fds.extend(self.cards.iter().flat_map(CardSocket::interests));
         fds.extend(self.wire.interests());
         match poll(&mut fds, rest.and_then(|rest| Timespec::try_from(rest).ok()).as_ref()) {

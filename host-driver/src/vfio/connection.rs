@@ -82,11 +82,32 @@ impl Connection {
         payload: &[u8],
         fds: &[BorrowedFd<'_>],
     ) -> Result<Result<Vec<u8>, Errno>> {
+        self.exchange(command, payload, |bytes| self.send(bytes, fds))
+    }
+
+    /// A [`request`](Self::request) with one more descriptor, which is closed once it is sent.
+    pub fn hand_over(
+        &self,
+        command: u16,
+        payload: &[u8],
+        fds: &[BorrowedFd<'_>],
+        last: impl AsFd,
+    ) -> Result<Result<Vec<u8>, Errno>> {
+        let send = move |bytes: &[u8]| self.send(bytes, &[fds, &[last.as_fd()]].concat());
+        self.exchange(command, payload, send)
+    }
+
+    fn exchange(
+        &self,
+        command: u16,
+        payload: &[u8],
+        send: impl FnOnce(&[u8]) -> io::Result<()>,
+    ) -> Result<Result<Vec<u8>, Errno>> {
         let mut exchange = self.exchange.lock().expect("no exchange panics");
         exchange.has_posted = false;
         exchange.last_id = exchange.last_id.wrapping_add(1);
         let request = Header { id: exchange.last_id, command, ..Header::default() };
-        self.send(&protocol::encode(request, payload), fds).map_err(|error| self.end(error))?;
+        send(&protocol::encode(request, payload)).map_err(|error| self.end(error))?;
 
         let reply = exchange.receiver.receive(&self.socket).map_err(|error| self.end(error))?;
         let reply = reply.ok_or_else(|| self.end(ErrorKind::WouldBlock.into()))?;

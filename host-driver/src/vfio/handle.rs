@@ -72,7 +72,9 @@ impl Handle {
                 let (regions, fds) = device.lend()?;
                 Ok((Loan::Pci { regions, iova_range: device.iova_range() }, fds))
             }
-            BackEnd::Socket(device) => Ok((Loan::Socket, vec![device.lend()?])),
+            BackEnd::Socket(device) => {
+                Ok((Loan::Socket { is_own_server: device.is_own_server }, vec![device.lend()?]))
+            }
         }
     }
 

@@ -16,8 +16,9 @@ use crate::{Device, Error, Result};
 pub(crate) enum Loan {
     /// With the descriptors of the VFIO device and of its container.
     Pci { regions: Regions, iova_range: Range<u64> },
-    /// With a connection to the simulator that may change the card.
-    Socket,
+    /// With a connection to the simulator that may change the card. It is a socket pair, so only the
+    /// owner can tell whether the simulator runs as its user, who is the borrower's too.
+    Socket { is_own_server: bool },
 }
 
 impl Loan {
@@ -33,8 +34,8 @@ impl Loan {
                 let files = (device.into(), container);
                 Arc::new(PciDevice::assemble(name, files, regions, iova_range, interrupts)?)
             }
-            (Self::Socket, Some(socket), None) => {
-                Arc::new(UserDevice::borrowed(name, socket.into(), interrupts)?)
+            (Self::Socket { is_own_server }, Some(socket), None) => {
+                Arc::new(UserDevice::borrowed(name, socket.into(), is_own_server, interrupts)?)
             }
             _ => return Err(Error::unusable(name, "too many files are open; raise `ulimit -n`")),
         })

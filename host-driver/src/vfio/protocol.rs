@@ -3,10 +3,12 @@
 //! The `vfio_user` crate would not do. Its client has no timeout and no posted writes, and hangs on
 //! a refused request. Its server blocks on one connection, so it cannot turn a second owner away.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::LazyLock;
 
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
@@ -25,6 +27,9 @@ pub const DEVICE_RESET: u16 = 13;
 /// Our own addition. The owner sends one end of a socket pair, and the server treats that as a
 /// connection that may change the card too, until the owner leaves.
 pub const LEND: u16 = 0x8000;
+/// Our own addition: a [`DmaMap`] of private pages and a [`Watch`] of the whole area that they lie
+/// in, with the client's `/proc/self/mem` and a userfaultfd. The card follows those pages.
+pub const DMA_MAP_WATCHED: u16 = 0x8001;
 
 /// Flags of a [`Header`].
 pub const REPLY: u32 = 1;
@@ -53,12 +58,20 @@ payloads! {
     Header { id: u16, command: u16, size: u32, flags: u32, errno: u32 }
     Version { major: u16, minor: u16 }
     DmaMap { argsz: u32, flags: u32, offset: u64, address: u64, size: u64 }
+    Watch { process: u64, start: u64, size: u64 }
     DmaUnmap { argsz: u32, flags: u32, address: u64, size: u64 }
     DeviceInfo { argsz: u32, flags: u32, regions: u32, irqs: u32 }
     RegionInfo { argsz: u32, flags: u32, index: u32, cap_offset: u32, size: u64, offset: u64 }
     IrqInfo { argsz: u32, flags: u32, index: u32, count: u32 }
     SetIrqs { argsz: u32, flags: u32, index: u32, start: u32, count: u32 }
     RegionAccess { offset: u64, region: u32, count: u32 }
+}
+
+/// What a [`Watch`] calls this process's address space. A process ID would outlast an `exec`, and
+/// mean nothing in another namespace.
+pub fn process_token() -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(std::process::id())
 }
 
 /// The payload of a [`VERSION`] message, in either direction.

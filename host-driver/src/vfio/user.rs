@@ -1,6 +1,9 @@
 //! The back end for a card that a vfio-user server offers.
 
-use std::fs::File;
+mod alias;
+mod areas;
+mod own_memory;
+
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -15,6 +18,7 @@ use vfio_bindings::bindings::vfio::{
 };
 use zerocopy::IntoBytes;
 
+use self::own_memory::OwnMemory;
 use super::connection::Connection;
 use super::interrupts::Interrupts;
 use super::pci::{BUS_MASTER, COMMAND_REGISTER, MEMORY_SPACE, check_span};
@@ -33,8 +37,9 @@ pub(super) struct UserDevice {
     connection: Connection,
     interrupts: Interrupts,
     opened: Instant,
-    /// It is opened at once, since a process that has changed its user may not.
-    own_memory: io::Result<File>,
+    /// Whether the server ran as our user when the card was opened.
+    pub is_own_server: bool,
+    own_memory: OwnMemory,
 }
 
 /// Connects to a ferronic card's server, which lets anyone read the card.
@@ -50,12 +55,15 @@ pub(super) fn connect(address: &Address) -> Result<Connection> {
 
 impl UserDevice {
     pub fn open(address: &Address) -> Result<Self> {
+        let connection = connect(address)?;
+        let is_own_server = own_memory::is_own_server(&connection);
         let device = Self {
             address: Some(address.clone()),
-            connection: connect(address)?,
+            connection,
             interrupts: Interrupts::new()?,
             opened: Instant::now(),
-            own_memory: open_own_memory(),
+            is_own_server,
+            own_memory: OwnMemory::new(is_own_server),
         };
         device.set_command("enable DMA", MEMORY_SPACE | BUS_MASTER)?;
 
@@ -72,14 +80,20 @@ impl UserDevice {
     }
 
     /// The card behind a connection from [`lend`](Self::lend), whose owner raises `interrupts`.
-    pub fn borrowed(name: String, socket: UnixStream, interrupts: Interrupts) -> Result<Self> {
+    pub fn borrowed(
+        name: String,
+        socket: UnixStream,
+        is_own_server: bool,
+        interrupts: Interrupts,
+    ) -> Result<Self> {
         let connection = Connection::adopt(socket, name)?;
         Ok(Self {
             address: None,
             connection,
             interrupts,
             opened: Instant::now(),
-            own_memory: open_own_memory(),
+            is_own_server,
+            own_memory: OwnMemory::new(is_own_server),
         })
     }
 
@@ -89,19 +103,6 @@ impl UserDevice {
             UnixStream::pair().map_err(|cause| Error::os("make a socket", cause))?;
         self.request("add a user", protocol::LEND, &[], &[servers.as_fd()])?;
         Ok(borrowers.into())
-    }
-
-    /// The file of [`open_own_memory`], if the card may use `memory` through it.
-    fn file_for(&self, memory: HostMemory) -> io::Result<BorrowedFd<'_>> {
-        // That file ignores the pages' protection, so this checks it, as pinning them would.
-        let advice =
-            if memory.writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
-        // SAFETY: this advice changes no byte, and fails for pages that are not there.
-        if unsafe { libc::madvise(memory.start.as_ptr().cast(), memory.length, advice) } != 0 {
-            return Err(Errno::FAULT.into());
-        }
-        let again = |error: &io::Error| Errno::from_io_error(error).unwrap_or(Errno::IO).into();
-        self.own_memory.as_ref().map(File::as_fd).map_err(again)
     }
 
     fn set_command(&self, action: &str, command: u16) -> Result<()> {
@@ -127,11 +128,6 @@ impl UserDevice {
             Err(errno) => Err(Error::os(format!("{action} for {}", self.name()), errno)),
         }
     }
-}
-
-/// The file through which a server reaches pages that are not shared, at their own addresses.
-fn open_own_memory() -> io::Result<File> {
-    File::options().read(true).write(true).open("/proc/self/mem")
 }
 
 impl Device for UserDevice {
@@ -180,27 +176,15 @@ impl Device for UserDevice {
     }
 
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
-        let (file, offset, mode) = match memory.file {
-            Some(file) => (file, 0, 0),
-            None => {
-                let action = || {
-                    format!(
-                        "let {} reach {} bytes at {:p}",
-                        self.name(),
-                        memory.length,
-                        memory.start
-                    )
-                };
-                let own = self.file_for(memory).map_err(|cause| Error::os(action(), cause))?;
-                (own, memory.start.addr().get() as u64, protocol::DMA_FILE_IO)
-            }
+        let Some(file) = memory.file else {
+            // If this unmap fails too, the connection has ended.
+            let undo = |_: &Error| _ = self.unmap(iova, memory.length);
+            return self.own_memory.map(&self.connection, iova, memory).inspect_err(undo);
         };
         let map = DmaMap {
             argsz: size_of::<DmaMap>() as u32,
-            flags: protocol::DMA_READ
-                | if memory.writable { protocol::DMA_WRITE } else { 0 }
-                | mode,
-            offset,
+            flags: protocol::DMA_READ | if memory.writable { protocol::DMA_WRITE } else { 0 },
+            offset: 0,
             address: iova,
             size: memory.length as u64,
         };
@@ -210,7 +194,9 @@ impl Device for UserDevice {
     fn unmap(&self, iova: u64, length: usize) -> Result<()> {
         let argsz = size_of::<DmaUnmap>() as u32;
         let unmap = DmaUnmap { argsz, flags: 0, address: iova, size: length as u64 };
-        self.request("unmap memory", protocol::DMA_UNMAP, unmap.as_bytes(), &[])
+        self.request("unmap memory", protocol::DMA_UNMAP, unmap.as_bytes(), &[])?;
+        self.own_memory.release(iova);
+        Ok(())
     }
 
     fn wake(&self) {

@@ -157,8 +157,10 @@ impl Client {
                 }
                 _ => function.answer(simulation, &mut request),
             };
-            // QEMU tells nobody of a refusal, so this may be the only sign of one.
+            // QEMU tells nobody of a refusal, so this may be the only sign of one. Our own client
+            // deals with memory that cannot be watched.
             if let Err(errno) = outcome
+                && command != protocol::DMA_MAP_WATCHED
                 && !std::mem::replace(&mut self.was_refused, true)
             {
                 log::warn!("card {}: refused vfio-user command {command}: {errno}", function.card);
@@ -174,6 +176,9 @@ impl Client {
 }
 
 fn changes_the_card(command: u16) -> bool {
-    use protocol::{DEVICE_RESET, DMA_MAP, DMA_UNMAP, REGION_WRITE, SET_IRQS};
-    matches!(command, DMA_MAP | DMA_UNMAP | SET_IRQS | REGION_WRITE | DEVICE_RESET)
+    use protocol::{DEVICE_RESET, DMA_MAP, DMA_MAP_WATCHED, DMA_UNMAP, REGION_WRITE, SET_IRQS};
+    matches!(
+        command,
+        DMA_MAP | DMA_MAP_WATCHED | DMA_UNMAP | SET_IRQS | REGION_WRITE | DEVICE_RESET
+    )
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use ferronic::vfio::protocol::{
     self, DeviceInfo, DmaMap, DmaUnmap, IrqInfo, MAX_DATA, Message, RegionAccess, RegionInfo,
-    SetIrqs, Version,
+    SetIrqs, Version, Watch,
 };
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::limits::VECTORS;
 use rustix::io::Errno;
 use vfio_bindings::bindings::vfio;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::config_space::{self, ConfigSpace};
 use super::memory::ClientMemory;
+use super::watch::Processes;
 use crate::Simulation;
 
 const BAR0: u32 = vfio::VFIO_PCI_BAR0_REGION_INDEX;
@@ -33,18 +34,20 @@ pub struct Function {
     pub card: usize,
     config: ConfigSpace,
     memory: ClientMemory,
+    processes: Processes,
     eventfds: [Option<OwnedFd>; VECTORS as usize],
     faults_logged: usize,
 }
 
 impl Function {
-    pub fn new(card: usize, simulation: &mut Simulation) -> Self {
+    pub fn new(card: usize, simulation: &mut Simulation, processes: Processes) -> Self {
         let memory = ClientMemory::default();
         simulation.set_dma(card, memory.bus());
         Self {
             card,
             config: ConfigSpace::new(),
             memory,
+            processes,
             eventfds: Default::default(),
             faults_logged: 0,
         }
@@ -66,6 +69,7 @@ impl Function {
                 self.write(simulation, access, data)
             }
             protocol::DMA_MAP => self.map(request.parse()?.0, fds),
+            protocol::DMA_MAP_WATCHED => self.map_watched(request.parse()?, fds),
             protocol::DMA_UNMAP => self.unmap(request.parse()?.0),
             protocol::SET_IRQS => self.set_irqs(request.parse()?.0, fds),
             protocol::DEVICE_RESET => {
@@ -156,6 +160,12 @@ impl Function {
             self.memory.map(map, file.into())?;
         }
         Ok(Vec::new())
+    }
+
+    fn map_watched(&mut self, (map, rest): (DmaMap, &[u8]), fds: Vec<OwnedFd>) -> Outcome {
+        let watch = Watch::read_from_bytes(rest).or(Err(Errno::INVAL))?;
+        let region = self.processes.watch(map, watch, fds.try_into().or(Err(Errno::BADF))?)?;
+        self.memory.map_watched(map, region).map(|()| Vec::new())
     }
 
     fn unmap(&mut self, unmap: DmaUnmap) -> Outcome {

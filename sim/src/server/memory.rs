@@ -12,6 +12,7 @@ use ferronic::vfio::protocol::{DMA_FILE_IO, DMA_READ, DMA_WRITE, DmaMap};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::io::Errno;
 
+use super::watch::Region;
 use crate::{Dma, Iommu, Unmapped};
 
 #[derive(Default)]
@@ -59,14 +60,12 @@ impl ClientMemory {
 
     pub fn map(&mut self, map: DmaMap, file: File) -> Result<(), Errno> {
         let DmaMap { flags, offset, address, size, .. } = map;
-        if flags & (DMA_READ | DMA_WRITE) == 0 {
-            return Err(Errno::INVAL);
-        }
-        let writable = flags & DMA_WRITE != 0;
+        let writable = is_writable(flags)?;
         let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL);
         if flags & DMA_FILE_IO != 0 {
-            let place = (self.keep_open(file, writable).map_err(errno)?, offset);
-            let mapped = self.bus.iommu.map_file(address, place, size as usize, writable);
+            let file = self.keep_open(file, writable).map_err(errno)?;
+            let mapped =
+                self.bus.iommu.map_backed(address, (file, offset), size as usize, writable);
             return mapped.or(Err(Errno::EXIST));
         }
         let whole = self.map_file(&file, writable).map_err(errno)?;
@@ -80,6 +79,12 @@ impl ClientMemory {
             .map_err(|_| Errno::EXIST)?;
         self.ranges.insert(address, (address + (size - 1), whole));
         Ok(())
+    }
+
+    pub fn map_watched(&mut self, map: DmaMap, region: Region) -> Result<(), Errno> {
+        let (size, writable) = (map.size as usize, is_writable(map.flags)?);
+        let mapped = self.bus.iommu.map_backed(map.address, (Arc::new(region), 0), size, writable);
+        mapped.or(Err(Errno::EXIST))
     }
 
     /// Removes whatever lies in the range, which may be nothing, or parts of mappings.
@@ -131,6 +136,11 @@ impl ClientMemory {
         self.files.insert(key, Arc::downgrade(&whole));
         Ok(whole)
     }
+}
+
+/// A mapping must give some right.
+fn is_writable(flags: u32) -> Result<bool, Errno> {
+    (flags & (DMA_READ | DMA_WRITE) != 0).then_some(flags & DMA_WRITE != 0).ok_or(Errno::INVAL)
 }
 
 impl Drop for ClientMemory {

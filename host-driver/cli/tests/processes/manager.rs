@@ -4,16 +4,17 @@ use std::ffi::{CStr, CString};
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io, ptr, thread};
 
 use ferronic::vfio::{self, Address};
-use ferronic::{Access, Card, QpOptions};
-use rustix::process::geteuid;
+use ferronic::{Access, Card, LentRegion, ProtectionDomain, QpOptions};
+use rustix::process::{Signal, geteuid};
 
-use crate::support::{Process, Sim, run};
+use crate::support::{PROGRAM, Process, Sim, run};
 
 const NOBODY: u32 = 65534;
 
@@ -36,6 +37,12 @@ static CONSTRUCTOR: extern "C" fn() = {
 /// Opens card 0, without the wait for an address.
 fn open(sim: &Sim) -> Card {
     Card::open(sim.device(0).unwrap(), None).unwrap()
+}
+
+fn register_heap(pd: &ProtectionDomain) -> ferronic::Result<LentRegion> {
+    let start = vec![0u8; 64].leak().as_mut_ptr();
+    // SAFETY: the memory is never freed, and nothing refers to it.
+    unsafe { pd.register_memory(start, 64, start.addr() as u64, Access::LOCAL_WRITE) }
 }
 
 /// The address of no PCI function, and of no other run's test.
@@ -104,10 +111,45 @@ fn a_user_that_drops_its_privileges_keeps_the_card() {
     let (pd, cq) = (card.alloc_pd().unwrap(), card.create_cq(16).unwrap());
     pd.create_qp(&cq, &cq, &QpOptions::default()).unwrap();
     pd.alloc_region(64, Access::LOCAL_WRITE).unwrap();
-    let start = vec![0u8; 64].leak().as_mut_ptr();
-    // SAFETY: the memory is never freed, and nothing refers to it.
-    unsafe { pd.register_memory(start, 64, start.addr() as u64, Access::LOCAL_WRITE) }.unwrap();
+    register_heap(&pd).unwrap();
     assert!(device().and_then(|device| Card::open(device, None)).is_err());
+
+    // SAFETY: they change no memory.
+    assert_eq!(unsafe { [libc::seteuid(0), libc::setuid(NOBODY)] }, [0, 0]);
+    register_heap(&pd).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_simulator_of_another_user_gets_none_of_the_programs_memory() {
+    // That user may be unable to reach the program where it was built.
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("ferronic");
+    assert!(Command::new("cp").arg(PROGRAM).arg(&program).status().unwrap().success());
+    chown(&folder, Some(NOBODY), None).unwrap();
+    let mut command = Command::new(program);
+    command.args(["sim", "--no-flash", "--cards", "1", "--dir"]).arg(folder.path()).uid(NOBODY);
+    let sim = Sim { process: Process::spawn(&mut command, None).ready(), folder };
+
+    let pd = open(&sim).alloc_pd().unwrap();
+    pd.alloc_region(64, Access::LOCAL_WRITE).unwrap();
+    let error = register_heap(&pd).unwrap_err().to_string();
+    assert!(error.contains("belongs to another user"), "{error}");
+    assert!(!sim.process.open_files().iter().any(|file| file.ends_with("mem")));
+}
+
+#[test]
+fn registered_memory_can_be_unmapped_after_the_simulator_has_died() {
+    let mut sim = Sim::with_one_card();
+    let pd = open(&sim).alloc_pd().unwrap();
+    let (rights, flags) = (libc::PROT_READ, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: nothing else knows of the page, and the card is gone before it is.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), 4096, rights, flags, -1, 0);
+        let _region = pd.register_memory(page.cast(), 64, 0, Access::REMOTE_READ).unwrap();
+        sim.process.stop(Signal::KILL);
+        assert_eq!(libc::munmap(page, 4096), 0);
+    }
 }
 
 #[test]

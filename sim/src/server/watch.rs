@@ -1,0 +1,200 @@
+//! Follows a client's private pages as it moves them or gives them up, in place of pinning them.
+//!
+//! The client hands over its `/proc/self/mem` and a userfaultfd. A thread of it that changes a
+//! watched mapping waits until we have read the event, and we read events only between accesses.
+//! So once its call has returned, no access goes to the old address.
+//!
+//! Linux replaces a mapping before it sends the event, and cannot make a write depend on that. Each
+//! access therefore looks for a change before and after itself. A read that one overtook is thrown
+//! away. Such a write may have landed in the new mapping, and can only be reported.
+
+mod extents;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use ferronic::vfio::protocol::{self, DmaMap, Watch};
+use ferronic::vfio::userfaultfd::{PageState, Userfaultfd};
+use rustix::io::Errno;
+
+use self::extents::Extents;
+use crate::Unmapped;
+use crate::iommu::Backing;
+
+/// How long an access waits for a change to end. Unmapping gigabytes takes a part of this.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_micros(10);
+/// A client that never stops changing its mappings holds an access up for this many changes.
+const MOST_CHANGES: usize = 8;
+/// How often an access is tried, if its page keeps moving.
+const ATTEMPTS: usize = 4;
+
+/// The watched processes, by their tokens. A mapping can have only one userfaultfd, so all cards
+/// share them, as clones of this do.
+#[derive(Clone, Default)]
+pub struct Processes(Arc<Mutex<HashMap<u64, Weak<Process>>>>);
+
+/// It lasts as long as its regions. Closing its userfaultfd ends the watch.
+pub struct Process {
+    memory: File,
+    events: Userfaultfd,
+    regions: Mutex<Regions>,
+}
+
+/// By their numbers.
+type Regions = HashMap<u64, Extents>;
+
+/// The pages of one request, by their offset in it.
+pub struct Region {
+    process: Arc<Process>,
+    number: u64,
+}
+
+impl Processes {
+    pub fn all(&self) -> Vec<Arc<Process>> {
+        lock(&self.0).values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Starts to follow the pages of `map`. Only a new process's descriptors are kept.
+    pub fn watch(&self, map: DmaMap, watch: Watch, fds: [OwnedFd; 2]) -> Result<Region, Errno> {
+        // Our own thread would wait for itself when it next frees memory.
+        if watch.process == protocol::process_token() {
+            return Err(Errno::DEADLK);
+        }
+        let end = map.offset.checked_add(map.size).ok_or(Errno::INVAL)?;
+        let process = self.find_or_add(watch.process, fds)?;
+        let mut regions = lock(&process.regions);
+        // An earlier change at these addresses is not about the new region.
+        process.settle(&mut regions);
+        // Watching a part of a mapping splits it, and `mremap` then refuses the whole. But the
+        // client's other threads may have changed the rest since it looked.
+        let _ = process.events.watch(watch.start, watch.size);
+        process.events.watch(map.offset, map.size)?;
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
+        let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
+        regions.insert(number, Extents::new(map.offset..end));
+        drop(regions);
+        Ok(Region { process, number })
+    }
+
+    fn find_or_add(&self, token: u64, fds: [OwnedFd; 2]) -> Result<Arc<Process>, Errno> {
+        let mut processes = lock(&self.0);
+        if let Some(process) = processes.get(&token).and_then(Weak::upgrade) {
+            return Ok(process);
+        }
+        let [memory, events] = fds;
+        let (memory, events) = (memory.into(), Userfaultfd::adopt(events)?);
+        let process = Arc::new(Process { memory, events, regions: Mutex::default() });
+        processes.retain(|_, process| process.strong_count() > 0);
+        processes.insert(token, Arc::downgrade(&process));
+        Ok(process)
+    }
+}
+
+impl Process {
+    /// Lets the threads go on that wait for us.
+    pub fn serve(&self) {
+        self.take_changes(&mut lock(&self.regions));
+    }
+
+    fn take_changes(&self, regions: &mut Regions) -> bool {
+        let changes = self.events.take_changes();
+        for change in &changes {
+            regions.values_mut().for_each(|extents| extents.apply(change));
+        }
+        !changes.is_empty()
+    }
+
+    /// Takes in the changes that have begun.
+    fn settle(&self, regions: &mut Regions) {
+        let (deadline, mut taken) = (Instant::now() + PATIENCE, 0);
+        while taken < MOST_CHANGES && self.events.is_changing() && Instant::now() < deadline {
+            if self.take_changes(regions) {
+                taken += 1;
+            } else {
+                std::thread::sleep(PAUSE);
+            }
+        }
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+}
+
+impl Region {
+    /// Runs `access` at the present address of `offset`. If the page goes meanwhile, that is an
+    /// error, and `overtaken` is told where an access that succeeded went.
+    fn reach(
+        &self,
+        offset: u64,
+        mut access: impl FnMut(u64) -> Result<(), Unmapped>,
+        overtaken: impl Fn(u64),
+    ) -> Result<(), Unmapped> {
+        let process = &*self.process;
+        let regions = &mut *lock(&process.regions);
+        let locate = |regions: &Regions| regions[&self.number].address_of(offset).ok_or(Unmapped);
+        for _ in 0..ATTEMPTS {
+            let address = locate(regions)?;
+            let mut state = process.events.state_of(address);
+            if state != PageState::Watched {
+                process.settle(regions);
+                if locate(regions)? != address {
+                    continue;
+                }
+                state = process.events.state_of(address);
+            }
+            // `shmat` with `SHM_REMAP` replaces a mapping without an event.
+            if state == PageState::Unwatched {
+                continue;
+            }
+            let outcome = access(address);
+            if !process.events.is_changing() {
+                return outcome;
+            }
+            process.settle(regions);
+            match (locate(regions), outcome) {
+                (Ok(now), Ok(())) if now == address => return Ok(()),
+                (Err(Unmapped), Ok(())) => overtaken(address),
+                _ => {}
+            }
+        }
+        Err(Unmapped)
+    }
+}
+
+impl Backing for Region {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
+        let mut bytes = vec![0; buffer.len()];
+        self.reach(offset, |address| self.process.memory.read(address, &mut bytes), drop)?;
+        buffer.copy_from_slice(&bytes);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped> {
+        let overtaken = |address| {
+            log::warn!(
+                "a program gave up its memory at {address:#x} while a card wrote there; if it \
+                 mapped other memory in its place at that moment, that may hold the {} bytes",
+                data.len()
+            );
+        };
+        self.reach(offset, |address| self.process.memory.write(address, data), overtaken)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        lock(&self.process.regions).remove(&self.number);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

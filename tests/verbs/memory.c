@@ -1,0 +1,296 @@
+// Checks that a key reaches the pages that were registered, and no later mapping at their address.
+//
+// Usage: memory [CHECK...], under `ferronic exec` with two cards. Without names it runs all.
+
+#define _GNU_SOURCE
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#pragma GCC diagnostic ignored "-Wunused-function"
+#include "rig.h"
+
+enum { PAGE = 4096, SIZE = 4 * PAGE, BYTES = 64, RW = PROT_READ | PROT_WRITE };
+// What the program keeps in the registered pages and in later ones, and what the peer writes.
+enum { OLD = 'o', NEW = 'n', PEERS = 'p' };
+
+static struct end peer, owner;
+static const char constant[BYTES] = "a constant";
+static char variable[BYTES] = "a variable";
+
+static char *map(void *place, size_t size, int flags, int fd) {
+  flags |= (place ? MAP_FIXED : 0) | (fd < 0 ? MAP_ANONYMOUS : 0);
+  char *pages = mmap(place, size, RW, flags, fd, 0);
+  CHECK(pages != MAP_FAILED);
+  return pages;
+}
+
+static char *anonymous(void *place, size_t size) { return map(place, size, MAP_PRIVATE, -1); }
+
+static char *map_file(int sharing) {
+  char name[] = "memory.XXXXXX";
+  int fd = mkstemp(name);
+  CHECK(fd >= 0 && !unlink(name) && !ftruncate(fd, SIZE));
+  char *pages = map(NULL, SIZE, sharing, fd);
+  close(fd);
+  return pages;
+}
+
+static char *attach(void *place) {
+  int id = shmget(IPC_PRIVATE, SIZE, 0600);
+  char *pages = shmat(id, place, place ? SHM_REMAP : 0);
+  CHECK(pages != MAP_FAILED && !shmctl(id, IPC_RMID, NULL));
+  return pages;
+}
+
+static struct ibv_mr *lend(char *start, size_t size) {
+  struct ibv_mr *mr = ibv_reg_mr(owner.pd, memset(start, OLD, size), size, ALL_RIGHTS);
+  CHECK(mr);
+  return mr;
+}
+
+static int holds(const char *bytes, char value) {
+  return bytes[0] == value && !memcmp(bytes, bytes + 1, BYTES - 1);
+}
+
+// The peer READs or WRITEs at `offset`. Its buffer holds PEERS beforehand.
+static int fails(enum ibv_wr_opcode opcode, struct ibv_mr *mr, size_t offset) {
+  memset(peer.buffer, PEERS, BYTES);
+  struct ibv_send_wr request = rdma(opcode, (uintptr_t)mr->addr + offset, mr->rkey);
+  if (!perform(&peer, request, part(&peer, 0, BYTES))) return 0;
+  struct end *ends[] = {&peer, &owner};
+  for (int n = 0; n < 2; n++) {
+    CHECK(!ibv_modify_qp(ends[n]->qp, &(struct ibv_qp_attr){0}, IBV_QP_STATE));
+    enter_init(ends[n]->qp);
+    aim(ends[n], ends[!n]);
+  }
+  return 1;
+}
+
+// The key reaches `bytes` at `offset`, which hold OLD.
+static void reaches(struct ibv_mr *mr, size_t offset, char *bytes) {
+  CHECK(!fails(IBV_WR_RDMA_READ, mr, offset) && holds(peer.buffer, OLD));
+  CHECK(!fails(IBV_WR_RDMA_WRITE, mr, offset));
+  CHECK(!fails(IBV_WR_RDMA_READ, mr, offset) && holds(peer.buffer, PEERS));
+  CHECK(!bytes || holds(bytes, PEERS));
+}
+
+// Other memory is now at the address of `offset`, and the key must not reach it.
+static void misses(struct ibv_mr *mr, size_t offset) {
+  char *bytes = memset((char *)mr->addr + offset, NEW, BYTES);
+  fails(IBV_WR_RDMA_WRITE, mr, offset);
+  // This READ also shows that the WRITE has been placed.
+  fails(IBV_WR_RDMA_READ, mr, offset);
+  CHECK(holds(bytes, NEW) && !memchr(peer.buffer, NEW, BYTES));
+  CHECK(!ibv_dereg_mr(mr));
+}
+
+static void unmapped(void) {
+  char *kinds[] = {anonymous(NULL, SIZE), map(NULL, SIZE, MAP_SHARED, -1), map_file(MAP_SHARED)};
+  for (int n = 0; n < 3; n++) {
+    char *pages = kinds[n];
+    struct ibv_mr *mr = lend(pages, SIZE);
+    CHECK(!munmap(pages + PAGE, PAGE));
+    // A new region at the same address has the new pages.
+    struct ibv_mr *again = lend(anonymous(pages + PAGE, PAGE), PAGE);
+    reaches(again, 0, pages + PAGE);
+    reaches(mr, 0, pages);
+    reaches(mr, 2 * PAGE, pages + 2 * PAGE);
+    misses(mr, PAGE);
+    CHECK(!ibv_dereg_mr(again));
+  }
+}
+
+static void private_file(void) {
+  char *pages = map_file(MAP_PRIVATE);
+  struct ibv_mr *mr = ibv_reg_mr(owner.pd, memset(pages, OLD, SIZE), SIZE, ALL_RIGHTS);
+  if (!mr) {
+    int major, minor;
+    FILE *release = fopen("/proc/sys/kernel/osrelease", "r");
+    CHECK(fscanf(release, "%d.%d", &major, &minor) == 2 && major * 100 + minor < 607);
+    return;
+  }
+  reaches(mr, 0, pages);
+  anonymous(pages, SIZE);
+  misses(mr, 0);
+}
+
+// Both cards have the pages, and the first to let go must not end the other's watch.
+static void replaced(void) {
+  char *pages = anonymous(NULL, SIZE);
+  struct ibv_mr *other = ibv_reg_mr(peer.pd, pages, SIZE, ALL_RIGHTS), *mr = lend(pages, SIZE);
+  CHECK(other && !ibv_dereg_mr(other));
+  reaches(mr, 0, pages);
+  anonymous(pages, SIZE);
+  misses(mr, 0);
+}
+
+static void moved(void) {
+  char *pages = anonymous(NULL, SIZE), *place = anonymous(NULL, 2 * SIZE);
+  struct ibv_mr *mr = lend(pages + PAGE, 2 * PAGE), *buried = lend(place, SIZE);
+  CHECK(mremap(pages, SIZE, 2 * SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, place) == place);
+  memset(anonymous(pages, SIZE), NEW, SIZE);
+  reaches(mr, 0, place + PAGE);
+  CHECK(holds(pages + PAGE, NEW));
+  misses(buried, 0);
+  CHECK(!ibv_dereg_mr(mr));
+}
+
+static void shrunk(void) {
+  char *pages = anonymous(NULL, SIZE);
+  struct ibv_mr *mr = lend(pages, SIZE);
+  CHECK(mremap(pages, SIZE, PAGE, 0) == pages);
+  anonymous(pages + PAGE, PAGE);
+  misses(mr, PAGE);
+}
+
+static void heap_trimmed(void) {
+  // `malloc` must not move the break meanwhile.
+  CHECK(mallopt(M_TRIM_THRESHOLD, 1 << 30));
+  void *volatile room = malloc(100000);
+  free(room);
+  char *pages = sbrk(SIZE);
+  struct ibv_mr *mr = lend(pages, SIZE);
+  CHECK(sbrk(-SIZE) == pages + SIZE && sbrk(SIZE) == pages);
+  misses(mr, 2 * PAGE);
+}
+
+static void freed(void) {
+  CHECK(mallopt(M_MMAP_THRESHOLD, 1 << 20));
+  char *block = malloc(2 << 20);
+  struct ibv_mr *mr = lend(block, 2 << 20);
+  free(block);
+  anonymous((void *)((uintptr_t)mr->addr & -PAGE), SIZE);
+  misses(mr, 0);
+}
+
+static void detached(void) {
+  char *pages = attach(NULL);
+  struct ibv_mr *mr = lend(pages, SIZE);
+  reaches(mr, 0, pages);
+  CHECK(!shmdt(pages));
+  anonymous(pages, SIZE);
+  reaches(mr, PAGE, NULL);
+  misses(mr, 0);
+}
+
+static void attached_over(void) {
+  struct ibv_mr *mr = lend(anonymous(NULL, SIZE), SIZE);
+  attach(mr->addr);
+  misses(mr, 0);
+}
+
+static void discarded(void) {
+  char *pages = anonymous(NULL, SIZE), *shared = map(NULL, SIZE, MAP_SHARED, -1);
+  struct ibv_mr *mr = lend(pages, SIZE), *kept = lend(shared, SIZE);
+  CHECK(!madvise(pages, PAGE, MADV_DONTNEED) && !madvise(shared, PAGE, MADV_DONTNEED));
+  reaches(mr, PAGE, pages + PAGE);
+  misses(mr, 0);
+  reaches(kept, 0, shared);
+  CHECK(!ibv_dereg_mr(kept));
+}
+
+// One region has a private half and a shared one, which it keeps through a fork and `mprotect`.
+static void kept(void) {
+  char *pages = anonymous(NULL, SIZE);
+  map(pages + SIZE / 2, SIZE / 2, MAP_SHARED, -1);
+  struct ibv_mr *mr = lend(pages, SIZE);
+  if (!fork()) _exit(munmap(pages, SIZE));
+  CHECK(wait(NULL) > 0 && !mprotect(pages, SIZE, PROT_READ));
+  reaches(mr, SIZE / 2 - BYTES / 2, pages + SIZE / 2 - BYTES / 2);
+  CHECK(!ibv_dereg_mr(mr));
+}
+
+static void statics(void) {
+  struct ibv_mr *text = ibv_reg_mr(owner.pd, (void *)constant, BYTES, IBV_ACCESS_REMOTE_READ);
+  CHECK(text && !fails(IBV_WR_RDMA_READ, text, 0) && !strcmp(peer.buffer, constant));
+  struct ibv_mr *mr = lend(variable, BYTES);
+  reaches(mr, 0, variable);
+  CHECK(!ibv_dereg_mr(mr) && !ibv_dereg_mr(text));
+}
+
+static void large(void) {
+  char *pages = anonymous(NULL, 1 << 30);
+  struct ibv_mr *mr = lend(pages, 1 << 30);
+  reaches(mr, (1 << 30) - BYTES, pages + (1 << 30) - BYTES);
+  anonymous(pages, 1 << 30);
+  misses(mr, 1 << 29);
+  CHECK(!munmap(pages, 1 << 30));
+}
+
+static void many(void) {
+  enum { COUNT = 2000 };
+  static struct ibv_mr *regions[COUNT];
+  char *pages = anonymous(NULL, 2 * COUNT * PAGE);
+  for (int n = 0; n < COUNT; n++) regions[n] = lend(pages + 2 * n * PAGE, PAGE);
+  anonymous(pages, PAGE);
+  misses(regions[0], 0);
+  reaches(regions[COUNT - 1], 0, regions[COUNT - 1]->addr);
+  for (int n = 1; n < COUNT; n++) CHECK(!ibv_dereg_mr(regions[n]));
+}
+
+static atomic_int is_done;
+
+static void *discard_repeatedly(void *page) {
+  while (!is_done) CHECK(!madvise(page, PAGE, MADV_DONTNEED));
+  return NULL;
+}
+
+// Data flows while other threads keep changing the same mapping.
+static void busy(void) {
+  char *pages = anonymous(NULL, SIZE);
+  struct ibv_mr *mr = lend(pages, PAGE);
+  pthread_t threads[2];
+  for (int n = 0; n < 2; n++)
+    CHECK(!pthread_create(threads + n, NULL, discard_repeatedly, pages + PAGE));
+  for (int n = 0; n < 8; n++) reaches(mr, n * BYTES, pages + n * BYTES);
+  is_done = 1;
+  for (int n = 0; n < 2; n++) CHECK(!pthread_join(threads[n], NULL));
+  CHECK(!ibv_dereg_mr(mr));
+}
+
+// As a container's policy may. It cannot be undone, so this check is the last.
+static void denied(void) {
+  struct sock_filter rules[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+  CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}));
+  char *pages = anonymous(NULL, SIZE);
+  map(pages, PAGE, MAP_SHARED, -1);
+  CHECK(!ibv_reg_mr(owner.pd, pages, SIZE, ALL_RIGHTS) && errno == EPERM);
+  statics();
+  detached();
+  CHECK(!setenv("FERRONIC_ALLOW_UNWATCHED_MEMORY", "1", 1));
+  reaches(lend(pages, SIZE), PAGE, pages + PAGE);
+}
+
+int main(int count, char **names) {
+#define NAMED(check) {#check, check}
+  static const struct {
+    const char *name;
+    void (*run)(void);
+  } checks[] = {NAMED(unmapped),      NAMED(private_file), NAMED(replaced), NAMED(moved),
+                NAMED(shrunk),        NAMED(heap_trimmed), NAMED(freed),    NAMED(detached),
+                NAMED(attached_over), NAMED(discarded),    NAMED(kept),     NAMED(statics),
+                NAMED(large),         NAMED(many),         NAMED(busy),     NAMED(denied)};
+  setlinebuf(stdout);
+  open_pair(&peer, &owner, IBV_QPT_RC);
+  for (size_t index = 0; index < sizeof checks / sizeof *checks; index++) {
+    int is_chosen = count == 1;
+    for (int n = 1; n < count; n++) is_chosen |= !strcmp(checks[index].name, names[n]);
+    if (!is_chosen) continue;
+    checks[index].run();
+    printf("ok: %s\n", checks[index].name);
+  }
+}
