@@ -59,6 +59,8 @@ const QUIET_PERIOD: u32 = 512;
 /// Ticks between two steps, down or up, in the rate of READ responses, and the least step in Mb/s.
 const RATE_PERIOD: u32 = 24;
 const RATE_STEP: u32 = 500;
+/// Ticks without a cut after which each step doubles that rate.
+const RATE_PATIENCE: u32 = 5 * RATE_PERIOD / 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -86,6 +88,8 @@ pub struct Delay {
     /// There has been a random loss since then.
     has_lost: bool,
     was_loss_close: bool,
+    /// It has given up its first window, so any that it has now is earned.
+    has_restarted: bool,
     /// When a short first round trip opened the window, or the last loss since, and how many of its first
     /// packets were left then.
     trial_at: u32,
@@ -118,6 +122,7 @@ impl Algorithm for Delay {
             is_reading: false,
             has_lost: false,
             was_loss_close: false,
+            has_restarted: false,
             trial_at: 0,
             trial_packets: 0,
             shrunk_at: 0,
@@ -158,7 +163,9 @@ impl Algorithm for Delay {
         // A QP whose window already follows a queue takes any wait for one, since the buffer may be shallow.
         let is_following = self.wait != 0 && limits.window < MODEST_WINDOW;
         // A QP that came through an overflow whole finds the queue empty, until the others send again.
-        let is_ahead = matches!(self.phase, Phase::Settling(_)) && limits.window >= MODEST_WINDOW;
+        let is_ahead = matches!(self.phase, Phase::Settling(_))
+            && limits.window >= MODEST_WINDOW
+            && !self.has_restarted;
         let has_failed_trial = self.trial_packets != 0 && self.fails_trial(loss);
         if loss.is_timeout {
             self.phase = Phase::Following;
@@ -175,9 +182,11 @@ impl Algorithm for Delay {
     }
 
     /// Steps back up from a limit on the rate, which must end even if no more requests are acknowledged.
-    fn handle_timer(&mut self, _: u32, limits: &mut Limits) {
+    fn handle_timer(&mut self, now: u32, limits: &mut Limits) {
+        // Once the marks have stopped, the link may be idle. The reader's window still holds the responses back.
+        let parts = if now.wrapping_sub(self.rate_cut_at) > RATE_PATIENCE { 1 } else { 8 };
         self.response_rate =
-            (self.response_rate + self.response_rate / 8 + RATE_STEP).min(LINE_RATE);
+            (self.response_rate + self.response_rate / parts + RATE_STEP).min(LINE_RATE);
         let step = if limits.window < PACKET { SMALLEST_WINDOW } else { 0 };
         self.set_window(limits.window + step, limits);
         if self.response_rate != LINE_RATE {
@@ -196,7 +205,10 @@ impl Delay {
     #[cold]
     fn fails_trial(&mut self, loss: &Loss) -> bool {
         let ticks = loss.now.wrapping_sub(core::mem::replace(&mut self.trial_at, loss.now));
-        self.trial_packets = self.trial_packets.saturating_sub(loss.packets);
+        // No overflow lasts so long, so the QP has been idle.
+        let has_paused = ticks > QUIET_PERIOD;
+        self.trial_packets =
+            if has_paused { 0 } else { self.trial_packets.saturating_sub(loss.packets) };
         self.trial_packets != 0
             && ticks > PROMPT_LOSS + (self.path.length() >> 8) + loss.packets / 2
     }
@@ -317,6 +329,7 @@ impl Delay {
     fn restart(&mut self, now: u32, window: u32, limits: &mut Limits) {
         (self.phase, self.shrunk_at, self.trial_packets) =
             (Phase::Settling(SETTLING_ROUNDS), now, 0);
+        self.has_restarted = true;
         self.set_window(limits.window.min(window), limits);
     }
 
