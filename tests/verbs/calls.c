@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "checks.h"
 #include "rig.h"
 
 static const char constant[] = "in a page that nobody may write";
@@ -402,18 +403,9 @@ static void removal(void) {
 }
 
 int main(int count, char **names) {
-#define NAMED(check) {#check, check}
-  static const struct {
-    const char *name;
-    void (*run)(void);
-  } checks[] = {NAMED(registration), NAMED(transfers),   NAMED(datagrams), NAMED(events),
-                NAMED(threads),      NAMED(connections), NAMED(classes),   NAMED(refusals),
-                NAMED(batches),      NAMED(closing),     NAMED(destroying), NAMED(removal)};
-  setlinebuf(stdout);
-  for (int n = 1; n < count; n++) {
-    size_t index = 0;
-    while (strcmp(checks[index].name, names[n])) CHECK(++index < sizeof checks / sizeof *checks);
-    checks[index].run();
-    printf("ok: %s\n", names[n]);
-  }
+  static const struct check checks[] = {
+      NAMED(registration), NAMED(transfers), NAMED(datagrams), NAMED(events), NAMED(threads),
+      NAMED(connections), NAMED(classes), NAMED(refusals), NAMED(batches), NAMED(closing),
+      NAMED(destroying), NAMED(removal), {0}};
+  return run_checks(checks, count, names);
 }

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "checks.h"
 #include "rig.h"
 
 #define FAILS(call, error) CHECK((call) == -1 && errno == (error))
@@ -387,18 +388,9 @@ static void victim(void) {
 }
 
 int main(int count, char **names) {
-#define NAMED(check) {#check, check}
-  static const struct {
-    const char *name;
-    void (*run)(void);
-  } checks[] = {NAMED(fields),  NAMED(late_receive), NAMED(disconnect), NAMED(unanswered_disconnect),
-                NAMED(ports),   NAMED(withdrawal),   NAMED(probes),     NAMED(resolve_timeout),
-                NAMED(own_qps), NAMED(datagrams),    NAMED(survivor),   NAMED(victim)};
-  setlinebuf(stdout);
-  for (int n = 1; n < count; n++) {
-    size_t index = 0;
-    while (strcmp(checks[index].name, names[n])) CHECK(++index < sizeof checks / sizeof *checks);
-    checks[index].run();
-    printf("ok: %s\n", names[n]);
-  }
+  static const struct check checks[] = {
+      NAMED(fields), NAMED(late_receive), NAMED(disconnect), NAMED(unanswered_disconnect),
+      NAMED(ports), NAMED(withdrawal), NAMED(probes), NAMED(resolve_timeout), NAMED(own_qps),
+      NAMED(datagrams), NAMED(survivor), NAMED(victim), {0}};
+  return run_checks(checks, count, names);
 }

@@ -1,6 +1,6 @@
 // Checks that a key reaches the pages that were registered, and no later mapping at their address.
 //
-// Usage: memory [CHECK...], under `ferronic exec` with two cards. Without names it runs all.
+// Usage: memory CHECK..., under `ferronic exec` with two cards.
 
 #define _GNU_SOURCE
 #include <linux/filter.h>
@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#pragma GCC diagnostic ignored "-Wunused-function"
+#include "checks.h"
 #include "rig.h"
 
 enum { PAGE = 4096, SIZE = 4 * PAGE, BYTES = 64, RW = PROT_READ | PROT_WRITE };
@@ -217,10 +217,12 @@ static void statics(void) {
   CHECK(!ibv_dereg_mr(mr) && !ibv_dereg_mr(text));
 }
 
+// The region is read-only, since registering it for writes would allocate every page.
 static void large(void) {
   char *pages = anonymous(NULL, 1 << 30);
-  struct ibv_mr *mr = lend(pages, 1 << 30);
-  reaches(mr, (1 << 30) - BYTES, pages + (1 << 30) - BYTES);
+  memset(pages + (1 << 30) - BYTES, OLD, BYTES);
+  struct ibv_mr *mr = ibv_reg_mr(owner.pd, pages, 1 << 30, IBV_ACCESS_REMOTE_READ);
+  CHECK(mr && !fails(IBV_WR_RDMA_READ, mr, (1 << 30) - BYTES) && holds(peer.buffer, OLD));
   anonymous(pages, 1 << 30);
   misses(mr, 1 << 29);
   CHECK(!munmap(pages, 1 << 30));
@@ -240,11 +242,12 @@ static void many(void) {
 static atomic_int is_done;
 
 static void *discard_repeatedly(void *page) {
-  while (!is_done) CHECK(!madvise(page, PAGE, MADV_DONTNEED));
+  // Without the pause there might be no moment for an access, which would then be refused.
+  while (!is_done) CHECK(!madvise(page, PAGE, MADV_DONTNEED) && !usleep(20));
   return NULL;
 }
 
-// Data flows while other threads keep changing the same mapping.
+// Data flows while other threads keep changing the same mapping, and keys keep to their pages.
 static void busy(void) {
   char *pages = anonymous(NULL, SIZE);
   struct ibv_mr *mr = lend(pages, PAGE);
@@ -252,8 +255,68 @@ static void busy(void) {
   for (int n = 0; n < 2; n++)
     CHECK(!pthread_create(threads + n, NULL, discard_repeatedly, pages + PAGE));
   for (int n = 0; n < 8; n++) reaches(mr, n * BYTES, pages + n * BYTES);
+  for (int n = 0; n < 8; n++) {
+    struct ibv_mr *old = lend(pages + 2 * PAGE, PAGE);
+    struct ibv_mr *again = lend(anonymous(pages + 2 * PAGE, PAGE), PAGE);
+    reaches(again, 0, again->addr);
+    misses(old, 0);
+    CHECK(!ibv_dereg_mr(again));
+  }
   is_done = 1;
   for (int n = 0; n < 2; n++) CHECK(!pthread_join(threads[n], NULL));
+  CHECK(!ibv_dereg_mr(mr));
+}
+
+// A part of a huge page, if the machine has one to spare.
+static void huge(void) {
+  int kinds[] = {MAP_PRIVATE, MAP_SHARED};
+  for (int n = 0; n < 2; n++) {
+    char *pages = mmap(NULL, 2 << 20, RW, kinds[n] | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+    if (pages == MAP_FAILED) {
+      puts("skipped: there is no free huge page");
+      return;
+    }
+    struct ibv_mr *mr = lend(pages + PAGE, PAGE);
+    reaches(mr, 0, pages + PAGE);
+    anonymous(pages, 2 << 20);
+    misses(mr, 0);
+  }
+}
+
+static int has_userfaultfd(void) {
+  for (int fd = 0; fd < 128; fd++) {
+    char path[32], target[32] = "";
+    sprintf(path, "/proc/self/fd/%d", fd);
+    if (readlink(path, target, sizeof target - 1) > 0 && strstr(target, "userfaultfd")) return 1;
+  }
+  return 0;
+}
+
+static void *fork_repeatedly(void *unused) {
+  for (int n = 0, status; n < 300; n++) {
+    if (!fork()) _exit(has_userfaultfd());
+    CHECK(wait(&status) > 0 && status == 0);
+  }
+  is_done = 1;
+  return unused;
+}
+
+// No child gets a copy of the userfaultfd that another thread is handing over.
+static void forking(void) {
+  char *pages = anonymous(NULL, SIZE);
+  pthread_t thread;
+  is_done = 0;
+  CHECK(!pthread_create(&thread, NULL, fork_repeatedly, NULL));
+  while (!is_done) CHECK(!ibv_dereg_mr(lend(pages, SIZE)));
+  CHECK(!pthread_join(thread, NULL));
+}
+
+// It leaves the later checks without `/proc`.
+static void jailed(void) {
+  CHECK(!chroot("."));
+  char *pages = anonymous(NULL, SIZE);
+  struct ibv_mr *mr = lend(pages, SIZE);
+  reaches(mr, 0, pages);
   CHECK(!ibv_dereg_mr(mr));
 }
 
@@ -276,21 +339,11 @@ static void denied(void) {
 }
 
 int main(int count, char **names) {
-#define NAMED(check) {#check, check}
-  static const struct {
-    const char *name;
-    void (*run)(void);
-  } checks[] = {NAMED(unmapped),      NAMED(private_file), NAMED(replaced), NAMED(moved),
-                NAMED(shrunk),        NAMED(heap_trimmed), NAMED(freed),    NAMED(detached),
-                NAMED(attached_over), NAMED(discarded),    NAMED(kept),     NAMED(statics),
-                NAMED(large),         NAMED(many),         NAMED(busy),     NAMED(denied)};
-  setlinebuf(stdout);
+  static const struct check checks[] = {
+      NAMED(unmapped), NAMED(private_file), NAMED(replaced), NAMED(moved), NAMED(shrunk),
+      NAMED(heap_trimmed), NAMED(freed), NAMED(detached), NAMED(attached_over), NAMED(discarded),
+      NAMED(kept), NAMED(statics), NAMED(large), NAMED(many), NAMED(busy), NAMED(huge),
+      NAMED(forking), NAMED(jailed), NAMED(denied), {0}};
   open_pair(&peer, &owner, IBV_QPT_RC);
-  for (size_t index = 0; index < sizeof checks / sizeof *checks; index++) {
-    int is_chosen = count == 1;
-    for (int n = 1; n < count; n++) is_chosen |= !strcmp(checks[index].name, names[n]);
-    if (!is_chosen) continue;
-    checks[index].run();
-    printf("ok: %s\n", checks[index].name);
-  }
+  return run_checks(checks, count, names);
 }

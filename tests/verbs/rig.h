@@ -1,4 +1,4 @@
-// What the checks in calls.c share. One process holds two cards, at 192.0.2.1 and 192.0.2.2.
+// What the C checks share. One process holds two cards, at 192.0.2.1 and 192.0.2.2.
 
 #include <arpa/inet.h>
 #include <errno.h>

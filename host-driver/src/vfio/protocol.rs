@@ -8,7 +8,10 @@ use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::ptr;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
@@ -29,6 +32,7 @@ pub const DEVICE_RESET: u16 = 13;
 pub const LEND: u16 = 0x8000;
 /// Our own addition: a [`DmaMap`] of private pages and a [`Watch`] of the whole area that they lie
 /// in, with the client's `/proc/self/mem` and a userfaultfd. The card follows those pages.
+/// The answer is `EAGAIN` while the client is changing its mappings.
 pub const DMA_MAP_WATCHED: u16 = 0x8001;
 
 /// Flags of a [`Header`].
@@ -70,8 +74,27 @@ payloads! {
 /// What a [`Watch`] calls this process's address space. A process ID would outlast an `exec`, and
 /// mean nothing in another namespace.
 pub fn process_token() -> u64 {
-    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    KEY.hash_one(std::process::id())
+    static TOKEN: LazyLock<&AtomicU64> = LazyLock::new(word_wiped_on_fork);
+    // Children inherit the hasher's keys and may have equal IDs, so the time tells them apart.
+    let fresh = RandomState::new().hash_one(Instant::now()) | 1;
+    let earlier = TOKEN.compare_exchange(0, fresh, Ordering::Relaxed, Ordering::Relaxed).err();
+    // The ID serves where the word is not wiped.
+    earlier.unwrap_or(fresh) ^ u64::from(std::process::id())
+}
+
+/// A word that is zero at first, and again in each child, if the kernel grants that.
+fn word_wiped_on_fork() -> &'static AtomicU64 {
+    let (size, rights) = (size_of::<AtomicU64>(), libc::PROT_READ | libc::PROT_WRITE);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the page is new, holds zeros and is never unmapped.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), size, rights, flags, -1, 0);
+        if page == libc::MAP_FAILED {
+            return Box::leak(Box::default());
+        }
+        libc::madvise(page, size, libc::MADV_WIPEONFORK);
+        AtomicU64::from_ptr(page.cast())
+    }
 }
 
 /// The payload of a [`VERSION`] message, in either direction.

@@ -2,6 +2,7 @@
 
 mod alias;
 mod areas;
+mod fork;
 mod own_memory;
 
 use std::io::{self, ErrorKind};
@@ -177,6 +178,8 @@ impl Device for UserDevice {
 
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()> {
         let Some(file) = memory.file else {
+            // This comes first, since a child must not unmap anything over its parent's connection.
+            self.own_memory.check_process(self.name())?;
             // If this unmap fails too, the connection has ended.
             let undo = |_: &Error| _ = self.unmap(iova, memory.length);
             return self.own_memory.map(&self.connection, iova, memory).inspect_err(undo);

@@ -47,7 +47,8 @@ struct Message {
 }
 
 impl Userfaultfd {
-    /// Makes one for this process, which needs no privilege.
+    /// Makes one for this process, which needs no privilege. Fails with `ENOTSUP` if the kernel
+    /// has no write-protect mode, as on arm64 before Linux 6.10.
     pub fn new() -> io::Result<Self> {
         let events = linux::UFFD_FEATURE_EVENT_UNMAP
             | linux::UFFD_FEATURE_EVENT_REMAP
@@ -65,7 +66,12 @@ impl Userfaultfd {
             fd => Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
         };
         let (api, features) = (linux::UFFD_API.into(), features.into());
-        this.request(UFFDIO_API, linux::uffdio_api { api, features, ioctls: 0 })?;
+        let mut handshake = linux::uffdio_api { api, features, ioctls: 0 };
+        this.request(UFFDIO_API, &mut handshake)?;
+        // The reply has all of the kernel's features, and not just those asked for.
+        if handshake.features & u64::from(linux::UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0 {
+            return Err(Errno::NOTSUP.into());
+        }
         Ok(this)
     }
 
@@ -76,7 +82,7 @@ impl Userfaultfd {
 
     pub fn watch(&self, start: u64, len: u64) -> Result<(), Errno> {
         let (range, mode) = (uffdio_range { start, len }, linux::UFFDIO_REGISTER_MODE_WP.into());
-        self.request(UFFDIO_REGISTER, linux::uffdio_register { range, mode, ioctls: 0 })
+        self.request(UFFDIO_REGISTER, &mut linux::uffdio_register { range, mode, ioctls: 0 })
     }
 
     pub fn state_of(&self, address: u64) -> PageState {
@@ -84,7 +90,8 @@ impl Userfaultfd {
         // to map a page from the page cache, as reading it would.
         let len = PAGE_SIZE as u64;
         let range = uffdio_range { start: address - address % len, len };
-        match self.request(UFFDIO_CONTINUE, linux::uffdio_continue { range, mode: 0, mapped: 0 }) {
+        let mut page = linux::uffdio_continue { range, mode: 0, mapped: 0 };
+        match self.request(UFFDIO_CONTINUE, &mut page) {
             Err(Errno::AGAIN) => PageState::Changing,
             Err(Errno::NOENT | Errno::SRCH) => PageState::Unwatched,
             _ => PageState::Watched,
@@ -95,8 +102,8 @@ impl Userfaultfd {
     /// can be read (`mmap_changing` in `userfaultfd_unmap_prep`).
     pub fn is_changing(&self) -> bool {
         let range = uffdio_range { start: 0, len: 0 };
-        let nothing = linux::uffdio_continue { range, mode: 0, mapped: 0 };
-        self.request(UFFDIO_CONTINUE, nothing) == Err(Errno::AGAIN)
+        let mut nothing = linux::uffdio_continue { range, mode: 0, mapped: 0 };
+        self.request(UFFDIO_CONTINUE, &mut nothing) == Err(Errno::AGAIN)
     }
 
     /// Takes the events that wait, oldest first, which lets their threads go on.
@@ -115,9 +122,9 @@ impl Userfaultfd {
         messages[..bytes / size_of::<Message>()].iter().filter_map(parse).collect()
     }
 
-    fn request<T>(&self, request: u32, mut argument: T) -> Result<(), Errno> {
+    fn request<T>(&self, request: u32, argument: &mut T) -> Result<(), Errno> {
         // SAFETY: each caller gives the structure of its request, which holds no pointer of ours.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, &raw mut argument) } {
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, &raw mut *argument) } {
             0 => Ok(()),
             _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
         }

@@ -7,6 +7,9 @@
 //! Linux replaces a mapping before it sends the event, and cannot make a write depend on that. Each
 //! access therefore looks for a change before and after itself. A read that one overtook is thrown
 //! away. Such a write may have landed in the new mapping, and can only be reported.
+//!
+//! Linux says only whether any change is under way, not where. So nothing is accessed or newly
+//! watched until there is a moment with none.
 
 mod extents;
 
@@ -27,9 +30,11 @@ use crate::iommu::Backing;
 
 /// How long an access waits for a change to end. Unmapping gigabytes takes a part of this.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The same for a new region. Its client asks again, and the cards run meanwhile.
+const WATCH_PATIENCE: Duration = Duration::from_millis(100);
+/// How long to keep looking before a pause, which would miss the gap between two calls of a thread.
+const SPIN: Duration = Duration::from_micros(100);
 const PAUSE: Duration = Duration::from_micros(10);
-/// A client that never stops changing its mappings holds an access up for this many changes.
-const MOST_CHANGES: usize = 8;
 /// How often an access is tried, if its page keeps moving.
 const ATTEMPTS: usize = 4;
 
@@ -54,12 +59,29 @@ pub struct Region {
     number: u64,
 }
 
+/// A bounded wait for a moment at which a process changes no mapping.
+struct Wait {
+    deadline: Instant,
+    spin_until: Instant,
+}
+
+impl Wait {
+    fn new(patience: Duration) -> Self {
+        let now = Instant::now();
+        Self { deadline: now + patience, spin_until: now }
+    }
+}
+
+/// A process was still changing its mappings at the deadline, so its regions may be out of date.
+struct Unsettled;
+
 impl Processes {
     pub fn all(&self) -> Vec<Arc<Process>> {
         lock(&self.0).values().filter_map(Weak::upgrade).collect()
     }
 
-    /// Starts to follow the pages of `map`. Only a new process's descriptors are kept.
+    /// Starts to follow the pages of `map`. Only a new process's descriptors are kept. After
+    /// `EAGAIN` the client may ask again.
     pub fn watch(&self, map: DmaMap, watch: Watch, fds: [OwnedFd; 2]) -> Result<Region, Errno> {
         // Our own thread would wait for itself when it next frees memory.
         if watch.process == protocol::process_token() {
@@ -69,11 +91,16 @@ impl Processes {
         let process = self.find_or_add(watch.process, fds)?;
         let mut regions = lock(&process.regions);
         // An earlier change at these addresses is not about the new region.
-        process.settle(&mut regions);
-        // Watching a part of a mapping splits it, and `mremap` then refuses the whole. But the
-        // client's other threads may have changed the rest since it looked.
-        let _ = process.events.watch(watch.start, watch.size);
-        process.events.watch(map.offset, map.size)?;
+        process.settle(&mut regions, &mut Wait::new(WATCH_PATIENCE)).or(Err(Errno::AGAIN))?;
+        // Watching a part of a mapping splits it, and `mremap` then refuses the whole. Nor can a
+        // part of a huge page be watched. But the client's other threads may have changed the rest
+        // since it looked, so the part is the fallback.
+        let is_covered = process.events.watch(watch.start, watch.size).is_ok()
+            && watch.start <= map.offset
+            && end - watch.start <= watch.size;
+        if !is_covered {
+            process.events.watch(map.offset, map.size)?;
+        }
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
         regions.insert(number, Extents::new(map.offset..end));
@@ -110,15 +137,24 @@ impl Process {
     }
 
     /// Takes in the changes that have begun.
-    fn settle(&self, regions: &mut Regions) {
-        let (deadline, mut taken) = (Instant::now() + PATIENCE, 0);
-        while taken < MOST_CHANGES && self.events.is_changing() && Instant::now() < deadline {
-            if self.take_changes(regions) {
-                taken += 1;
-            } else {
-                std::thread::sleep(PAUSE);
-            }
+    fn settle(&self, regions: &mut Regions, wait: &mut Wait) -> Result<(), Unsettled> {
+        while self.events.is_changing() {
+            self.await_change(regions, wait)?;
         }
+        Ok(())
+    }
+
+    /// Takes in the events that wait, or else pauses for their threads.
+    fn await_change(&self, regions: &mut Regions, wait: &mut Wait) -> Result<(), Unsettled> {
+        if Instant::now() >= wait.deadline {
+            return Err(Unsettled);
+        }
+        if self.take_changes(regions) {
+            wait.spin_until = Instant::now() + SPIN;
+        } else if Instant::now() >= wait.spin_until {
+            std::thread::sleep(PAUSE);
+        }
+        Ok(())
     }
 }
 
@@ -129,8 +165,8 @@ impl AsFd for Process {
 }
 
 impl Region {
-    /// Runs `access` at the present address of `offset`. If the page goes meanwhile, that is an
-    /// error, and `overtaken` is told where an access that succeeded went.
+    /// Runs `access` at the present address of `offset`, and again if the page moves meanwhile. If
+    /// it goes, that is an error. `overtaken` is told of an access that may have met other memory.
     fn reach(
         &self,
         offset: u64,
@@ -140,30 +176,39 @@ impl Region {
         let process = &*self.process;
         let regions = &mut *lock(&process.regions);
         let locate = |regions: &Regions| regions[&self.number].address_of(offset).ok_or(Unmapped);
+        let wait = &mut Wait::new(PATIENCE);
+        let refuse = |Unsettled| {
+            log::warn!(
+                "refused a card's access to a program that has been changing its mappings for \
+                 {PATIENCE:?} without a pause"
+            );
+            Unmapped
+        };
         for _ in 0..ATTEMPTS {
-            let address = locate(regions)?;
-            let mut state = process.events.state_of(address);
-            if state != PageState::Watched {
-                process.settle(regions);
-                if locate(regions)? != address {
-                    continue;
+            let (address, state) = loop {
+                let address = locate(regions)?;
+                match process.events.state_of(address) {
+                    PageState::Changing => process.await_change(regions, wait).map_err(refuse)?,
+                    state => break (address, state),
                 }
-                state = process.events.state_of(address);
-            }
-            // `shmat` with `SHM_REMAP` replaces a mapping without an event.
+            };
+            // A change has just begun, or `shmat` with `SHM_REMAP` has made one without an event.
             if state == PageState::Unwatched {
+                process.settle(regions, wait).map_err(refuse)?;
                 continue;
             }
             let outcome = access(address);
             if !process.events.is_changing() {
                 return outcome;
             }
-            process.settle(regions);
-            match (locate(regions), outcome) {
-                (Ok(now), Ok(())) if now == address => return Ok(()),
-                (Err(Unmapped), Ok(())) => overtaken(address),
-                _ => {}
+            let settled = process.settle(regions, wait);
+            if outcome.is_ok() {
+                if settled.is_ok() && locate(regions) == Ok(address) {
+                    return Ok(());
+                }
+                overtaken(address);
             }
+            settled.map_err(refuse)?;
         }
         Err(Unmapped)
     }
@@ -180,8 +225,8 @@ impl Backing for Region {
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped> {
         let overtaken = |address| {
             log::warn!(
-                "a program gave up its memory at {address:#x} while a card wrote there; if it \
-                 mapped other memory in its place at that moment, that may hold the {} bytes",
+                "a program changed its mappings while a card wrote at {address:#x}; if it mapped \
+                 other memory there at that moment, that may hold the {} bytes",
                 data.len()
             );
         };

@@ -139,6 +139,23 @@ fn a_simulator_of_another_user_gets_none_of_the_programs_memory() {
 }
 
 #[test]
+fn a_child_of_fork_cannot_register_its_parents_memory() {
+    let sim = Sim::with_one_card();
+    let pd = open(&sim).alloc_pd().unwrap();
+    // SAFETY: the child only tries to register, and an alarm ends it if it has inherited a lock.
+    unsafe {
+        let (child, mut status) = (libc::fork(), -1);
+        if child == 0 {
+            libc::alarm(20);
+            let error = register_heap(&pd).err().map(|error| error.to_string());
+            libc::_exit(error.is_none_or(|error| !error.contains("before a fork")).into());
+        }
+        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+    }
+    register_heap(&pd).unwrap();
+}
+
+#[test]
 fn registered_memory_can_be_unmapped_after_the_simulator_has_died() {
     let mut sim = Sim::with_one_card();
     let pd = open(&sim).alloc_pd().unwrap();

@@ -64,7 +64,7 @@ fn mapped(start: *mut c_void) -> io::Result<usize> {
 mod tests {
     use super::*;
     use crate::device::PAGE_SIZE;
-    use crate::vfio::user::areas;
+    use crate::vfio::user::areas::Maps;
 
     #[test]
     fn a_segment_that_is_marked_for_removal_is_attached_again() {
@@ -74,7 +74,10 @@ mod tests {
             let start = mapped(libc::shmat(id, ptr::null(), 0)).unwrap();
             libc::shmctl(id, libc::IPC_RMID, ptr::null_mut());
             ((start + PAGE_SIZE) as *mut u8).write(7);
-            assert_eq!(areas::split(start..start + 1).unwrap()[0].0.segment, Some((id, 0)));
+            assert_eq!(
+                Maps::open().unwrap().split(start..start + 1).unwrap()[0].0.segment,
+                Some((id, 0))
+            );
             let alias = Alias::of_segment(id, PAGE_SIZE, false).unwrap();
             libc::shmdt(start as *const c_void);
             assert_eq!((alias.address() as *const u8).read(), 7);

@@ -2,10 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Seek};
 use std::ops::Range;
+use std::sync::Mutex;
 
 use crate::device::PAGE_SIZE;
+use crate::lock;
 
 /// A line of `/proc/self/maps`.
 #[derive(Debug, PartialEq)]
@@ -31,21 +33,32 @@ impl Area {
     }
 }
 
-/// The areas that meet `range`, each with its part of it. Together those parts are all of it.
-pub fn split(range: Range<usize>) -> io::Result<Vec<(Area, Range<usize>)>> {
-    let (mut parts, mut next) = (Vec::new(), range.start);
-    for line in BufReader::new(File::open("/proc/self/maps")?).split(b'\n') {
-        let area = Area::parse(&String::from_utf8_lossy(&line?));
-        if let Some(area) = area.filter(|area| area.range.contains(&next)) {
-            let part = next..area.range.end.min(range.end);
-            next = part.end;
-            parts.push((area, part));
-        }
-        if next == range.end {
-            return Ok(parts);
-        }
+/// `/proc/self/maps`, which stays readable after a `chroot`.
+pub struct Maps(Mutex<File>);
+
+impl Maps {
+    pub fn open() -> io::Result<Self> {
+        File::open("/proc/self/maps").map(Mutex::new).map(Self)
     }
-    Err(io::Error::from_raw_os_error(libc::EFAULT))
+
+    /// The areas that meet `range`, each with its part of it. Together those parts are all of it.
+    pub fn split(&self, range: Range<usize>) -> io::Result<Vec<(Area, Range<usize>)>> {
+        let mut file = lock(&self.0);
+        file.rewind()?;
+        let (mut parts, mut next) = (Vec::new(), range.start);
+        for line in BufReader::new(&*file).split(b'\n') {
+            let area = Area::parse(&String::from_utf8_lossy(&line?));
+            if let Some(area) = area.filter(|area| area.range.contains(&next)) {
+                let part = next..area.range.end.min(range.end);
+                next = part.end;
+                parts.push((area, part));
+            }
+            if next == range.end {
+                return Ok(parts);
+            }
+        }
+        Err(io::Error::from_raw_os_error(libc::EFAULT))
+    }
 }
 
 /// Whether these pages hold constants or variables of the program, or of one of its libraries.

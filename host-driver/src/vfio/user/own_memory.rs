@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use rustix::io::Errno;
@@ -16,7 +17,8 @@ use rustix::process::geteuid;
 use zerocopy::IntoBytes;
 
 use super::alias::Alias;
-use super::areas::{self, Area};
+use super::areas::{self, Area, Maps};
+use super::fork::{self, Unforked};
 use crate::device::HostMemory;
 use crate::vfio::connection::Connection;
 use crate::vfio::control;
@@ -27,9 +29,15 @@ use crate::{Error, Result, lock};
 /// The variable with which a user accepts memory that cannot be kept safe.
 const ALLOW_UNWATCHED: &str = "FERRONIC_ALLOW_UNWATCHED_MEMORY";
 
+/// How long to keep asking a simulator that finds our mappings changing.
+const PATIENCE: Duration = Duration::from_secs(20);
+
 pub struct OwnMemory {
-    /// It is opened at once, since a process that has changed its user may not.
-    file: Result<File, Refusal>,
+    /// `/proc/self/mem` and its map. They are opened at once, since a process that has changed its
+    /// user or its root may not.
+    files: Result<(File, Maps), Refusal>,
+    /// The token of the process that those describe, even in its children.
+    process: u64,
     /// By the first I/O address of their region.
     aliases: Mutex<HashMap<u64, Vec<Alias>>>,
 }
@@ -69,17 +77,29 @@ pub fn is_own_server(connection: &Connection) -> bool {
 
 impl OwnMemory {
     pub fn new(is_own_server: bool) -> Self {
-        let file = if is_own_server {
+        fork::install_handlers();
+        let files = if is_own_server {
             let file = File::options().read(true).write(true).open("/proc/self/mem");
             let reason = "/proc/self/mem did not open; mount /proc, and open the card before \
-                          changing the program's user";
-            file.map_err(|cause| Refusal::new(reason, cause))
+                          changing the program's user or root";
+            file.and_then(|file| Ok((file, Maps::open()?)))
+                .map_err(|cause| Refusal::new(reason, cause))
         } else {
             let reason = "its simulator belongs to another user, and would get all of this \
                           program's memory; run both as one user";
             Err(Refusal::new(reason, Errno::PERM))
         };
-        Self { file, aliases: Mutex::default() }
+        Self { files, process: protocol::process_token(), aliases: Mutex::default() }
+    }
+
+    /// Refuses a child of `fork`, which would lend its parent's memory to the card called `name`.
+    pub fn check_process(&self, name: &str) -> Result<()> {
+        if self.process == protocol::process_token() {
+            return Ok(());
+        }
+        let action =
+            format!("let {name} reach memory (it was opened before a fork; open it again)");
+        Err(Error::os(action, Errno::NOTSUP))
     }
 
     /// Maps `memory` at `iova`. After a failure a part of it may be mapped, so the caller unmaps it.
@@ -90,8 +110,8 @@ impl OwnMemory {
             let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
             Error::os(format!("let {name} reach {length} bytes at {start:#x}{reason}"), errno)
         };
-        let file = self.file.as_ref().map_err(|refusal| explain(refusal.clone()))?;
-        let parts = check_rights(memory).and_then(|()| areas::split(start..start + memory.length));
+        let (file, maps) = self.files.as_ref().map_err(|refusal| explain(refusal.clone()))?;
+        let parts = check_rights(memory).and_then(|()| maps.split(start..start + memory.length));
         for (area, pages) in parts.map_err(|cause| explain(cause.into()))? {
             let address = iova + (pages.start - start) as u64;
             let part = Part { connection, file, address, pages, writable: memory.writable };
@@ -171,8 +191,27 @@ impl Part<'_> {
     }
 
     fn map_watched(&self, area: &Area) -> Result<Result<(), Refusal>> {
-        let events = match Userfaultfd::new() {
+        let deadline = Instant::now() + PATIENCE;
+        // The simulator has waited before each such answer.
+        while Instant::now() < deadline {
+            match self.try_map_watched(area)? {
+                Err(Refusal { errno: Errno::AGAIN, .. }) => {}
+                outcome => return Ok(outcome),
+            }
+        }
+        let name = self.connection.name();
+        let action = format!("map memory for {name} while other threads keep changing mappings");
+        Err(Error::os(action, Errno::AGAIN))
+    }
+
+    fn try_map_watched(&self, area: &Area) -> Result<Result<(), Refusal>> {
+        let events = match Unforked::new(Userfaultfd::new) {
             Ok(events) => events,
+            Err(cause) if Errno::from_io_error(&cause) == Some(Errno::NOTSUP) => {
+                let reason = "this kernel's userfaultfd has no write-protect mode, which arm64 has \
+                              from Linux 6.10";
+                return Ok(Err(Refusal::new(reason, cause)));
+            }
             Err(cause) => {
                 let reason = "the kernel or a sandbox denies userfaultfd, which tells a simulator \
                               of memory that is unmapped";
@@ -188,7 +227,9 @@ impl Part<'_> {
         Ok(reply.map(drop).map_err(|errno| {
             let reason = match errno {
                 Errno::BUSY => "another simulator, or the program's own userfaultfd, watches it",
-                Errno::INVAL => "userfaultfd cannot watch it; a file's mapping needs Linux 6.7",
+                Errno::INVAL => {
+"userfaultfd cannot watch it; huge pages need Linux 5.19, and a file's mapping 6.7"
+}
                 Errno::NOTSUP => "its simulator is of an older release",
                 Errno::DEADLK => "its simulator runs in this process, and cannot watch that",
                 _ => "its simulator cannot watch it",
