@@ -3,10 +3,15 @@
 //! The `vfio_user` crate would not do. Its client has no timeout and no posted writes, and hangs on
 //! a refused request. Its server blocks on one connection, so it cannot turn a second owner away.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::ptr;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
@@ -25,6 +30,10 @@ pub const DEVICE_RESET: u16 = 13;
 /// Our own addition. The owner sends one end of a socket pair, and the server treats that as a
 /// connection that may change the card too, until the owner leaves.
 pub const LEND: u16 = 0x8000;
+/// Our own addition: a [`DmaMap`] of private pages and a [`Watch`] of the whole area that they lie
+/// in, with the client's `/proc/self/mem` and a userfaultfd. The card follows those pages.
+/// The answer is `EAGAIN` while the client is changing its mappings.
+pub const DMA_MAP_WATCHED: u16 = 0x8001;
 
 /// Flags of a [`Header`].
 pub const REPLY: u32 = 1;
@@ -53,12 +62,39 @@ payloads! {
     Header { id: u16, command: u16, size: u32, flags: u32, errno: u32 }
     Version { major: u16, minor: u16 }
     DmaMap { argsz: u32, flags: u32, offset: u64, address: u64, size: u64 }
+    Watch { process: u64, start: u64, size: u64 }
     DmaUnmap { argsz: u32, flags: u32, address: u64, size: u64 }
     DeviceInfo { argsz: u32, flags: u32, regions: u32, irqs: u32 }
     RegionInfo { argsz: u32, flags: u32, index: u32, cap_offset: u32, size: u64, offset: u64 }
     IrqInfo { argsz: u32, flags: u32, index: u32, count: u32 }
     SetIrqs { argsz: u32, flags: u32, index: u32, start: u32, count: u32 }
     RegionAccess { offset: u64, region: u32, count: u32 }
+}
+
+/// What a [`Watch`] calls this process's address space. A process ID would outlast an `exec`, and
+/// mean nothing in another namespace.
+pub fn process_token() -> u64 {
+    static TOKEN: LazyLock<&AtomicU64> = LazyLock::new(word_wiped_on_fork);
+    // Children inherit the hasher's keys and may have equal IDs, so the time tells them apart.
+    let fresh = RandomState::new().hash_one(Instant::now()) | 1;
+    let earlier = TOKEN.compare_exchange(0, fresh, Ordering::Relaxed, Ordering::Relaxed).err();
+    // The ID serves where the word is not wiped.
+    earlier.unwrap_or(fresh) ^ u64::from(std::process::id())
+}
+
+/// A word that is zero at first, and again in each child, if the kernel grants that.
+fn word_wiped_on_fork() -> &'static AtomicU64 {
+    let (size, rights) = (size_of::<AtomicU64>(), libc::PROT_READ | libc::PROT_WRITE);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the page is new, holds zeros and is never unmapped.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), size, rights, flags, -1, 0);
+        if page == libc::MAP_FAILED {
+            return Box::leak(Box::default());
+        }
+        libc::madvise(page, size, libc::MADV_WIPEONFORK);
+        AtomicU64::from_ptr(page.cast())
+    }
 }
 
 /// The payload of a [`VERSION`] message, in either direction.
