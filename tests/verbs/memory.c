@@ -268,14 +268,12 @@ static void busy(void) {
 }
 
 // A part of a huge page, if the machine has one to spare.
+// It needs two free huge pages, so tests/verbs/run leaves it out.
 static void huge(void) {
   int kinds[] = {MAP_PRIVATE, MAP_SHARED};
   for (int n = 0; n < 2; n++) {
     char *pages = mmap(NULL, 2 << 20, RW, kinds[n] | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
-    if (pages == MAP_FAILED) {
-      puts("skipped: there is no free huge page");
-      return;
-    }
+    CHECK(pages != MAP_FAILED);
     struct ibv_mr *mr = lend(pages + PAGE, PAGE);
     reaches(mr, 0, pages + PAGE);
     anonymous(pages, 2 << 20);
