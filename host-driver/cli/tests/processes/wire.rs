@@ -5,8 +5,10 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
-use ferronic_bindings::wire::frame::{Body, Frame};
+use ferronic_bindings::wire::frame::{Body, Frame, Ip, Packet};
+use ferronic_bindings::wire::roce::Opcode;
 
 use crate::support::{PATIENCE, Sim, eventually};
 
@@ -55,18 +57,24 @@ fn next_arp_reply(socket: &UnixStream) -> u32 {
 }
 
 #[test]
-fn a_burst_is_paced_in_and_every_frame_of_it_is_answered() {
+fn a_burst_is_paced_in_and_every_frame_of_it_reaches_the_firmware() {
     let sim = Sim::with_one_card();
-    let _card = sim.open(0);
+    let card = sim.open(0);
     let mut peer = connect(&sim);
-    // Three times what the card's buffer holds, of frames that each need the firmware.
-    let senders = 0x0A00_0001..0x0A00_0001 + 200;
-    let burst: Vec<_> = senders.clone().flat_map(|ip| padded_arp_request(ip, 4000)).collect();
-    peer.write_all(&burst).unwrap();
+    // The firmware is slow over as much ARP as the card takes at once. Behind that comes three times what
+    // the card's buffer holds.
+    let senders = 0x0A00_0001..0x0A00_0001 + 128;
+    let requests = senders.clone().flat_map(|ip| padded_arp_request(ip, 4000));
+    let packet =
+        Packet { payload: &[0; 4096], ..Packet::new(Opcode::SendOnly, Qpn::new(9), Psn::new(0)) };
+    let body = Body::Roce(Ip::new([10, 0, 0, 1].into(), CARD_IP.into()), packet);
+    let roce = framed(&Frame { destination: card.info().mac, source: OUR_MAC, body }.to_bytes());
+    peer.write_all(&requests.chain(roce.repeat(768)).collect::<Vec<_>>()).unwrap();
     peer.shutdown(Shutdown::Write).unwrap();
     for sender in senders {
         assert_eq!(next_arp_reply(&peer), sender);
     }
+    eventually("every packet", || (sim.info(0)["tallies"]["no_qp"] == 768).then_some(()));
 }
 
 #[test]
