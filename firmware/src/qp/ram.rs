@@ -33,7 +33,7 @@ impl QpBlock {
     /// The compiler then knows each word by itself, and never builds the QP on the stack. A plain
     /// move does that, and copies it here in unaligned pieces, which takes eight times as long.
     #[inline(always)]
-    fn fill(&mut self, qp: Qp) {
+    fn fill(&mut self, qp: Qp) -> &mut Qp {
         type Word = MaybeUninit<usize>;
         const { assert!(align_of::<Qp>() >= align_of::<Word>()) };
         let qp = MaybeUninit::new(qp);
@@ -45,6 +45,8 @@ impl QpBlock {
         eight_times!(eight_times!(eight_times!(words.next().map(copy))));
         // Only a block that has been made larger has more.
         words.for_each(copy);
+        // SAFETY: every word of the QP has just been written.
+        unsafe { self.0.assume_init_mut() }
     }
 }
 
@@ -96,17 +98,18 @@ impl<'a> Qps<'a> {
 
     /// Puts a QP in a slot, unless the hart has no RAM for it.
     #[inline(always)]
-    pub fn insert(&mut self, slot: u32, qp: impl FnOnce() -> Qp) -> Option<()> {
+    pub fn insert(&mut self, slot: u32, qp: impl FnOnce() -> Qp) -> Option<&mut Qp> {
         let index = (slot >> self.harts_log) as usize;
-        self.blocks.get_mut(index)?.fill(qp());
+        let qp = self.blocks.get_mut(index)?.fill(qp());
         while self.present.len() <= index {
             self.present.push(false).ok()?;
         }
         *self.present.get_mut(index)? = true;
-        Some(())
+        Some(qp)
     }
 
     /// The QP must have been closed.
+    #[inline(always)]
     pub fn remove(&mut self, slot: u32) {
         if self.get(slot).is_some()
             && let Some(present) = self.present.get_mut((slot >> self.harts_log) as usize)

@@ -15,7 +15,7 @@ pub fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
 }
 
 /// Checks a ring of entries of this many bytes.
-#[inline(never)]
+#[inline(always)]
 pub fn check_ring(iova: u64, entries_log: u32, entry: usize) -> Result<(), Refusal> {
     require(entries_log <= MAX_QUEUE_LOG, Refusal::QueueTooLarge)?;
     let fits = keys::is_reachable(iova, ((entry as u32) << entries_log).into());

@@ -8,7 +8,6 @@ use ferronic_bindings::ids::Qpn;
 use super::mailbox::Taken;
 use super::objects::{check_ring, cq_users, pd_users, require};
 use crate::congestion::CATALOGUE;
-use crate::hal::shared::Word;
 use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
 use crate::qp::{self, Qp, Qps};
 use crate::queues::Resources;
@@ -45,42 +44,39 @@ pub fn create(
     let starts_in_init = arguments.state == QpState::Init as u8;
     require(starts_in_init || arguments.state == QpState::Reset as u8, Refusal::BadTransition)?;
     require(qp::is_valid_access(arguments.access), Refusal::BadAttribute)?;
-    let users = users_of(hw, arguments)?;
-    make(hw, qps, arguments, transport)?;
-    users.iter().for_each(|users| users.add(1));
+    pd_users(hw, arguments.pd)?;
+    cq_users(hw, arguments.send_cq.into())?;
+    cq_users(hw, arguments.receive_cq.into())?;
+    let qp = make(hw, qps, arguments, transport).ok_or(Refusal::NumberOutOfRange)?;
+    count_users(hw, arguments, 1);
     if transport == Transport::Ethernet {
         host_frames.set_qp(hw, Some(arguments.qpn.slot()));
     }
-    if starts_in_init && let Some(qp) = qps.get(arguments.qpn.slot()) {
+    if starts_in_init {
         qp.enter_init(hw, arguments.access, arguments.qkey);
     }
     Ok(())
 }
 
-/// The counts of the users of a QP's PD and CQs, if they all exist.
+/// Adds to the users of a QP's PD and CQs, which exist for as long as it does.
 #[inline(always)]
-fn users_of(hw: impl Hardware, arguments: &CreateQp) -> Result<[&'static Word; 3], Refusal> {
-    let (send_cq, receive_cq) = (arguments.send_cq.into(), arguments.receive_cq.into());
-    Ok([pd_users(hw, arguments.pd)?, cq_users(hw, send_cq)?, cq_users(hw, receive_cq)?])
-}
-
-fn remove(hw: impl Hardware, qps: &mut Qps, slot: u32) -> Result<(), Refusal> {
-    let users = users_of(hw, &qps.get(slot).ok_or(Refusal::NoSuchQp)?.arguments)?;
-    users.iter().for_each(|users| users.add(-1));
-    qps.remove(slot);
-    Ok(())
+fn count_users(hw: impl Hardware, arguments: &CreateQp, amount: i32) {
+    let private = &hw.shared().private;
+    private.pd_users.at(arguments.pd).add(amount);
+    private.cq_users.at(arguments.send_cq.into()).add(amount);
+    private.cq_users.at(arguments.receive_cq.into()).add(amount);
 }
 
 #[inline(never)]
-fn make(
+fn make<'a>(
     hw: impl Hardware,
-    qps: &mut Qps,
+    qps: &'a mut Qps,
     arguments: &CreateQp,
     transport: Transport,
-) -> Result<(), Refusal> {
+) -> Option<&'a mut Qp> {
     let slot = arguments.qpn.slot();
     CurrentQp(hw).select(slot);
-    qps.insert(slot, || Qp::new(hw, arguments, transport)).ok_or(Refusal::NumberOutOfRange)
+    qps.insert(slot, || Qp::new(hw, arguments, transport))
 }
 
 pub fn query(hw: impl Hardware, qps: &mut Qps, qpn: Qpn) -> Result<[u32; 2], Refusal> {
@@ -154,7 +150,9 @@ pub fn destroy(
     }
     // `Commands::handle_closed_qp` must clear QP1's agent.
     if qp.attributes.transport != Transport::Management && qp.close_unused(hw, hart) {
-        return remove(hw, qps, qpn.slot()).map(|()| None);
+        count_users(hw, &qp.arguments, -1);
+        qps.remove(qpn.slot());
+        return Ok(None);
     }
     Ok(Some(Closing::start(hw, qp, hart, true)))
 }
@@ -193,9 +191,11 @@ impl Closing {
         }
         let (arguments, transport) = (qp.arguments, qp.attributes.transport);
         Some(if self.destroys {
-            remove(hw, qps, self.slot)
+            count_users(hw, &arguments, -1);
+            qps.remove(self.slot);
+            Ok(())
         } else {
-            make(hw, qps, &arguments, transport)
+            make(hw, qps, &arguments, transport).map(drop).ok_or(Refusal::NumberOutOfRange)
         })
     }
 }
