@@ -70,10 +70,12 @@ test-rtl:
 	@scripts/setup
 	scripts/test-rtl
 
-# Runs Debian's libibverbs and librdmacm programs between two simulated cards, and rdma-core's own tests.
+# Runs Debian's RDMA programs between two simulated cards, and rdma-core's own tests.
 verbs-test: all
-	@scripts/setup verbs
+	@scripts/setup verbs middleware
 	tests/verbs/run $(FERRONIC)
+	tests/verbs/found $(FERRONIC)
+	tests/verbs/programs $(FERRONIC)
 	scripts/test-rdma-core $(FERRONIC)
 
 # Drives a simulated card through a real kernel's vfio-pci, in a QEMU guest.
@@ -91,7 +93,7 @@ dist-test: dist
 	tests/install archive
 
 install-test:
-	@scripts/setup
+	@scripts/setup verbs
 	tests/install git
 
 # Tests the Alveo U50's shell under an outside model of its PCIe block.

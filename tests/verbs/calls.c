@@ -384,7 +384,7 @@ static void refusals(void) {
   CHECK(!ibv_reg_mr(pd, &id, 1, IBV_ACCESS_ON_DEMAND) && errno == EOPNOTSUPP);
   CHECK(rdma_create_id(NULL, &id, NULL, RDMA_PS_IB) == -1 && errno == EOPNOTSUPP);
   int status;
-  if (!fork()) exit(ibv_alloc_pd(context) || errno != EOPNOTSUPP);
+  if (!fork()) exit(ibv_reg_mr(pd, &id, 1, 0) || errno != EOPNOTSUPP);
   CHECK(wait(&status) > 0 && status == 0 && !ibv_dealloc_pd(pd));
 }
 

@@ -4,26 +4,28 @@ use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferronic::Error;
+
+use crate::probes;
 
 /// Why a call failed.
 pub struct Failure {
     pub errno: c_int,
     /// What is logged. Failures that programs expect, such as a full queue, have none.
     problem: Option<String>,
+    is_probe: bool,
 }
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 impl Failure {
     pub fn new(errno: c_int, problem: impl Display) -> Self {
-        Self { errno, problem: Some(problem.to_string()) }
+        Self { errno, problem: Some(problem.to_string()), is_probe: false }
     }
 
     pub fn quiet(errno: c_int) -> Self {
-        Self { errno, problem: None }
+        Self { errno, problem: None, is_probe: false }
     }
 
     pub fn invalid(problem: impl Display) -> Self {
@@ -34,10 +36,17 @@ impl Failure {
         Self::new(libc::EOPNOTSUPP, format_args!("{what} is not supported"))
     }
 
+    /// Marks it as one that programs provoke on purpose, whose cause is [held back](probes).
+    pub fn probed(self) -> Self {
+        Self { is_probe: true, ..self }
+    }
+
     /// Logs it, and sets `errno`.
     pub fn report(self, function: &str) -> c_int {
-        if let Some(problem) = self.problem {
-            log::error!("{function}: {problem}");
+        match self.problem {
+            Some(problem) if self.is_probe => probes::hold(function, problem),
+            Some(problem) => log::error!("{function}: {problem}"),
+            None => {}
         }
         // SAFETY: every thread has its `errno`.
         unsafe { *libc::__errno_location() = self.errno };
@@ -69,20 +78,14 @@ impl From<io::Error> for Failure {
     }
 }
 
+/// Like [`require`], for a limit that programs search for.
+pub fn require_limit(condition: bool, problem: impl Display) -> Result<()> {
+    require(condition, problem).map_err(Failure::probed)
+}
+
 /// Fails with `EINVAL` unless `condition` holds.
 pub fn require(condition: bool, problem: impl Display) -> Result<()> {
     if condition { Ok(()) } else { Err(Failure::invalid(problem)) }
-}
-
-/// Set in a child of `fork` whose parent had opened a card. The card's threads stay behind.
-static FORKED: AtomicBool = AtomicBool::new(false);
-
-pub fn is_forked() -> bool {
-    FORKED.load(Ordering::Relaxed)
-}
-
-pub extern "C" fn note_fork() {
-    FORKED.store(true, Ordering::Relaxed);
 }
 
 unsafe extern "C" {
@@ -97,11 +100,7 @@ pub fn run<T>(function: &str, body: impl FnOnce() -> Result<T>) -> std::result::
     // SAFETY: it writes only the number that it is given.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancellation) };
     start_logging();
-    let outcome = match is_forked() {
-        true => Err(Failure::unsupported("using a card that was opened before `fork`")),
-        false => body(),
-    };
-    let outcome = outcome.map_err(|failure| failure.report(function));
+    let outcome = body().map_err(|failure| failure.report(function));
     // SAFETY: as above.
     unsafe { pthread_setcancelstate(cancellation, &mut cancellation) };
     outcome
@@ -109,7 +108,7 @@ pub fn run<T>(function: &str, body: impl FnOnce() -> Result<T>) -> std::result::
 
 /// For a function that fails with a null pointer.
 pub fn or_null<T>(function: &str, body: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    run(function, body).unwrap_or_default()
+    run(function, || body().inspect(|_| probes::note_success(function))).unwrap_or_default()
 }
 
 /// For a function that fails with the error's number, as most of libibverbs' do.
@@ -119,7 +118,7 @@ pub fn or_errno(function: &str, body: impl FnOnce() -> Result<()>) -> c_int {
 
 /// For a function that fails with -1, as librdmacm's do.
 pub fn or_minus_one(function: &str, body: impl FnOnce() -> Result<()>) -> c_int {
-    run(function, body).map_or(-1, |()| 0)
+    run(function, || body().inspect(|()| probes::note_success(function))).map_or(-1, |()| 0)
 }
 
 fn start_logging() {

@@ -14,7 +14,7 @@ mod ports;
 mod progress;
 mod qp_attributes;
 mod queue_pair;
-mod sockets;
+pub mod sockets;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
@@ -27,22 +27,25 @@ use ferronic::{ConnectRequest, ConnectionManager, PortBinding, cm_sidr};
 use self::channel::Channel;
 use self::connect::Phase;
 use self::options::Options;
-use crate::call::{self, Failure, Result};
+use crate::call::{Failure, Result};
 use crate::events::Unacknowledged;
+use crate::fork::PerProcess;
 use crate::object::Object;
 use crate::port::{Device, Port, Service};
 use crate::verbs::{Context, Pd, Qp};
 use crate::{abi, lock};
 
-static TABLE: Mutex<Table> =
-    Mutex::new(Table { ids: BTreeMap::new(), cards: Vec::new(), ports_taken: 0 });
+static TABLE: PerProcess<Mutex<Table>> = PerProcess::new(Mutex::default);
 
+#[derive(Default)]
 struct Table {
     /// By the address that the program has.
     ids: BTreeMap<usize, Id>,
     cards: Vec<Attachment>,
     /// How often a free port has been looked for.
     ports_taken: usize,
+    /// The cards' PDs, and through them their contexts, once the process is exiting.
+    kept: Vec<Arc<Pd>>,
 }
 
 /// What all IDs on one card share.
@@ -187,15 +190,13 @@ fn with_id<T>(id: *mut abi::CmId, act: impl FnOnce(&mut Id) -> Result<T>) -> Res
 /// Does what the kernel does for a process that ends: tells every peer, and lets the last answers
 /// leave before the card is reset.
 extern "C" fn say_goodbye() {
-    if call::is_forked() {
-        return;
-    }
     // A signal handler that calls `exit` may have interrupted the lock's holder.
     for _ in 0..1000 {
         if let Ok(mut table) = TABLE.try_lock() {
             table.ids.values_mut().for_each(Id::finish);
             // Other threads may still use the contexts.
-            table.cards.drain(..).for_each(|card| std::mem::forget((card.context, card.pd)));
+            let cards = std::mem::take(&mut table.cards);
+            table.kept.extend(cards.into_iter().map(|card| card.pd));
             return;
         }
         std::thread::sleep(Duration::from_millis(1));

@@ -14,6 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::call::{Failure, Result, require};
+use crate::fork;
 
 /// Longer than a search by ARP. A call that lasts beyond it has been interrupted by the signal handler that is
 /// closing the device, and its object is never freed.
@@ -28,6 +29,8 @@ pub struct Object<Public, State, Whole = Public> {
     is_handed_out: AtomicBool,
     is_revoked: AtomicBool,
     calls: AtomicUsize,
+    /// That of [`fork`] in which it was made, unless it serves them all.
+    generation: Option<u32>,
     start: PhantomData<fn() -> Public>,
 }
 
@@ -38,6 +41,15 @@ unsafe impl<Public, State: Sync, Whole> Sync for Object<Public, State, Whole> {}
 
 impl<Public, State, Whole> Object<Public, State, Whole> {
     pub fn new(whole: Whole, state: State) -> Arc<Self> {
+        Self::of_generation(Some(fork::generation()), whole, state)
+    }
+
+    /// One that a child of `fork` may use too.
+    pub fn inheritable(whole: Whole, state: State) -> Arc<Self> {
+        Self::of_generation(None, whole, state)
+    }
+
+    fn of_generation(generation: Option<u32>, whole: Whole, state: State) -> Arc<Self> {
         let [is_handed_out, is_revoked] = [false; 2].map(AtomicBool::new);
         let whole = UnsafeCell::new(whole);
         Arc::new(Self {
@@ -46,6 +58,7 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
             is_handed_out,
             is_revoked,
             calls: AtomicUsize::new(0),
+            generation,
             start: PhantomData,
         })
     }
@@ -76,6 +89,11 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
     /// `pointer` is null, or was handed out and is not taken back during `'a`.
     pub unsafe fn enter<'a>(pointer: *mut Public) -> Result<Call<'a, Self>> {
         require(!pointer.is_null(), "a null object")?;
+        if unsafe { Self::is_inherited(pointer) } {
+            return Err(Failure::unsupported(
+                "using an object of the parent's in a child of `fork`",
+            ));
+        }
         let object = pointer.cast::<Self>();
         // A shell has these two fields.
         let (calls, is_revoked) = unsafe { (&(*object).calls, &(*object).is_revoked) };
@@ -87,6 +105,16 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
         Ok(Call(unsafe { &*object }, calls))
     }
 
+    /// Whether it is an ancestor's, which may have held its locks at the `fork`.
+    ///
+    /// # Safety
+    /// `pointer` was handed out and has not been taken back.
+    pub unsafe fn is_inherited(pointer: *mut Public) -> bool {
+        // A shell has this field.
+        unsafe { (*pointer.cast::<Self>()).generation }
+            .is_some_and(|made| made != fork::generation())
+    }
+
     /// Another hold, for an object that depends on this one.
     ///
     /// # Safety
@@ -94,6 +122,14 @@ impl<Public, State, Whole> Object<Public, State, Whole> {
     pub unsafe fn hold(pointer: *mut Public) -> Result<Arc<Self>> {
         let _call = unsafe { Self::enter(pointer) }?;
         Ok(Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(pointer.cast()) })))
+    }
+
+    /// Like [`hold`](Self::hold), where a null pointer means none.
+    ///
+    /// # Safety
+    /// As for [`enter`](Self::enter).
+    pub unsafe fn hold_if_given(pointer: *mut Public) -> Result<Option<Arc<Self>>> {
+        (!pointer.is_null()).then(|| unsafe { Self::hold(pointer) }).transpose()
     }
 
     /// Ends the program's hold.

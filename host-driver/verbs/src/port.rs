@@ -1,27 +1,28 @@
-//! The cards that `ferronic exec` has named, and the thread that serves each once it is open.
+//! The devices, and the thread that serves each once it is open.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
-use std::str::FromStr;
-use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock};
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use ferronic::vfio::{self, Address, Monitor};
-use ferronic::{Card, CongestionControl, EventKind, Mtu};
+use ferronic::{Card, EventKind};
 use ferronic_bindings::host::bar;
-use ipnet::Ipv4Net;
 
 use crate::call::{self, Failure, Result};
 use crate::events::{EventQueue, Unacknowledged};
+use crate::fork::{self, PerProcess};
 use crate::notifier::Notifier;
 use crate::object::Object;
-use crate::{abi, lock};
+use crate::settings::{self, Settings};
+use crate::{abi, discovery, lock};
 
 /// Only the card can end the thread's sleep, so this is how late it may see a new deadline.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 
 /// A card with its one port. Like a kernel's device, it lasts as long as the process.
-pub type Device = Object<PaddedDevice, Port>;
+pub type Device = Object<PaddedDevice, PerProcess<Port, Box<dyn Fn() -> Port + Send + Sync>>>;
 
 #[repr(C)]
 pub struct PaddedDevice {
@@ -31,13 +32,7 @@ pub struct PaddedDevice {
 }
 
 pub struct Port {
-    address: Address,
-    pub network: Ipv4Net,
-    pub mtu: Mtu,
-    pub gateway: Option<Ipv4Addr>,
-    vlan: Option<u16>,
-    type_of_service: Option<u8>,
-    congestion_control: Option<CongestionControl>,
+    settings: &'static Settings,
     card: OnceLock<Card>,
     opening: Mutex<()>,
     /// The completion queues that have a channel.
@@ -74,49 +69,48 @@ pub struct Recipient {
 }
 
 pub fn devices() -> Result<&'static [Arc<Device>]> {
-    static DEVICES: LazyLock<Option<Vec<Arc<Device>>>> = LazyLock::new(|| {
-        let cards = std::env::var("FERRONIC_CARDS").ok()?;
-        cards.lines().enumerate().map(|(index, line)| parse(index, line)).collect()
-    });
+    static DEVICES: LazyLock<Option<Vec<Arc<Device>>>> =
+        LazyLock::new(|| Some(settings::cards()?.iter().map(device).collect()));
     let problem = "FERRONIC_CARDS is missing or damaged; start the program with `ferronic exec`";
     DEVICES.as_deref().ok_or_else(|| Failure::new(libc::ENODEV, problem))
 }
 
-/// Reads `CIDR MTU GATEWAY VLAN TOS CC DEVICE`, in which a flag that was not given is empty.
-fn parse(index: usize, line: &str) -> Option<Arc<Device>> {
-    let mut words = line.splitn(7, ' ');
-    let port = Port {
-        network: words.next()?.parse().ok()?,
-        mtu: words.next()?.parse().ok()?,
-        gateway: optional(words.next()?)?,
-        vlan: optional(words.next()?)?,
-        type_of_service: optional(words.next()?)?,
-        congestion_control: optional(words.next()?)?,
-        address: words.next()?.parse().ok()?,
+fn device(settings: &'static Settings) -> Arc<Device> {
+    let (name, file) = (settings.name.to_string_lossy(), format!("uverbs{}", settings.index));
+    let device = abi::Device {
+        node_type: abi::IBV_NODE_CA,
+        transport_type: abi::IBV_TRANSPORT_IB,
+        name: c_text(&name),
+        dev_name: c_text(&file),
+        dev_path: c_text(&format!("/sys/class/infiniband_verbs/{file}")),
+        ibdev_path: c_text(&format!("/sys/class/infiniband/{name}")),
+        ..Default::default()
+    };
+    let port = move || Port {
+        settings,
         card: OnceLock::new(),
         opening: Mutex::default(),
         notifiers: Mutex::default(),
         subjects: Mutex::default(),
         service: OnceLock::new(),
     };
-    let name = c_text(&format!("ferronic{index}"));
-    let device = abi::Device {
-        node_type: abi::IBV_NODE_CA,
-        transport_type: abi::IBV_TRANSPORT_IB,
-        name,
-        dev_name: name,
-        ..Default::default()
-    };
-    Some(Object::new(PaddedDevice { device, _no_provider: [0; _] }, port))
-}
-
-fn optional<T: FromStr>(word: &str) -> Option<Option<T>> {
-    if word.is_empty() { Some(None) } else { word.parse().ok().map(Some) }
+    Object::inheritable(
+        PaddedDevice { device, _no_provider: [0; _] },
+        PerProcess::new(Box::new(port)),
+    )
 }
 
 /// A short text, padded with zeros.
-pub fn c_text(text: &str) -> [std::ffi::c_char; 64] {
+pub fn c_text<const ROOM: usize>(text: &str) -> [std::ffi::c_char; ROOM] {
     std::array::from_fn(|index| text.as_bytes().get(index).map_or(0, |&byte| byte as _))
+}
+
+impl Deref for Port {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        self.settings
+    }
 }
 
 impl Port {
@@ -130,10 +124,12 @@ impl Port {
 
     /// The card, which the first call opens for the rest of the process's life.
     pub fn card(&'static self) -> Result<&'static Card> {
+        fork::watch();
         let _opening = lock(&self.opening);
         if let Some(card) = self.card.get() {
             return Ok(card);
         }
+        discovery::note_use();
         call::without_signals(|| {
             let card = Card::open(vfio::open(&self.address)?, None)?;
             self.join_network(&card)?;
@@ -141,11 +137,6 @@ impl Port {
             std::thread::Builder::new()
                 .name("ferronic".into())
                 .spawn(move || self.serve(&served))?;
-            static FORKS: Once = Once::new();
-            // SAFETY: the handler only sets a flag.
-            FORKS.call_once(|| {
-                _ = unsafe { libc::pthread_atfork(None, None, Some(call::note_fork)) }
-            });
             Ok(self.card.get_or_init(|| card))
         })
     }
@@ -162,7 +153,10 @@ impl Port {
     pub fn guid(&'static self) -> Result<u64> {
         let monitor = match self.card.get() {
             Some(_) => None,
-            None => Monitor::open_in_passing(&self.address)?,
+            None => {
+                discovery::note_use();
+                Monitor::open_in_passing(&self.address)?
+            }
         };
         let [a, b, c, d, e, f] = match monitor {
             Some(mut monitor) => {

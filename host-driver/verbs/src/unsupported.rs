@@ -1,4 +1,4 @@
-//! The calls that we refuse. Each must be defined, or the real library would get our objects.
+//! The calls that we refuse. Each must be defined, or a program that names it would not load.
 //!
 //! None looks at its arguments, so none declares them: in C's convention the caller cleans up.
 
@@ -15,7 +15,7 @@ macro_rules! exports {
     ($($convention:ident -> $type:ty { $($name:ident)* })*) => {$($(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $type {
-            $convention(stringify!($name), refusal)
+            $convention(stringify!($name), refusal) as $type
         }
     )*)*};
 }
@@ -25,7 +25,7 @@ exports! {
         ibv_create_srq ibv_import_device ibv_import_dm ibv_import_mr ibv_import_pd ibv_reg_dmabuf_mr
     }
     or_errno -> c_int {
-        ibv_attach_mcast ibv_detach_mcast ibv_destroy_srq ibv_modify_srq ibv_query_srq ibv_query_ece
+        ibv_attach_mcast ibv_detach_mcast ibv_destroy_srq ibv_modify_srq ibv_query_srq
         ibv_set_ece ibv_resize_cq ibv_resolve_eth_l2_from_gid ibv_unimport_dm ibv_unimport_mr
         ibv_unimport_pd rdma_destroy_srq
     }
@@ -34,6 +34,28 @@ exports! {
         rdma_join_multicast rdma_join_multicast_ex rdma_leave_multicast rdma_get_remote_ece
         rdma_set_local_ece rdma_reject_ece rsocket
     }
+}
+
+// rsockets, the conversions from the kernel's structures, and the functions of rdma-core 45 to 64.
+exports! {
+    or_minus_one -> c_int {
+        raccept rbind rclose rconnect rfcntl rgetpeername rgetsockname rgetsockopt riounmap rlisten rsetsockopt
+        rshutdown ibv_dm_export_dmabuf_fd rdma_query_addrinfo rdma_resolve_addrinfo rdma_write_cm_event
+    }
+    or_minus_one -> isize {
+        riomap riowrite rread rreadv rrecv rrecvfrom rrecvmsg rsend rsendmsg rsendto rwrite rwritev
+    }
+    or_errno -> c_int {
+        ibv_copy_ah_attr_from_kern ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern ibv_copy_qp_attr_from_kern
+        ibv_dealloc_dmah ibv_free_buf ibv_query_port_speed
+    }
+    or_null -> *mut c_void { ibv_alloc_buf ibv_alloc_dmah ibv_reg_buf_mr ibv_reg_mr_ex }
+}
+
+/// UCX asks this of every device, to see whether it has enhanced connection establishment.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_ece() -> c_int {
+    or_errno("ibv_query_ece", || Err(Failure::quiet(libc::EOPNOTSUPP)))
 }
 
 /// Fills the slots through which the headers' inline functions call. Those that take an object

@@ -19,7 +19,7 @@ pub use context::{Context, c_list};
 pub use memory::Pd;
 pub use queue_pair::Qp;
 
-use crate::call::{Result, require};
+use crate::call::{Result, require_limit};
 
 /// The number of a card's only port.
 pub const PORT: u8 = 1;
@@ -27,5 +27,8 @@ pub const PORT: u8 = 1;
 pub const PKEY: u16 = 0xFFFF;
 
 fn check_port(port: u32) -> Result<()> {
-    require(port == u32::from(PORT), format_args!("there is no port {port}, only port {PORT}"))
+    require_limit(
+        port == u32::from(PORT),
+        format_args!("there is no port {port}, only port {PORT}"),
+    )
 }

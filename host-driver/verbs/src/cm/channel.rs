@@ -158,7 +158,10 @@ unsafe extern "C-unwind" fn rdma_get_cm_event(
     channel: *mut abi::EventChannel,
     out: *mut *mut abi::CmEvent,
 ) -> c_int {
-    let Some(event) = unsafe { &*channel.cast::<Channel>() }.take() else { return -1 };
+    let Ok(channel) = call::run("rdma_get_cm_event", || unsafe { Channel::borrow(channel) }) else {
+        return -1;
+    };
+    let Some(event) = channel.take() else { return -1 };
     or_minus_one("rdma_get_cm_event", || {
         deliver(event).map(|event| unsafe { out.write(event.hand_out()) })
     })
@@ -172,7 +175,7 @@ unsafe extern "C" fn rdma_ack_cm_event(event: *mut abi::CmEvent) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_migrate_id(id: *mut abi::CmId, channel: *mut abi::EventChannel) -> c_int {
     or_minus_one("rdma_migrate_id", || {
-        let channel = unsafe { Channel::hold(channel) }.ok();
+        let channel = unsafe { Channel::hold_if_given(channel) }?;
         let events = with_id(id, |id| {
             call::require(channel.is_some() || !id.is_synchronous, "it is synchronous already")?;
             id.move_to(channel).map(|()| id.events.clone())

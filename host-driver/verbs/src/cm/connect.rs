@@ -49,7 +49,7 @@ struct Offer {
 impl Id {
     /// `usual` is the initiator depth and the responder resources of a program that names none.
     unsafe fn offer(&mut self, given: Option<&ConnParam>, usual: [u8; 2]) -> Result<Offer> {
-        let qp = unsafe { Qp::hold((*self.public()).qp) }.ok();
+        let qp = unsafe { Qp::hold_if_given((*self.public()).qp) }?;
         require(qp.is_some() || given.is_some(), "the ID has no QP, and no qp_num is given")?;
         let mut given = given.copied().unwrap_or(ConnParam {
             initiator_depth: abi::RDMA_MAX_INIT_DEPTH,

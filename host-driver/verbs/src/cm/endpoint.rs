@@ -96,7 +96,7 @@ unsafe extern "C" fn rdma_create_id(
     space: u32,
 ) -> c_int {
     or_minus_one("rdma_create_id", || unsafe {
-        create(Channel::hold(channel).ok(), context, space).map(|id| out.write(id))
+        create(Channel::hold_if_given(channel)?, context, space).map(|id| out.write(id))
     })
 }
 

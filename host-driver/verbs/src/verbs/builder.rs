@@ -10,7 +10,7 @@ use super::Qp;
 use super::address::Ah;
 use super::request::{self, Data, Request};
 use crate::abi::{self, *};
-use crate::call::{Failure, Result, is_forked, or_errno};
+use crate::call::{Failure, Result, or_errno};
 use crate::lock;
 
 /// What has been built since `ibv_wr_start`.
@@ -61,7 +61,7 @@ pub fn extend(qp_base: abi::Qp) -> QpEx {
 
 /// The program sets `wr_id` and `wr_flags` in the QP itself, so one thread builds at a time.
 unsafe extern "C" fn start(qp: *mut QpEx) {
-    if !is_forked() {
+    if !unsafe { Qp::is_inherited(qp.cast()) } {
         unsafe { libc::pthread_mutex_lock(&raw mut (*qp).qp_base.mutex) };
     }
 }
@@ -86,11 +86,9 @@ unsafe extern "C" fn abort(qp: *mut QpEx) {
     }
 }
 
-/// Does nothing where `ibv_wr_complete` will fail anyway. In a child of `fork`, the locks may be taken for ever.
+/// Does nothing where `ibv_wr_complete` will fail anyway.
 unsafe fn with_batch(qp: *mut QpEx, change: impl FnOnce(&mut Batch)) {
-    if !is_forked()
-        && let Ok(qp) = unsafe { Qp::enter(qp.cast()) }
-    {
+    if let Ok(qp) = unsafe { Qp::enter(qp.cast()) } {
         change(&mut lock(&qp.batch));
     }
 }

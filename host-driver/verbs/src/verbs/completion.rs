@@ -49,7 +49,10 @@ impl Cq {
         channel: Option<Arc<Channel>>,
     ) -> Result<Arc<Self>> {
         let most = 1 << MAX_QUEUE_LOG;
-        require((1..=most).contains(&entries), format_args!("a CQ has 1 to {most} entries"))?;
+        crate::call::require_limit(
+            (1..=most).contains(&entries),
+            format_args!("a CQ has 1 to {most} entries"),
+        )?;
         let (queue, events) = (context.card.create_cq(entries)?, Arc::<Unacknowledged>::default());
         let public = abi::Cq {
             context: context.pointer(),
@@ -133,7 +136,7 @@ unsafe fn create(
     vector: u32,
 ) -> Result<*mut abi::Cq> {
     require(vector == 0, "the only completion vector is 0")?;
-    let (context, channel) = unsafe { (Context::of(context)?, Channel::hold(channel).ok()) };
+    let (context, channel) = unsafe { (Context::of(context)?, Channel::hold_if_given(channel)?) };
     Ok(Cq::create(context, entries as usize, cq_context, channel)?.hand_out())
 }
 
@@ -155,7 +158,8 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
     cq: *mut *mut abi::Cq,
     cq_context: *mut *mut c_void,
 ) -> c_int {
-    let Some(address) = unsafe { &*channel.cast::<Channel>() }.take() else { return -1 };
+    let channel = crate::call::run("ibv_get_cq_event", || unsafe { Channel::borrow(channel) });
+    let Some(address) = channel.ok().and_then(|channel| channel.take()) else { return -1 };
     unsafe {
         *cq = ptr::with_exposed_provenance_mut(address);
         *cq_context = (**cq).cq_context;

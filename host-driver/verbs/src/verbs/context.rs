@@ -1,5 +1,6 @@
 //! The list of devices, open contexts, and their asynchronous events.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::{c_char, c_int};
 use std::fs::File;
 use std::mem::{ManuallyDrop, offset_of};
@@ -12,6 +13,7 @@ use ferronic::Card;
 use super::{Cq, Qp, completion, polling, post, query, queue_pair};
 use crate::call::{self, Failure, Result, or_minus_one, or_null};
 use crate::events::{EventQueue, Unacknowledged};
+use crate::fork::PerProcess;
 use crate::object::{Object, Revocable};
 use crate::port::{self, AsyncQueue, Device, PaddedDevice, Port, Recipient, Subject};
 use crate::{abi, lock, unsupported};
@@ -30,6 +32,9 @@ pub struct ContextState {
 
 /// Programs point at the last field, and the headers find the rest from there.
 const PUBLIC_OFFSET: usize = offset_of!(abi::ExtendedContext, context);
+
+/// A child of `fork` that uses a context of its parent's gets one of its own in its place, by that one's address.
+static STAND_INS: PerProcess<Mutex<HashMap<usize, Arc<Context>>>> = PerProcess::new(Mutex::default);
 
 impl Context {
     pub fn open(device: &'static Device) -> Result<Arc<Self>> {
@@ -68,7 +73,18 @@ impl Context {
     /// As for [`Object::hold`].
     pub unsafe fn of(pointer: *mut abi::Context) -> Result<Arc<Self>> {
         call::require(!pointer.is_null(), "a null context")?;
-        unsafe { Self::hold(pointer.byte_sub(PUBLIC_OFFSET).cast()) }
+        let whole = pointer.wrapping_byte_sub(PUBLIC_OFFSET).cast();
+        if !unsafe { Self::is_inherited(whole) } {
+            return unsafe { Self::hold(whole) };
+        }
+        let mut stand_ins = lock(&STAND_INS);
+        Ok(match stand_ins.entry(pointer.addr()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                let device = unsafe { Device::borrow((*pointer).device.cast()) }?;
+                place.insert(Self::open(device)?).clone()
+            }
+        })
     }
 
     pub fn pointer(&self) -> *mut abi::Context {
@@ -164,6 +180,12 @@ unsafe extern "C" fn ibv_open_device(device: *mut PaddedDevice) -> *mut abi::Con
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_close_device(context: *mut abi::Context) -> c_int {
     or_minus_one("ibv_close_device", || {
+        let whole = context.wrapping_byte_sub(PUBLIC_OFFSET).cast();
+        if !context.is_null() && unsafe { Context::is_inherited(whole) } {
+            let stand_in = lock(&STAND_INS).remove(&context.addr());
+            stand_in.into_iter().for_each(Context::close);
+            return Ok(());
+        }
         let context = unsafe { Context::of(context) }?;
         // That of an ID is librdmacm's, and stays open.
         if context.end_hold() {

@@ -31,9 +31,10 @@ unsafe fn entry(
     if port != u32::from(PORT) || index >= TABLE_LENGTH {
         return Err(Failure::quiet(libc::EINVAL));
     }
-    let gid = gid_of(unsafe { Context::of(context) }?.port.ip());
+    let card = unsafe { Context::of(context) }?.port;
+    let (gid, ndev_ifindex) = (gid_of(card.ip()), crate::discovery::interface_index(card));
     let (gid_index, gid_type) = (index, abi::IBV_GID_TYPE_ROCE_V2);
-    let entry = abi::GidEntry { gid, gid_index, port_num: port, gid_type, ndev_ifindex: 0 };
+    let entry = abi::GidEntry { gid, gid_index, port_num: port, gid_type, ndev_ifindex };
     Ok((index < USED).then_some(entry))
 }
 

@@ -7,7 +7,7 @@ use ferronic_bindings::host::{bar, limits};
 
 use super::{Context, PKEY, check_port, gid, mtu_code};
 use crate::abi;
-use crate::call::{Result, or_errno, or_minus_one, require};
+use crate::call::{Result, or_errno, or_minus_one, require_limit};
 use crate::port::c_text;
 
 /// InfiniBand's codes for four lanes of 25 Gb/s, and for a link that is up.
@@ -104,7 +104,7 @@ unsafe extern "C" fn ibv_query_port(
 }
 
 pub fn check_pkey_index(index: u32) -> Result<()> {
-    require(index == 0, format_args!("there is no P_Key at index {index}, only at 0"))
+    require_limit(index == 0, format_args!("there is no P_Key at index {index}, only at 0"))
 }
 
 #[unsafe(no_mangle)]
@@ -124,7 +124,7 @@ unsafe extern "C" fn ibv_query_pkey(
 extern "C" fn ibv_get_pkey_index(_: *mut abi::Context, port: u8, pkey: u16) -> c_int {
     or_minus_one("ibv_get_pkey_index", || {
         check_port(port.into())?;
-        require(pkey == PKEY, "the only P_Key is 0xffff")
+        require_limit(pkey == PKEY, "the only P_Key is 0xffff")
     })
 }
 

@@ -13,7 +13,7 @@ use super::address::attributes_of;
 use super::builder::{self, Batch};
 use super::{Cq, PORT, Pd, mtu_code};
 use crate::abi;
-use crate::call::{Failure, Result, or_errno, or_null, require};
+use crate::call::{Failure, Result, or_errno, or_null, require_limit};
 use crate::events::Unacknowledged;
 use crate::object::{Dependent, Object};
 use crate::port::Subject;
@@ -156,7 +156,10 @@ fn grant(asked: abi::QpCap) -> Result<abi::QpCap> {
         ("inline bytes", asked.max_inline_data, MAX_INLINE),
     ];
     for (what, asked, most) in limits {
-        require(asked <= most, format_args!("a QP takes at most {most} {what}, not {asked}"))?;
+        require_limit(
+            asked <= most,
+            format_args!("a QP takes at most {most} {what}, not {asked}"),
+        )?;
     }
     Ok(abi::QpCap {
         max_send_sge: MAX_SGES,
