@@ -5,12 +5,17 @@ package ferronic_regs_pkg;
   localparam int unsigned MAX_QPS = 32'h400;
   localparam int unsigned MAX_CQS = 32'h400;
   localparam int unsigned MAX_PDS = 32'h400;
-  localparam int unsigned MAX_MRS = 32'h1000;
-  localparam int unsigned MAX_SGES = 32'h4;
-  localparam int unsigned MAX_INLINE = 32'h40;
+  localparam int unsigned MAX_SRQS = 32'h100;
+  localparam int unsigned MAX_MRS = 32'h4400;
+  localparam int unsigned MAX_SGES = 32'h8;
+  localparam int unsigned NARROW_SGES = 32'h4;
+  localparam int unsigned MAX_INLINE = 32'hF0;
+  localparam int unsigned NARROW_INLINE = 32'h40;
   localparam int unsigned MAX_MESSAGE = 32'h80000000;
   localparam int unsigned MAX_ETHERNET_FRAME = 32'h1100;
   localparam int unsigned MAX_QUEUE_LOG = 32'h10;
+  localparam int unsigned MAX_CQ_LOG = 32'h14;
+  localparam int unsigned SRQ_INDEX_BITS = 32'h1D;
   localparam int unsigned MAX_READS = 32'h10;
   localparam int unsigned MAX_MAD_SENDS = 32'h100;
   localparam int unsigned IOVA_BITS = 32'h30;
@@ -50,6 +55,7 @@ package ferronic_regs_pkg;
   localparam int unsigned BAR_LOG = 32'hC000;
   localparam int unsigned BAR_LOG_SIZE = 32'h4000;
   localparam int unsigned BAR_PUSH_DOORBELLS = 32'h14000;
+  localparam int unsigned BAR_SRQ_DOORBELLS = 32'h15000;
   localparam int unsigned BAR_CODE = 32'h20000;
   localparam int unsigned BAR_CODE_SIZE = 32'h20000;
 
@@ -58,9 +64,10 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_DATA_SIZE = 32'h10000;
   localparam int unsigned CARD_QP_BLOCK_SIZE = 32'h800;
   localparam int unsigned CARD_SHARED = 32'h20000000;
-  localparam int unsigned CARD_SHARED_SIZE = 32'h40000;
-  localparam int unsigned CARD_LOCKS = 32'h20040000;
+  localparam int unsigned CARD_SHARED_SIZE = 32'hC0000;
+  localparam int unsigned CARD_LOCKS = 32'h20100000;
   localparam int unsigned CARD_LOCK_COUNT = 32'h20;
+  localparam int unsigned CARD_SRQS = 32'h20180000;
   localparam int unsigned CARD_REGISTERS = 32'hFFFFF800;
   localparam int unsigned CARD_TICK_LOG = 32'h7;
   localparam int unsigned CARD_MAX_FRAME = 32'h1100;
@@ -76,6 +83,8 @@ package ferronic_regs_pkg;
   localparam int unsigned CARD_DATA_WORDS = 32'h8;
   localparam int unsigned CARD_CACHED_WQES = 32'h10;
   localparam int unsigned CARD_FETCHED_WQES = 32'h8;
+  localparam int unsigned CARD_CACHED_SRQ_WQES = 32'h20;
+  localparam int unsigned CARD_FETCHED_SRQ_WQES = 32'h10;
   localparam int unsigned CARD_CACHED_MRS = 32'h100;
   localparam int unsigned CARD_LINE_SIZE = 32'h40;
 
@@ -99,6 +108,7 @@ package ferronic_regs_pkg;
   localparam int unsigned ROCE_DEFAULT_PKEY = 32'hFFFF;
   localparam int unsigned ROCE_ICRC_BYTES = 32'h4;
   localparam int unsigned ROCE_CNP_OPCODE = 32'h81;
+  localparam int unsigned ROCE_UC_OPCODES = 32'h20;
   localparam int unsigned ROCE_CNP_RESERVED_BYTES = 32'h10;
   localparam int unsigned ROCE_CNP_TRAFFIC_CLASS = 32'hC0;
   localparam int unsigned ROCE_DATAGRAM_HEADER_BYTES = 32'h28;
@@ -225,6 +235,9 @@ package ferronic_regs_pkg;
   localparam int unsigned CQE_AT_FLAGS = 32'h1B;
   localparam int unsigned CQE_AT_SEQUENCE = 32'h1C;
 
+  localparam int unsigned STAMPED_CQE_AT_TIME = 32'h18;
+  localparam int unsigned STAMPED_CQE_AT_CQE = 32'h20;
+
   localparam int unsigned WC_HEADER = 32'h1;
   localparam int unsigned WC_IMMEDIATE = 32'h2;
   localparam int unsigned WC_INVALIDATED = 32'h8;
@@ -275,6 +288,7 @@ package ferronic_regs_pkg;
     OpcodeFetchAdd = 8'd20,
     OpcodeSendLastInvalidate = 8'd22,
     OpcodeSendOnlyInvalidate = 8'd23,
+    OpcodeAtomicWrite = 8'd29,
     OpcodeUdSendOnly = 8'd100,
     OpcodeUdSendOnlyImmediate = 8'd101
   } opcode_e;
@@ -288,7 +302,9 @@ package ferronic_regs_pkg;
     WqeCompareSwap = 8'd5,
     WqeFetchAdd = 8'd6,
     WqeLocalInvalidate = 8'd7,
+    WqeBindWindow = 8'd8,
     WqeSendInvalidate = 8'd9,
+    WqeAtomicWrite = 8'd15,
     WqeRegisterMr = 8'd128,
     WqeSendMad = 8'd129,
     WqeCancelMad = 8'd130
@@ -341,9 +357,10 @@ package ferronic_regs_pkg;
     QueueRefetch = 2'd3
   } queue_action_e;
 
-  typedef enum logic [0:0] {
-    CqOpen = 1'd0,
-    CqArm = 1'd1
+  typedef enum logic [1:0] {
+    CqOpen = 2'd0,
+    CqArm = 2'd1,
+    CqResize = 2'd2
   } cq_action_e;
 
   typedef enum logic [1:0] {
@@ -351,6 +368,22 @@ package ferronic_regs_pkg;
     MrForget = 2'd1,
     MrForgetAll = 2'd2
   } mr_action_e;
+
+  typedef enum logic [2:0] {
+    SrqTake = 3'd0,
+    SrqStatus = 3'd1,
+    SrqPage = 3'd2,
+    SrqOpen = 3'd3,
+    SrqClose = 3'd4,
+    SrqLimit = 3'd5
+  } srq_register_e;
+
+  typedef enum logic [1:0] {
+    TakeReady = 2'd0,
+    TakeEmpty = 2'd1,
+    TakeAbsent = 2'd2,
+    TakeFailed = 2'd3
+  } take_status_e;
 
   typedef enum logic [2:0] {
     StageHalted = 3'd0,
@@ -432,6 +465,7 @@ package ferronic_regs_pkg;
   } notification_t;
 
   typedef struct packed {
+    logic unreliable;
     logic connected;
     logic [3:0] mtu_log;
     logic [9:0] pd;
@@ -443,6 +477,9 @@ package ferronic_regs_pkg;
   } qp_cqs_t;
 
   typedef struct packed {
+    logic [9:0] pd;
+    logic shared;
+    logic wide;
     logic takes_pushes;
     logic [4:0] entries_log;
     logic receive;
@@ -450,9 +487,10 @@ package ferronic_regs_pkg;
   } queue_control_t;
 
   typedef struct packed {
+    logic stamped;
     logic [1:0] vector;
     logic [4:0] entries_log;
-    logic action;
+    logic [1:0] action;
     logic [9:0] cq;
   } cq_control_t;
 
@@ -461,6 +499,23 @@ package ferronic_regs_pkg;
     logic [4:0] rights;
     logic [1:0] action;
   } mr_control_t;
+
+  typedef struct packed {
+    logic [1:0] status;
+    logic reached_limit;
+    logic [28:0] index;
+  } taken_t;
+
+  typedef struct packed {
+    logic fetching;
+    logic [16:0] limit;
+  } srq_status_t;
+
+  typedef struct packed {
+    logic wide;
+    logic [4:0] entries_log;
+    logic [3:0] page_high;
+  } srq_open_t;
 
   typedef struct packed {
     logic fence;
@@ -520,6 +575,7 @@ package ferronic_regs_pkg;
       OpcodeFetchAdd: return 3'd7;
       OpcodeSendLastInvalidate: return 3'd1;
       OpcodeSendOnlyInvalidate: return 3'd1;
+      OpcodeAtomicWrite: return 3'd4;
       OpcodeUdSendOnly: return 3'd2;
       OpcodeUdSendOnlyImmediate: return 3'd3;
       default: return '0;
@@ -546,6 +602,7 @@ package ferronic_regs_pkg;
       OpcodeReadResponseOnly: return 1'd1;
       OpcodeSendLastInvalidate: return 1'd1;
       OpcodeSendOnlyInvalidate: return 1'd1;
+      OpcodeAtomicWrite: return 1'd1;
       OpcodeUdSendOnly: return 1'd1;
       OpcodeUdSendOnlyImmediate: return 1'd1;
       default: return '0;

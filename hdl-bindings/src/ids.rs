@@ -130,8 +130,8 @@ impl fmt::Display for Qpn {
     }
 }
 
-/// A memory key, local or remote: an index above an 8-bit tag. The card finds a region by the low
-/// bits of the index, and compares all 32.
+/// A memory key, local or remote: an index above an 8-bit tag. The card finds a region by the
+/// index modulo `MAX_MRS`, and compares all 32 bits.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout,
 )]
@@ -151,7 +151,7 @@ impl Key {
         self.0
     }
 
-    /// The part that a fast registration may not change.
+    /// The part that a fast registration or a bind may not change.
     #[inline]
     #[doc(hidden)]
     pub const fn index(self) -> u32 {

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use ferronic_bindings::card::{map, registers::Registers, rom, words};
 use ferronic_bindings::define::Named;
-use ferronic_bindings::host::completion::{Cqe, WcFlags};
+use ferronic_bindings::host::completion::{Cqe, StampedCqe, WcFlags};
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::host::{bar, boot, limits};
 use ferronic_bindings::wire::{ethernet, ip, roce};
@@ -82,6 +82,7 @@ fn main() {
     constants("WQE_AT_", offsets!(SendWqe: remote_key, detail, sges));
     constants("CQE_AT_", offsets!(Cqe: qpn, immediate, source_qpn, source_ip, opcode, status));
     constants("CQE_AT_", offsets!(Cqe: flags, sequence));
+    constants("STAMPED_CQE_AT_", offsets!(StampedCqe: time, cqe));
     constants("WC_", WcFlags::NAMED);
     enumeration("counter", "Count", 5, bar::Counter::NAMED);
     enumeration("opcode", "Opcode", 8, roce::Opcode::NAMED);
@@ -92,8 +93,10 @@ fn main() {
     enumeration("lookup_status", "Lookup", 3, words::LookupStatus::NAMED);
     enumeration("action", "Action", 3, words::Action::NAMED);
     enumeration("queue_action", "Queue", 2, words::QueueAction::NAMED);
-    enumeration("cq_action", "Cq", 1, words::CqAction::NAMED);
+    enumeration("cq_action", "Cq", 2, words::CqAction::NAMED);
     enumeration("mr_action", "Mr", 2, words::MrAction::NAMED);
+    enumeration("srq_register", "Srq", 3, words::SrqRegister::NAMED);
+    enumeration("take_status", "Take", 2, words::TakeStatus::NAMED);
     enumeration("stage", "Stage", 3, boot::Stage::NAMED);
     enumeration("cause", "Cause", 3, boot::Cause::NAMED);
     flags("send_flags", SendFlags::NAMED);
@@ -109,6 +112,9 @@ fn main() {
     structure("queue_control", words::QueueControl::FIELDS);
     structure("cq_control", words::CqControl::FIELDS);
     structure("mr_control", words::MrControl::FIELDS);
+    structure("taken", words::Taken::FIELDS);
+    structure("srq_status", words::SrqStatus::FIELDS);
+    structure("srq_open", words::SrqOpen::FIELDS);
     structure("lookup", words::Lookup::FIELDS);
     structure("place", words::Place::FIELDS);
     structure("transmit", words::Transmit::FIELDS);

@@ -15,12 +15,15 @@ constants! {
     /// the BAR.
     SHARED = 0x2000_0000;
     /// Bytes of it.
-    SHARED_SIZE = 0x4_0000;
+    SHARED_SIZE = 0xC_0000;
     /// A word for each lock. A read takes the lock and returns 1, or returns 0 if it is held.
     /// A write frees it, as does a function reset.
-    LOCKS = 0x2004_0000;
+    LOCKS = 0x2010_0000;
     /// Locks.
     LOCK_COUNT = 32;
+    /// For each [`SrqRegister`](super::words::SrqRegister) in turn, a word for each SRQ. An access
+    /// takes its turn with those to shared RAM, and as long.
+    SRQS = 0x2018_0000;
     /// The hart's [`Registers`](super::registers::Registers). They are within reach of `x0`, so
     /// an access is one instruction. Every access is one whole word.
     REGISTERS = 0xFFFF_F800;
@@ -49,10 +52,14 @@ constants! {
     SILENCE_CYCLES = 8000;
     /// Words that firmware can stage for a write, a CQE, a key or a queue.
     DATA_WORDS = 8;
-    /// WQEs of each work queue that the card holds.
+    /// WQEs of each work queue that the card holds. A wide one counts twice, here and in the next three.
     CACHED_WQES = 16;
     /// WQEs in one fetch, at most.
     FETCHED_WQES = 8;
+    /// WQEs of each SRQ that the card holds. One SRQ may have to keep up with every hart.
+    CACHED_SRQ_WQES = 32;
+    /// Those in one fetch, at most.
+    FETCHED_SRQ_WQES = 16;
     /// Regions in a hart's MR cache, by the low bits of their keys' indices.
     CACHED_MRS = 256;
     /// Bytes in a line, the unit of a fetch.

@@ -69,7 +69,7 @@ registers! {
         /// frames, for `FRAME_BURST` at a time. A notification is taken from its queue.
         event: RO<u32>,
         /// If that event is a packet from the QP's peer, `Send` or `Progress`, and the QP's settings say
-        /// `connected`: four times its code, plus four. Otherwise zero.
+        /// `connected` and not `unreliable`: four times its code, plus four. Otherwise zero.
         event_entry: RO<u32>,
         /// Where the current QP's block starts, in bytes from the hart's first.
         event_block: RO<u32>,
@@ -217,6 +217,7 @@ registers! {
         /// The `Rights` that it needs.
         missed_rights: RO<u32>,
         /// The WQE of the last lookup, if it is held. A receive WQE is at the place of `sges`.
+        /// Once the lookup of a wide WQE has reached the last of those, its later SGEs may be there instead.
         wqe: [RO<u32>; size_of::<SendWqe>() / 4],
 
         /// Adds the READ or atomic of the last lookup to those of the current QP. The value is its first

@@ -104,8 +104,8 @@ flags! {
 }
 
 codes! {
-    /// What a hart is to attend to. A lower value is the opcode of the current frame, which is then
-    /// for a connected QP, from its peer, and no shorter than its headers.
+    /// What a hart is to attend to. A lower value is the opcode of the current frame, without `UC_OPCODES`.
+    /// That is then for a connected QP, from its peer, of its transport, and no shorter than its headers.
     Event {
         /// There is any other current frame.
         OtherFrame = 0x20,
@@ -208,6 +208,8 @@ codes! {
         Open = 0,
         /// It takes the [`Arm`](crate::host::completion::Arm) request in the first word of `data`.
         Arm = 1,
+        /// It takes the ring at the IOVA in the first two words of `data`, and keeps all else.
+        Resize = 2,
     }
 }
 
@@ -224,7 +226,71 @@ codes! {
     }
 }
 
+codes! {
+    /// The registers of an SRQ, which all harts share. A function reset closes every SRQ.
+    ///
+    /// Hardware follows the doorbell, and fetches WQEs ahead of need. A doorbell that goes back or beyond
+    /// the ring fails the SRQ at once, and a fetch that fails does so when the WQEs before it have gone.
+    SrqRegister {
+        /// A load takes the oldest WQE for the hart's current QP, and returns [`Taken`]. The WQE then is
+        /// that of the QP's receive queue, until the next is taken.
+        Take = 0,
+        /// A load returns the [`SrqStatus`].
+        Status = 1,
+        /// A store, while it is closed, gives bits 12 to 43 of the ring's IOVA.
+        Page = 2,
+        /// A store of [`SrqOpen`] starts it empty, at index zero and not armed. It must not be fetching.
+        Open = 3,
+        /// After any store it ignores its doorbell, starts no fetch, and gives no WQE.
+        Close = 4,
+        /// A store arms its limit, or with zero disarms it.
+        Limit = 5,
+    }
+}
+
+codes! {
+    /// How the taking of a WQE from an SRQ ended.
+    TakeStatus {
+        /// The QP has it.
+        Ready = 0,
+        /// None is posted.
+        Empty = 1,
+        /// It is being fetched.
+        Absent = 2,
+        /// The SRQ has failed, or is closed.
+        Failed = 3,
+    }
+}
+
 packed! {
+    /// The result of [`SrqRegister::Take`].
+    Taken {
+        /// With `Ready`: how many WQEs were posted before it, wrapping.
+        index: 29,
+        /// With `Ready`: 1 if fewer WQEs are left than the limit, which this has disarmed.
+        reached_limit: 1,
+        /// A [`TakeStatus`].
+        status: 2,
+    }
+
+    /// What [`SrqRegister::Status`] reads.
+    SrqStatus {
+        /// The limit that is armed, or zero.
+        limit: 17,
+        /// 1 while the card is reading its ring.
+        fetching: 1,
+    }
+
+    /// What [`SrqRegister::Open`] takes.
+    SrqOpen {
+        /// Bits 44 to 47 of the ring's IOVA.
+        page_high: 4,
+        /// Entries in the ring, as a power of two.
+        entries_log: 5,
+        /// 1 if the ring is wide.
+        wide: 1,
+    }
+
     /// News about a QP slot, or a CQ. It goes to hart `number % harts`.
     Notification {
         /// The slot or CQ.
@@ -241,6 +307,8 @@ packed! {
         mtu_log: 4,
         /// 1 if it takes RC packets from the address in its route.
         connected: 1,
+        /// 1 if it takes UC packets instead, and adds `UC_OPCODES` to those that it sends.
+        unreliable: 1,
     }
 
     /// Where a QP's work completes.
@@ -261,6 +329,13 @@ packed! {
         entries_log: 5,
         /// For `Open`: 1 if a send queue takes pushed WQEs. Otherwise a push is a plain doorbell.
         takes_pushes: 1,
+        /// For `Open`: 1 if its WQEs are [wide](crate::host::work).
+        wide: 1,
+        /// For `Open`: 1 if a receive queue has no ring, and so takes no doorbell. A lookup with any index
+        /// finds the WQE last taken from an SRQ, and `posted` reads what `release` was last given.
+        shared: 1,
+        /// For `Open`: the protection domain of a receive queue's keys.
+        pd: 10,
     }
 
     /// An order about a CQ. It takes its turn in the write engine.
@@ -268,11 +343,13 @@ packed! {
         /// The CQ.
         cq: 10,
         /// A [`CqAction`].
-        action: 1,
-        /// To open it: entries in the ring, as a power of two.
+        action: 2,
+        /// To open or resize it: entries in the ring, as a power of two.
         entries_log: 5,
         /// To open it: the interrupt vector that it raises when armed.
         vector: 2,
+        /// To open it: 1 if its entries have timestamps.
+        stamped: 1,
     }
 
     /// An order for the MR cache.
@@ -293,7 +370,7 @@ packed! {
         signaled: 1,
         /// Zero.
         reserved: 2,
-        /// 1 if it is a READ or an atomic.
+        /// 1 if it is a READ or an atomic, an atomic WRITE included.
         awaits_data: 1,
         /// A [`LookupStatus`].
         status: 3,

@@ -71,6 +71,8 @@ constants! {
     LOG_SIZE = 0x4000;
     /// Like [`SEND_DOORBELLS`], and says that [`PUSH_HEAD`] is of the one new WQE.
     PUSH_DOORBELLS = 0x1_4000;
+    /// A word for each SRQ: how many WQEs have ever been posted, wrapping. Write-only.
+    SRQ_DOORBELLS = 0x1_5000;
     /// The code RAM of every hart. Write-only, and only while [`RUN`] is 0.
     CODE = 0x2_0000;
     /// Bytes of code RAM.

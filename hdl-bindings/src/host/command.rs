@@ -63,7 +63,7 @@ descriptor! {
         role: u16,
     }
 
-    /// Arguments of [`Opcode::RegisterMr`].
+    /// Arguments of [`Opcode::RegisterMr`] and [`Opcode::ReregisterMr`].
     RegisterMr {
         /// Where the region starts in the card's address space.
         iova: u64,
@@ -79,7 +79,42 @@ descriptor! {
         access: Access,
     }
 
-    /// Arguments of [`Opcode::CreateCq`]. The ring must be zeroed. Firmware zeroes the doorbells.
+    /// Arguments of [`Opcode::AllocWindow`].
+    AllocWindow {
+        /// Its key until it is first bound. Not zero.
+        key: Key,
+        /// Its protection domain.
+        pd: u16,
+        /// Its type, 1 or 2.
+        kind: u16,
+    }
+
+    /// Arguments of [`Opcode::CreateSrq`]. Its index starts at zero, and its limit is not armed.
+    CreateSrq {
+        /// The ring of receive WQEs.
+        iova: u64,
+        /// The protection domain of their keys.
+        pd: u32,
+        /// The SRQ's number.
+        srq: u8,
+        /// Entries in the ring, as a power of two.
+        entries_log: u8,
+        /// Unless this is zero, the ring is [wide](super::work).
+        is_wide: u8,
+        /// Zero.
+        reserved: u8,
+    }
+
+    /// Arguments of [`Opcode::ArmSrq`].
+    ArmSrq {
+        /// The SRQ's number.
+        srq: u32,
+        /// The event comes once a message leaves fewer receives than this. Zero disarms it.
+        limit: u32,
+    }
+
+    /// Arguments of [`Opcode::CreateCq`] and [`Opcode::ResizeCq`]. No entry of the ring may look new.
+    /// Firmware zeroes the doorbells of a new CQ.
     CreateCq {
         /// The ring of CQEs.
         iova: u64,
@@ -87,8 +122,10 @@ descriptor! {
         cq: u32,
         /// Entries in the ring, as a power of two.
         entries_log: u16,
-        /// The interrupt vector that it raises when armed.
-        vector: u16,
+        /// For a new CQ: the interrupt vector that it raises when armed.
+        vector: u8,
+        /// For a new CQ: unless this is zero, its entries are [`StampedCqe`](super::completion::StampedCqe)s.
+        has_timestamps: u8,
     }
 
     /// Arguments of [`Opcode::CreateQp`]. Both queue indices start at zero, as they do after each
@@ -118,8 +155,10 @@ descriptor! {
         qkey: u32,
         /// In `Init`: the remote operations that it serves.
         access: Access,
-        /// Zero.
-        reserved: u16,
+        /// The kinds of its queues. QP1 and the Ethernet QP have no flag.
+        flags: QpFlags,
+        /// With [`QpFlags::SHARED_RECEIVES`]: the SRQ's number.
+        srq: u8,
     }
 
     /// Arguments of [`Opcode::ModifyQp`]. Each field is read only by the transitions it names.
@@ -128,17 +167,17 @@ descriptor! {
         qpn: Qpn,
         /// The [`QpState`] to enter.
         state: u8,
-        /// Into `ReadyToReceive`, for RC and UD: the path MTU, as a power of two from 8 to 12.
+        /// Into `ReadyToReceive`, for RC, UC and UD: the path MTU, as a power of two from 8 to 12.
         mtu_log: u8,
         /// Into `Init` or `ReadyToSend`: the remote operations that it serves.
         access: Access,
         /// Into `Init`, for UD: the Q_Key that it accepts.
         qkey: u32,
-        /// Into `ReadyToReceive`, for RC: the peer's QP.
+        /// Into `ReadyToReceive`, for RC and UC: the peer's QP.
         peer_qpn: Qpn,
-        /// Into `ReadyToReceive`, for RC: the peer's address.
+        /// Into `ReadyToReceive`, for RC and UC: the peer's address.
         peer: Route,
-        /// Into `ReadyToReceive`, for RC: the first PSN to accept.
+        /// Into `ReadyToReceive`, for RC and UC: the first PSN to accept.
         receive_psn: u32,
         /// From `ReadyToReceive` to `ReadyToSend`: the first PSN to send.
         send_psn: u32,
@@ -207,8 +246,8 @@ codes! {
         FreePd = 4,
         /// Takes `RegisterMr`.
         RegisterMr = 5,
-        /// Takes a key, of which only the index counts. Finishes when the card no longer touches
-        /// the region.
+        /// Takes the key of a window, or of a region that has none bound to it. Only its index counts.
+        /// Finishes when the card no longer touches memory under that key.
         DeregisterMr = 6,
         /// Takes `CreateCq`.
         CreateCq = 7,
@@ -221,7 +260,8 @@ codes! {
         /// Takes a QPN, and returns its `QpState` and the `Fault` that stopped it, or zero.
         QueryQp = 11,
         /// Takes a QPN. Finishes when the card no longer touches its rings or buffers, and its last
-        /// CQE is in memory. Work still queued gets no completion.
+        /// CQE is in memory. Work still queued gets no completion, but a receive that it has taken
+        /// from an SRQ is flushed.
         DestroyQp = 12,
         /// Takes an IPv4 address, and returns the `Rival` that has objected since the first of these
         /// commands for it. While there is none, sends one ARP probe. Older firmware lacks it.
@@ -239,13 +279,30 @@ codes! {
         SetCongestion = 17,
         /// Takes the card's VLAN, from 1 to 4094, or zero for none. It forgets every neighbour.
         SetVlan = 18,
+        /// Takes `RegisterMr`, which replaces the region of that index. That must be neither fast nor have
+        /// windows bound. It finishes as `DeregisterMr` does, and if it is refused the region is unchanged.
+        ReregisterMr = 19,
+        /// Takes `AllocWindow`.
+        AllocWindow = 20,
+        /// Takes `CreateCq`, and moves that CQ to the new ring. Its counts go on, so the next CQE has the place
+        /// in the new ring that its count gives. Finishes when every earlier CQE is in the old ring.
+        ResizeCq = 21,
+        /// Takes `CreateSrq`.
+        CreateSrq = 22,
+        /// Takes an SRQ's number. Finishes when the card no longer touches the ring.
+        DestroySrq = 23,
+        /// Takes `ArmSrq`.
+        ArmSrq = 24,
+        /// Takes an SRQ's number, and returns the limit that is armed, or zero.
+        QuerySrq = 25,
     }
 }
 
 impl Opcode {
     /// Whether it returns anything in [`Reply::values`].
     pub const fn has_values(self) -> bool {
-        matches!(self, Self::SetAddress | Self::Resolve | Self::Probe | Self::QueryQp)
+        use Opcode::*;
+        matches!(self, SetAddress | Resolve | Probe | QueryQp | QuerySrq)
     }
 }
 
@@ -271,7 +328,7 @@ codes! {
         StillInUse = 8,
         /// The memory is misaligned, or beyond the card's 48-bit address space.
         BadAddress = 9,
-        /// The queue has more than 65,536 entries.
+        /// The queue has more entries than the card allows.
         QueueTooLarge = 10,
         /// Remote writes and atomics need local write access too.
         BadAccess = 11,
@@ -283,6 +340,8 @@ codes! {
         Unresolved = 14,
         /// The card has no IP address.
         NoAddress = 15,
+        /// There is no such shared receive queue.
+        NoSuchSrq = 16,
     }
 }
 
@@ -299,6 +358,8 @@ codes! {
         /// does not answer. A card has one such QP at most, in a slot of hart 0.
         /// Its states are those of UD.
         Ethernet = 3,
+        /// Unreliable connection.
+        Uc = 4,
     }
 }
 
@@ -315,7 +376,7 @@ codes! {
         ReadyToSend = 3,
         /// It finishes the sends that it has started, and starts no more.
         SendDrained = 4,
-        /// A datagram send failed: sends are flushed, and receives go on.
+        /// A send of a UD or UC QP failed: sends are flushed, and receives go on.
         SendError = 5,
         /// All work is flushed.
         Error = 6,
@@ -323,7 +384,19 @@ codes! {
 }
 
 flags! {
-    /// What a memory region or a QP allows. The low bits are libibverbs'.
+    /// The kinds of a QP's queues.
+    QpFlags(u8) {
+        /// Its send ring is [wide](super::work).
+        WIDE_SENDS = 1;
+        /// Its receive ring is.
+        WIDE_RECEIVES = 2;
+        /// It has no receive ring, and takes its receives from an SRQ.
+        SHARED_RECEIVES = 4;
+    }
+}
+
+flags! {
+    /// What a memory region, a window or a QP allows. The low bits are libibverbs'.
     Access(u16) {
         /// The card may write it for local receives and READs.
         LOCAL_WRITE = 1;
@@ -333,6 +406,10 @@ flags! {
         REMOTE_READ = 4;
         /// A peer may perform atomics.
         REMOTE_ATOMIC = 8;
+        /// Windows may be bound to the region.
+        BIND_WINDOWS = 0x10;
+        /// Peers call the window's first byte zero.
+        ZERO_BASED = 0x20;
         /// The region starts invalid. Work requests register and invalidate it.
         FAST = 0x100;
     }

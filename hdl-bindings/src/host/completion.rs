@@ -8,6 +8,7 @@ descriptor! {
         /// The QP that did the work.
         qpn: Qpn,
         /// How many WQEs were posted to that queue before this one, wrapping; for a MAD send, its ID.
+        /// For a shared receive queue, that count has only `SRQ_INDEX_BITS`.
         index: u32,
         /// Bytes moved. For a datagram this counts the 40-byte header area.
         length: u32,
@@ -29,9 +30,19 @@ descriptor! {
         /// the entry is new when this matches.
         sequence: u32,
     }
+
+    /// An entry of a completion ring with timestamps.
+    StampedCqe {
+        /// Not written.
+        reserved: [u64; 3],
+        /// What the BAR's `TIME` was when the card appended it.
+        time: u64,
+        /// The entry itself, which is written after that.
+        cqe: Cqe,
+    }
 }
 
-const _: () = assert!(size_of::<Cqe>() == 32);
+const _: () = assert!(size_of::<Cqe>() == 32 && size_of::<StampedCqe>() == 64);
 
 /// A request for one interrupt. It comes at once if the CQ holds a fitting CQE that the host had
 /// not consumed, so that none can slip between a poll and the arming.
@@ -90,8 +101,12 @@ codes! {
         CompareSwap = 3,
         /// A fetch-and-add.
         FetchAdd = 4,
+        /// The binding of a memory window.
+        BindWindow = 5,
         /// A local invalidation.
         LocalInvalidate = 6,
+        /// An atomic WRITE.
+        AtomicWrite = 9,
         /// A fast registration.
         RegisterMr = 0x40,
         /// A receive that took a SEND.
@@ -161,10 +176,20 @@ codes! {
         QueueDmaFault = 0x15,
         /// The fast registration names a region that is valid, foreign or not made for it.
         BadRegistration = 0x16,
-        /// The key to invalidate is unknown, foreign or not fast-registered.
+        /// The key to invalidate is unknown or foreign, or is neither fast-registered nor a bound
+        /// window of type 2.
         BadInvalidation = 0x17,
         /// The completion queue overflowed.
         CqOverflow = 0x18,
+        /// The window to bind is unknown or foreign, or its type does not allow this bind now.
+        BadWindow = 0x19,
+        /// The region to bind a window to is unknown or foreign, or does not allow windows with
+        /// those rights.
+        BindForbidden = 0x1A,
+        /// The window would reach outside its region.
+        BindOutOfBounds = 0x1B,
+        /// The shared receive queue has failed: the card could not read it, or its doorbell was wrong.
+        SrqFailed = 0x1C,
 
         /// A local key is unknown or no longer valid.
         LocalKeyInvalid = 0x20,
@@ -223,5 +248,7 @@ codes! {
         RemoteOutOfBounds = 0x49,
         /// The peer asked to invalidate a key that it may not.
         RemoteInvalidation = 0x4A,
+        /// The peer used the key of a window that is bound to another queue pair.
+        RemoteKeyOtherQp = 0x4B,
     }
 }

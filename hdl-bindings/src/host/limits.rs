@@ -9,18 +9,28 @@ constants! {
     MAX_CQS = 1024;
     /// Protection domains.
     MAX_PDS = 1024;
-    /// Memory regions.
-    MAX_MRS = 4096;
-    /// Scatter/gather entries of one work request.
-    MAX_SGES = 4;
-    /// Bytes that a work request can carry in itself.
-    MAX_INLINE = 64;
+    /// Shared receive queues.
+    MAX_SRQS = 256;
+    /// Keys, of memory regions and windows together. Programs can have 16,384 beside the driver's own.
+    MAX_MRS = 17 * 1024;
+    /// Scatter/gather entries of one work request, in a wide queue.
+    MAX_SGES = 8;
+    /// Those in any other queue, which fill one line.
+    NARROW_SGES = 4;
+    /// Bytes that a work request can carry without a key, in a wide queue.
+    MAX_INLINE = 240;
+    /// Those in any other queue.
+    NARROW_INLINE = 64;
     /// Bytes in one message.
     MAX_MESSAGE = 1 << 31;
     /// Bytes in a frame of an Ethernet QP, without its FCS and the card's VLAN tag.
     MAX_ETHERNET_FRAME = crate::card::map::MAX_FRAME;
-    /// Entries in one send, receive or completion queue, as a power of two.
+    /// Entries in one send or receive queue, shared or not, as a power of two.
     MAX_QUEUE_LOG = 16;
+    /// Entries in one completion queue, likewise.
+    MAX_CQ_LOG = 20;
+    /// Bits of the index by which a CQE names a WQE of a shared receive queue.
+    SRQ_INDEX_BITS = 29;
     /// READs and atomics in flight on one QP, in each direction.
     MAX_READS = 16;
     /// MAD sends that the card holds at once, sent or in the backlog.

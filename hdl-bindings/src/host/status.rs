@@ -72,9 +72,9 @@ descriptor! {
         file: [u8; 64],
     }
 
-    /// Something that happened to a QP or a CQ, which no completion reports.
+    /// Something that happened to a QP, a CQ or an SRQ, which no completion reports.
     AsyncEvent {
-        /// The QPN, or the CQ's number.
+        /// The QPN, or the number of the CQ or the SRQ.
         number: u32,
         /// An [`EventKind`].
         kind: u8,
@@ -128,6 +128,13 @@ codes! {
         Established = 4,
         /// Every send that had started has finished.
         SendDrained = 5,
+        /// The shared receive queue has failed, and gives no more receives.
+        SrqError = 14,
+        /// The shared receive queue holds fewer receives than its limit, which is armed no more.
+        SrqLimitReached = 15,
+        /// The queue pair has failed, and has completed the last receive that it took from its
+        /// shared receive queue.
+        LastWqeReached = 16,
     }
 }
 
@@ -154,7 +161,7 @@ codes! {
         NoQp = 9,
         /// Packets dropped because they came from another address than their QP's peer.
         WrongPeer = 10,
-        /// Datagrams dropped because no receive was posted.
+        /// Datagrams and UC messages dropped because no receive was posted.
         NoReceive = 11,
         /// Queue pairs stopped by a fault.
         QpErrors = 12,
@@ -200,5 +207,7 @@ codes! {
         CnpsSent = 32,
         /// Congestion notifications received.
         CnpsReceived = 33,
+        /// UC packets dropped because their message lacks an earlier one, or is not allowed.
+        UcDropped = 34,
     }
 }

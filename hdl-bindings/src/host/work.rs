@@ -1,9 +1,12 @@
 //! Work queue entries, which the host writes into rings and announces with a doorbell.
 //!
 //! A ring's entry may be used again once it, or a later one, has completed.
+//!
+//! A *wide* queue has entries of twice the size, for more SGEs. A wide send ring is followed by as many
+//! slots of the same size, each with the inline data of its WQE, however short that is.
 
 use super::command::{Access, Route};
-use super::limits::MAX_SGES;
+use super::limits::{MAX_INLINE, MAX_SGES, NARROW_SGES};
 use crate::ids::{Key, Qpn};
 
 descriptor! {
@@ -20,6 +23,12 @@ descriptor! {
     /// An entry of a receive ring.
     ReceiveWqe {
         /// Where the message goes. Unused entries have length zero.
+        sges: [Sge; NARROW_SGES as usize],
+    }
+
+    /// An entry of a wide receive ring.
+    WideReceiveWqe {
+        /// Where the message goes. Unused entries have length zero.
         sges: [Sge; MAX_SGES as usize],
     }
 
@@ -29,7 +38,7 @@ descriptor! {
         opcode: u8,
         /// How to perform it.
         flags: SendFlags,
-        /// Entries of `sges` in use; with [`SendFlags::INLINE`], bytes of data.
+        /// SGEs in use; with [`SendFlags::INLINE`], bytes of data.
         count: u8,
         /// Zero.
         reserved: u8,
@@ -41,10 +50,20 @@ descriptor! {
         remote_key: Key,
         /// Zero.
         reserved_word: u32,
-        /// From its first word on: [`Atomic`], [`FastRegistration`], [`Datagram`] or [`MadSend`].
+        /// From its first word on: [`Atomic`], [`FastRegistration`], [`Bind`], [`Datagram`] or [`MadSend`].
         detail: [u64; 5],
-        /// The local memory; with [`SendFlags::INLINE`], the data itself.
-        sges: [Sge; MAX_SGES as usize],
+        /// The local memory; with [`SendFlags::INLINE`], the data itself, unless the ring is wide.
+        sges: [Sge; NARROW_SGES as usize],
+    }
+
+    /// An entry of a wide send ring. It has the shape of two narrow ones, and the card caches it as two.
+    WideSendWqe {
+        /// All but the later SGEs.
+        wqe: SendWqe,
+        /// Not read.
+        reserved: [u64; 8],
+        /// The SGEs that follow those of `wqe`.
+        more_sges: [Sge; (MAX_SGES - NARROW_SGES) as usize],
     }
 
     /// The detail of an atomic.
@@ -69,6 +88,22 @@ descriptor! {
         access: Access,
         /// Zero.
         reserved: u16,
+    }
+
+    /// The detail of [`SendOpcode::BindWindow`].
+    Bind {
+        /// The window's first byte, by the region's address.
+        address: u64,
+        /// Bytes in the window. Zero unbinds a window of type 1, and `region` is then not read.
+        length: u64,
+        /// The window's index, with its new tag.
+        key: Key,
+        /// The key of the region.
+        region: Key,
+        /// What peers may do, and for type 2 perhaps [`Access::ZERO_BASED`].
+        access: Access,
+        /// Zero.
+        reserved: [u16; 3],
     }
 
     /// The detail of a send on a UD QP.
@@ -125,10 +160,14 @@ codes! {
         CompareSwap = 5,
         /// Fetch-and-add.
         FetchAdd = 6,
-        /// Invalidate a fast-registered key of this card.
+        /// Invalidate a fast-registered key of this card, or a window of type 2.
         LocalInvalidate = 7,
+        /// Bind a memory window of either type.
+        BindWindow = 8,
         /// SEND that invalidates a key of the peer.
         SendInvalidate = 9,
+        /// WRITE of eight aligned bytes, which are seen all at once. They must be inline.
+        AtomicWrite = 15,
         /// Fast registration.
         RegisterMr = 0x80,
         /// Send a MAD. QP1 takes only this and the next.
@@ -163,10 +202,12 @@ flags! {
         SIGNALED = 2;
         /// Ask the peer for a solicited event.
         SOLICITED = 4;
-        /// The data is in the WQE.
+        /// The data is in the ring.
         INLINE = 8;
     }
 }
 
 const _: () = assert!(size_of::<SendWqe>() == 128 && size_of::<ReceiveWqe>() == 64);
+const _: () = assert!(size_of::<WideSendWqe>() == 256 && size_of::<WideReceiveWqe>() == 128);
+const _: () = assert!(MAX_INLINE as usize <= size_of::<WideSendWqe>());
 const _: () = assert!(size_of::<MadSend>() <= size_of::<[u64; 5]>());

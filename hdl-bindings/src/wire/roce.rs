@@ -14,6 +14,8 @@ constants! {
     ICRC_BYTES = 4;
     /// The opcode of a congestion notification packet, which belongs to no transport.
     CNP_OPCODE = 0x81;
+    /// What UC adds to the [`Opcode`]s of RC's SENDs and WRITEs, up to `WriteOnlyImmediate`.
+    UC_OPCODES = 0x20;
     /// Zero bytes between a CNP's BTH and its ICRC.
     CNP_RESERVED_BYTES = 16;
     /// A CNP's type of service: DSCP 48, as ConnectX sends it.
@@ -71,6 +73,8 @@ codes! {
         SendLastInvalidate = 0x16,
         /// A SEND that invalidates a key, in one packet.
         SendOnlyInvalidate = 0x17,
+        /// A WRITE of eight bytes that are seen all at once. An empty `ReadResponseOnly` answers it.
+        AtomicWrite = 0x1D,
         /// A datagram.
         UdSendOnly = 0x64,
         /// A datagram with immediate data.
@@ -121,7 +125,7 @@ impl Opcode {
             Self::SendOnly => ONLY,
             Self::SendOnlyImmediate => ONLY | Parts::IMMEDIATE.0,
             Self::WriteFirst => FIRST | Parts::RETH.0,
-            Self::WriteOnly => ONLY | Parts::RETH.0,
+            Self::WriteOnly | Self::AtomicWrite => ONLY | Parts::RETH.0,
             Self::WriteOnlyImmediate => ONLY | Parts::RETH.0 | Parts::IMMEDIATE.0,
             Self::ReadRequest => BARE | Parts::RETH.0,
             Self::ReadResponseFirst => FIRST | Parts::AETH.0,
