@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use ferronic_bindings::host::completion::{Fault, WcOpcode, WcStatus};
 use ferronic_bindings::ids::{Key, Qpn};
 use heck::AsShoutySnakeCase;
 
-/// The end of one work request. If it failed, only `id`, `qpn`, `status`, `fault` and
+/// The end of one work request. If it failed, only `id`, `qpn`, `status`, `fault`, `timestamp` and
 /// [`is_receive`](Self::is_receive) mean anything.
 ///
 /// It prints as its status's name and a sentence about the cause.
@@ -34,6 +35,9 @@ pub struct Completion {
     pub solicited: bool,
     /// The sender of a received datagram.
     pub source: Option<(Ipv4Addr, Qpn)>,
+    /// When it completed, by [`Card::clock`](crate::Card::clock), if its queue
+    /// [has timestamps](crate::Card::create_cq_with_timestamps).
+    pub timestamp: Option<Duration>,
     /// Whether a timeout prints its two usual causes. A layer that can tell them apart says which.
     pub(crate) guesses_cause: bool,
 }

@@ -20,7 +20,7 @@ use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
 
 pub(crate) use self::address::NO_ADDRESS;
 pub use self::boot::CardInfo;
-pub use self::events::AsyncEvent;
+pub use self::events::{AsyncEvent, EventSubject};
 pub(crate) use self::network::Network;
 pub use self::objects::Resources;
 pub(crate) use self::objects::{address_of, vector_of};

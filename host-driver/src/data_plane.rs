@@ -5,9 +5,11 @@
 //! out the numbers that doorbells go by.
 
 mod cqe_reader;
+mod cqe_ring;
 mod doorbells;
 mod push_window;
 
 pub(crate) use self::cqe_reader::CqeReader;
+pub(crate) use self::cqe_ring::{CqeRing, Entry};
 pub(crate) use self::doorbells::Doorbells;
 pub(crate) use self::push_window::PushWindow;

@@ -109,6 +109,15 @@ pub enum Error {
         depth: usize,
     },
 
+    /// A shared receive queue has no room. Nothing was posted.
+    #[non_exhaustive]
+    SrqFull {
+        /// Its number.
+        srq: u32,
+        /// How many requests it holds.
+        depth: usize,
+    },
+
     /// A completion queue overflowed, and completions were lost.
     #[non_exhaustive]
     CqOverflow {
@@ -250,6 +259,9 @@ impl fmt::Display for Error {
                 f,
                 "the {queue} queue of QP {qpn} holds only {depth} requests; poll completions first"
             ),
+            Self::SrqFull { srq, depth } => {
+                write!(f, "SRQ {srq} holds only {depth} requests; poll completions first")
+            }
             Self::CqOverflow { entries } => write!(
                 f,
                 "a completion queue of {entries} entries overflowed; make it as large as its queues"

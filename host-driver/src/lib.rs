@@ -44,7 +44,7 @@ pub use cm::{
 };
 pub use completion::Completion;
 pub use congestion::{CongestionAlgorithm, CongestionControl, CongestionParameter};
-pub use control::{AsyncEvent, CardInfo, Resources};
+pub use control::{AsyncEvent, CardInfo, EventSubject, Resources};
 pub use device::{Device, PAGE_SIZE};
 pub use error::{Error, Result};
 pub use ferronic_bindings::host::command::{Access, QpState, Refusal};
@@ -55,9 +55,10 @@ pub use mad::{MAD_BYTES, MadAgent, MadEvent, MadId};
 pub use net::{Gateway, Route};
 pub use reject::Reject;
 pub use verbs::{
-    CompletionQueue, ConnectOptions, FRAME_BYTES, FastRegion, LentRegion, MemoryRegion, Mtu,
-    Payload, ProtectionDomain, QpAttributes, QpChange, QpOptions, QpStatus, QueuePair,
-    ReceiveRequest, RemoteBuffer, SendRequest, Slice,
+    CompletionQueue, ConnectOptions, FRAME_BYTES, FastRegion, LentRegion, MemoryRegion,
+    MemoryWindow, Mtu, Payload, ProtectionDomain, QpAttributes, QpCapacities, QpChange, QpOptions,
+    QpStatus, QueuePair, ReceiveRequest, RemoteBuffer, SendRequest, SharedReceiveQueue, Slice,
+    SrqOptions, WindowType,
 };
 
 mod image;

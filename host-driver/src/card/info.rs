@@ -1,6 +1,7 @@
 //! What a card says about itself: versions, addresses and counters.
 
 use std::mem::offset_of;
+use std::time::Duration;
 
 use ferronic_bindings::host::bar::{self, Counter};
 use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status, TALLIES, Tally};
@@ -67,6 +68,18 @@ impl Card {
             self.registers().status(offset_of!(Status, mad))?;
         let in_host: DriverMads = self.registers().read(DRIVER_MADS)?;
         Ok(MadSlots { free, reserved, backlog: backlog.saturating_add(in_host.backlog) })
+    }
+
+    /// The time since the card was powered on, which [timestamps](crate::Completion::timestamp) go by. It
+    /// counts in steps of 8 ns.
+    pub fn clock(&self) -> Result<Duration> {
+        self.registers().alive()?;
+        self.read_counter(bar::TIME).map(Self::time_of)
+    }
+
+    /// What a value of the BAR's `TIME` stands for.
+    pub(crate) fn time_of(cycles: u64) -> Duration {
+        Duration::from_nanos(cycles.wrapping_mul(bar::TIME_NS.into()))
     }
 
     /// Bytes in the card's address space, which all regions and queues share.

@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferronic_bindings::host::command::{Access, CreateQp, ModifyQp, QpState};
+use ferronic_bindings::host::command::{
+    Access, CreateQp, CreateSrq, ModifyQp, QpState, RegisterMr,
+};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::ids::{Key, Qpn};
 
@@ -50,9 +52,16 @@ forward! {
     fn free_pd(number: u32);
     fn register_mr(pd: u32, iova: u64, address: Option<u64>, length: u64, access: Access)
         -> Result<Key>;
-    fn deregister_mr(key: Key);
-    fn create_cq(iova: u64, entries_log: u8) -> Result<u32>;
+    fn reregister_mr(arguments: &RegisterMr) -> Result<()>;
+    fn alloc_window(pd: u32, kind: u16) -> Result<Key>;
+    fn deregister_mr(key: Key) -> bool;
+    fn create_cq(iova: u64, entries_log: u8, has_timestamps: bool) -> Result<u32>;
+    fn resize_cq(cq: u32, iova: u64, entries_log: u8) -> Result<()>;
     fn destroy_cq(number: u32);
+    fn create_srq(arguments: CreateSrq) -> Result<u32>;
+    fn arm_srq(srq: u32, limit: u32) -> Result<()>;
+    fn query_srq(srq: u32) -> Result<u32>;
+    fn destroy_srq(srq: u32);
     fn create_qp(arguments: CreateQp) -> Result<Qpn>;
     fn modify_qp(change: &ModifyQp) -> Result<()>;
     fn connect_qp(change: &ModifyQp) -> Result<()>;

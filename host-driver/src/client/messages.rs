@@ -11,7 +11,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use ferronic_bindings::host::command::{Access, CreateQp, ModifyQp};
+use ferronic_bindings::host::command::{Access, CreateQp, CreateSrq, ModifyQp, RegisterMr};
 use ferronic_bindings::ids::{Key, Qpn};
 use ferronic_bindings::wire::mad::Mad;
 
@@ -22,7 +22,7 @@ use crate::net::Route;
 use crate::vfio::Loan;
 
 /// Both sides must have the same. The last number changes with any message here.
-pub(crate) const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub(crate) const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
 pub(crate) type Answer<T> = Result<T, Failure>;
 
@@ -74,9 +74,16 @@ pub(crate) enum ObjectCall {
     AllocPd,
     FreePd(u32),
     RegisterMr { pd: u32, iova: u64, address: Option<u64>, length: u64, access: Raw<Access> },
+    ReregisterMr(Raw<RegisterMr>),
+    AllocWindow { pd: u32, kind: u16 },
     DeregisterMr(Raw<Key>),
-    CreateCq { iova: u64, entries_log: u8 },
+    CreateCq { iova: u64, entries_log: u8, has_timestamps: bool },
+    ResizeCq { cq: u32, iova: u64, entries_log: u8 },
     DestroyCq(u32),
+    CreateSrq(Raw<CreateSrq>),
+    ArmSrq { srq: u32, limit: u32 },
+    QuerySrq(u32),
+    DestroySrq(u32),
     CreateQp(Raw<CreateQp>),
     ModifyQp(Raw<ModifyQp>),
     ConnectQp(Raw<ModifyQp>),

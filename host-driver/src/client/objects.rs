@@ -1,6 +1,8 @@
-//! A client's PDs, keys, CQs and QPs, which the manager makes and destroys for it.
+//! A client's PDs, keys, CQs, SRQs and QPs, which the manager makes and destroys for it.
 
-use ferronic_bindings::host::command::{Access, CreateQp, ModifyQp, QpState};
+use ferronic_bindings::host::command::{
+    Access, CreateQp, CreateSrq, ModifyQp, QpState, RegisterMr,
+};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::ids::{Key, Qpn};
 use serde::de::DeserializeOwned;
@@ -32,19 +34,49 @@ impl Client {
         self.make(ObjectCall::RegisterMr { pd, iova, address, length, access }).map(Key::new)
     }
 
-    pub fn deregister_mr(&self, key: Key) {
-        self.destroy(ObjectCall::DeregisterMr(Raw(key)));
+    pub fn reregister_mr(&self, arguments: &RegisterMr) -> Result<()> {
+        self.change(ObjectCall::ReregisterMr(Raw(*arguments)))
     }
 
-    pub fn create_cq(&self, iova: u64, entries_log: u8) -> Result<u32> {
-        let number = self.make(ObjectCall::CreateCq { iova, entries_log })?;
+    pub fn alloc_window(&self, pd: u32, kind: u16) -> Result<Key> {
+        self.make(ObjectCall::AllocWindow { pd, kind }).map(Key::new)
+    }
+
+    /// If this fails the card may still use the key, so the client leaves.
+    pub fn deregister_mr(&self, key: Key) -> bool {
+        let freed = self.change(ObjectCall::DeregisterMr(Raw(key)));
+        freed.map_err(|error| self.registers().fail(error)).unwrap_or(true)
+    }
+
+    pub fn create_cq(&self, iova: u64, entries_log: u8, has_timestamps: bool) -> Result<u32> {
+        let number = self.make(ObjectCall::CreateCq { iova, entries_log, has_timestamps })?;
         // It must not inherit an overflow from the last CQ with this number.
         self.caller.with_inbox(|_| true, |inbox| inbox.overflowed.remove(&number))?;
         Ok(number)
     }
 
+    pub fn resize_cq(&self, cq: u32, iova: u64, entries_log: u8) -> Result<()> {
+        self.change(ObjectCall::ResizeCq { cq, iova, entries_log })
+    }
+
     pub fn destroy_cq(&self, number: u32) {
         self.destroy(ObjectCall::DestroyCq(number));
+    }
+
+    pub fn create_srq(&self, arguments: CreateSrq) -> Result<u32> {
+        self.make(ObjectCall::CreateSrq(Raw(arguments)))
+    }
+
+    pub fn arm_srq(&self, srq: u32, limit: u32) -> Result<()> {
+        self.change(ObjectCall::ArmSrq { srq, limit })
+    }
+
+    pub fn query_srq(&self, srq: u32) -> Result<u32> {
+        self.make(ObjectCall::QuerySrq(srq))
+    }
+
+    pub fn destroy_srq(&self, srq: u32) {
+        self.destroy(ObjectCall::DestroySrq(srq));
     }
 
     pub fn create_qp(&self, arguments: CreateQp) -> Result<Qpn> {
@@ -75,7 +107,7 @@ impl Client {
 
     /// A card that has been given up holds nothing for anyone.
     pub fn resources(&self) -> Resources {
-        let nothing = Resources { pds: 0, cqs: 0, qps: 0, keys: 0, mapped_bytes: 0 };
+        let nothing = Resources { pds: 0, cqs: 0, qps: 0, srqs: 0, keys: 0, mapped_bytes: 0 };
         self.caller.call(Call::Resources).unwrap_or(nothing)
     }
 

@@ -1,4 +1,4 @@
-//! Asynchronous events: what happened to a QP or a CQ that no completion reports.
+//! Asynchronous events: what happened to a QP, a CQ or an SRQ that no completion reports.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
@@ -7,26 +7,53 @@ use std::net::Ipv4Addr;
 
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::{self, EVENT_RING, EventKind, Status};
+use ferronic_bindings::ids::Qpn;
 
 use crate::Result;
 use crate::net::MacAddress;
 use crate::registers::Registers;
 
-/// Something that happened to a queue pair or a completion queue.
+/// Something that happened to a queue pair, a completion queue or a shared receive queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AsyncEvent {
     /// What happened.
     pub kind: EventKind,
-    /// The QPN or, for [`EventKind::CqError`], the CQ's number.
+    /// The number of its [`subject`](Self::subject).
     pub number: u32,
     /// The precise cause, if it was a failure.
     pub fault: Option<Fault>,
 }
 
+/// What an asynchronous event is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventSubject {
+    /// A queue pair.
+    Qp(Qpn),
+    /// The completion queue with this number.
+    Cq(u32),
+    /// The shared receive queue with this number.
+    Srq(u32),
+}
+
+impl AsyncEvent {
+    /// What it is about.
+    pub fn subject(&self) -> EventSubject {
+        match self.kind {
+            EventKind::CqError => EventSubject::Cq(self.number),
+            EventKind::SrqError | EventKind::SrqLimitReached => EventSubject::Srq(self.number),
+            _ => EventSubject::Qp(Qpn::new(self.number)),
+        }
+    }
+}
+
 impl fmt::Display for AsyncEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let object = if self.kind == EventKind::CqError { "CQ" } else { "QP" };
+        let object = match self.subject() {
+            EventSubject::Qp(_) => "QP",
+            EventSubject::Cq(_) => "CQ",
+            EventSubject::Srq(_) => "SRQ",
+        };
         write!(f, "{object} {}: {}", self.number, self.kind.description())?;
         self.fault.map_or(Ok(()), |fault| write!(f, " {}", fault.description()))
     }

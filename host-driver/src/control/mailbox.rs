@@ -68,9 +68,14 @@ impl Mailbox {
     /// the card is given up: no number or address is ever used again.
     pub fn destroy(&self, opcode: Opcode, number: u32) {
         if let Err(error) = self.command(opcode, &number) {
-            log::debug!("{}: {opcode:?} of {number} failed: {error}", self.device().name());
-            self.registers.fail(error);
+            self.give_up(opcode, number, error);
         }
+    }
+
+    /// Gives the card up, since a command that destroys something has failed.
+    pub fn give_up(&self, opcode: Opcode, number: u32, error: Error) {
+        log::debug!("{}: {opcode:?} of {number} failed: {error}", self.device().name());
+        self.registers.fail(error);
     }
 
     fn exchange(&self, opcode: Opcode, sequence: u16, words: &[u32]) -> Result<Verdict> {

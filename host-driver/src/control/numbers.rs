@@ -1,6 +1,6 @@
 //! The driver chooses every number that the card knows an object by.
 
-use ferronic_bindings::host::limits::{MAX_CQS, MAX_MRS, MAX_PDS, MAX_QPS};
+use ferronic_bindings::host::limits::{MAX_CQS, MAX_MRS, MAX_PDS, MAX_QPS, MAX_SRQS};
 use ferronic_bindings::ids::{Key, Qpn};
 
 use crate::{Error, Result};
@@ -16,6 +16,7 @@ pub(super) struct Numbers {
     pub pds: Slots,
     pub cqs: Slots,
     pub qps: Slots,
+    pub srqs: Slots,
     pub keys: Slots,
     /// The card's one Ethernet QP.
     pub ethernet: Option<Qpn>,
@@ -30,7 +31,13 @@ impl Numbers {
             pds: Slots::new("protection domains", 0, MAX_PDS, 0),
             cqs: Slots::new("completion queues", 0, MAX_CQS, 0),
             qps: Slots::new("queue pairs", FIRST_QP_SLOT, MAX_QPS, random.u32(..QP_GENERATIONS)),
-            keys: Slots::new("memory regions", 0, MAX_MRS, random.u32(..KEY_GENERATIONS)),
+            srqs: Slots::new("shared receive queues", 0, MAX_SRQS, 0),
+            keys: Slots::new(
+                "memory regions and windows",
+                0,
+                MAX_MRS,
+                random.u32(..KEY_GENERATIONS),
+            ),
             ethernet: None,
             random,
         }

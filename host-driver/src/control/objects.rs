@@ -6,7 +6,8 @@
 use std::fmt::Display;
 
 use ferronic_bindings::host::command::{
-    Access, CreateCq, CreateQp, ModifyQp, Opcode, QpState, RegisterMr, Transport,
+    Access, AllocWindow, ArmSrq, CreateCq, CreateQp, CreateSrq, ModifyQp, Opcode, QpState, Refusal,
+    RegisterMr, Transport,
 };
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::VECTORS;
@@ -26,7 +27,9 @@ pub struct Resources {
     pub cqs: usize,
     /// Queue pairs, besides QP1.
     pub qps: usize,
-    /// Keys of memory regions.
+    /// Shared receive queues.
+    pub srqs: usize,
+    /// Keys of memory regions and windows.
     pub keys: usize,
     /// Bytes of the card's address space.
     pub mapped_bytes: u64,
@@ -60,17 +63,45 @@ impl Control {
         made.map(|_| key).inspect_err(|_| lock(&self.numbers).keys.free(key.slot()))
     }
 
-    pub fn deregister_mr(&self, key: Key) {
-        self.mailbox.destroy(Opcode::DeregisterMr, key.get());
-        lock(&self.numbers).keys.free(key.slot());
+    /// Replaces the region of a key.
+    pub fn reregister_mr(&self, arguments: &RegisterMr) -> Result<()> {
+        self.mailbox.command(Opcode::ReregisterMr, arguments).map(drop)
     }
 
-    pub fn create_cq(&self, iova: u64, entries_log: u8) -> Result<u32> {
+    /// Makes the key of a window, whose type is `kind`.
+    pub fn alloc_window(&self, pd: u32, kind: u16) -> Result<Key> {
+        let key = lock(&self.numbers).take_key()?;
+        let made =
+            self.mailbox.command(Opcode::AllocWindow, &AllocWindow { key, pd: pd as u16, kind });
+        made.map(|_| key).inspect_err(|_| lock(&self.numbers).keys.free(key.slot()))
+    }
+
+    /// Frees the key of a region or a window. It returns `false`, and does nothing, for a region to which a
+    /// window is bound.
+    pub fn deregister_mr(&self, key: Key) -> bool {
+        match self.mailbox.command(Opcode::DeregisterMr, &key) {
+            Err(Error::Refused { refusal: Refusal::StillInUse, .. }) => return false,
+            Err(error) => self.mailbox.give_up(Opcode::DeregisterMr, key.get(), error),
+            Ok(_) => {}
+        }
+        lock(&self.numbers).keys.free(key.slot());
+        true
+    }
+
+    pub fn create_cq(&self, iova: u64, entries_log: u8, has_timestamps: bool) -> Result<u32> {
         let cq = lock(&self.numbers).cqs.take()?;
-        let vector = vector_of(cq) as u16;
-        let arguments = CreateCq { iova, cq, entries_log: entries_log.into(), vector };
+        let (vector, has_timestamps) = (vector_of(cq) as u8, has_timestamps.into());
+        let arguments =
+            CreateCq { iova, cq, entries_log: entries_log.into(), vector, has_timestamps };
         let made = self.mailbox.command(Opcode::CreateCq, &arguments);
         made.map(|_| cq).inspect_err(|_| lock(&self.numbers).cqs.free(cq))
+    }
+
+    /// Moves a CQ to another ring. Once it returns, the old one has all the CQEs that it will get.
+    pub fn resize_cq(&self, cq: u32, iova: u64, entries_log: u8) -> Result<()> {
+        let arguments =
+            CreateCq { iova, cq, entries_log: entries_log.into(), vector: 0, has_timestamps: 0 };
+        self.mailbox.command(Opcode::ResizeCq, &arguments).map(drop)
     }
 
     pub fn destroy_cq(&self, number: u32) {
@@ -80,6 +111,28 @@ impl Control {
             events.overflowed.remove(&number);
         }
         lock(&self.numbers).cqs.free(number);
+    }
+
+    /// Makes the SRQ that `arguments` describe, whatever number they hold, and returns its own.
+    pub fn create_srq(&self, arguments: CreateSrq) -> Result<u32> {
+        let srq = lock(&self.numbers).srqs.take()?;
+        let made =
+            self.mailbox.command(Opcode::CreateSrq, &CreateSrq { srq: srq as u8, ..arguments });
+        made.map(|_| srq).inspect_err(|_| lock(&self.numbers).srqs.free(srq))
+    }
+
+    pub fn arm_srq(&self, srq: u32, limit: u32) -> Result<()> {
+        self.mailbox.command(Opcode::ArmSrq, &ArmSrq { srq, limit }).map(drop)
+    }
+
+    /// The limit that is armed, or zero.
+    pub fn query_srq(&self, srq: u32) -> Result<u32> {
+        self.mailbox.command(Opcode::QuerySrq, &srq).map(|[limit, _]| limit)
+    }
+
+    pub fn destroy_srq(&self, srq: u32) {
+        self.mailbox.destroy(Opcode::DestroySrq, srq);
+        lock(&self.numbers).srqs.free(srq);
     }
 
     /// Makes the QP that `arguments` describe, whatever QPN they hold, and returns its own.
@@ -118,9 +171,10 @@ impl Control {
     pub fn resources(&self) -> Resources {
         let mapped_bytes = self.addresses.mapped_bytes();
         let numbers = lock(&self.numbers);
-        let [pds, cqs, qps, keys] =
-            [&numbers.pds, &numbers.cqs, &numbers.qps, &numbers.keys].map(|slots| slots.in_use());
-        Resources { pds, cqs, qps, keys, mapped_bytes }
+        let [pds, cqs, qps, srqs, keys] =
+            [&numbers.pds, &numbers.cqs, &numbers.qps, &numbers.srqs, &numbers.keys]
+                .map(|slots| slots.in_use());
+        Resources { pds, cqs, qps, srqs, keys, mapped_bytes }
     }
 
     pub fn ethernet_qp(&self) -> Option<Qpn> {

@@ -1,39 +1,38 @@
 //! The host's end of a ring of CQEs: taking them, and asking for an interrupt at the next.
 
 use std::collections::VecDeque;
-use std::mem::offset_of;
 use std::sync::{Arc, Mutex};
 
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::completion::{Arm, Cqe};
 use ferronic_bindings::ids::Qpn;
 
-use super::Doorbells;
-use crate::dma::DmaMemory;
+use super::{CqeRing, Doorbells, Entry};
 use crate::{Result, lock};
 
 pub(crate) struct CqeReader {
     doorbells: Arc<Doorbells>,
     number: u32,
-    entries: u32,
-    memory: DmaMemory,
     position: Mutex<Position>,
 }
 
-#[derive(Default)]
 struct Position {
+    ring: CqeRing,
+    /// The ring that the card is moving to. Each CQE is in one of the two, so polls need not wait.
+    next_ring: Option<CqeRing>,
     /// CQEs ever taken from the ring, wrapping.
     consumed: u32,
     /// Those not yet handed on. Taking all that are ready at once saves doorbells.
-    taken: VecDeque<Cqe>,
+    taken: VecDeque<Entry>,
     /// Whether the card is known to interrupt at the next CQE.
     armed: bool,
 }
 
 impl CqeReader {
-    /// Reads the CQ with this `number`, whose ring of `entries` is `memory`.
-    pub fn new(doorbells: Arc<Doorbells>, number: u32, entries: u32, memory: DmaMemory) -> Self {
-        Self { doorbells, number, entries, memory, position: Mutex::default() }
+    pub fn new(doorbells: Arc<Doorbells>, number: u32, ring: CqeRing) -> Self {
+        let position =
+            Position { ring, next_ring: None, consumed: 0, taken: VecDeque::new(), armed: false };
+        Self { doorbells, number, position: Mutex::new(position) }
     }
 
     pub fn number(&self) -> u32 {
@@ -41,11 +40,11 @@ impl CqeReader {
     }
 
     pub fn entries(&self) -> usize {
-        self.entries as usize
+        lock(&self.position).ring.entries() as usize
     }
 
     /// Takes the oldest CQE.
-    pub fn take(&self) -> Option<Cqe> {
+    pub fn take(&self) -> Option<Entry> {
         let mut position = lock(&self.position);
         if position.taken.is_empty() {
             self.take_ready(&mut position);
@@ -55,23 +54,51 @@ impl CqeReader {
 
     pub fn has_entries(&self) -> bool {
         let position = lock(&self.position);
-        !position.taken.is_empty() || self.is_written(position.consumed)
+        !position.taken.is_empty() || position.get(position.consumed).is_some()
     }
 
     /// Whether a CQE that has not been handed on is `wanted`.
     pub fn holds(&self, wanted: impl Fn(&Cqe) -> bool) -> bool {
         let position = lock(&self.position);
-        let indices = (0..self.entries).map(|ahead| position.consumed.wrapping_add(ahead));
-        let mut written = indices.take_while(|&index| self.is_written(index));
-        position.taken.iter().any(&wanted)
-            || written.any(|index| wanted(&self.memory.load(self.place(index))))
+        let written = (0..).map_while(|ahead| position.get(position.consumed.wrapping_add(ahead)));
+        position.taken.iter().copied().chain(written).any(|entry| wanted(&entry.cqe))
     }
 
-    /// Discards the CQEs of a QP that the card has finished with.
-    pub fn purge(&self, qpn: Qpn) {
+    /// How many CQEs have not been handed on. It also frees their places in the ring.
+    pub fn count(&self) -> usize {
         let mut position = lock(&self.position);
         self.take_ready(&mut position);
-        position.taken.retain(|cqe| cqe.qpn != qpn);
+        position.taken.len()
+    }
+
+    /// Removes and returns the CQEs of a QP that the card has finished with.
+    pub fn purge(&self, qpn: Qpn) -> Vec<Cqe> {
+        let (mut position, mut purged) = (lock(&self.position), Vec::new());
+        self.take_ready(&mut position);
+        position.taken.retain(|&Entry { cqe, .. }| {
+            purged.extend((cqe.qpn == qpn).then_some(cqe));
+            cqe.qpn != qpn
+        });
+        purged
+    }
+
+    /// Moves to `ring`, if `command` moves the card there. One thread at a time may call this.
+    pub fn move_to(&self, ring: CqeRing, command: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut position = lock(&self.position);
+        ring.start_at(position.consumed);
+        position.next_ring = Some(ring);
+        drop(position);
+
+        let outcome = command();
+        let mut position = lock(&self.position);
+        self.take_ready(&mut position);
+        let mut spare = position.next_ring.take().expect("no other thread moves it");
+        if outcome.is_ok() {
+            std::mem::swap(&mut position.ring, &mut spare);
+        }
+        // Unmapping the spare ring may take a call, for which no poll must wait.
+        drop(position);
+        outcome
     }
 
     pub fn arm(&self, solicited_only: bool) -> Result<()> {
@@ -90,8 +117,8 @@ impl CqeReader {
 
     fn take_ready(&self, position: &mut Position) {
         let before = position.consumed;
-        while self.is_written(position.consumed) {
-            position.taken.push_back(self.memory.load(self.place(position.consumed)));
+        while let Some(entry) = position.get(position.consumed) {
+            position.taken.push_back(entry);
             position.consumed = position.consumed.wrapping_add(1);
         }
         if position.consumed != before {
@@ -100,12 +127,11 @@ impl CqeReader {
             self.doorbells.ring(bar::CQ_CONSUMED, self.number, position.consumed).ok();
         }
     }
+}
 
-    fn is_written(&self, index: u32) -> bool {
-        self.memory.acquire(self.place(index) + offset_of!(Cqe, sequence)) == index.wrapping_add(1)
-    }
-
-    fn place(&self, index: u32) -> usize {
-        (index % self.entries) as usize * size_of::<Cqe>()
+impl Position {
+    #[inline]
+    fn get(&self, index: u32) -> Option<Entry> {
+        self.ring.get(index).or_else(|| self.next_ring.as_ref()?.get(index))
     }
 }

@@ -1,6 +1,5 @@
 //! Telling the card of new work. These are posted writes, which wait for no answer.
 
-use std::mem::offset_of;
 use std::sync::Arc;
 
 use ferronic_bindings::host::bar;
@@ -20,7 +19,7 @@ impl Doorbells {
         Self { registers, push_window }
     }
 
-    /// Writes the doorbell of a QP slot or a CQ.
+    /// Writes the doorbell of a QP slot, a CQ or an SRQ.
     pub fn ring(&self, doorbells: u32, number: u32, value: u32) -> Result<()> {
         self.registers.alive()?;
         self.registers
@@ -30,8 +29,8 @@ impl Doorbells {
     }
 
     /// Rings a send doorbell for one new WQE, and pushes the words that it uses unless somebody else is
-    /// pushing. `entry` is its address in the ring.
-    pub fn push(&self, slot: u32, posted: u32, wqe: &SendWqe, entry: u64) -> Result<()> {
+    /// pushing. `inline_iova` is where the ring has its inline data, of which `wqe` holds a copy if it fits.
+    pub fn push(&self, slot: u32, posted: u32, wqe: &SendWqe, inline_iova: u64) -> Result<()> {
         let is_worth_it = self.registers.device().has_cheap_writes();
         let window = if is_worth_it { self.push_window.try_take() } else { None };
         let Some(_window) = window else { return self.ring(bar::SEND_DOORBELLS, slot, posted) };
@@ -55,8 +54,8 @@ impl Doorbells {
         }
         // The data travels while firmware works on the head.
         self.ring(bar::PUSH_DOORBELLS, slot, posted)?;
-        write(bar::PUSH_LINE, &line[..usize::from(wqe.count).div_ceil(4)])?;
-        let address = entry + offset_of!(SendWqe, sges) as u64;
-        write(bar::PUSH_ADDRESS, &[address as u32, (address >> 32) as u32])
+        let Some(data) = line.get(..usize::from(wqe.count).div_ceil(4)) else { return Ok(()) };
+        write(bar::PUSH_LINE, data)?;
+        write(bar::PUSH_ADDRESS, &[inline_iova as u32, (inline_iova >> 32) as u32])
     }
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferronic_bindings::host::command::{Access, QpState, Refusal, Transport};
+use ferronic_bindings::host::command::{Access, QpState, Refusal};
 use ferronic_bindings::host::completion::{Cqe, Fault, WcFlags};
 use ferronic_bindings::host::limits::MAX_MAD_SENDS;
 use ferronic_bindings::host::work::{MadSend, ReceiveWqe, SendFlags, SendOpcode, SendWqe, Sge};
@@ -16,8 +16,9 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::backlog::Lane;
 use super::{MAD_BYTES, MadEvent, MadId, Outgoing};
+use crate::data_plane::Entry;
 use crate::verbs::{CompletionRing, WorkRings};
-use crate::{Card, Completion, Error, MemoryRegion, Mtu, Result};
+use crate::{Card, Completion, Error, MemoryRegion, Mtu, QpOptions, Result};
 
 const CARD_SENDS: usize = MAX_MAD_SENDS as usize;
 /// What a received datagram's buffer starts with.
@@ -67,10 +68,10 @@ impl Rings {
             return Err(Error::Invalid(format!("QP1 needs at least {MIN_SLOTS} receive slots")));
         }
         let pd = card.alloc_pd()?;
-        let completions = CompletionRing::new(card, slots.saturating_add(CARD_SENDS))?;
+        let completions = CompletionRing::new(card, slots.saturating_add(CARD_SENDS), false)?;
         let buffers = pd.alloc_region(SLOTS_START + slots * SLOT_BYTES, Access::LOCAL_WRITE)?;
-        let (sends, receives) = ((SEND_DEPTH, &completions), (slots, &completions));
-        let rings = match WorkRings::new(&pd, Transport::Management, None, sends, receives) {
+        let options = QpOptions::management(SEND_DEPTH, slots);
+        let rings = match WorkRings::new(&pd, &options, [&completions; 2], None) {
             Err(Error::Refused { refusal: Refusal::NumberTaken, .. }) => {
                 let problem = "QP1 already has a connection manager or a MAD agent; share that one";
                 return Err(card.registers().unusable(problem));
@@ -152,7 +153,7 @@ impl Rings {
 
     /// Takes the card's next completion.
     pub fn next(&mut self, now: Duration) -> Result<Option<MadEvent>> {
-        let Some(cqe) = self.completions.pop()? else { return Ok(None) };
+        let Some(Entry { cqe, .. }) = self.completions.pop()? else { return Ok(None) };
         let completion = Completion::decode(0, &cqe);
         if completion.is_receive() {
             completion.ok()?;

@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferronic_bindings::host::status::EventKind;
+use ferronic_bindings::host::command::QpFlags;
 use ferronic_bindings::ids::{Key, Qpn};
 use serde_json::{Value, json};
 
 use crate::client::messages::{ObjectCall, Raw};
-use crate::control::{AsyncEvent, Control, vector_of};
+use crate::control::{AsyncEvent, Control, EventSubject, vector_of};
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub(super) struct Holdings {
     qps: BTreeSet<u32>,
+    srqs: BTreeSet<u32>,
+    /// Each by the key that it was made with.
+    windows: BTreeSet<u32>,
     keys: BTreeSet<u32>,
     cqs: BTreeSet<u32>,
     pds: BTreeSet<u32>,
@@ -39,13 +42,44 @@ impl Holdings {
                 let key = control.register_mr(pd, iova, address, length, access.0)?;
                 keep(&mut self.keys, key.get())
             }
-            ObjectCall::CreateCq { iova, entries_log } => {
-                keep(&mut self.cqs, control.create_cq(iova, entries_log)?)
+            ObjectCall::ReregisterMr(Raw(region)) => {
+                check(self.keys.contains(&region.key.get()), "key")?;
+                check(self.pds.contains(&region.pd.into()), "PD")?;
+                json!(control.reregister_mr(&region)?)
+            }
+            ObjectCall::AllocWindow { pd, kind } => {
+                check(self.pds.contains(&pd), "PD")?;
+                keep(&mut self.windows, control.alloc_window(pd, kind)?.get())
+            }
+            ObjectCall::CreateCq { iova, entries_log, has_timestamps } => {
+                keep(&mut self.cqs, control.create_cq(iova, entries_log, has_timestamps)?)
+            }
+            ObjectCall::ResizeCq { cq, iova, entries_log } => {
+                check(self.cqs.contains(&cq), "CQ")?;
+                json!(control.resize_cq(cq, iova, entries_log)?)
+            }
+            ObjectCall::CreateSrq(Raw(srq)) => {
+                check(self.pds.contains(&srq.pd), "PD")?;
+                keep(&mut self.srqs, control.create_srq(srq)?)
+            }
+            ObjectCall::ArmSrq { srq, limit } => {
+                check(self.srqs.contains(&srq), "SRQ")?;
+                json!(control.arm_srq(srq, limit)?)
+            }
+            ObjectCall::QuerySrq(srq) => {
+                check(self.srqs.contains(&srq), "SRQ")?;
+                json!(control.query_srq(srq)?)
+            }
+            ObjectCall::DestroySrq(srq) => {
+                check(self.srqs.remove(&srq), "SRQ")?;
+                json!(control.destroy_srq(srq))
             }
             ObjectCall::CreateQp(Raw(qp)) => {
                 check(self.pds.contains(&qp.pd), "PD")?;
                 let cqs = [qp.send_cq, qp.receive_cq].map(u32::from);
                 check(cqs.iter().all(|cq| self.cqs.contains(cq)), "CQ")?;
+                let has_srq = qp.flags.contains(QpFlags::SHARED_RECEIVES);
+                check(!has_srq || self.srqs.contains(&qp.srq.into()), "SRQ")?;
                 keep(&mut self.qps, control.create_qp(qp)?.get())
             }
             ObjectCall::ModifyQp(Raw(change)) => {
@@ -68,8 +102,10 @@ impl Holdings {
                 json!(control.destroy_qp(qpn))
             }
             ObjectCall::DeregisterMr(Raw(key)) => {
-                check(self.keys.remove(&key.get()), "key")?;
-                json!(control.deregister_mr(key))
+                let is_window = self.windows.contains(&key.get());
+                let keys = if is_window { &mut self.windows } else { &mut self.keys };
+                check(keys.contains(&key.get()), "key")?;
+                json!(control.deregister_mr(key) && keys.remove(&key.get()))
             }
             ObjectCall::DestroyCq(cq) => {
                 check(self.cqs.remove(&cq), "CQ")?;
@@ -87,7 +123,9 @@ impl Holdings {
     pub fn free_one(&mut self, control: &Control) -> Result<bool> {
         if let Some(qpn) = self.qps.pop_first() {
             control.destroy_qp(Qpn::new(qpn));
-        } else if let Some(key) = self.keys.pop_first() {
+        } else if let Some(srq) = self.srqs.pop_first() {
+            control.destroy_srq(srq);
+        } else if let Some(key) = self.windows.pop_first().or_else(|| self.keys.pop_first()) {
             control.deregister_mr(Key::new(key));
         } else if let Some(cq) = self.cqs.pop_first() {
             control.destroy_cq(cq);
@@ -102,8 +140,11 @@ impl Holdings {
     }
 
     pub fn is_subject_of(&self, event: &AsyncEvent) -> bool {
-        let objects = if event.kind == EventKind::CqError { &self.cqs } else { &self.qps };
-        objects.contains(&event.number)
+        match event.subject() {
+            EventSubject::Qp(qpn) => self.has_qp(qpn),
+            EventSubject::Cq(cq) => self.cqs.contains(&cq),
+            EventSubject::Srq(srq) => self.srqs.contains(&srq),
+        }
     }
 
     /// Whether one of its CQs raises this vector.

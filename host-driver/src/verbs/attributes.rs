@@ -46,7 +46,7 @@ pub struct QpAttributes {
 /// | Transition | Takes |
 /// |---|---|
 /// | to `Init` | `access`, `qkey` |
-/// | to `ReadyToReceive` | `peer`, which RC needs; `mtu`, `responder_resources`, `rnr_timer` |
+/// | to `ReadyToReceive` | `peer`, which RC and UC need; `mtu`, `responder_resources`, `rnr_timer` |
 /// | from there to `ReadyToSend` | `send_psn`, `initiator_depth`, `ack_timeout_code`, `retry_count`, `rnr_retry` |
 /// | to `ReadyToSend`, also from itself | `access`, `rnr_timer` |
 ///

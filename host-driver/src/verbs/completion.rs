@@ -22,6 +22,7 @@ impl Completion {
             invalidated: has(WcFlags::INVALIDATED).then_some(Key::new(cqe.immediate)),
             solicited: has(WcFlags::SOLICITED),
             source: has(WcFlags::HEADER).then_some((cqe.source_ip.into(), cqe.source_qpn)),
+            timestamp: None,
             guesses_cause: true,
         }
     }

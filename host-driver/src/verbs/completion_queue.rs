@@ -10,8 +10,10 @@ use ferronic_bindings::ids::Qpn;
 
 use super::CompletionRing;
 use super::request::Posted;
+use super::srq::SrqOutstanding;
 use crate::chores::Chores;
 use crate::completion::{Completion, is_receive};
+use crate::data_plane::Entry;
 use crate::device::Wake;
 use crate::{Card, Error, Result, lock};
 
@@ -26,7 +28,13 @@ struct Shared {
 }
 
 /// The work queues that report to one CQ, by QPN and whether they are for receives.
-type Queues = BTreeMap<(Qpn, bool), SharedOutstanding>;
+type Queues = BTreeMap<(Qpn, bool), Requests>;
+
+/// Where the requests of a work queue are kept.
+pub(super) enum Requests {
+    Own(SharedOutstanding),
+    Shared(SrqOutstanding),
+}
 
 /// A queue pair adds to it, and its completion queue takes away.
 pub(super) type SharedOutstanding = Arc<Mutex<Outstanding>>;
@@ -62,16 +70,43 @@ impl Outstanding {
     }
 }
 
+impl Requests {
+    #[inline(always)]
+    fn retire(&self, cqe: &Cqe, chores: &Chores) -> Option<Completion> {
+        match self {
+            Self::Own(queue) => lock(queue).retire(cqe, chores),
+            Self::Shared(srq) => {
+                let request = lock(srq).remove(cqe.index)?;
+                let completion = Completion::decode(request.id, cqe);
+                request.release(completion.is_success(), chores);
+                Some(completion)
+            }
+        }
+    }
+
+    fn own(&self) -> Option<&SharedOutstanding> {
+        if let Self::Own(queue) = self { Some(queue) } else { None }
+    }
+}
+
 impl Card {
     /// Makes a completion queue for at least `entries` completions that have not been polled. One
     /// more than it holds fails it, and the queue pairs that use it.
     pub fn create_cq(&self, entries: usize) -> Result<CompletionQueue> {
-        let ring = CompletionRing::new(self, entries)?;
-        Ok(CompletionQueue(Arc::new(Shared { ring, queues: Mutex::default() })))
+        CompletionRing::new(self, entries, false).map(CompletionQueue::new)
+    }
+
+    /// Like [`create_cq`](Self::create_cq), but each completion has a [`timestamp`](Completion::timestamp).
+    pub fn create_cq_with_timestamps(&self, entries: usize) -> Result<CompletionQueue> {
+        CompletionRing::new(self, entries, true).map(CompletionQueue::new)
     }
 }
 
 impl CompletionQueue {
+    fn new(ring: Arc<CompletionRing>) -> Self {
+        Self(Arc::new(Shared { ring, queues: Mutex::default() }))
+    }
+
     /// The card that it belongs to.
     pub fn card(&self) -> &Card {
         self.0.ring.card()
@@ -87,6 +122,32 @@ impl CompletionQueue {
         self.0.ring.entries()
     }
 
+    /// Makes it hold at least `entries` completions. Work and polls go on meanwhile, and no completion is
+    /// lost or reordered.
+    ///
+    /// It does not shrink below the completions that it holds, or that signalled sends are about to give.
+    /// That is [`Error::Invalid`].
+    pub fn resize(&self, entries: usize) -> Result<()> {
+        if entries < self.capacity() {
+            let needed = self.signaled_sends().max(self.0.ring.count());
+            if entries < needed {
+                return Err(Error::Invalid(format!(
+                    "CQ {} needs room for {needed} completions, not {entries}; poll them first",
+                    self.number()
+                )));
+            }
+        }
+        self.0.ring.resize(entries)
+    }
+
+    fn signaled_sends(&self) -> usize {
+        let queues = lock(&self.0.queues);
+        let signaled = |queue: &SharedOutstanding| {
+            lock(queue).requests.iter().filter(|request| request.is_signaled_send).count()
+        };
+        queues.values().filter_map(Requests::own).map(signaled).sum()
+    }
+
     /// Takes the oldest completion, without blocking. Failed work is a completion too; an error
     /// means that the queue or the card has failed.
     ///
@@ -94,7 +155,7 @@ impl CompletionQueue {
     /// driver or, in process, by the next wait.
     pub fn poll(&self) -> Result<Option<Completion>> {
         let queues = lock(&self.0.queues);
-        self.0.ring.pop()?.map(|cqe| self.complete(&queues, &cqe)).transpose()
+        self.0.ring.pop()?.map(|entry| self.complete(&queues, &entry)).transpose()
     }
 
     /// Like [`poll`](Self::poll), but appends up to `limit` completions to `batch`, and returns how
@@ -102,8 +163,8 @@ impl CompletionQueue {
     /// were taken before it.
     pub fn poll_batch(&self, batch: &mut Vec<Completion>, limit: usize) -> Result<usize> {
         let (queues, before) = (lock(&self.0.queues), batch.len());
-        for cqe in std::iter::from_fn(|| self.0.ring.take()).take(limit) {
-            batch.push(self.complete(&queues, &cqe)?);
+        for entry in std::iter::from_fn(|| self.0.ring.take()).take(limit) {
+            batch.push(self.complete(&queues, &entry)?);
         }
         if batch.len() == before && limit > 0 {
             self.0.ring.check()?;
@@ -154,20 +215,19 @@ impl CompletionQueue {
 
     /// Retires the request that a CQE names.
     #[inline(always)]
-    fn complete(&self, queues: &Queues, cqe: &Cqe) -> Result<Completion> {
+    fn complete(&self, queues: &Queues, Entry { cqe, time }: &Entry) -> Result<Completion> {
         let (card, queue) = (self.card(), queues.get(&(cqe.qpn, is_receive(cqe.opcode))));
-        let Some(completion) = queue.and_then(|queue| lock(queue).retire(cqe, card.chores()))
-        else {
+        let Some(completion) = queue.and_then(|queue| queue.retire(cqe, card.chores())) else {
             let problem = format!("it completed work never posted: {cqe:?}");
             return Err(card.registers().unusable(problem));
         };
         if completion.fault == Some(Fault::AckTimeout)
-            && let Some(peer) = queue.and_then(|queue| lock(queue).peer)
+            && let Some(peer) = queue.and_then(|queue| lock(queue.own()?).peer)
         {
             let owner = card.clone();
             card.chores().defer(move || owner.forget_neighbour(peer));
         }
-        Ok(completion)
+        Ok(Completion { timestamp: time.map(|time| Card::time_of(time.get())), ..completion })
     }
 
     /// A poll for a call that may block, which frees the completion's regions before it returns.
@@ -184,16 +244,22 @@ impl CompletionQueue {
         &self.0.ring
     }
 
-    pub(super) fn attach(&self, qpn: Qpn, receives: bool) -> SharedOutstanding {
-        lock(&self.0.queues).entry((qpn, receives)).or_default().clone()
+    pub(super) fn attach(&self, qpn: Qpn, receives: bool, requests: Requests) {
+        lock(&self.0.queues).insert((qpn, receives), requests);
     }
 
     /// Forgets the work and the completions of a QP that the card has reset or destroyed.
     pub(super) fn forget(&self, qpn: Qpn, detach: bool) {
         let (mut queues, chores) = (lock(&self.0.queues), self.card().chores());
-        self.0.ring.purge(qpn);
+        let purged = self.0.ring.purge(qpn);
+        if let Some(srq @ Requests::Shared(_)) = queues.get(&(qpn, true)) {
+            // The shared queue goes on, and needs their places back.
+            for cqe in purged.iter().filter(|cqe| is_receive(cqe.opcode)) {
+                srq.retire(cqe, chores);
+            }
+        }
         for key in [(qpn, false), (qpn, true)] {
-            if let Some(queue) = queues.get(&key) {
+            if let Some(queue) = queues.get(&key).and_then(Requests::own) {
                 let Outstanding { requests, .. } = std::mem::take(&mut *lock(queue));
                 requests.into_iter().for_each(|request| request.release(false, chores));
             }

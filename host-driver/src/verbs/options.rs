@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use ferronic_bindings::host::command::{Access, Transport};
-use ferronic_bindings::host::limits::{MAX_ETHERNET_FRAME, MAX_READS};
+use ferronic_bindings::host::limits::{MAX_ETHERNET_FRAME, MAX_READS, NARROW_INLINE, NARROW_SGES};
 
 use crate::congestion::Selection;
 use crate::{Card, CongestionControl, Error, Result};
@@ -84,6 +84,9 @@ impl fmt::Display for Mtu {
 pub struct QpOptions {
     pub(super) send_depth: usize,
     pub(super) receive_depth: usize,
+    pub(super) send_slices: usize,
+    pub(super) receive_slices: usize,
+    pub(super) inline_bytes: usize,
     pub(super) access: Access,
     pub(super) transport: Transport,
     pub(super) qkey: u32,
@@ -96,6 +99,9 @@ impl Default for QpOptions {
         Self {
             send_depth: 128,
             receive_depth: 128,
+            send_slices: NARROW_SGES as usize,
+            receive_slices: NARROW_SGES as usize,
+            inline_bytes: NARROW_INLINE as usize,
             access,
             transport: Transport::Rc,
             qkey: 0,
@@ -115,9 +121,36 @@ impl QpOptions {
         Self { receive_depth, ..self }
     }
 
+    /// How many slices a send request may have, up to 8. More than the default of 4 make the send queue
+    /// *wide*: its WQEs have twice the size, so the card fetches and caches half as many at a time.
+    pub fn send_slices(self, send_slices: usize) -> Self {
+        Self { send_slices, ..self }
+    }
+
+    /// Likewise for the receive queue.
+    pub fn receive_slices(self, receive_slices: usize) -> Self {
+        Self { receive_slices, ..self }
+    }
+
+    /// How many bytes a request may carry inline, up to 240. More than the default of 64 make the send
+    /// queue wide too.
+    pub fn inline_bytes(self, inline_bytes: usize) -> Self {
+        Self { inline_bytes, ..self }
+    }
+
     /// The remote operations that it serves.
     pub fn access(self, access: Access) -> Self {
         Self { access, ..self }
+    }
+
+    /// Makes it an unreliable connection (UC), which has SENDs and WRITEs and no acknowledgements. A message
+    /// that loses a packet, or finds no receive, is dropped and its sender never knows.
+    ///
+    /// Connect it with [`ready_to_receive`](crate::QueuePair::ready_to_receive) and
+    /// [`ready_to_send`](crate::QueuePair::ready_to_send), of whose options only the MTU and the type of
+    /// service count.
+    pub fn unreliable(self) -> Self {
+        Self { transport: Transport::Uc, qkey: 0, ..self }
     }
 
     /// Makes it an unreliable datagram queue pair that accepts `qkey`.
@@ -152,6 +185,12 @@ impl QpOptions {
     /// ```
     pub fn ethernet(self) -> Self {
         Self { transport: Transport::Ethernet, qkey: 0, ..self }
+    }
+
+    /// Makes it QP1, with queues of these depths.
+    pub(crate) fn management(send_depth: usize, receive_depth: usize) -> Self {
+        Self { transport: Transport::Management, send_depth, receive_depth, ..Self::default() }
+            .in_reset()
     }
 
     /// Leaves the new queue pair in the reset state, as `ibv_create_qp` does.

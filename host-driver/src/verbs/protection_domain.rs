@@ -1,8 +1,9 @@
 //! Protection domains, which say which queue pairs may use which regions.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
-use crate::{Card, Result};
+use super::binding::MovableKey;
+use crate::{Card, Result, lock};
 
 /// A set of memory regions, and of the queue pairs that may use them.
 #[derive(Clone, Debug)]
@@ -12,13 +13,19 @@ pub struct ProtectionDomain(Arc<Domain>);
 struct Domain {
     card: Card,
     number: u32,
+    /// Some of them may have been dropped.
+    windows: Mutex<Vec<Weak<MovableKey>>>,
 }
 
 impl Card {
     /// Makes a protection domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
         let number = self.control().alloc_pd()?;
-        Ok(ProtectionDomain(Arc::new(Domain { card: self.clone(), number })))
+        Ok(ProtectionDomain(Arc::new(Domain {
+            card: self.clone(),
+            number,
+            windows: Mutex::default(),
+        })))
     }
 }
 
@@ -30,6 +37,18 @@ impl ProtectionDomain {
 
     pub(super) fn number(&self) -> u32 {
         self.0.number
+    }
+
+    pub(super) fn add_window(&self, window: &Arc<MovableKey>) {
+        let mut windows = lock(&self.0.windows);
+        if windows.len() == windows.capacity() {
+            windows.retain(|window| window.strong_count() > 0);
+        }
+        windows.push(Arc::downgrade(window));
+    }
+
+    pub(super) fn windows(&self) -> Vec<Arc<MovableKey>> {
+        lock(&self.0.windows).iter().filter_map(Weak::upgrade).collect()
     }
 }
 

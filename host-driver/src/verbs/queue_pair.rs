@@ -8,11 +8,11 @@ use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::ids::{Psn, Qpn};
 
-use super::completion_queue::SharedOutstanding;
+use super::completion_queue::{Requests, SharedOutstanding};
 use super::request::Posted;
 use super::{
     CompletionQueue, ConnectOptions, Mtu, ProtectionDomain, QpAttributes, QpChange, QpOptions,
-    ReceiveRequest, SendRequest, WorkRings,
+    ReceiveRequest, SendRequest, SharedReceiveQueue, WorkRings,
 };
 use crate::card::ControlPlane;
 use crate::congestion::Selection;
@@ -56,6 +56,18 @@ pub struct QpStatus {
     pub fault: Option<Fault>,
 }
 
+/// The most that one request of a queue pair may have, which is at least what its options asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QpCapacities {
+    /// Slices of a send request.
+    pub send_slices: usize,
+    /// Slices of a receive request, or zero with a shared receive queue.
+    pub receive_slices: usize,
+    /// Bytes that a send request carries inline.
+    pub inline_bytes: usize,
+}
+
 impl ProtectionDomain {
     /// Makes a queue pair that reports to `send_cq` and `receive_cq`, which may be the same. It
     /// starts in [`QpState::Init`], so that receives can be posted before it connects.
@@ -65,32 +77,49 @@ impl ProtectionDomain {
         receive_cq: &CompletionQueue,
         options: &QpOptions,
     ) -> Result<QueuePair> {
-        let rings = WorkRings::new(
-            self,
-            options.transport,
-            (!options.starts_in_reset).then_some((options.access, options.qkey)),
-            (options.send_depth, send_cq.ring()),
-            (options.receive_depth, receive_cq.ring()),
-        )?;
+        self.make_qp([send_cq, receive_cq], None, options)
+    }
+
+    /// Like [`create_qp`](Self::create_qp), but it takes its receives from `srq`, and has no receive queue
+    /// of its own.
+    pub fn create_qp_with_srq(
+        &self,
+        send_cq: &CompletionQueue,
+        receive_cq: &CompletionQueue,
+        srq: &SharedReceiveQueue,
+        options: &QpOptions,
+    ) -> Result<QueuePair> {
+        self.make_qp([send_cq, receive_cq], Some(srq), &options.receive_depth(0))
+    }
+
+    fn make_qp(
+        &self,
+        [send_cq, receive_cq]: [&CompletionQueue; 2],
+        srq: Option<&SharedReceiveQueue>,
+        options: &QpOptions,
+    ) -> Result<QueuePair> {
+        let rings = WorkRings::new(self, options, [send_cq.ring(), receive_cq.ring()], srq)?;
         let qpn = rings.qpn();
-        let queue = |name, remedy, depth, cq: &CompletionQueue, receives| WorkQueue {
+        let queue = |name, remedy, depth, cq: &CompletionQueue| WorkQueue {
             name,
             remedy,
             qpn,
             depth,
             cq: cq.clone(),
-            outstanding: cq.attach(qpn, receives),
+            outstanding: SharedOutstanding::default(),
         };
+        let sends = queue("send", "connect it first", options.send_depth, send_cq);
+        let receives = queue("receive", "initialise it first", options.receive_depth, receive_cq);
+        send_cq.attach(qpn, false, Requests::Own(sends.outstanding.clone()));
+        let received = match srq {
+            Some(srq) => Requests::Shared(srq.outstanding().clone()),
+            None => Requests::Own(receives.outstanding.clone()),
+        };
+        receive_cq.attach(qpn, true, received);
         let qp = QueuePair(Arc::new(Shared {
             rings,
-            sends: queue("send", "connect it first", options.send_depth, send_cq, false),
-            receives: queue(
-                "receive",
-                "initialise it first",
-                options.receive_depth,
-                receive_cq,
-                true,
-            ),
+            sends,
+            receives,
             options: *options,
             asked: Mutex::new(QpAttributes::NEW),
             congestion: Mutex::default(),
@@ -119,6 +148,16 @@ impl QueuePair {
         self.pd().card()
     }
 
+    /// The shared receive queue that it takes its receives from.
+    pub fn srq(&self) -> Option<&SharedReceiveQueue> {
+        self.0.rings.srq()
+    }
+
+    /// The most that one of its requests may have.
+    pub fn capacities(&self) -> QpCapacities {
+        self.0.rings.capacities()
+    }
+
     /// Whether it would outlive this handle, since there is a clone or a connection holds it.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
@@ -142,11 +181,12 @@ impl QueuePair {
     /// Posts requests to the send queue with one doorbell: all of them or, on an error, none.
     pub fn post_sends(&self, requests: &[SendRequest]) -> Result<()> {
         let Shared { rings, sends, options, .. } = &*self.0;
-        let pushable = Cell::new(None);
+        let (pushable, capacities) = (Cell::new(None), rings.capacities());
         let write = |index, request: &SendRequest| {
-            let wqe = request.encode(self.card(), options.transport)?;
+            let wqe = request.encode(self.card(), options.transport, &capacities)?;
             rings.write_send(index, &wqe);
-            pushable.set((self.is_rc() && is_pushable(&wqe)).then_some(wqe));
+            rings.write_rest_of_send(index, request);
+            pushable.set((self.is_connection() && is_pushable(&wqe)).then_some(wqe));
             Ok(())
         };
         sends.post(requests, write, SendRequest::hold, |posted, queued| match pushable.get() {
@@ -163,10 +203,11 @@ impl QueuePair {
     /// Posts requests to the receive queue with one doorbell: all of them or, on an error, none.
     pub fn post_receives(&self, requests: &[ReceiveRequest]) -> Result<()> {
         let Shared { rings, receives, .. } = &*self.0;
-        let write = |index, request: &ReceiveRequest| {
-            rings.write_receive(index, &request.encode(self.card())?);
-            Ok(())
-        };
+        if rings.srq().is_some() {
+            let problem = format!("QP {} has a shared receive queue: post to that", self.qpn());
+            return Err(Error::Invalid(problem));
+        }
+        let write = |index, request: &ReceiveRequest| rings.write_receive_request(index, request);
         receives.post(requests, write, ReceiveRequest::hold, |posted, _| {
             rings.announce_receives(posted)
         })
@@ -247,7 +288,7 @@ impl QueuePair {
         self.modify(&QpChange::to(QpState::SendDrained))
     }
 
-    /// Sends again, after [`drain`](Self::drain) or after a datagram or a frame failed.
+    /// Sends again, after [`drain`](Self::drain) or after a send of an unreliable queue pair failed.
     pub fn resume(&self) -> Result<()> {
         self.modify(&QpChange::to(QpState::ReadyToSend))
     }
@@ -277,6 +318,10 @@ impl QueuePair {
         self.0.options.transport == Transport::Rc
     }
 
+    fn is_connection(&self) -> bool {
+        matches!(self.0.options.transport, Transport::Rc | Transport::Uc)
+    }
+
     /// What its transitions have set so far.
     pub fn attributes(&self) -> QpAttributes {
         *lock(&self.0.asked)
@@ -288,8 +333,10 @@ impl QueuePair {
     /// objects to is [`Error::Refused`]. Either way the attributes stay as they were. A queue pair
     /// that is given its peer here has [the card's](Card::set_congestion_control) congestion control.
     pub fn modify(&self, change: &QpChange) -> Result<()> {
-        change.check(self.attributes().state)?;
-        if change.state == QpState::ReadyToReceive && self.is_unconnected_rc() {
+        let from = self.attributes().state;
+        change.check(from)?;
+        if (from, change.state) == (QpState::Init, QpState::ReadyToReceive) && self.is_connection()
+        {
             if change.peer.is_none() {
                 return Err(Error::Invalid(format!("QP {} needs a `peer`", self.qpn())));
             }

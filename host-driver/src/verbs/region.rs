@@ -4,17 +4,17 @@ use std::fs::File;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ferronic_bindings::host::command::Access;
 use ferronic_bindings::ids::Key;
 
 use super::ProtectionDomain;
+use super::registration::{Extent, Registration, refuse_fast};
 use crate::chores::Chores;
 use crate::control::address_of;
 use crate::dma::DmaMemory;
-use crate::{Card, Error, Result, lock};
+use crate::{Card, Result};
 
 /// A buffer that the card can reach under a key.
 ///
@@ -33,12 +33,6 @@ struct Region {
     /// Where it starts in `memory`.
     start: usize,
     length: usize,
-}
-
-/// A key that the card knows.
-pub(super) struct Registration {
-    pd: ProtectionDomain,
-    pub key: Key,
 }
 
 /// Where a peer's buffer is: what WRITE, READ and atomics aim at.
@@ -75,52 +69,17 @@ impl ProtectionDomain {
         self.register(Arc::new(self.card().dma()?.share(pages, length)?), 0..length, access)
     }
 
-    /// Makes a key that work requests register and invalidate. It starts invalid.
-    pub fn alloc_fast_region(&self) -> Result<FastRegion> {
-        let registration = Registration::new(self, 0, 0, Access::FAST)?;
-        let key = AtomicU32::new(registration.key.get());
-        Ok(FastRegion(Arc::new(Fast { registration, key, bindings: Mutex::default() })))
-    }
-
     fn register(
         &self,
         memory: Arc<DmaMemory>,
         range: Range<usize>,
         access: Access,
     ) -> Result<MemoryRegion> {
-        if access.contains(Access::FAST) {
-            return Err(Error::Invalid("a fast region is made by alloc_fast_region".into()));
-        }
+        refuse_fast(access)?;
         let iova = memory.iova() + range.start as u64;
-        let registration = Registration::new(self, iova, range.len() as u64, access)?;
+        let registration = Registration::region(self, iova, None, range.len() as u64, access)?;
         let (start, length) = (range.start, range.len());
         Ok(MemoryRegion(Arc::new(Region { registration, memory, start, length })))
-    }
-}
-
-impl Registration {
-    fn new(pd: &ProtectionDomain, iova: u64, length: u64, access: Access) -> Result<Self> {
-        Self::at(pd, iova, None, length, access)
-    }
-
-    /// Without an `address` for peers, it makes one up.
-    pub fn at(
-        pd: &ProtectionDomain,
-        iova: u64,
-        address: Option<u64>,
-        length: u64,
-        access: Access,
-    ) -> Result<Self> {
-        // The keys that polls have released may be needed.
-        pd.card().chores().finish();
-        let key = pd.card().control().register_mr(pd.number(), iova, address, length, access)?;
-        Ok(Self { pd: pd.clone(), key })
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.pd.card().control().deregister_mr(self.key);
     }
 }
 
@@ -167,6 +126,16 @@ impl MemoryRegion {
     ) -> Result<Self> {
         pd.card().owns(self.card(), "memory region")?;
         pd.register(self.0.memory.clone(), self.in_memory(range), access)
+    }
+
+    /// Moves it to `pd`, and gives it new rights. It keeps its key, its address and its bytes. Once this
+    /// returns, the card does nothing under the old rights.
+    ///
+    /// While a window is bound to it, the card refuses, and the region stays as it was.
+    pub fn reregister(&self, pd: &ProtectionDomain, access: Access) -> Result<()> {
+        let extent =
+            Extent { iova: self.iova(), address: self.address(), length: self.len() as u64 };
+        self.0.registration.change(pd, extent, access)
     }
 
     /// Copies the bytes at `offset` out.
@@ -226,7 +195,7 @@ impl MemoryRegion {
     }
 
     pub(super) fn card(&self) -> &Card {
-        self.0.registration.pd.card()
+        self.0.registration.card()
     }
 
     /// Drops it without blocking.
@@ -313,84 +282,5 @@ impl RemoteBuffer {
     /// The place that is `bytes` further on.
     pub fn offset(self, bytes: u64) -> Self {
         Self { address: self.address.wrapping_add(bytes), ..self }
-    }
-}
-
-/// A key that [`SendRequest::register`](super::SendRequest::register) lays over a range of a
-/// region, in queue order and without a command. The range keeps its addresses. An invalidation,
-/// ours or a peer's, frees the key for the next registration.
-#[derive(Clone)]
-pub struct FastRegion(Arc<Fast>);
-
-struct Fast {
-    // Declared first, so that the key is gone before the memory is.
-    registration: Registration,
-    key: AtomicU32,
-    bindings: Mutex<Bindings>,
-}
-
-/// Every region over which a fast key may be lying.
-#[derive(Default)]
-struct Bindings {
-    regions: Vec<MemoryRegion>,
-    in_flight: usize,
-    /// Whether registrations have overlapped since none was in flight. Then the order in which
-    /// they are polled need not be the one in which they ran.
-    overlapped: bool,
-}
-
-/// A fast registration between its posting and its end.
-pub(super) struct Binding {
-    fast: FastRegion,
-    region: MemoryRegion,
-}
-
-impl FastRegion {
-    /// The key that the next registration installs, which is also the last one's.
-    pub fn key(&self) -> Key {
-        Key::new(self.0.key.load(Ordering::Relaxed))
-    }
-
-    /// Steps the key's tag, so that a peer's old key fails after the next registration.
-    pub fn rotate_key(&self) -> Key {
-        let key = self.key().get();
-        let next = key & !0xFF | key.wrapping_add(1) & 0xFF;
-        self.0.key.store(next, Ordering::Relaxed);
-        Key::new(next)
-    }
-
-    pub(super) fn card(&self) -> &Card {
-        self.0.registration.pd.card()
-    }
-
-    pub(super) fn bind(&self, region: &MemoryRegion) -> Binding {
-        let mut bindings = lock(&self.0.bindings);
-        bindings.overlapped = bindings.in_flight > 0;
-        bindings.in_flight += 1;
-        if !bindings.regions.iter().any(|held| Arc::ptr_eq(&held.0, &region.0)) {
-            bindings.regions.push(region.clone());
-        }
-        Binding { fast: self.clone(), region: region.clone() }
-    }
-}
-
-impl std::fmt::Debug for FastRegion {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("FastRegion").field("key", &self.key()).finish()
-    }
-}
-
-impl Binding {
-    /// Ends it without blocking. After a success, the key has left the regions of earlier ones.
-    pub fn release(self, has_succeeded: bool, chores: &Chores) {
-        let mut bindings = lock(&self.fast.0.bindings);
-        bindings.in_flight -= 1;
-        if has_succeeded && !bindings.overlapped {
-            let is_earlier = |held: &mut MemoryRegion| !Arc::ptr_eq(&held.0, &self.region.0);
-            bindings.regions.extract_if(.., is_earlier).for_each(|left| left.release(chores));
-        }
-        drop(bindings);
-        self.region.release(chores);
-        chores.release(self.fast.0);
     }
 }

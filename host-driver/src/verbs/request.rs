@@ -1,116 +1,24 @@
 //! Work requests, as the caller builds them and as the card reads them.
 
 use ferronic_bindings::host::command::{Access, Transport};
-use ferronic_bindings::host::limits::{MAX_INLINE, MAX_MESSAGE, MAX_SGES};
 use ferronic_bindings::host::work::{
-    Atomic, Datagram, FastRegistration, ReceiveWqe, SendFlags, SendOpcode, SendWqe, Sge,
+    Atomic, Bind, Datagram, FastRegistration, SendFlags, SendOpcode, SendWqe, Sge,
 };
 use ferronic_bindings::ids::{Key, Qpn};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
-use super::region::Binding;
-use super::{FastRegion, MemoryRegion, RemoteBuffer, Slice};
+use super::binding::Binding;
+use super::payload::HeldRegions;
+use super::{FastRegion, MemoryWindow, Payload, QpCapacities, RemoteBuffer, Slice};
 use crate::chores::Chores;
 use crate::{Card, Error, Result, Route};
-
-const SGES: usize = MAX_SGES as usize;
-
-/// The local bytes of a work request: up to four slices, or up to 64 bytes carried inline.
-///
-/// It is made from a [`Slice`], an array or a slice of them, or a whole [`MemoryRegion`].
-#[derive(Clone, Copy, Debug)]
-pub struct Payload<'a>(Source<'a>);
-
-#[derive(Clone, Copy, Debug)]
-enum Source<'a> {
-    Slices([Option<Slice<'a>>; SGES]),
-    Inline(&'a [u8]),
-    /// Reported by the post, so that building a request cannot fail.
-    TooManySlices,
-}
-
-impl<'a> Payload<'a> {
-    /// No bytes.
-    pub const EMPTY: Self = Self(Source::Slices([None; SGES]));
-
-    /// Bytes for a SEND or a WRITE that are copied when it is posted, and need no region.
-    pub fn inline(bytes: &'a [u8]) -> Self {
-        Self(Source::Inline(bytes))
-    }
-
-    /// Fills in `sges`, and returns the count of entries or of inline bytes.
-    fn encode(&self, card: &Card, sges: &mut [Sge; SGES]) -> Result<u8> {
-        match &self.0 {
-            Source::TooManySlices => Err(Error::limit("slices in one work request", MAX_SGES)),
-            Source::Inline(bytes) if bytes.len() > MAX_INLINE as usize => {
-                Err(Error::limit("inline bytes in one work request", MAX_INLINE))
-            }
-            Source::Inline(bytes) => {
-                sges.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
-                Ok(bytes.len() as u8)
-            }
-            Source::Slices(slices) => {
-                let mut total = 0usize;
-                for (sge, slice) in sges.iter_mut().zip(slices.iter().flatten()) {
-                    if let Some(region) = slice.region {
-                        card.owns(region.card(), "memory region")?;
-                    }
-                    total = total.saturating_add(slice.length);
-                    *sge =
-                        Sge { address: slice.address, length: slice.length as u32, key: slice.key };
-                }
-                if total > MAX_MESSAGE as usize {
-                    return Err(Error::limit("bytes in one message", MAX_MESSAGE));
-                }
-                Ok(slices.iter().flatten().count() as u8)
-            }
-        }
-    }
-
-    fn is_inline(&self) -> bool {
-        matches!(self.0, Source::Inline(_))
-    }
-
-    fn regions(&self) -> [Option<MemoryRegion>; SGES] {
-        match self.0 {
-            Source::Slices(slices) => slices.map(|slice| slice?.region.cloned()),
-            Source::Inline(_) | Source::TooManySlices => Default::default(),
-        }
-    }
-}
-
-impl<'a> From<&[Slice<'a>]> for Payload<'a> {
-    fn from(slices: &[Slice<'a>]) -> Self {
-        if slices.len() > SGES {
-            return Self(Source::TooManySlices);
-        }
-        Self(Source::Slices(std::array::from_fn(|index| slices.get(index).copied())))
-    }
-}
-
-impl<'a, const N: usize> From<[Slice<'a>; N]> for Payload<'a> {
-    fn from(slices: [Slice<'a>; N]) -> Self {
-        slices.as_slice().into()
-    }
-}
-
-impl<'a> From<Slice<'a>> for Payload<'a> {
-    fn from(slice: Slice<'a>) -> Self {
-        [slice].into()
-    }
-}
-
-impl<'a> From<&'a MemoryRegion> for Payload<'a> {
-    fn from(region: &'a MemoryRegion) -> Self {
-        region.slice(..).into()
-    }
-}
 
 /// What the driver keeps of a request for as long as the card may work on it.
 pub(super) struct Posted {
     pub id: u64,
+    pub is_signaled_send: bool,
     binding: Option<Binding>,
-    regions: [Option<MemoryRegion>; SGES],
+    regions: HeldRegions,
 }
 
 impl Posted {
@@ -120,7 +28,7 @@ impl Posted {
         if let Some(binding) = self.binding {
             binding.release(has_succeeded, chores);
         }
-        self.regions.into_iter().flatten().for_each(|region| region.release(chores));
+        self.regions.release(chores);
     }
 }
 
@@ -139,17 +47,17 @@ impl<'a> ReceiveRequest<'a> {
         Self { id, buffer: buffer.into() }
     }
 
-    pub(super) fn encode(&self, card: &Card) -> Result<ReceiveWqe> {
-        if self.buffer.is_inline() {
-            return Err(Error::Invalid("a receive buffer cannot be inline".into()));
+    /// Fills in a WQE's `sges`, which start as zeros.
+    #[inline]
+    pub(super) fn encode(&self, card: &Card, sges: &mut [Sge]) -> Result<()> {
+        if self.buffer.inline_bytes().is_some() {
+            return invalid("a receive buffer cannot be inline");
         }
-        let mut wqe = ReceiveWqe::new_zeroed();
-        self.buffer.encode(card, &mut wqe.sges)?;
-        Ok(wqe)
+        self.buffer.encode(card, sges.len(), sges).map(drop)
     }
 
     pub(super) fn hold(&self) -> Posted {
-        Posted { id: self.id, binding: None, regions: self.buffer.regions() }
+        Posted { id: self.id, is_signaled_send: false, binding: None, regions: self.buffer.hold() }
     }
 }
 
@@ -174,7 +82,9 @@ enum Operation<'a> {
     Read,
     CompareSwap { compare: u64, swap: u64 },
     FetchAdd(u64),
+    AtomicWrite([u8; 8]),
     Invalidate(Key),
+    Bind { window: &'a MemoryWindow, key: Key, range: Slice<'a>, access: Access },
     Register { fast: &'a FastRegion, key: Key, range: Slice<'a>, access: Access },
 }
 
@@ -184,7 +94,7 @@ impl<'a> SendRequest<'a> {
         Self::new(Operation::Send, data, RemoteBuffer::default())
     }
 
-    /// A SEND that also invalidates a fast-registered key of the peer.
+    /// A SEND that also invalidates a key of the peer: a fast-registered one, or that of a window of type 2.
     pub fn send_and_invalidate(data: impl Into<Payload<'a>>, key: Key) -> Self {
         Self::new(Operation::SendInvalidate(key), data, RemoteBuffer::default())
     }
@@ -210,6 +120,21 @@ impl<'a> SendRequest<'a> {
         Self::new(Operation::FetchAdd(add), result, word)
     }
 
+    /// Stores `value` in the peer's aligned 64-bit word, which never holds a part of it. The peer needs
+    /// [`Access::REMOTE_WRITE`]. It counts among the READs and atomics in flight.
+    pub fn atomic_write(word: RemoteBuffer, value: u64) -> Self {
+        Self::new(Operation::AtomicWrite(value.to_ne_bytes()), Payload::EMPTY, word)
+    }
+
+    /// Lays `window` over `range`, with these remote rights, under a `key` that differs from the window's at
+    /// most in its low byte. [`MemoryWindow::rotate_key`] gives one.
+    ///
+    /// The range keeps its addresses. With [`Access::ZERO_BASED`], which is for type 2, they start at zero.
+    pub fn bind(window: &'a MemoryWindow, key: Key, range: Slice<'a>, access: Access) -> Self {
+        let operation = Operation::Bind { window, key, range, access };
+        Self::new(operation, Payload::EMPTY, RemoteBuffer::default())
+    }
+
     /// Lays the present [`key`](FastRegion::key) of `fast`, which must be invalid by then, over
     /// `range`.
     pub fn register(fast: &'a FastRegion, range: Slice<'a>, access: Access) -> Self {
@@ -217,12 +142,13 @@ impl<'a> SendRequest<'a> {
         Self::new(operation, Payload::EMPTY, RemoteBuffer::default())
     }
 
-    /// Invalidates a fast-registered key of this card.
+    /// Invalidates a key of this card: a fast-registered one, or that of a window of type 2.
     pub fn invalidate(key: Key) -> Self {
         Self::new(Operation::Invalidate(key), Payload::EMPTY, RemoteBuffer::default())
     }
 
     /// Sets the number that its completion carries.
+    #[inline]
     pub fn id(self, id: u64) -> Self {
         Self { id, ..self }
     }
@@ -234,6 +160,7 @@ impl<'a> SendRequest<'a> {
 
     /// Sets whether success gives a completion. Without one, the request keeps its place in the
     /// queue and its regions until a later request's completion is polled.
+    #[inline]
     pub fn signaled(self, signaled: bool) -> Self {
         let others = SendFlags(self.flags.0 & !SendFlags::SIGNALED.0);
         Self { flags: others | SendFlags::SIGNALED.when(signaled), ..self }
@@ -268,38 +195,72 @@ impl<'a> SendRequest<'a> {
             (Operation::Write, Some(_)) => SendOpcode::WriteImmediate,
             (_, Some(_)) => return invalid("only a plain SEND or a WRITE has immediate data"),
             (Operation::SendInvalidate(_), None) => SendOpcode::SendInvalidate,
-            (Operation::Read, None) if self.local.is_inline() => {
+            (Operation::Read, None) if self.local.inline_bytes().is_some() => {
                 return invalid("a READ's buffer cannot be inline");
             }
             (Operation::Read, None) => SendOpcode::Read,
             (Operation::CompareSwap { .. }, None) => SendOpcode::CompareSwap,
             (Operation::FetchAdd(_), None) => SendOpcode::FetchAdd,
+            (Operation::AtomicWrite(_), None) => SendOpcode::AtomicWrite,
+            (Operation::Bind { .. }, None) => SendOpcode::BindWindow,
             (Operation::Invalidate(_), None) => SendOpcode::LocalInvalidate,
             (Operation::Register { .. }, None) => SendOpcode::RegisterMr,
         })
     }
 
-    pub(super) fn encode(&self, card: &Card, transport: Transport) -> Result<SendWqe> {
-        let datagram = transport == Transport::Ud;
-        if transport == Transport::Ethernet && self.opcode()? != SendOpcode::Send {
-            return invalid("an Ethernet queue pair takes only plain SENDs, each a whole frame");
+    /// The bytes that it carries in the ring.
+    #[inline]
+    pub(super) fn inline_bytes(&self) -> Option<&[u8]> {
+        match &self.operation {
+            Operation::AtomicWrite(bytes) => Some(bytes),
+            _ => self.local.inline_bytes(),
         }
+    }
+
+    pub(super) fn payload(&self) -> &Payload<'a> {
+        &self.local
+    }
+
+    /// Its WQE, with as much of its SGEs or its inline bytes as a narrow one holds.
+    pub(super) fn encode(
+        &self,
+        card: &Card,
+        transport: Transport,
+        capacities: &QpCapacities,
+    ) -> Result<SendWqe> {
+        let (datagram, opcode, inline) =
+            (transport == Transport::Ud, self.opcode()?, self.inline_bytes());
+        check_opcode(transport, opcode)?;
         let mut wqe = SendWqe {
-            opcode: self.opcode()? as u8,
-            flags: self.flags | SendFlags::INLINE.when(self.local.is_inline()),
+            opcode: opcode as u8,
+            flags: self.flags | SendFlags::INLINE.when(inline.is_some()),
             immediate: self.immediate.unwrap_or(0),
             remote_address: self.remote.address,
             remote_key: self.remote.key,
             ..SendWqe::new_zeroed()
         };
-        wqe.count = self.local.encode(card, &mut wqe.sges)?;
+        wqe.count = match inline {
+            Some(bytes) if bytes.len() > capacities.inline_bytes => {
+                let what = "inline bytes in one work request of this queue";
+                return Err(Error::limit(what, capacities.inline_bytes as u32));
+            }
+            Some(bytes) => {
+                let fitting = bytes.len().min(size_of_val(&wqe.sges));
+                wqe.sges.as_mut_bytes()[..fitting].copy_from_slice(&bytes[..fitting]);
+                bytes.len() as u8
+            }
+            None => self.local.encode(card, capacities.send_slices, &mut wqe.sges)?,
+        };
         match (self.operation, self.destination) {
             (Operation::Send, Some(destination)) if datagram => set_detail(&mut wqe, &destination),
             (_, Some(_)) => return invalid("only a SEND on a UD queue pair has a destination"),
             (Operation::Send, None) if datagram => {
                 return invalid("a SEND on a UD queue pair needs a destination");
             }
-            (Operation::Send | Operation::Write | Operation::Read, None) => {}
+            (
+                Operation::Send | Operation::Write | Operation::Read | Operation::AtomicWrite(_),
+                None,
+            ) => {}
             (Operation::SendInvalidate(key) | Operation::Invalidate(key), None) => {
                 wqe.immediate = key.get();
             }
@@ -309,12 +270,24 @@ impl<'a> SendRequest<'a> {
             (Operation::FetchAdd(add), None) => {
                 set_detail(&mut wqe, &Atomic { swap_or_add: add, compare: 0 });
             }
+            (Operation::Bind { window, key, range, access }, None) => {
+                card.owns(window.0.card(), "window")?;
+                range.region.map_or(Ok(()), |region| card.owns(region.card(), "memory region"))?;
+                if key.index() != window.key().index() {
+                    return invalid("a bind can change only the low byte of its window's key");
+                }
+                let (address, length, region) = (range.address, range.length as u64, range.key);
+                set_detail(
+                    &mut wqe,
+                    &Bind { address, length, key, region, access, reserved: [0; 3] },
+                );
+            }
             (Operation::Register { fast, key, range, access }, None) => {
                 let Some(region) = range.region else {
                     return invalid("a fast registration needs a slice of a memory region");
                 };
                 card.owns(region.card(), "memory region")?;
-                card.owns(fast.card(), "fast region")?;
+                card.owns(fast.0.card(), "fast region")?;
                 let (address, length) = (range.address, range.length as u64);
                 let iova = region.iova() + (address - region.address());
                 let detail = FastRegistration { iova, address, length, key, access, reserved: 0 };
@@ -326,10 +299,29 @@ impl<'a> SendRequest<'a> {
 
     pub(super) fn hold(&self) -> Posted {
         let binding = match self.operation {
-            Operation::Register { fast, range, .. } => range.region.map(|region| fast.bind(region)),
+            Operation::Register { fast, range, .. } => Some(fast.0.bind(Some(range))),
+            Operation::Bind { window, key, range, .. } => {
+                window.0.set_tag(key.get() as u8);
+                Some(window.0.bind((!range.is_empty()).then_some(range)))
+            }
             _ => None,
         };
-        Posted { id: self.id, binding, regions: self.local.regions() }
+        let is_signaled_send = self.flags.contains(SendFlags::SIGNALED);
+        Posted { id: self.id, is_signaled_send, binding, regions: self.local.hold() }
+    }
+}
+
+#[inline]
+fn check_opcode(transport: Transport, opcode: SendOpcode) -> Result<()> {
+    use SendOpcode::{AtomicWrite, CompareSwap, FetchAdd, Read, Send, SendInvalidate};
+    match (transport, opcode) {
+        (Transport::Ethernet, opcode) if opcode != Send => {
+            invalid("an Ethernet queue pair takes only plain SENDs, each a whole frame")
+        }
+        (Transport::Uc, Read | CompareSwap | FetchAdd | AtomicWrite | SendInvalidate) => {
+            invalid("a UC queue pair takes no READ, atomic or SEND with invalidation")
+        }
+        _ => Ok(()),
     }
 }
 

@@ -48,7 +48,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let errno = match &error {
-            Error::QueueFull { .. } => return Self::quiet(libc::ENOMEM),
+            Error::QueueFull { .. } | Error::SrqFull { .. } => return Self::quiet(libc::ENOMEM),
             Error::Os { cause, .. } => cause.raw_os_error().unwrap_or(libc::EIO),
             Error::Invalid(_) | Error::Refused { .. } => libc::EINVAL,
             Error::Limit { .. } => libc::ENOMEM,

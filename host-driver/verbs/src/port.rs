@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use ferronic::vfio::{self, Address, Monitor};
-use ferronic::{Card, CongestionControl, EventKind, Mtu};
+use ferronic::{Card, CongestionControl, EventSubject, Mtu};
 use ferronic_bindings::host::bar;
 use ipnet::Ipv4Net;
 
@@ -60,6 +60,7 @@ pub struct Service {
 pub enum Subject {
     Cq(u32),
     Qp(u32),
+    Srq(u32),
     /// An open context, by its address.
     Context(usize),
 }
@@ -215,9 +216,10 @@ impl Port {
             if event.fault.is_some() {
                 log::warn!("{event}");
             }
-            let subject = match event.kind {
-                EventKind::CqError => Subject::Cq(event.number),
-                _ => Subject::Qp(event.number),
+            let subject = match event.subject() {
+                EventSubject::Cq(number) => Subject::Cq(number),
+                EventSubject::Qp(qpn) => Subject::Qp(qpn.get()),
+                EventSubject::Srq(number) => Subject::Srq(number),
             };
             if let Some(recipient) = lock(&self.subjects).get(&subject) {
                 recipient.send(event.kind as u32);

@@ -22,15 +22,15 @@ macro_rules! exports {
 
 exports! {
     or_null -> *mut c_void {
-        ibv_create_srq ibv_import_device ibv_import_dm ibv_import_mr ibv_import_pd ibv_reg_dmabuf_mr
+        ibv_import_device ibv_import_dm ibv_import_mr ibv_import_pd ibv_reg_dmabuf_mr
     }
     or_errno -> c_int {
-        ibv_attach_mcast ibv_detach_mcast ibv_destroy_srq ibv_modify_srq ibv_query_srq ibv_query_ece
-        ibv_set_ece ibv_resize_cq ibv_resolve_eth_l2_from_gid ibv_unimport_dm ibv_unimport_mr
+        ibv_attach_mcast ibv_detach_mcast ibv_query_ece
+        ibv_set_ece ibv_resolve_eth_l2_from_gid ibv_unimport_dm ibv_unimport_mr
         ibv_unimport_pd rdma_destroy_srq
     }
     or_minus_one -> c_int {
-        ibv_rereg_mr rdma_create_srq rdma_create_srq_ex
+        rdma_create_srq rdma_create_srq_ex
         rdma_join_multicast rdma_join_multicast_ex rdma_leave_multicast rdma_get_remote_ece
         rdma_set_local_ece rdma_reject_ece rsocket
     }
@@ -49,17 +49,16 @@ pub fn fill_slots(extended: &mut ExtendedContext) {
     }
     slots! {
         or_null -> *mut c_void {
-            context.alloc_mw = "ibv_alloc_mw" alloc_null_mr = "ibv_alloc_null_mr"
+            alloc_null_mr = "ibv_alloc_null_mr"
             create_counters = "ibv_create_counters" alloc_dm = "ibv_alloc_dm"
             create_flow_action_esp = "ibv_create_flow_action_esp" alloc_td = "ibv_alloc_td"
             alloc_parent_domain = "ibv_alloc_parent_domain" create_wq = "ibv_create_wq"
             create_rwq_ind_table = "ibv_create_rwq_ind_table"
             ibv_create_flow = "ibv_create_flow" open_qp = "ibv_open_qp" open_xrcd = "ibv_open_xrcd"
-            create_srq_ex = "ibv_create_srq_ex"
         }
         or_errno -> c_int {
             advise_mr = "ibv_advise_mr" modify_qp_rate_limit = "ibv_modify_qp_rate_limit"
-            modify_cq = "ibv_modify_cq" query_rt_values = "ibv_query_rt_values_ex"
+            modify_cq = "ibv_modify_cq"
         }
     }
 }

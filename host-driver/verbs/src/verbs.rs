@@ -11,13 +11,16 @@ mod post;
 mod query;
 mod queue_pair;
 mod request;
+mod srq;
 mod transition;
+mod window;
 
 pub use address::{attributes_of, gid_of, mtu_code};
 pub use completion::Cq;
 pub use context::{Context, c_list};
 pub use memory::Pd;
 pub use queue_pair::Qp;
+pub use srq::Srq;
 
 use crate::call::{Result, require};
 

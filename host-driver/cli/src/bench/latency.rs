@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ferronic::{Payload, SendRequest};
-use ferronic_bindings::host::limits::MAX_INLINE;
+use ferronic_bindings::host::limits::NARROW_INLINE;
 
 use super::Workload;
 use super::layout::CLIENT;
@@ -39,7 +39,7 @@ pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurem
             break;
         }
         let message = pattern.bytes(number);
-        let data = if size <= MAX_INLINE as usize {
+        let data = if size <= NARROW_INLINE as usize {
             Payload::inline(message)
         } else {
             pattern.slice(number).into()

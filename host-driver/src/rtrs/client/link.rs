@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferronic_bindings::host::limits::MAX_INLINE;
+use ferronic_bindings::host::limits::NARROW_INLINE;
 use ferronic_bindings::wire::mad::Mad;
 use ferronic_bindings::wire::rtrs::{
     Descriptor, Immediate, KeyResponse, Kind, ReadHeader, WriteHeader,
@@ -58,7 +58,7 @@ impl Link {
         let (data, to) = match (request.direction, span) {
             (Direction::Write, Some(span)) => (Data::Two(span, self.stage(chunk, &trailer)), start),
             _ => {
-                let inline = trailer.len() <= MAX_INLINE as usize;
+                let inline = trailer.len() <= NARROW_INLINE as usize;
                 let data = if inline {
                     Data::Inline(trailer)
                 } else {

@@ -13,13 +13,14 @@ pub struct Layout {
 }
 
 /// Structures of which we declare, and touch, only a part.
-const PARTIAL: [&str; 7] = [
+const PARTIAL: [&str; 8] = [
     "ibv_cq_init_attr_ex",
     "ibv_device_attr_ex",
     "ibv_qp_ex",
     "ibv_port_attr",
     "ibv_qp_init_attr_ex",
     "ibv_send_wr",
+    "ibv_srq_init_attr_ex",
     "verbs_context",
 ];
 
@@ -32,12 +33,17 @@ fn driver_numbers() -> Vec<(&'static str, i64)> {
     numbers! {
         IBV_ACCESS_LOCAL_WRITE = Access::LOCAL_WRITE.0, IBV_ACCESS_REMOTE_WRITE = Access::REMOTE_WRITE.0,
         IBV_ACCESS_REMOTE_READ = Access::REMOTE_READ.0, IBV_ACCESS_REMOTE_ATOMIC = Access::REMOTE_ATOMIC.0,
+        IBV_ACCESS_MW_BIND = Access::BIND_WINDOWS.0,
         IBV_QPS_RESET = Q::Reset, IBV_QPS_INIT = Q::Init, IBV_QPS_RTR = Q::ReadyToReceive,
         IBV_QPS_RTS = Q::ReadyToSend, IBV_QPS_SQD = Q::SendDrained, IBV_QPS_SQE = Q::SendError,
         IBV_QPS_ERR = Q::Error,
         IBV_EVENT_CQ_ERR = E::CqError, IBV_EVENT_QP_FATAL = E::QpFatal,
         IBV_EVENT_QP_REQ_ERR = E::QpRequestError, IBV_EVENT_QP_ACCESS_ERR = E::QpAccessError,
         IBV_EVENT_COMM_EST = E::Established, IBV_EVENT_SQ_DRAINED = E::SendDrained,
+        IBV_EVENT_SRQ_ERR = E::SrqError, IBV_EVENT_SRQ_LIMIT_REACHED = E::SrqLimitReached,
+        IBV_EVENT_QP_LAST_WQE_REACHED = E::LastWqeReached,
+        IBV_WC_BIND_MW = O::BindWindow, IBV_WC_LOCAL_INV = O::LocalInvalidate,
+        IBV_WC_ATOMIC_WRITE = O::AtomicWrite,
         IBV_WC_SEND = O::Send, IBV_WC_RDMA_WRITE = O::Write, IBV_WC_RDMA_READ = O::Read,
         IBV_WC_COMP_SWAP = O::CompareSwap, IBV_WC_FETCH_ADD = O::FetchAdd, IBV_WC_RECV = O::Receive,
         IBV_WC_RECV_RDMA_WITH_IMM = O::ReceiveImmediate,

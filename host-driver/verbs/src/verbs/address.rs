@@ -70,8 +70,7 @@ unsafe fn create(pd: *mut abi::Pd, attributes: &abi::AhAttr) -> Result<*mut abi:
     let public = abi::Ah { context: pd.context.pointer(), pd: pd.public(), handle: 0 };
     let route = resolve(&pd.context, attributes)?;
     let ah = Ah::new(public, AhState { route, _pd: pd.clone() });
-    pd.context.adopt(&ah);
-    Ok(ah.hand_out())
+    pd.context.adopt(ah)
 }
 
 fn sender(wc: &abi::Wc, header: Option<&HeaderArea>, port: u8) -> Result<abi::AhAttr> {

@@ -9,6 +9,7 @@ use std::slice;
 use super::Qp;
 use super::address::Ah;
 use super::request::{self, Data, Request};
+use super::window::Bind;
 use crate::abi::{self, *};
 use crate::call::{Failure, Result, is_forked, or_errno};
 use crate::lock;
@@ -20,12 +21,16 @@ pub struct Batch {
     mistake: Option<Failure>,
 }
 
-/// The operations that `ibv_create_qp_ex` may ask for on a UD QP, and on an RC QP.
+/// The operations that `ibv_create_qp_ex` may ask for on each type of QP.
 pub const UD_OPERATIONS: u64 = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
-pub const RC_OPERATIONS: u64 = UD_OPERATIONS
-    | IBV_QP_EX_WITH_SEND_WITH_INV
+pub const UC_OPERATIONS: u64 = UD_OPERATIONS
     | IBV_QP_EX_WITH_RDMA_WRITE
     | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+    | IBV_QP_EX_WITH_BIND_MW
+    | IBV_QP_EX_WITH_LOCAL_INV;
+pub const RC_OPERATIONS: u64 = UC_OPERATIONS
+    | IBV_QP_EX_WITH_SEND_WITH_INV
+    | IBV_QP_EX_WITH_ATOMIC_WRITE
     | IBV_QP_EX_WITH_RDMA_READ
     | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
     | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
@@ -45,16 +50,16 @@ pub fn extend(qp_base: abi::Qp) -> QpEx {
         wr_rdma_write_imm: write_imm as Slot,
         wr_atomic_cmp_swp: compare_swap as Slot,
         wr_atomic_fetch_add: fetch_add as Slot,
+        wr_atomic_write: atomic_write as Slot,
         wr_set_ud_addr: set_ud_addr as Slot,
         wr_set_sge: set_sge as Slot,
         wr_set_sge_list: set_sge_list as Slot,
         wr_set_inline_data: set_inline_data as Slot,
         wr_set_inline_data_list: set_inline_data_list as Slot,
-        wr_bind_mw: refuse as Slot,
-        wr_local_inv: refuse as Slot,
+        wr_bind_mw: bind_mw as Slot,
+        wr_local_inv: local_inv as Slot,
         wr_send_tso: refuse as Slot,
         wr_set_xrc_srqn: refuse as Slot,
-        wr_atomic_write: refuse as Slot,
         ..Default::default()
     }
 }
@@ -156,6 +161,24 @@ unsafe extern "C" fn compare_swap(qp: *mut QpEx, rkey: u32, address: u64, compar
 unsafe extern "C" fn fetch_add(qp: *mut QpEx, rkey: u32, address: u64, add: u64) {
     let fields = Request { compare_or_add: add, ..remote(rkey, address) };
     unsafe { begin(qp, IBV_WR_ATOMIC_FETCH_AND_ADD, fields) }
+}
+
+unsafe extern "C" fn atomic_write(qp: *mut QpEx, rkey: u32, address: u64, word: *mut c_void) {
+    unsafe {
+        begin(qp, IBV_WR_ATOMIC_WRITE, remote(rkey, address));
+        set_inline_data(qp, word, size_of::<u64>());
+    }
+}
+
+unsafe extern "C" fn bind_mw(qp: *mut QpEx, mw: *mut Mw, rkey: u32, info: &MwBindInfo) {
+    unsafe {
+        begin(qp, IBV_WR_BIND_MW, Request::default());
+        set(qp, |request| Bind::new(mw, rkey, info).map(|bind| request.data = Data::Bind(bind)));
+    }
+}
+
+unsafe extern "C" fn local_inv(qp: *mut QpEx, rkey: u32) {
+    unsafe { begin(qp, IBV_WR_LOCAL_INV, Request { immediate: rkey, ..Request::default() }) }
 }
 
 /// It ignores its other arguments, as those in `unsupported` do.

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use ferronic::CompletionQueue;
-use ferronic_bindings::host::limits::MAX_QUEUE_LOG;
+use ferronic_bindings::host::limits::MAX_CQ_LOG;
 
 use super::{Context, polling};
 use crate::call::{Failure, Result, or_errno, or_null, require};
@@ -48,9 +48,17 @@ impl Cq {
         cq_context: *mut c_void,
         channel: Option<Arc<Channel>>,
     ) -> Result<Arc<Self>> {
-        let most = 1 << MAX_QUEUE_LOG;
-        require((1..=most).contains(&entries), format_args!("a CQ has 1 to {most} entries"))?;
-        let (queue, events) = (context.card.create_cq(entries)?, Arc::<Unacknowledged>::default());
+        let queue = context.card.create_cq(check_entries(entries)?)?;
+        Ok(Self::around(queue, context, cq_context, channel))
+    }
+
+    fn around(
+        queue: CompletionQueue,
+        context: Arc<Context>,
+        cq_context: *mut c_void,
+        channel: Option<Arc<Channel>>,
+    ) -> Arc<Self> {
+        let events = Arc::<Unacknowledged>::default();
         let public = abi::Cq {
             context: context.pointer(),
             channel: channel.as_ref().map_or(ptr::null_mut(), |channel| channel.public()),
@@ -64,10 +72,15 @@ impl Cq {
         lock(&context.port.notifiers).extend(notifier.clone());
         let state = CqState { queue, events, notifier, context };
         let cq = Self::new(polling::extend(public), state);
-        cq.context.adopt(&cq);
         cq.context.subscribe(Subject::Cq(cq.queue.number()), cq.public(), &cq.events);
-        Ok(cq)
+        cq
     }
+}
+
+fn check_entries(entries: usize) -> Result<usize> {
+    let most = 1 << MAX_CQ_LOG;
+    require((1..=most).contains(&entries), format_args!("a CQ has 1 to {most} entries"))?;
+    Ok(entries)
 }
 
 impl Drop for CqState {
@@ -101,7 +114,7 @@ unsafe extern "C" fn ibv_create_cq(
     vector: c_int,
 ) -> *mut abi::Cq {
     or_null("ibv_create_cq", || unsafe {
-        create(context, entries as u32, cq_context, channel, vector as u32)
+        create(context, entries as u32, cq_context, channel, vector as u32, false)
     })
 }
 
@@ -110,8 +123,12 @@ pub unsafe extern "C" fn create_cq_ex(
     attributes: *const abi::CqInitAttrEx,
 ) -> *mut abi::Cq {
     or_null("ibv_create_cq_ex", || unsafe {
-        if (*attributes).wc_flags & !abi::IBV_WC_STANDARD_FLAGS != 0 {
-            return Err(Failure::unsupported("a field beyond IBV_WC_STANDARD_FLAGS"));
+        const STAMPS: u64 = abi::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+        let fields = (*attributes).wc_flags;
+        if fields & !(abi::IBV_WC_STANDARD_FLAGS | STAMPS) != 0 {
+            return Err(Failure::unsupported(
+                "a field beyond IBV_WC_STANDARD_FLAGS and the card's timestamp",
+            ));
         }
         // Being single-threaded is only a hint.
         match (*attributes).comp_mask {
@@ -121,7 +138,14 @@ pub unsafe extern "C" fn create_cq_ex(
             _ => return Err(Failure::unsupported("a parent domain, or ignoring overruns,")),
         }
         let (entries, vector) = ((*attributes).cqe, (*attributes).comp_vector);
-        create(context, entries, (*attributes).cq_context, (*attributes).channel, vector)
+        create(
+            context,
+            entries,
+            (*attributes).cq_context,
+            (*attributes).channel,
+            vector,
+            fields & STAMPS != 0,
+        )
     })
 }
 
@@ -131,10 +155,27 @@ unsafe fn create(
     cq_context: *mut c_void,
     channel: *mut abi::CompChannel,
     vector: u32,
+    has_timestamps: bool,
 ) -> Result<*mut abi::Cq> {
     require(vector == 0, "the only completion vector is 0")?;
     let (context, channel) = unsafe { (Context::of(context)?, Channel::hold(channel).ok()) };
-    Ok(Cq::create(context, entries as usize, cq_context, channel)?.hand_out())
+    let (card, entries) = (context.card, check_entries(entries as usize)?);
+    let queue = if has_timestamps {
+        card.create_cq_with_timestamps(entries)
+    } else {
+        card.create_cq(entries)
+    }?;
+    context.adopt(Cq::around(queue, context.clone(), cq_context, channel))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_resize_cq(pointer: *mut abi::Cq, entries: u32) -> c_int {
+    or_errno("ibv_resize_cq", || {
+        let cq = unsafe { Cq::enter(pointer) }?;
+        cq.queue.resize(check_entries(entries as usize)?)?;
+        unsafe { (*pointer).cqe = cq.queue.capacity() as c_int };
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

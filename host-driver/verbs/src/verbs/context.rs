@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex, Weak};
 
 use ferronic::Card;
 
-use super::{Cq, Qp, completion, polling, post, query, queue_pair};
+use super::{Cq, Qp, Srq, completion, polling, post, query, queue_pair, srq, window};
 use crate::call::{self, Failure, Result, or_minus_one, or_null};
 use crate::events::{EventQueue, Unacknowledged};
-use crate::object::{Object, Revocable};
+use crate::object::{Dependent, Object, Revocable};
 use crate::port::{self, AsyncQueue, Device, PaddedDevice, Port, Recipient, Subject};
 use crate::{abi, lock, unsupported};
 
@@ -24,8 +24,8 @@ pub struct ContextState {
     events: Arc<AsyncQueue>,
     /// It takes no command, but programs duplicate `cmd_fd` before they try to import the device.
     commands: File,
-    /// What has been made in it, some of which may have been destroyed since.
-    objects: Mutex<Vec<Weak<dyn Revocable>>>,
+    /// What has been made in it, some of which may have been destroyed since. `None` once it is closed.
+    objects: Mutex<Option<Vec<Weak<dyn Revocable>>>>,
 }
 
 /// Programs point at the last field, and the headers find the rest from there.
@@ -35,14 +35,23 @@ impl Context {
     pub fn open(device: &'static Device) -> Result<Arc<Self>> {
         let (card, events) = (device.card()?, EventQueue::new()?);
         let commands = File::open("/dev/null")?;
-        let state =
-            ContextState { port: device, card, events, commands, objects: Mutex::default() };
+        let state = ContextState {
+            port: device,
+            card,
+            events,
+            commands,
+            objects: Mutex::new(Some(Vec::new())),
+        };
         let context = abi::Context {
             device: device.public().cast(),
             poll_cq: Some(polling::poll_cq),
             req_notify_cq: Some(completion::req_notify_cq),
             post_send: Some(post::post_send),
             post_recv: Some(post::post_recv),
+            post_srq_recv: post::post_srq_recv as abi::Slot,
+            alloc_mw: window::alloc_mw as abi::Slot,
+            bind_mw: window::bind_mw as abi::Slot,
+            dealloc_mw: window::dealloc_mw as abi::Slot,
             cmd_fd: state.commands.as_raw_fd(),
             async_fd: state.events.fd(),
             num_comp_vectors: 1,
@@ -54,6 +63,8 @@ impl Context {
             create_cq_ex: completion::create_cq_ex as abi::Slot,
             create_qp_ex: queue_pair::create_qp_ex as abi::Slot,
             query_device_ex: query::query_device_ex as abi::Slot,
+            create_srq_ex: srq::create_srq_ex as abi::Slot,
+            query_rt_values: query::query_rt_values as abi::Slot,
             sz: size_of::<abi::ExtendedContext>(),
             context,
             ..Default::default()
@@ -81,21 +92,29 @@ impl Context {
         self.port.subscribe(subject, Recipient { queue, object, unacknowledged: events.clone() });
     }
 
-    /// Has an object freed when the context is closed, unless the program has destroyed it by then.
-    pub fn adopt(&self, object: &Arc<impl Revocable + 'static>) {
+    /// Hands a new object out, and has it freed when the context is closed, unless the program has destroyed
+    /// it by then. If another thread has closed the context while the object was being made, it is freed now.
+    pub fn adopt<Public: 'static, State: Dependent, Whole: 'static>(
+        &self,
+        object: Arc<Object<Public, State, Whole>>,
+    ) -> Result<*mut Public> {
         let mut objects = lock(&self.objects);
+        let closed = || Failure::new(libc::EBADF, "its device has been closed");
+        let objects = objects.as_mut().ok_or_else(closed)?;
         if objects.len() == objects.capacity() {
             objects.retain(|object| object.strong_count() > 0);
             let live = objects.len();
             objects.reserve(live);
         }
-        objects.push(Arc::downgrade(object) as _);
+        objects.push(Arc::downgrade(&object) as _);
+        // Still locked, since closing revokes only what has been handed out.
+        Ok(object.hand_out())
     }
 
     /// Frees what the program has left. The newest goes first, but each object outlasts those that depend on it.
     fn close(self: Arc<Self>) {
         self.port.unsubscribe(self.subject());
-        let objects = std::mem::take(&mut *lock(&self.objects));
+        let objects = lock(&self.objects).take().unwrap_or_default();
         let left = objects.iter().rev().filter_map(Weak::upgrade);
         // Their pointers lead here, and the header's inline functions follow those.
         if left.map(Revocable::revoke).filter(|&was_held| was_held).count() > 0 {
@@ -195,6 +214,9 @@ unsafe extern "C" fn ibv_ack_async_event(event: &abi::AsyncEvent) {
         abi::IBV_EVENT_DEVICE_FATAL => return,
         abi::IBV_EVENT_CQ_ERR => {
             unsafe { Cq::enter(event.element.cast()) }.map(|cq| cq.events.clone())
+        }
+        abi::IBV_EVENT_SRQ_ERR | abi::IBV_EVENT_SRQ_LIMIT_REACHED => {
+            unsafe { Srq::enter(event.element.cast()) }.map(|srq| srq.events.clone())
         }
         _ => unsafe { Qp::enter(event.element.cast()) }.map(|qp| qp.events.clone()),
     };

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::time::Duration;
 
-use ferronic::{Completion, WcStatus};
+use ferronic::{Completion, Key, WcStatus};
 
-use super::Cq;
+use super::{Cq, query};
 use crate::abi::{self, CqEx, Slot};
 use crate::call::{self, Failure, Result, or_errno, require};
 
@@ -15,12 +15,17 @@ use crate::call::{self, Failure, Result, or_errno, require};
 const SPINS: u32 = 64;
 const PAUSE: Duration = Duration::from_micros(200);
 
+/// InfiniBand's service level has no use in RoCE, so NICs give a datagram's kind of header there. This one
+/// is RoCEv2 over IPv4, and UCX goes by it to find the addresses.
+const IPV4_HEADER: u8 = 2;
+
 /// What a program's pointer to any CQ points at.
 #[repr(C)]
 pub struct ExtendedCq {
     public: CqEx,
     /// What `ibv_start_poll` or `ibv_next_poll` found last.
     current: abi::Wc,
+    timestamp: Option<Duration>,
 }
 
 thread_local!(static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) });
@@ -29,7 +34,7 @@ thread_local!(static EMPTY_POLLS: Cell<u32> = const { Cell::new(0) });
 unsafe fn poll(
     cq: *mut abi::Cq,
     room: usize,
-    mut take: impl FnMut(usize, abi::Wc),
+    mut take: impl FnMut(usize, &Completion),
 ) -> Result<usize> {
     let cq = unsafe { Cq::enter(cq) }?;
     thread_local!(static SPARE_BATCH: Cell<Vec<Completion>> = const { Cell::new(Vec::new()) });
@@ -45,7 +50,7 @@ unsafe fn poll(
         if let Some(notifier) = &cq.notifier {
             notifier.fire_if(|solicited_only| completion.is_solicited() || !solicited_only);
         }
-        take(place, translate(&completion));
+        take(place, &completion);
     }
     let _ = SPARE_BATCH.try_with(|spare| spare.set(batch));
     if cq.context.port.is_simulated() {
@@ -73,18 +78,22 @@ fn translate(completion: &Completion) -> abi::Wc {
         opcode: completion.opcode as u32,
         vendor_err: completion.fault.map_or(0, |fault| fault as u32),
         byte_len: completion.length as u32,
-        imm_data: completion.immediate.unwrap_or(0).to_be(),
+        imm_data: completion
+            .invalidated
+            .map_or(completion.immediate.unwrap_or(0).to_be(), Key::get),
         qp_num: completion.qpn.get(),
         src_qp: completion.source.map_or(0, |(_, qpn)| qpn.get()),
         wc_flags: flag(abi::IBV_WC_GRH, completion.source.is_some())
-            | flag(abi::IBV_WC_WITH_IMM, completion.immediate.is_some()),
+            | flag(abi::IBV_WC_WITH_IMM, completion.immediate.is_some())
+            | flag(abi::IBV_WC_WITH_INV, completion.invalidated.is_some()),
+        sl: completion.source.map_or(0, |_| IPV4_HEADER),
         ..Default::default()
     }
 }
 
 pub unsafe extern "C" fn poll_cq(cq: *mut abi::Cq, room: c_int, out: *mut abi::Wc) -> c_int {
     let outcome = call::run("ibv_poll_cq", || {
-        let write = |place, wc| unsafe { out.add(place).write(wc) };
+        let write = |place, done: &Completion| unsafe { out.add(place).write(translate(done)) };
         unsafe { poll(cq, room.max(0) as usize, write) }.inspect(|_| give_way())
     });
     outcome.map_or_else(|errno| -errno, |count| count as c_int)
@@ -116,9 +125,14 @@ pub fn extend(cq: abi::Cq) -> ExtendedCq {
         read_slid: reader!(slid),
         read_sl: reader!(sl),
         read_dlid_path_bits: reader!(dlid_path_bits),
+        read_completion_ts: read_timestamp as Slot,
         ..Default::default()
     };
-    ExtendedCq { public, current: abi::Wc::default() }
+    ExtendedCq { public, current: abi::Wc::default(), timestamp: None }
+}
+
+unsafe extern "C" fn read_timestamp(cq: *mut ExtendedCq) -> u64 {
+    unsafe { (*cq).timestamp }.map_or(0, query::cycles)
 }
 
 /// The current completion is the CQ's own, so one thread polls at a time. A start that fails has no end.
@@ -142,7 +156,9 @@ unsafe extern "C" fn end_poll(cq: *mut ExtendedCq) {
 }
 
 unsafe fn advance(cq: *mut ExtendedCq) -> Result<()> {
-    let make_current = |_, wc: abi::Wc| unsafe {
+    let make_current = |_, completion: &Completion| unsafe {
+        let wc = translate(completion);
+        (*cq).timestamp = completion.timestamp;
         ((*cq).public.wr_id, (*cq).public.status, (*cq).current) = (wc.wr_id, wc.status, wc);
     };
     match unsafe { poll(cq.cast(), 1, make_current) }? {

@@ -5,11 +5,12 @@ use std::ffi::c_int;
 use std::iter;
 
 use ferronic::ReceiveRequest;
-use ferronic_bindings::host::limits::MAX_QUEUE_LOG;
+use ferronic_bindings::host::limits::{MAX_QUEUE_LOG, MAX_SGES};
 
-use super::Qp;
 use super::address::Ah;
 use super::request::{self, Data, Request};
+use super::window::Bind;
+use super::{Qp, Srq};
 use crate::abi::{self, *};
 use crate::call::{Failure, Result, or_errno};
 
@@ -39,15 +40,38 @@ pub unsafe extern "C" fn post_recv(
 ) -> c_int {
     or_errno("ibv_post_recv", || unsafe {
         let qp = &*Qp::enter(qp)?;
-        let all = |chain: Vec<*mut RecvWr>| {
-            let requests = chain.iter().map(|&wr| receive(&*wr));
-            Ok(qp.pair.post_receives(&requests.collect::<Result<Vec<_>>>()?)?)
-        };
-        let one = |wr: *mut RecvWr| Ok(qp.pair.post_receive(receive(&*wr)?)?);
-        post_chain(first, |wr| (*wr).next, all, one).map_err(|(wr, failure)| {
-            failed.write(wr);
-            failure
-        })
+        // With an SRQ, the driver's refusal names the cause.
+        let most = if qp.pair.srq().is_some() { MAX_SGES } else { qp.capacity.max_recv_sge };
+        post_receives(first, failed, most, |all| qp.pair.post_receives(all))
+    })
+}
+
+pub unsafe extern "C" fn post_srq_recv(
+    srq: *mut abi::Srq,
+    first: *mut RecvWr,
+    failed: *mut *mut RecvWr,
+) -> c_int {
+    or_errno("ibv_post_srq_recv", || unsafe {
+        let queue = &Srq::enter(srq)?.queue;
+        post_receives(first, failed, queue.slices() as u32, |all| queue.post_receives(all))
+    })
+}
+
+/// Posts a chain of receives, each of `most` entries at most.
+unsafe fn post_receives(
+    first: *mut RecvWr,
+    failed: *mut *mut RecvWr,
+    most: u32,
+    post: impl Fn(&[ReceiveRequest]) -> ferronic::Result<()>,
+) -> Result<()> {
+    let all = |chain: Vec<*mut RecvWr>| {
+        let requests = chain.iter().map(|&wr| unsafe { receive(&*wr, most) });
+        Ok(post(&requests.collect::<Result<Vec<_>>>()?)?)
+    };
+    let one = |wr: *mut RecvWr| Ok(post(&[unsafe { receive(&*wr, most) }?])?);
+    post_chain(first, |wr| unsafe { (*wr).next }, all, one).map_err(|(wr, failure)| {
+        unsafe { failed.write(wr) };
+        failure
     })
 }
 
@@ -69,32 +93,45 @@ fn post_chain<Wr>(
     chain().try_for_each(|wr| one(wr).map_err(|failure| (wr, failure)))
 }
 
-unsafe fn receive(request: &RecvWr) -> Result<ReceiveRequest<'static>> {
-    let buffer = request::payload(unsafe { request::entries(request.sg_list, request.num_sge) }?);
-    Ok(ReceiveRequest::new(request.wr_id, buffer))
+unsafe fn receive(request: &RecvWr, most: u32) -> Result<ReceiveRequest<'static>> {
+    let entries = unsafe { request::entries(request.sg_list, request.num_sge) }?;
+    Ok(ReceiveRequest::new(request.wr_id, request::payload(entries, most)?))
+}
+
+unsafe fn data(wr: *const SendWr, opcode: u32, flags: u32) -> Result<Data> {
+    if opcode == IBV_WR_BIND_MW {
+        let wr = wr.cast::<BindWr>();
+        return unsafe { Bind::new((*wr).mw, (*wr).rkey, &(*wr).bind_info) }.map(Data::Bind);
+    }
+    if opcode == IBV_WR_LOCAL_INV {
+        return Ok(Data::default());
+    }
+    let entries = unsafe { request::entries((*wr).sg_list, (*wr).num_sge) }?;
+    if flags & IBV_SEND_INLINE == 0 || Request::fetches(opcode) {
+        return Ok(Data::registered(entries));
+    }
+    let pieces = entries.iter().map(|entry| (entry.addr as usize, entry.length as usize));
+    unsafe { Data::inline(pieces) }
 }
 
 unsafe fn send(qp: &Qp, wr: *const SendWr) -> Result<Request> {
     let (id, opcode, flags) = unsafe { ((*wr).wr_id, (*wr).opcode, (*wr).send_flags) };
-    let entries = unsafe { request::entries((*wr).sg_list, (*wr).num_sge) }?;
-    let data = if flags & IBV_SEND_INLINE != 0 && !Request::fetches(opcode) {
-        let pieces = entries.iter().map(|entry| (entry.addr as usize, entry.length as usize));
-        unsafe { Data::inline(pieces) }?
-    } else {
-        Data::registered(entries)
-    };
+    let data = unsafe { data(wr, opcode, flags) }?;
     let mut request = Request { id, opcode, flags, data, ..Request::default() };
-    if matches!(opcode, IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM | IBV_WR_SEND_WITH_INV) {
+    if matches!(
+        opcode,
+        IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM | IBV_WR_SEND_WITH_INV | IBV_WR_LOCAL_INV
+    ) {
         request.immediate = unsafe { (*wr).imm_data };
     }
     let (rdma, atomic, datagram) =
         (wr.cast::<RdmaWr>(), wr.cast::<AtomicWr>(), wr.cast::<DatagramWr>());
     match opcode {
-        IBV_WR_SEND | IBV_WR_SEND_WITH_IMM if qp.is_datagram => unsafe {
+        IBV_WR_SEND | IBV_WR_SEND_WITH_IMM if qp.qp_type == IBV_QPT_UD => unsafe {
             let route = Ah::borrow((*datagram).ah)?.route;
             request.destination = Some((route, (*datagram).remote_qpn, (*datagram).remote_qkey));
         },
-        IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM | IBV_WR_RDMA_READ => unsafe {
+        IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM | IBV_WR_RDMA_READ | IBV_WR_ATOMIC_WRITE => unsafe {
             (request.remote_address, request.rkey) = ((*rdma).remote_addr, (*rdma).rkey);
         },
         IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => unsafe {

@@ -1,6 +1,7 @@
 //! What a device says of itself and its port.
 
 use std::ffi::c_int;
+use std::time::Duration;
 
 use ferronic::PAGE_SIZE;
 use ferronic_bindings::host::{bar, limits};
@@ -14,6 +15,13 @@ use crate::port::c_text;
 const FOUR_LANES: u8 = 2;
 const LANE_SPEED: u8 = 32;
 const LINK_UP: u8 = 5;
+/// The keys that regions and windows can have together, whatever the driver takes for itself.
+const KEYS: u32 = 1 << limits::MAX_MRS.ilog2();
+
+/// A time of the card's clock, in the cycles that programs count.
+pub fn cycles(time: Duration) -> u64 {
+    time.as_nanos() as u64 / u64::from(bar::TIME_NS)
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_device(
@@ -36,18 +44,25 @@ unsafe extern "C" fn ibv_query_device(
             hw_ver: info.hardware_version,
             max_qp,
             max_qp_wr: 1 << limits::MAX_QUEUE_LOG,
-            device_cap_flags: abi::IBV_DEVICE_SYS_IMAGE_GUID | abi::IBV_DEVICE_RC_RNR_NAK_GEN,
+            device_cap_flags: abi::IBV_DEVICE_SYS_IMAGE_GUID
+                | abi::IBV_DEVICE_RC_RNR_NAK_GEN
+                | abi::IBV_DEVICE_MEM_WINDOW
+                | abi::IBV_DEVICE_MEM_WINDOW_TYPE_2B,
             max_sge: limits::MAX_SGES,
             max_sge_rd: limits::MAX_SGES,
             max_cq: limits::MAX_CQS,
-            max_cqe: 1 << limits::MAX_QUEUE_LOG,
-            max_mr: limits::MAX_MRS,
+            max_cqe: 1 << limits::MAX_CQ_LOG,
+            max_mr: KEYS,
+            max_mw: KEYS,
             max_pd: limits::MAX_PDS,
             max_qp_rd_atom: limits::MAX_READS,
             max_res_rd_atom: limits::MAX_READS * max_qp,
             max_qp_init_rd_atom: limits::MAX_READS,
             atomic_cap: abi::IBV_ATOMIC_HCA,
             max_ah: c_int::MAX,
+            max_srq: limits::MAX_SRQS,
+            max_srq_wr: 1 << limits::MAX_QUEUE_LOG,
+            max_srq_sge: limits::MAX_SGES,
             max_pkeys: 1,
             phys_port_cnt: 1,
             ..Default::default()
@@ -64,7 +79,13 @@ pub unsafe extern "C" fn query_device_ex(
     out: *mut abi::DeviceAttrEx,
     size: usize,
 ) -> c_int {
-    let mut all = abi::DeviceAttrEx { phys_port_cnt_ex: 1, ..Default::default() };
+    let mut all = abi::DeviceAttrEx {
+        completion_timestamp_mask: u64::MAX,
+        // In kHz.
+        hca_core_clock: cycles(Duration::from_millis(1)),
+        phys_port_cnt_ex: 1,
+        ..Default::default()
+    };
     let errno = unsafe { ibv_query_device(context, &mut all.orig_attr) };
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
     unsafe {
@@ -72,6 +93,21 @@ pub unsafe extern "C" fn query_device_ex(
         out.cast::<u8>().copy_from((&raw const all).cast(), size.min(size_of_val(&all)));
     }
     errno
+}
+
+/// The clock is raw: its cycles are all in `tv_nsec`, which is where programs look.
+pub unsafe extern "C" fn query_rt_values(
+    context: *mut abi::Context,
+    values: *mut abi::ValuesEx,
+) -> c_int {
+    or_errno("ibv_query_rt_values_ex", || unsafe {
+        let (card, mask) = (Context::of(context)?.card, (*values).comp_mask);
+        require(mask & !abi::IBV_VALUES_MASK_RAW_CLOCK == 0, "its mask has an unknown bit")?;
+        if mask != 0 {
+            (*values).raw_clock = libc::timespec { tv_sec: 0, tv_nsec: cycles(card.clock()?) as _ };
+        }
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

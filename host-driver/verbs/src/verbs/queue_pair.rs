@@ -11,7 +11,7 @@ use ferronic_bindings::host::limits::{MAX_INLINE, MAX_QUEUE_LOG, MAX_SGES};
 
 use super::address::attributes_of;
 use super::builder::{self, Batch};
-use super::{Cq, PORT, Pd, mtu_code};
+use super::{Cq, PORT, Pd, Srq, mtu_code};
 use crate::abi;
 use crate::call::{Failure, Result, or_errno, or_null, require};
 use crate::events::Unacknowledged;
@@ -23,7 +23,7 @@ pub type Qp = Object<abi::Qp, QpParts, abi::QpEx>;
 pub struct QpParts {
     pub pair: QueuePair,
     pub pd: Arc<Pd>,
-    pub is_datagram: bool,
+    pub qp_type: u32,
     pub signals_all: bool,
     pub events: Arc<Unacknowledged>,
     pub batch: Mutex<Batch>,
@@ -31,8 +31,9 @@ pub struct QpParts {
     pub sgid_index: AtomicU8,
     /// The program has asked for `ibv_wr_*`.
     is_extended: AtomicBool,
-    capacity: abi::QpCap,
+    pub capacity: abi::QpCap,
     _cqs: [Arc<Cq>; 2],
+    _srq: Option<Arc<Srq>>,
 }
 
 impl Dependent for QpParts {
@@ -45,22 +46,33 @@ impl Qp {
     /// Makes one in [`QpState::Reset`], and writes what it holds back to `attributes`.
     ///
     /// # Safety
-    /// As for [`Object::hold`], of the CQs.
+    /// As for [`Object::hold`], of the CQs and the SRQ.
     pub unsafe fn create(pd: Arc<Pd>, attributes: &mut abi::QpInitAttr) -> Result<Arc<Self>> {
         let abi::QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, .. } = *attributes;
-        let capacity = grant(cap)?;
-        let options = QpOptions::default()
-            .in_reset()
-            .send_depth(capacity.max_send_wr as usize)
-            .receive_depth(capacity.max_recv_wr as usize);
+        // With an SRQ the receive capacities are ignored, as ibv_create_qp(3) says.
+        let cap =
+            if srq.is_null() { cap } else { abi::QpCap { max_recv_wr: 0, max_recv_sge: 0, ..cap } };
+        let options = options_for(cap)?;
         let options = match qp_type {
-            _ if !srq.is_null() => return Err(Failure::unsupported("a shared receive queue")),
             abi::IBV_QPT_RC => options,
+            abi::IBV_QPT_UC => options.unreliable(),
             abi::IBV_QPT_UD => options.datagram(0),
-            _ => return Err(Failure::unsupported("a QP that is neither RC nor UD")),
+            _ => return Err(Failure::unsupported("a QP that is not RC, UC or UD")),
         };
         let cqs = unsafe { [Cq::hold(send_cq)?, Cq::hold(recv_cq)?] };
-        let pair = pd.domain.create_qp(&cqs[0].queue, &cqs[1].queue, &options)?;
+        let shared = (!srq.is_null()).then(|| unsafe { Srq::hold(srq) }).transpose()?;
+        let (sends, receives) = (&cqs[0].queue, &cqs[1].queue);
+        let pair = match &shared {
+            Some(srq) => pd.domain.create_qp_with_srq(sends, receives, &srq.queue, &options),
+            None => pd.domain.create_qp(sends, receives, &options),
+        }?;
+        let granted = pair.capacities();
+        let capacity = abi::QpCap {
+            max_send_sge: granted.send_slices as u32,
+            max_recv_sge: granted.receive_slices as u32,
+            max_inline_data: granted.inline_bytes as u32,
+            ..cap
+        };
         let qp_num = pair.qpn().get();
         let public = abi::Qp {
             context: pd.context.pointer(),
@@ -68,6 +80,7 @@ impl Qp {
             pd: pd.public(),
             send_cq,
             recv_cq,
+            srq,
             handle: qp_num,
             qp_num,
             state: QpState::Reset as u32,
@@ -77,7 +90,7 @@ impl Qp {
         let parts = QpParts {
             pair,
             pd,
-            is_datagram: qp_type == abi::IBV_QPT_UD,
+            qp_type,
             signals_all: attributes.sq_sig_all != 0,
             events: Arc::default(),
             batch: Mutex::default(),
@@ -85,9 +98,9 @@ impl Qp {
             is_extended: AtomicBool::new(false),
             capacity,
             _cqs: cqs,
+            _srq: shared,
         };
         let qp = Self::new(builder::extend(public), parts);
-        qp.pd.context.adopt(&qp);
         qp.pd.context.subscribe(Subject::Qp(qp_num), qp.public(), &qp.events);
         attributes.cap = capacity;
         Ok(qp)
@@ -120,13 +133,17 @@ impl Qp {
         let plain = unsafe { &mut *attributes.cast::<abi::QpInitAttr>() };
         let (offered, problem) = match plain.qp_type {
             abi::IBV_QPT_UD => (builder::UD_OPERATIONS, "any operation but SEND on a UD QP"),
-            _ => (builder::RC_OPERATIONS, "a memory window, an atomic write or TSO"),
+            abi::IBV_QPT_UC => (
+                builder::UC_OPERATIONS,
+                "a READ, an atomic, TSO or SEND with invalidation on a UC QP",
+            ),
+            _ => (builder::RC_OPERATIONS, "TSO, or an operation that is newer than atomic WRITE,"),
         };
         if operations.is_some_and(|asked| asked & !offered != 0) {
             return Err(Failure::unsupported(problem));
         }
         let qp = create(pd, plain)?;
-        unsafe { Self::borrow(qp) }?.is_extended.store(operations.is_some(), Ordering::Relaxed);
+        unsafe { Self::enter(qp) }?.is_extended.store(operations.is_some(), Ordering::Relaxed);
         Ok(qp)
     }
 
@@ -149,7 +166,7 @@ impl Drop for QpParts {
     }
 }
 
-fn grant(asked: abi::QpCap) -> Result<abi::QpCap> {
+fn options_for(asked: abi::QpCap) -> Result<QpOptions> {
     let limits = [
         ("requests in a queue", asked.max_send_wr.max(asked.max_recv_wr), 1 << MAX_QUEUE_LOG),
         ("entries in a request", asked.max_send_sge.max(asked.max_recv_sge), MAX_SGES),
@@ -158,12 +175,18 @@ fn grant(asked: abi::QpCap) -> Result<abi::QpCap> {
     for (what, asked, most) in limits {
         require(asked <= most, format_args!("a QP takes at most {most} {what}, not {asked}"))?;
     }
-    Ok(abi::QpCap {
-        max_send_sge: MAX_SGES,
-        max_recv_sge: MAX_SGES,
-        max_inline_data: MAX_INLINE,
-        ..asked
-    })
+    Ok(QpOptions::default()
+        .in_reset()
+        .send_depth(asked.max_send_wr as usize)
+        .receive_depth(asked.max_recv_wr as usize)
+        .send_slices(asked.max_send_sge as usize)
+        .receive_slices(asked.max_recv_sge as usize)
+        .inline_bytes(asked.max_inline_data as usize))
+}
+
+unsafe fn create(pd: *mut abi::Pd, attributes: &mut abi::QpInitAttr) -> Result<*mut abi::Qp> {
+    let pd = unsafe { Pd::hold(pd) }?;
+    pd.context.adopt(unsafe { Qp::create(pd.clone(), attributes) }?)
 }
 
 #[unsafe(no_mangle)]
@@ -171,10 +194,7 @@ unsafe extern "C" fn ibv_create_qp(
     pd: *mut abi::Pd,
     attributes: &mut abi::QpInitAttr,
 ) -> *mut abi::Qp {
-    or_null("ibv_create_qp", || {
-        let qp = unsafe { Qp::create(Pd::hold(pd)?, attributes) }?;
-        Ok(qp.hand_out())
-    })
+    or_null("ibv_create_qp", || unsafe { create(pd, attributes) })
 }
 
 pub unsafe extern "C" fn create_qp_ex(
@@ -182,10 +202,7 @@ pub unsafe extern "C" fn create_qp_ex(
     attributes: *mut abi::QpInitAttrEx,
 ) -> *mut abi::Qp {
     or_null("ibv_create_qp_ex", || unsafe {
-        Qp::create_extended(
-            attributes,
-            |pd, plain| Ok(Qp::create(Pd::hold(pd)?, plain)?.hand_out()),
-        )
+        Qp::create_extended(attributes, |pd, plain| create(pd, plain))
     })
 }
 

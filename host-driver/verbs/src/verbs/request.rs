@@ -4,9 +4,11 @@ use std::ffi::c_int;
 use std::ptr;
 
 use ferronic::{Key, Payload, Qpn, RemoteBuffer, Route, SendRequest, Slice};
-use ferronic_bindings::host::limits::{MAX_INLINE, MAX_SGES};
+use ferronic_bindings::host::limits::{MAX_INLINE, MAX_SGES, NARROW_INLINE, NARROW_SGES};
+use smallvec::SmallVec;
 
 use super::Qp;
+use super::window::Bind;
 use crate::abi::*;
 use crate::call::{Failure, Result, require};
 
@@ -27,36 +29,34 @@ pub struct Request {
     pub data: Data,
 }
 
-/// Each holds room for the most, and how much of that counts.
+/// What a narrow queue takes needs no allocation.
 pub enum Data {
-    Registered([Sge; MAX_SGES as usize], usize),
-    Inline([u8; MAX_INLINE as usize], usize),
+    Registered(SmallVec<[Sge; NARROW_SGES as usize]>),
+    Inline(SmallVec<[u8; NARROW_INLINE as usize]>),
+    Bind(Box<Bind>),
 }
 
 impl Default for Data {
     fn default() -> Self {
-        Self::Registered(Default::default(), 0)
+        Self::Registered(SmallVec::new())
     }
 }
 
 impl Data {
     pub fn registered(entries: &[Sge]) -> Self {
-        let list = std::array::from_fn(|index| entries.get(index).copied().unwrap_or_default());
-        Self::Registered(list, entries.len())
+        Self::Registered(SmallVec::from_slice(entries))
     }
 
     /// Copies the bytes at these addresses and of these lengths, which need not be registered.
     pub unsafe fn inline(pieces: impl Iterator<Item = (usize, usize)>) -> Result<Self> {
-        let (mut bytes, mut used) = ([0; _], 0);
+        let mut bytes = SmallVec::new();
         for (address, length) in pieces.filter(|&(_, length)| length > 0) {
-            let place: &mut [u8] = bytes[used..].get_mut(..length).ok_or_else(|| {
-                Failure::invalid(format_args!("at most {MAX_INLINE} bytes can be inline"))
-            })?;
+            let fits = length <= MAX_INLINE as usize - bytes.len();
+            require(fits, format_args!("at most {MAX_INLINE} bytes can be inline"))?;
             let source = ptr::with_exposed_provenance::<u8>(address);
-            unsafe { source.copy_to(place.as_mut_ptr(), length) };
-            used += length;
+            bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(source, length) });
         }
-        Ok(Self::Inline(bytes, used))
+        Ok(Self::Inline(bytes))
     }
 }
 
@@ -68,11 +68,11 @@ impl Request {
 
     pub fn translate(&self, qp: &Qp) -> Result<SendRequest<'_>> {
         let has = |flag| self.flags & flag != 0;
-        let mut request = self.operation()?;
+        let mut request = self.operation(&qp.capacity)?;
         if matches!(self.opcode, IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM) {
             request = request.immediate(u32::from_be(self.immediate));
         }
-        if qp.is_datagram {
+        if qp.qp_type == IBV_QPT_UD {
             let is_send = matches!(self.opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM);
             require(is_send, "a UD QP can only SEND")?;
             let destination = self.destination.as_ref();
@@ -89,18 +89,28 @@ impl Request {
         Ok(request.id(self.id).signaled(qp.signals_all || has(IBV_SEND_SIGNALED)))
     }
 
-    fn operation(&self) -> Result<SendRequest<'_>> {
+    fn operation(&self, capacity: &QpCap) -> Result<SendRequest<'_>> {
         let remote = RemoteBuffer { address: self.remote_address, key: Key::new(self.rkey) };
         let data = match &self.data {
-            Data::Registered(entries, count) => payload(&entries[..*count]),
-            Data::Inline(bytes, length) => {
+            Data::Registered(entries) => payload(entries, capacity.max_send_sge)?,
+            Data::Inline(bytes) => {
                 require(!Self::fetches(self.opcode), "a READ or an atomic cannot be inline")?;
-                Payload::inline(&bytes[..*length])
+                let most = capacity.max_inline_data;
+                require(
+                    bytes.len() <= most as usize,
+                    format_args!("at most {most} bytes can be inline on this QP"),
+                )?;
+                Payload::inline(bytes)
             }
+            Data::Bind(bind) => return Ok(bind.request()),
         };
         let result = || match &self.data {
-            Data::Registered([only, ..], 1) => Ok(slice(only)),
+            Data::Registered(entries) if entries.len() == 1 => Ok(slice(&entries[0])),
             _ => Err(Failure::invalid("an atomic has one entry, of 8 bytes")),
+        };
+        let word = || match &self.data {
+            Data::Inline(bytes) => bytes[..].try_into().ok().map(u64::from_ne_bytes),
+            _ => None,
         };
         Ok(match self.opcode {
             IBV_WR_SEND | IBV_WR_SEND_WITH_IMM => SendRequest::send(data),
@@ -115,8 +125,12 @@ impl Request {
             IBV_WR_ATOMIC_FETCH_AND_ADD => {
                 SendRequest::fetch_add(result()?, remote, self.compare_or_add)
             }
-            IBV_WR_LOCAL_INV => return Err(Failure::unsupported("IBV_WR_LOCAL_INV")),
-            IBV_WR_BIND_MW => return Err(Failure::unsupported("IBV_WR_BIND_MW")),
+            IBV_WR_ATOMIC_WRITE => {
+                let problem = || Failure::invalid("an atomic WRITE has 8 inline bytes");
+                SendRequest::atomic_write(remote, word().ok_or_else(problem)?)
+            }
+            IBV_WR_LOCAL_INV => SendRequest::invalidate(Key::new(self.immediate)),
+            IBV_WR_BIND_MW => return Err(Failure::invalid("a bind has no data")),
             opcode => return Err(Failure::unsupported(format_args!("opcode {opcode}"))),
         })
     }
@@ -137,10 +151,15 @@ fn slice(entry: &Sge) -> Slice<'static> {
     Slice::unchecked(entry.addr, entry.length as usize, Key::new(entry.lkey))
 }
 
-pub fn payload(entries: &[Sge]) -> Payload<'static> {
-    let slices: [_; MAX_SGES as usize] =
-        std::array::from_fn(|index| slice(entries.get(index).unwrap_or(&Sge::default())));
-    slices[..entries.len()].into()
+/// The entries of a request for a queue that takes `most`.
+#[inline]
+pub fn payload(entries: &[Sge], most: u32) -> Result<Payload<'static>> {
+    let count = entries.len();
+    require(
+        count <= most as usize,
+        format_args!("a request of this queue has 0 to {most} entries, not {count}"),
+    )?;
+    Ok(entries.iter().map(slice).collect())
 }
 
 /// Posts requests with one doorbell: all of them or none.

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
-use ferronic::{ConnectOptions, Mtu, Psn, QpChange, QpState, Qpn};
+use ferronic::{Access, ConnectOptions, Mtu, Psn, QpChange, QpState, Qpn};
 
 use super::query::check_pkey_index;
 use super::{PORT, Qp, address, check_port, memory};
@@ -26,7 +26,7 @@ fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
     let to = to.ok_or_else(|| Failure::invalid("there is no such state"))?;
 
     let step = format_args!("from {from:?} to {to:?}");
-    let (needed, optional) = attributes_of(qp.is_datagram, from, to);
+    let (needed, optional) = attributes_of(qp.qp_type, from, to);
     let (missing, extra) = (needed & !mask, mask & !(needed | optional | HARMLESS));
     let names = |mask| abi::flag_names(abi::QP_ATTRIBUTE_NAMES, mask);
     require(missing == 0, format_args!("going {step} also needs {}", names(missing)))?;
@@ -37,6 +37,8 @@ fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
     check_pkey_index(if has(IBV_QP_PKEY_INDEX) { new.pkey_index.into() } else { 0 })?;
     let access =
         has(IBV_QP_ACCESS_FLAGS).then(|| memory::access(new.qp_access_flags)).transpose()?;
+    // A QP serves no bind, but programs give it their regions' flags.
+    let access = access.map(|access| Access(access.0 & !Access::BIND_WINDOWS.0));
 
     let given = |attribute, change, set: &dyn Fn(QpChange) -> QpChange| {
         if has(attribute) { set(change) } else { change }
@@ -50,7 +52,7 @@ fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
         if has(optional) {
             qp.pair.modify(&with_admission(QpChange::to(from)))?;
         }
-        match qp.is_datagram {
+        match qp.qp_type == IBV_QPT_UD {
             true => qp.pair.modify(&QpChange::to(to).mtu(qp.pd.context.port.mtu))?,
             false => connect(qp, new)?,
         }
@@ -73,10 +75,13 @@ fn connect(qp: &Qp, new: &QpAttr) -> Result<()> {
     require((IBV_MTU_256..=IBV_MTU_4096).contains(&new.path_mtu), "there is no such path MTU")?;
     let (mtu, most) = (Mtu::new(256 << (new.path_mtu - IBV_MTU_256))?, qp.pd.context.port.mtu);
     require(mtu <= most, format_args!("the path MTU of {mtu} is above the port's --mtu {most}"))?;
-    let options = ConnectOptions::default()
-        .mtu(mtu)
-        .rnr_timer(new.min_rnr_timer)
-        .responder_resources(new.max_dest_rd_atomic);
+    let options = ConnectOptions::default().mtu(mtu);
+    let options = match qp.qp_type {
+        IBV_QPT_RC => {
+            options.rnr_timer(new.min_rnr_timer).responder_resources(new.max_dest_rd_atomic)
+        }
+        _ => options.rnr_timer(0).responder_resources(0),
+    };
     let route = address::resolve(&qp.pd.context, &new.ah_attr)?;
     qp.pair.ready_to_receive(&route, Qpn::new(new.dest_qp_num), Psn::new(new.rq_psn), &options)?;
     qp.sgid_index.store(new.ah_attr.grh.sgid_index, Ordering::Relaxed);
@@ -84,19 +89,20 @@ fn connect(qp: &Qp, new: &QpAttr) -> Result<()> {
 }
 
 /// The attributes that a transition needs, and the others that the card can take with it.
-fn attributes_of(is_datagram: bool, from: QpState, to: QpState) -> (u32, u32) {
+fn attributes_of(qp_type: u32, from: QpState, to: QpState) -> (u32, u32) {
     use QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendDrained};
     const PEER: u32 = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
     const RESPONDER: u32 = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
     const REQUESTER: u32 =
         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-    let admission = if is_datagram { IBV_QP_QKEY } else { IBV_QP_ACCESS_FLAGS };
-    let reliable = |attributes| if is_datagram { 0 } else { attributes };
-    let running = reliable(IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER);
+    let admission = if qp_type == IBV_QPT_UD { IBV_QP_QKEY } else { IBV_QP_ACCESS_FLAGS };
+    let connected = |attributes| if qp_type == IBV_QPT_UD { 0 } else { attributes };
+    let reliable = |attributes| if qp_type == IBV_QPT_RC { attributes } else { 0 };
+    let running = connected(IBV_QP_ACCESS_FLAGS) | reliable(IBV_QP_MIN_RNR_TIMER);
     match (from, to) {
         (Reset, Init) => (IBV_QP_PKEY_INDEX | IBV_QP_PORT | admission, 0),
         (Init, Init) => (0, admission),
-        (Init, ReadyToReceive) => (reliable(PEER | RESPONDER), admission),
+        (Init, ReadyToReceive) => (connected(PEER) | reliable(RESPONDER), admission),
         (ReadyToReceive, ReadyToSend) => (IBV_QP_SQ_PSN | reliable(REQUESTER), running),
         (_, ReadyToSend) => (0, running),
         (_, SendDrained) => (0, IBV_QP_EN_SQD_ASYNC_NOTIFY),
