@@ -14,7 +14,7 @@ use super::ethernet::{self, Arp, Mac};
 use super::ip::{self, Echo, Udp};
 use super::roce::{
     Aeth, AtomicAckEth, AtomicEth, Bth, CNP_OPCODE, CNP_RESERVED_BYTES, Deth, ICRC_BYTES, Ieth,
-    ImmDt, Opcode, Parts, Reth, UDP_PORT,
+    ImmDt, Opcode, Parts, Reth, UC_OPCODES, UDP_PORT,
 };
 use crate::ids::{Psn, Qpn};
 
@@ -208,9 +208,14 @@ impl<'a> Packet<'a> {
         self.bth.opcode as u32 == CNP_OPCODE
     }
 
-    /// The BTH's opcode. Every parsed packet but a CNP has one.
+    /// Whether it is a packet of UC.
+    pub const fn is_uc(&self) -> bool {
+        self.bth.opcode.wrapping_sub(UC_OPCODES as u8) <= Opcode::WriteOnlyImmediate as u8
+    }
+
+    /// The BTH's opcode, or for a UC packet its twin in RC. Every parsed packet but a CNP has one.
     pub const fn opcode(&self) -> Option<Opcode> {
-        Opcode::from_raw(self.bth.opcode)
+        Opcode::from_raw(self.bth.opcode - if self.is_uc() { UC_OPCODES as u8 } else { 0 })
     }
 
     /// Decodes what lies between the UDP header and the ICRC.
@@ -219,7 +224,7 @@ impl<'a> Packet<'a> {
         let rest = &mut bytes;
         let mut bth: Bth = take(rest)?;
         let cnp = (u32::from(bth.opcode) == CNP_OPCODE).then_some(Parts::PAYLOAD);
-        let parts = Opcode::from_raw(bth.opcode).map(Opcode::parts).or(cnp);
+        let parts = Self { bth, ..Self::default() }.opcode().map(Opcode::parts).or(cnp);
         let parts = parts.filter(|_| bth.version() == 0).ok_or(Malformed::Opcode)?;
         let pad = usize::from(bth.pad());
         bth.set_pad(0);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ferronic_bindings::host::bar::{self, Counter};
 use ferronic_bindings::host::command::{
-    Access, Command, Opcode, Refusal, RegisterMr, Reply, SetAddress, Start,
+    Access, AllocWindow, Command, Opcode, Refusal, RegisterMr, Reply, SetAddress, Start,
 };
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::{ECHO_BUFFER_SIZE, MAX_QPS};
@@ -29,11 +29,13 @@ pub const PD: u16 = 3;
 pub const FOREIGN_PD: u16 = 4;
 /// Every right of a region or a QP.
 pub const ALL_RIGHTS: Access = Access(0xF);
+/// Every right of a window.
+pub const REMOTE_RIGHTS: Access = Access(0xE);
 
 const COMMAND_TIMEOUT: Duration = Duration::from_millis(2);
 const COMMAND_POLL: Duration = Duration::from_nanos(100);
 
-/// An asynchronous event: its kind, its QPN or CQ, and its fault.
+/// An asynchronous event: its kind, the number of its QP, CQ or SRQ, and its fault.
 pub type Event = (EventKind, u32, Option<Fault>);
 
 /// One card's host. When it goes, it fails the test if the card made a stray access or crashed.
@@ -50,7 +52,8 @@ pub struct Host {
     pub faults_seen: RefCell<HashSet<Fault>>,
     sequence: Cell<u16>,
     numbers: Cell<u32>,
-    /// The hart of every new RC or UD queue pair, and how many harts there are.
+    srq_numbers: Cell<u8>,
+    /// The hart of every new queue pair, and how many harts there are.
     pinned: Cell<Option<(u32, u32)>>,
     pinned_qps: Cell<u32>,
     events_read: Cell<u32>,
@@ -68,6 +71,7 @@ impl Host {
             faults_seen: RefCell::default(),
             sequence: Cell::new(0),
             numbers: Cell::new(1),
+            srq_numbers: Cell::new(u8::MAX),
             pinned: Cell::new(None),
             pinned_qps: Cell::new(0),
             events_read: Cell::new(0),
@@ -101,6 +105,17 @@ impl Host {
             }
             None => self.new_number() % (MAX_QPS - 2) + 2,
         }
+    }
+
+    /// A number for a new SRQ, from the highest down.
+    pub(crate) fn new_srq_number(&self) -> u8 {
+        self.srq_numbers.replace(self.srq_numbers.get() - 1)
+    }
+
+    /// Writes the next entry of a ring, and counts it.
+    pub(crate) fn push(&self, ring: u64, entries_log: u8, posted: &Cell<u32>, wqe: &[u8]) {
+        let entry = posted.replace(posted.get().wrapping_add(1)) % (1 << entries_log);
+        self.memory.store(ring + u64::from(entry) * wqe.len() as u64, wqe);
     }
 
     /// Pages for the card to use.
@@ -241,6 +256,23 @@ impl Host {
         self.region_in(PD, ALL_RIGHTS | Access::FAST, length)
     }
 
+    /// A region that peers can reach only through windows.
+    pub fn bindable_region(&self, length: usize) -> Region {
+        self.region_in(PD, Access::LOCAL_WRITE | Access::BIND_WINDOWS, length)
+    }
+
+    /// The key of a new window of type 1 or 2.
+    pub fn window(&self, kind: u16) -> Key {
+        self.window_in(PD, kind)
+    }
+
+    /// The same in any protection domain.
+    pub fn window_in(&self, pd: u16, kind: u16) -> Key {
+        let key = Key::new(self.new_number() << 8 | 0xFE);
+        self.command(Opcode::AllocWindow, &AllocWindow { key, pd, kind });
+        key
+    }
+
     /// Deregisters a region. From then on, touching it is a stray access.
     pub fn deregister(&self, region: &Region) {
         self.command(Opcode::DeregisterMr, &region.key);
@@ -289,6 +321,12 @@ impl Region {
     /// The whole of it.
     pub fn all(&self) -> Sge {
         self.part(0..self.length)
+    }
+
+    /// What would register it in the protection domain of the queue pairs.
+    pub fn registration(&self, access: Access) -> RegisterMr {
+        let &Self { iova, address, key, .. } = self;
+        RegisterMr { iova, address, length: self.length as u64, key, pd: PD, access }
     }
 
     /// What a range holds.

@@ -1,11 +1,13 @@
 //! Floods of damaged frames and WQEs.
 
 use fastrand::Rng;
-use ferronic_bindings::host::work::SendWqe;
+use ferronic_bindings::host::limits::NARROW_SGES;
+use ferronic_bindings::host::work::WideSendWqe;
 use ferronic_bindings::wire::frame::seal_icrc;
 use ferronic_bindings::wire::{ethernet, ip};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::work::Wide;
 use crate::{MTU, Packet, Target};
 
 const IP_AT: usize = size_of::<ethernet::Header>();
@@ -47,7 +49,7 @@ fn reshape(target: &Target, rng: &mut Rng, packet: &mut Packet) {
     let length = packet.payload.len();
     match (rng.u8(..4), packet.headers.reth) {
         (0, Some(reth)) => *packet = packet.clone().target(target.decoy(rng, reth.length.get())),
-        (1, _) => packet.headers.bth.opcode ^= rng.u8(1..0x20),
+        (1, _) => packet.headers.bth.opcode ^= rng.u8(1..0x40),
         _ => {
             let longer = [length + 1, length + 4, length + MTU, 4200];
             let shorter = rng.bool().then(|| rng.usize(..=length)).filter(|&less| less < length);
@@ -82,9 +84,13 @@ fn mutated_frame(target: &mut Target, rng: &mut Rng) -> Vec<u8> {
     frame
 }
 
-/// Sends this many mutated frames, in bursts, while the card has requests of its own in flight.
+/// Sends this many mutated frames, in bursts, while the card has requests of its own in flight. For
+/// the second half it has an Ethernet QP.
 pub fn flood_with_frames(target: &mut Target, rng: &mut Rng, count: usize, burst: usize) {
     for sent in (0..count).step_by(burst) {
+        if sent >= count / 2 {
+            target.add_ethernet_qp();
+        }
         let link = rng.usize(..target.links());
         target.post(link, target.wqe(rng, link));
         for _ in sent..count.min(sent + burst) {
@@ -95,20 +101,23 @@ pub fn flood_with_frames(target: &mut Target, rng: &mut Rng, count: usize, burst
     }
 }
 
-fn random_wqe(target: &Target, rng: &mut Rng, link: usize) -> SendWqe {
-    let mut wqe = target.wqe(rng, link);
+fn random_wqe(target: &Target, rng: &mut Rng, link: usize) -> Wide {
+    let mut wide = target.wqe(rng, link);
+    let WideSendWqe { wqe, more_sges, .. } = &mut wide.entry;
     match rng.u8(..32) {
-        0 => rng.fill(wqe.as_mut_bytes()),
-        1 => rng.fill(&mut wqe.as_mut_bytes()[1..]),
+        0 => rng.fill(wide.as_mut_bytes()),
+        1 => rng.fill(&mut wide.as_mut_bytes()[1..]),
         2 | 3 => wqe.sges[0] = target.decoy(rng, wqe.sges[0].length),
         4..8 => damage(rng, &mut wqe.as_mut_bytes()[..3]),
+        8..16 if u32::from(wqe.count) > NARROW_SGES => damage(rng, more_sges.as_mut_bytes()),
         _ => damage(rng, wqe.as_mut_bytes()),
     }
-    wqe
+    wide
 }
 
 /// Posts this many random WQEs. Each goes to a working queue pair, so none is merely flushed.
 pub fn flood_with_wqes(target: &mut Target, rng: &mut Rng, count: usize) {
+    target.add_ethernet_qp();
     let links = target.links();
     for posted in (0..count).step_by(links) {
         for link in 0..links.min(count - posted) {

@@ -4,7 +4,7 @@ use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::{Key, Psn, Qpn};
 use ferronic_bindings::wire::frame;
 use ferronic_bindings::wire::roce::{
-    Aeth, AtomicAckEth, AtomicEth, Deth, Ieth, ImmDt, Nak, Opcode, Parts, Reth, Syndrome,
+    Aeth, AtomicAckEth, AtomicEth, Deth, Ieth, ImmDt, Nak, Opcode, Parts, Reth, Syndrome, UC_OPCODES,
 };
 
 use crate::{FIRST_PSN, MTU};
@@ -106,6 +106,11 @@ impl Packet {
         packet
     }
 
+    /// An atomic WRITE.
+    pub fn atomic_write(psn: i32, word: Sge, value: u64) -> Self {
+        Self::new(Opcode::AtomicWrite, psn).target(word).carrying(&value.to_le_bytes())
+    }
+
     /// An atomic's response.
     pub fn original(psn: i32, value: u64) -> Self {
         let mut packet = Self::new(Opcode::AtomicAcknowledge, psn);
@@ -193,7 +198,13 @@ impl Packet {
         self
     }
 
-    /// Its opcode, which must be a known one.
+    /// The same packet of UC.
+    pub fn unreliable(mut self) -> Self {
+        self.headers.bth.opcode ^= UC_OPCODES as u8;
+        self
+    }
+
+    /// Its opcode, which must be a known one. For a UC packet that is RC's.
     pub fn opcode(&self) -> Opcode {
         self.headers.opcode().expect("the opcode is known")
     }

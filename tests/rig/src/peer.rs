@@ -12,6 +12,7 @@ use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_bindings::wire::frame::{self, Body, Frame, Ip};
 use ferronic_bindings::wire::{ethernet, ip};
+use zerocopy::FromBytes;
 
 use crate::{Brief, Host, Machine, Packet, Qp, attributes, briefs, route};
 
@@ -41,6 +42,11 @@ pub fn frame_from(source: Ipv4Addr, host: &Host, qpn: Qpn, packet: &Packet) -> V
     frame_to(host, Body::Roce(Ip::new(source, host.ip), packet))
 }
 
+fn is_ip_or_arp(frame: &[u8]) -> bool {
+    let (header, _) = ethernet::Header::read_from_prefix(frame).expect("a frame has a header");
+    [ethernet::TYPE_IPV4, ethernet::TYPE_ARP].contains(&header.ether_type.get().into())
+}
+
 /// The RoCE packets that have reached the peer, with their IP headers. Each must be sound. Like Soft-RoCE,
 /// the peer ignores CNPs.
 pub fn arrivals(machine: &dyn Machine) -> Vec<(Ip, Packet)> {
@@ -49,6 +55,8 @@ pub fn arrivals(machine: &dyn Machine) -> Vec<(Ip, Packet)> {
         Ok(_) => None,
         // Firmware never sees a ping's data, so a wrong checksum comes back wrong by as much.
         Err(_) if bytes.get(PROTOCOL_AT) == Some(&(ip::PROTOCOL_ICMP as u8)) => None,
+        // Only the Ethernet QP sends other protocols.
+        Err(_) if !is_ip_or_arp(&bytes) => None,
         Err(error) => panic!("a card sent a bad frame: {error}: {bytes:02x?}"),
     };
     iter::from_fn(|| machine.receive()).filter_map(roce).collect()
@@ -94,8 +102,13 @@ impl Script {
         Self { host: qp.host.clone(), qp, attributes }
     }
 
-    /// The frame that carries a packet to the queue pair.
+    fn is_uc(&self) -> bool {
+        self.qp.arguments.transport == Transport::Uc as u8
+    }
+
+    /// The frame that carries a packet to the queue pair. For a UC one, RC's opcodes become UC's.
     pub fn frame(&self, packet: &Packet) -> Vec<u8> {
+        let packet = if self.is_uc() { &packet.clone().unreliable() } else { packet };
         frame_from(PEER_IP, &self.host, self.qp.qpn, packet)
     }
 
@@ -110,12 +123,13 @@ impl Script {
         let check = |(ip, packet): (Ip, Packet)| {
             assert_eq!((ip.source, ip.destination), (self.host.ip, PEER_IP));
             assert_eq!(packet.headers.bth.qpn.qpn(), self.attributes.peer_qpn, "{packet:?}");
+            assert_eq!(packet.headers.is_uc(), self.is_uc(), "{packet:?}");
             packet
         };
         arrivals(&*self.host.machine)
             .into_iter()
             .map(check)
-            .filter(|packet| !packet.is_probe())
+            .filter(|packet| !packet.is_probe() || self.is_uc())
             .collect()
     }
 

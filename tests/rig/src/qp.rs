@@ -6,16 +6,17 @@ use std::rc::Rc;
 
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::command::{
-    CreateCq, CreateQp, ModifyQp, Opcode, QpState, Route, Transport,
+    CreateCq, CreateQp, ModifyQp, Opcode, QpFlags, QpState, Route, Transport,
 };
 use ferronic_bindings::host::completion::{Cqe, Fault, WcOpcode};
 use ferronic_bindings::host::limits::{MAX_QPS, MAX_READS};
-use ferronic_bindings::host::work::{ReceiveWqe, SendWqe, Sge};
+use ferronic_bindings::host::work::{SendWqe, Sge};
 use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::ethernet::Mac;
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
-use crate::{ALL_RIGHTS, Grant, Host, PD, work};
+use crate::work::Wide;
+use crate::{ALL_RIGHTS, Grant, Host, PD, Srq, cq, work};
 
 /// Where both directions start, so that the fourth packet of each takes the PSN through its wrap.
 pub const FIRST_PSN: Psn = Psn::new(0xFF_FFFD);
@@ -58,6 +59,27 @@ pub fn attributes(peer: Route, peer_qpn: Qpn) -> ModifyQp {
     }
 }
 
+/// The queues of a new queue pair.
+#[derive(Clone, Copy)]
+pub struct Shape<'a> {
+    /// Its number, if the test minds.
+    pub qpn: Option<Qpn>,
+    /// The sizes of its send, receive and completion rings, as powers of two.
+    pub logs: [u8; 3],
+    /// Whether its own rings are wide.
+    pub is_wide: bool,
+    /// Where it takes its receives, if it has no ring for them.
+    pub srq: Option<&'a Srq>,
+    /// Whether its CQEs have timestamps.
+    pub has_timestamps: bool,
+}
+
+impl Default for Shape<'_> {
+    fn default() -> Self {
+        Self { qpn: None, logs: [4, 4, 6], is_wide: false, srq: None, has_timestamps: false }
+    }
+}
+
 /// A queue pair.
 pub struct Qp {
     /// Its host.
@@ -72,44 +94,77 @@ pub struct Qp {
     pub sends: Cell<u32>,
     /// Receive WQEs ever posted.
     pub receives: Cell<u32>,
+    /// The timestamp of each CQE that has been read.
+    pub timestamps: RefCell<Vec<u64>>,
+    /// Where its CQEs go now.
+    cq_ring: Cell<CreateCq>,
     consumed: Cell<u32>,
     /// CQEs that have been read from the ring, and not yet asked for.
     polled: RefCell<Vec<Cqe>>,
 }
 
 impl Qp {
-    /// A queue pair in the reset state, with rings of 16 entries.
+    /// A queue pair in the reset state, with narrow rings of 16 entries.
     pub fn new(host: &Rc<Host>, transport: Transport) -> Self {
-        let number = 5 * MAX_QPS + host.new_slot();
-        let management = transport == Transport::Management;
-        let qpn = if management { Qpn::MANAGEMENT } else { Qpn::new(number) };
-        Self::with(host, transport, qpn, [4, 4, 6])
+        Self::shaped(host, transport, Shape::default())
+    }
+
+    /// One with wide rings.
+    pub fn wide(host: &Rc<Host>, transport: Transport) -> Self {
+        Self::shaped(host, transport, Shape { is_wide: true, ..Shape::default() })
     }
 
     /// One with this number, and these sizes of its send, receive and completion rings.
     pub fn with(host: &Rc<Host>, transport: Transport, qpn: Qpn, logs: [u8; 3]) -> Self {
-        let [send_log, receive_log, cq_log] = logs;
-        let cq_bytes = size_of::<Cqe>() << cq_log;
-        let iova = host.lend(cq_bytes, Grant::Write);
-        let cq =
-            CreateCq { iova, cq: qpn.slot(), entries_log: cq_log.into(), vector: CQ_VECTOR as u16 };
-        host.command(Opcode::CreateCq, &cq);
+        Self::shaped(host, transport, Shape { qpn: Some(qpn), logs, ..Shape::default() })
+    }
+
+    /// Any other.
+    pub fn shaped(host: &Rc<Host>, transport: Transport, shape: Shape) -> Self {
+        let Shape { qpn, logs: [send_log, receive_log, cq_log], is_wide, srq, .. } = shape;
+        let qpn = qpn.unwrap_or_else(|| {
+            let number = 5 * MAX_QPS + host.new_slot();
+            if transport == Transport::Management { Qpn::MANAGEMENT } else { Qpn::new(number) }
+        });
+        let cq = cq::give_ring(host, Opcode::CreateCq, qpn.slot(), cq_log, shape.has_timestamps);
+        let send_bytes = if is_wide { size_of::<Wide>() } else { size_of::<SendWqe>() };
+        let receive_bytes = work::receive(&[], is_wide).len();
         let arguments = CreateQp {
             qpn,
             transport: transport as u8,
             send_log,
-            receive_log,
-            send_iova: host.lend(size_of::<SendWqe>() << send_log, Grant::Read),
-            receive_iova: host.lend(size_of::<ReceiveWqe>() << receive_log, Grant::Read),
+            receive_log: if srq.is_some() { 0 } else { receive_log },
+            send_iova: host.lend(send_bytes << send_log, Grant::Read),
+            receive_iova: match srq {
+                Some(_) => 0,
+                None => host.lend(receive_bytes << receive_log, Grant::Read),
+            },
             pd: PD.into(),
             send_cq: cq.cq as u16,
             receive_cq: cq.cq as u16,
+            flags: QpFlags::WIDE_SENDS.when(is_wide)
+                | srq.map_or(QpFlags::WIDE_RECEIVES.when(is_wide), |_| QpFlags::SHARED_RECEIVES),
+            srq: srq.map_or(0, |srq| srq.arguments.srq),
             ..CreateQp::new_zeroed()
         };
         host.command(Opcode::CreateQp, &arguments);
         let [sends, receives, consumed] = [host.machine.first_index(); 3].map(Cell::new);
-        let (host, polled) = (host.clone(), RefCell::default());
-        Self { host, qpn, arguments, cq, sends, receives, consumed, polled }
+        let (host, cq_ring, (timestamps, polled)) = (host.clone(), cq.into(), Default::default());
+        Self { host, qpn, arguments, cq, sends, receives, timestamps, cq_ring, consumed, polled }
+    }
+
+    /// Whether it has these flags.
+    pub fn has(&self, flags: QpFlags) -> bool {
+        self.arguments.flags.contains(flags)
+    }
+
+    /// Moves its CQ to a new ring. From then on, touching the old one is a stray access.
+    pub fn resize_cq(&self, entries_log: u8) {
+        let (old, has_timestamps) = (self.cq_ring.get(), self.cq.has_timestamps != 0);
+        let new = cq::give_ring(&self.host, Opcode::ResizeCq, old.cq, entries_log, has_timestamps);
+        self.host.memory.revoke(old.iova);
+        self.polled.replace(self.poll());
+        self.cq_ring.set(new);
     }
 
     /// Makes one transition.
@@ -133,7 +188,7 @@ impl Qp {
     /// Destroys it and its completion queue. From then on, touching a ring is a stray access.
     pub fn destroy(&self) {
         self.host.command(Opcode::DestroyQp, &self.qpn);
-        for ring in [self.arguments.send_iova, self.arguments.receive_iova, self.cq.iova] {
+        for ring in [self.arguments.send_iova, self.arguments.receive_iova, self.cq_ring.get().iova] {
             self.host.memory.revoke(ring);
         }
         self.host.command(Opcode::DestroyCq, &self.cq.cq);
@@ -147,22 +202,26 @@ impl Qp {
     }
 
     /// Posts send WQEs, with one doorbell.
-    pub fn post(&self, wqes: &[SendWqe]) {
+    pub fn post(&self, wqes: &[impl Into<Wide> + Copy]) {
         let CreateQp { send_iova, send_log, .. } = self.arguments;
-        wqes.iter().for_each(|wqe| self.push(send_iova, send_log, &self.sends, wqe.as_bytes()));
+        for wqe in wqes.iter().map(|&wqe| wqe.into()) {
+            if self.has(QpFlags::WIDE_SENDS) {
+                let slots = send_iova + ((wqe.data.len() as u64) << send_log);
+                self.host.push(slots, send_log, &self.sends.clone(), &wqe.data);
+                self.host.push(send_iova, send_log, &self.sends, wqe.entry.as_bytes());
+            } else {
+                self.host.push(send_iova, send_log, &self.sends, wqe.narrow().as_bytes());
+            }
+        }
         self.ring(bar::SEND_DOORBELLS, self.sends.get());
     }
 
     /// Posts a receive.
     pub fn post_receive(&self, sges: &[Sge]) {
         let CreateQp { receive_iova, receive_log, .. } = self.arguments;
-        self.push(receive_iova, receive_log, &self.receives, work::list(sges).as_bytes());
+        let wqe = work::receive(sges, self.has(QpFlags::WIDE_RECEIVES));
+        self.host.push(receive_iova, receive_log, &self.receives, &wqe);
         self.ring(bar::RECEIVE_DOORBELLS, self.receives.get());
-    }
-
-    fn push(&self, ring: u64, entries_log: u8, posted: &Cell<u32>, wqe: &[u8]) {
-        let entry = posted.replace(posted.get().wrapping_add(1)) % (1 << entries_log);
-        self.host.memory.store(ring + u64::from(entry) * wqe.len() as u64, wqe);
     }
 
     /// Writes its word in a page of doorbells.
@@ -174,14 +233,8 @@ impl Qp {
     pub fn poll(&self) -> Vec<Cqe> {
         let mut cqes = self.polled.take();
         let before = self.consumed.get();
-        loop {
-            let entry = u64::from(self.consumed.get() % (1 << self.cq.entries_log));
-            let iova = self.cq.iova + entry * size_of::<Cqe>() as u64;
-            let bytes = self.host.memory.load(iova, size_of::<Cqe>());
-            let cqe = Cqe::read_from_bytes(&bytes).expect("that is the size of a CQE");
-            if cqe.sequence != self.consumed.get().wrapping_add(1) {
-                break;
-            }
+        while let Some((cqe, time)) = cq::entry(&self.host, &self.cq_ring.get(), self.consumed.get()) {
+            self.timestamps.borrow_mut().extend(time);
             assert_eq!(cqe.qpn, self.qpn, "{cqe:?}");
             assert_eq!(cqe.status == 0, self.host.saw(cqe.fault).is_none(), "{cqe:?}");
             self.consumed.set(cqe.sequence);

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use ferronic_bindings::host::limits::{MAX_INLINE, MAX_SGES};
+use ferronic_bindings::host::limits::{MAX_INLINE, MAX_SGES, NARROW_INLINE, NARROW_SGES};
 
 use crate::GUARD;
 
@@ -24,6 +24,7 @@ pub enum Verb {
     Read,
     FetchAdd(u64),
     CompareSwap { compare: u64, swap: u64 },
+    AtomicWrite(u64),
 }
 
 /// Ranges of an arena.
@@ -105,6 +106,8 @@ pub struct Traffic {
     pub before: [Vec<u8>; 2],
     /// The path MTU of each connection.
     pub mtus: Vec<usize>,
+    /// Whether each has wide queues.
+    pub are_wide: Vec<bool>,
     after: [Vec<u8>; 2],
     flows: Vec<Flow>,
     rng: Rng,
@@ -127,8 +130,9 @@ impl Traffic {
         let mut rng = Rng::with_seed(seed);
         let first = rng.usize(..5);
         let mtus = (0..connections).map(|connection| 256 << ((first + connection) % 5)).collect();
+        let are_wide = (0..connections).map(|connection| (first + connection) % 2 == 1).collect();
         let (before, after, flows) = Default::default();
-        let mut traffic = Self { before, mtus, after, flows, rng };
+        let mut traffic = Self { before, mtus, are_wide, after, flows, rng };
         for flow in 0..2 * connections {
             traffic.plan(flow % 2, flow / 2, requests);
         }
@@ -148,8 +152,8 @@ impl Traffic {
         range
     }
 
-    fn pieces(&mut self, side: usize, length: usize, filled: bool) -> Pieces {
-        let count = if self.rng.bool() { 1 } else { self.rng.usize(1..=MAX_SGES as usize) };
+    fn pieces(&mut self, side: usize, length: usize, most: u32, filled: bool) -> Pieces {
+        let count = if self.rng.bool() { 1 } else { self.rng.usize(1..=most as usize) };
         let mut cuts: Vec<_> = (1..count).map(|_| self.rng.usize(..=length)).collect();
         cuts.extend([0, length]);
         cuts.sort_unstable();
@@ -161,10 +165,10 @@ impl Traffic {
         pieces
     }
 
-    fn length(&mut self, mtu: usize) -> usize {
+    fn length(&mut self, mtu: usize, most_inline: u32) -> usize {
         match self.rng.u8(..40) {
             0..4 => 0,
-            4..14 => self.rng.usize(1..=MAX_INLINE as usize),
+            4..14 => self.rng.usize(1..=most_inline as usize),
             14..22 => mtu * self.rng.usize(1..=3) + self.rng.usize(..3) - 1,
             // More packets than one run holds.
             22 if mtu == 256 => self.rng.usize(64 * mtu..80 * mtu),
@@ -174,6 +178,10 @@ impl Traffic {
 
     fn plan(&mut self, side: usize, connection: usize, count: usize) {
         let (far, mtu) = (1 - side, self.mtus[connection]);
+        let (most_pieces, most_inline) = match self.are_wide[connection] {
+            true => (MAX_SGES, MAX_INLINE),
+            false => (NARROW_SGES, NARROW_INLINE),
+        };
         // Requests overlap here, so one that is repeated or out of order leaves other bytes.
         let common = self.buffer(far, 3 * mtu, 1, true);
         let word = self.buffer(far, 8, 8, true);
@@ -184,11 +192,12 @@ impl Traffic {
         for index in 0..count {
             let value = self.gather(far, std::slice::from_ref(&word));
             let value = u64::from_le_bytes(value.try_into().expect("the word has eight bytes"));
-            let verb = match self.rng.u8(..10) {
+            let verb = match self.rng.u8(..11) {
                 0..3 => Verb::Send,
                 3..6 => Verb::Write,
                 6..8 => Verb::Read,
                 8 => Verb::FetchAdd(self.rng.u64(..)),
+                9 => Verb::AtomicWrite(self.rng.u64(..)),
                 _ => {
                     Verb::CompareSwap { compare: value ^ self.rng.u64(..2), swap: self.rng.u64(..) }
                 }
@@ -200,13 +209,14 @@ impl Traffic {
                 Verb::FetchAdd(_) | Verb::CompareSwap { .. } => {
                     vec![self.buffer(side, 8, 1, false)]
                 }
+                Verb::AtomicWrite(_) => Vec::new(),
                 _ => {
-                    let length = self.length(mtu);
-                    self.pieces(side, length, carries)
+                    let length = self.length(mtu, most_inline);
+                    self.pieces(side, length, most_pieces, carries)
                 }
             });
             let length: usize = local.iter().map(Range::len).sum();
-            let inline = carries && !fenced && length <= MAX_INLINE as usize && self.rng.bool();
+            let inline = carries && !fenced && length <= most_inline as usize && self.rng.bool();
             let immediate = (carries && self.rng.u8(..3) == 0).then(|| self.rng.u32(..));
 
             let in_common = length <= common.len() && self.rng.bool();
@@ -224,7 +234,8 @@ impl Traffic {
             common_is_being_read |= verb == Verb::Read && in_common;
             let receive = (verb == Verb::Send || immediate.is_some()).then(|| {
                 let spare = self.rng.usize(..2) * self.rng.usize(..300);
-                self.pieces(far, if verb == Verb::Send { length + spare } else { spare }, false)
+                let room = if verb == Verb::Send { length + spare } else { spare };
+                self.pieces(far, room, most_pieces, false)
             });
 
             let (start, remote) = (remote.start, [remote]);
@@ -238,6 +249,7 @@ impl Traffic {
                 Verb::CompareSwap { compare, swap } if compare == value => {
                     self.scatter(far, &remote, &swap.to_le_bytes());
                 }
+                Verb::AtomicWrite(new) => self.scatter(far, &remote, &new.to_le_bytes()),
                 Verb::Read | Verb::CompareSwap { .. } => {}
             }
             if !carries {
@@ -335,7 +347,7 @@ fn check(hosts: &impl Hosts, done: &Done, request: &Request) {
     assert_eq!((done.length, done.immediate, done.solicited), expected, "{done:?}");
     let pieces = match (request.verb, done.is_receive) {
         (Verb::Send, true) => request.receive.as_deref().unwrap_or_default(),
-        (Verb::Send | Verb::Write, _) => return,
+        (Verb::Send | Verb::Write | Verb::AtomicWrite(_), _) => return,
         _ => &request.local,
     };
     let found: Vec<u8> =

@@ -1,16 +1,72 @@
-//! Send WQEs. Each is signalled, and a test changes what it wants with `..`.
+//! WQEs. Each send is signalled, and a test changes what it wants with `..`.
 
-use ferronic_bindings::host::command::Route;
+use ferronic_bindings::host::command::{Access, Route};
+use ferronic_bindings::host::limits::{MAX_SGES, NARROW_SGES};
 use ferronic_bindings::host::work::{
-    Atomic, Awaits, Datagram, FastRegistration, MadSend, SendFlags, SendOpcode, SendWqe, Sge,
+    Atomic, Awaits, Bind, Datagram, FastRegistration, MadSend, SendFlags, SendOpcode, SendWqe, Sge, WideSendWqe,
 };
 use ferronic_bindings::ids::{Key, Qpn};
-use zerocopy::{FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::{ALL_RIGHTS, QKEY, Region};
 
+/// A send WQE for a ring of either width. A narrow ring gets as much of it as fits.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Wide {
+    /// The entry of a wide ring.
+    pub entry: WideSendWqe,
+    /// Its slot of inline data.
+    pub data: [u8; size_of::<WideSendWqe>()],
+}
+
+impl From<SendWqe> for Wide {
+    fn from(mut wqe: SendWqe) -> Self {
+        let mut wide = Self::new_zeroed();
+        if wqe.flags.contains(SendFlags::INLINE) {
+            let data = wqe.sges.as_mut_bytes();
+            wide.data[..data.len()].swap_with_slice(data);
+        }
+        wide.entry.wqe = wqe;
+        wide
+    }
+}
+
+impl Wide {
+    /// A request with this local memory in place of its own.
+    pub fn new(wqe: SendWqe, local: &[Sge]) -> Self {
+        let mut wide = Self::from(SendWqe { count: local.len() as u8, sges: list(local), ..wqe });
+        wide.entry.more_sges = list(local.get(NARROW_SGES as usize..).unwrap_or_default());
+        wide
+    }
+
+    /// A request with these bytes in its slot.
+    pub fn inline(wqe: SendWqe, bytes: &[u8]) -> Self {
+        let (flags, count) = (wqe.flags | SendFlags::INLINE, bytes.len() as u8);
+        let mut wide = Self::from(SendWqe { flags, count, sges: list(&[]), ..wqe });
+        wide.data[..bytes.len()].copy_from_slice(bytes);
+        wide
+    }
+
+    /// The entry of a narrow ring.
+    pub fn narrow(&self) -> SendWqe {
+        let mut wqe = self.entry.wqe;
+        if wqe.flags.contains(SendFlags::INLINE) {
+            wqe.sges = FromBytes::read_from_prefix(&self.data).expect("the slot is longer").0;
+        }
+        wqe
+    }
+}
+
+/// An entry of a receive ring.
+pub fn receive(sges: &[Sge], is_wide: bool) -> Vec<u8> {
+    let room = if is_wide { MAX_SGES } else { NARROW_SGES } as usize;
+    assert!(sges.len() <= room, "the ring is too narrow");
+    list::<{ MAX_SGES as usize }>(sges)[..room].as_bytes().to_vec()
+}
+
 /// The entries of a WQE.
-pub fn list(sges: &[Sge]) -> [Sge; 4] {
+pub fn list<const N: usize>(sges: &[Sge]) -> [Sge; N] {
     std::array::from_fn(|index| sges.get(index).copied().unwrap_or_else(Sge::new_zeroed))
 }
 
@@ -69,6 +125,23 @@ pub fn fetch_add(local: Sge, remote: Sge, add: u64) -> SendWqe {
 pub fn compare_swap(local: Sge, remote: Sge, compare: u64, swap: u64) -> SendWqe {
     let operands = Atomic { swap_or_add: swap, compare };
     detailed(request(SendOpcode::CompareSwap, &[local], remote), operands)
+}
+
+/// An atomic WRITE.
+pub fn atomic_write(remote: Sge, value: u64) -> SendWqe {
+    inline(request(SendOpcode::AtomicWrite, &[], remote), &value.to_le_bytes())
+}
+
+/// The binding of a window to a range of a region, under this key.
+pub fn bind(key: Key, range: Sge, access: Access) -> SendWqe {
+    let (address, length, region) = (range.address, range.length.into(), range.key);
+    let bind = Bind { address, length, key, region, access, reserved: [0; 3] };
+    detailed(request(SendOpcode::BindWindow, &[], Sge::new_zeroed()), bind)
+}
+
+/// A key with the same index and the next tag.
+pub fn next_key(key: Key) -> Key {
+    Key::new(key.index() << 8 | (key.get() + 1) & 0xFF)
 }
 
 /// The fast registration of a whole region under its key, with every right.
