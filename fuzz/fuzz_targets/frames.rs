@@ -9,6 +9,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for step in Step::all(input) {
         let (rng, [post, attend, resize]) =
             (&mut step.rng(), [1, 2, 4].map(|bit| step.extra & bit != 0));
+        if step.choice == u8::MAX {
+            target.add_ethernet_qp();
+        }
         if post {
             let link = rng.usize(..target.links());
             target.post(link, target.wqe(rng, link));

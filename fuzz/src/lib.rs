@@ -45,8 +45,8 @@ impl Step {
     }
 }
 
-/// The firmware with two RC queue pairs, a UD one and QP1.
+/// The firmware with a queue pair of every kind but the Ethernet QP.
 pub fn target() -> Target {
     let [host] = hosts(Options::default());
-    Target::new(&host, 2)
+    Target::new(&host, 6)
 }

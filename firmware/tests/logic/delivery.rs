@@ -6,10 +6,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use ferronic_bindings::host::command::Transport;
 use ferronic_bindings::host::completion::{Cqe, WcFlags};
+use ferronic_bindings::host::limits::SRQ_INDEX_BITS;
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, Sge};
 use ferronic_rig::traffic::{Done, Flow, Hosts, Traffic, Verb};
-use ferronic_rig::{Qp, Region, attributes, for_seeds, is_receive, route, work};
+use ferronic_rig::work::Wide;
+use ferronic_rig::{PD, Qp, Region, Shape, Srq, attributes, for_seeds, is_receive, route, work};
 
 use crate::stand_in::{Options, hosts};
 
@@ -17,14 +19,26 @@ const TIME_LIMIT: Duration = Duration::from_secs(1);
 
 struct Pair {
     qps: Vec<[Qp; 2]>,
+    /// Each end of every third connection has one to itself, so that its receives keep their order.
+    srqs: Vec<Option<[Srq; 2]>>,
     arenas: [Region; 2],
 }
 
 impl Pair {
     fn new(options: Options, traffic: &Traffic) -> Self {
         let (hosts, mut rng) = (hosts::<2>(options), Rng::with_seed(options.seed));
-        let connect = |&mtu: &usize| {
-            let qps = hosts.each_ref().map(|host| Qp::new(host, Transport::Rc));
+        let connections = 0..traffic.mtus.len();
+        let srqs = connections.clone().map(|connection| {
+            let srq = |host| Srq::with(host, PD, 4, traffic.are_wide[connection]);
+            (connection % 3 == 1).then(|| hosts.each_ref().map(srq))
+        });
+        let srqs: Vec<_> = srqs.collect();
+        let connect = |connection: usize| {
+            let (mtu, is_wide) = (traffic.mtus[connection], traffic.are_wide[connection]);
+            let qps = [0, 1].map(|side| {
+                let srq = srqs[connection].as_ref().map(|srqs| &srqs[side]);
+                Qp::shaped(&hosts[side], Transport::Rc, Shape { is_wide, srq, ..Shape::default() })
+            });
             let psns = [(); 2].map(|()| rng.u32(..500).wrapping_neg());
             let reads = rng.u8(1..=8);
             for (near, far) in [(0, 1), (1, 0)] {
@@ -37,8 +51,8 @@ impl Pair {
             }
             qps
         };
-        let qps = traffic.mtus.iter().map(connect).collect();
-        Self { qps, arenas: [0, 1].map(|side| hosts[side].region_of(&traffic.before[side])) }
+        let qps = connections.map(connect).collect();
+        Self { qps, srqs, arenas: [0, 1].map(|side| hosts[side].region_of(&traffic.before[side])) }
     }
 
     fn sges(&self, side: usize, pieces: &[Range<usize>]) -> Vec<Sge> {
@@ -54,7 +68,8 @@ impl Pair {
                 side,
                 connection,
                 is_receive: is_receive(&cqe),
-                index: cqe.index.wrapping_sub(machine.first_index()) as usize,
+                index: (cqe.index.wrapping_sub(machine.first_index()) % (1 << SRQ_INDEX_BITS))
+                    as usize,
                 length: cqe.length as usize,
                 immediate: cqe.flags.contains(WcFlags::IMMEDIATE).then_some(cqe.immediate),
                 solicited: cqe.flags.contains(WcFlags::SOLICITED),
@@ -86,17 +101,27 @@ impl Hosts for Pair {
             (Verb::CompareSwap { compare, swap }, _) => {
                 work::compare_swap(local[0], remote, compare, swap)
             }
+            (Verb::AtomicWrite(value), _) => work::atomic_write(remote, value),
         };
         wqe.immediate = planned.immediate.unwrap_or(0);
-        wqe.flags = SendFlags::SIGNALED.when(planned.signaled)
+        wqe.flags = SendFlags::INLINE.when(wqe.flags.contains(SendFlags::INLINE))
+            | SendFlags::SIGNALED.when(planned.signaled)
             | SendFlags::FENCE.when(planned.fenced)
             | SendFlags::SOLICITED.when(planned.solicited);
-        let wqe = if planned.inline { work::inline(wqe, &planned.bytes) } else { wqe };
+        let wqe = match planned.verb {
+            Verb::AtomicWrite(_) => wqe.into(),
+            _ if planned.inline => Wide::inline(wqe, &planned.bytes),
+            _ => Wide::new(wqe, &local),
+        };
         self.qps[flow.connection][flow.side].post(&[wqe]);
     }
 
     fn post_receive(&self, flow: &Flow, _index: usize, pieces: &[Range<usize>]) {
-        self.qps[flow.connection][1 - flow.side].post_receive(&self.sges(1 - flow.side, pieces));
+        let (side, sges) = (1 - flow.side, self.sges(1 - flow.side, pieces));
+        match &self.srqs[flow.connection] {
+            Some(srqs) => srqs[side].post(&sges),
+            None => self.qps[flow.connection][side].post_receive(&sges),
+        }
     }
 
     fn progress(&self) -> Vec<Done> {

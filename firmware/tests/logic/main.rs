@@ -21,7 +21,7 @@ use self::stand_in::{Options, hosts};
 fn no_frame_or_wqe_makes_it_panic_hang_or_stray() {
     for_seeds("logic", 0..12, |seed| {
         let [host] = hosts(Options { seed, ..Options::default() });
-        let (mut target, mut rng) = (Target::new(&host, 4), Rng::with_seed(seed));
+        let (mut target, mut rng) = (Target::new(&host, 6), Rng::with_seed(seed));
         flood_with_wqes(&mut target, &mut rng, 3000);
         flood_with_frames(&mut target, &mut rng, 20_000, 1 + seed as usize);
         target.assert_serves();

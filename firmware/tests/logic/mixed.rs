@@ -9,7 +9,9 @@ use fastrand::Rng;
 use ferronic_bindings::host::command::{ModifyQp, QpState, Transport};
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe};
 use ferronic_bindings::ids::Qpn;
-use ferronic_rig::{Host, MTU, Qp, Region, attributes, for_seeds, is_receive, route, work};
+use ferronic_rig::{
+    Host, MTU, Qp, REMOTE_RIGHTS, Region, attributes, for_seeds, is_receive, route, work,
+};
 
 use crate::stand_in::{Options, hosts};
 
@@ -34,6 +36,7 @@ struct End {
 
 fn plan(host: &Host, [local, remote]: [&Region; 2], rng: &mut Rng) -> Vec<SendWqe> {
     let (fast, mut is_registered) = (host.fast_region(MTU), false);
+    let (bindable, mut window) = (host.bindable_region(8), host.window(1));
     // Local work changes how a QP asks for ACKs, so some have little of it.
     let kinds = [12, 60, 200][rng.usize(..3)];
     let wqe = |index: usize| {
@@ -45,17 +48,23 @@ fn plan(host: &Host, [local, remote]: [&Region; 2], rng: &mut Rng) -> Vec<SendWq
                 is_registered = !is_registered;
                 if is_registered { work::register(&fast) } else { work::invalidate(fast.key) }
             }
+            11 => {
+                window = work::next_key(window);
+                work::bind(window, bindable.all(), REMOTE_RIGHTS)
+            }
             kind => match kind % 10 {
                 0 | 1 if is_registered => work::write(fast.all(), remote.part(0..MTU)),
                 2 => work::read(near, far),
                 3 => work::fetch_add(local.part(0..8), remote.part(0..8), 1),
                 4 => work::send(&[near]),
+                5 => work::atomic_write(remote.part(0..8), 1),
                 _ => work::write(near, far),
             },
         };
         let is_signaled = (REQUESTS - 1 - index).is_multiple_of(DEPTH / 2) || rng.u8(..4) == 0;
-        let flags =
-            SendFlags::SIGNALED.when(is_signaled) | SendFlags::FENCE.when(rng.u8(..20) == 0);
+        let flags = work::unsignaled(wqe).flags
+            | SendFlags::SIGNALED.when(is_signaled)
+            | SendFlags::FENCE.when(rng.u8(..20) == 0);
         SendWqe { flags, ..wqe }
     };
     (0..REQUESTS).map(wqe).collect()

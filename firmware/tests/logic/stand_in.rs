@@ -19,6 +19,7 @@ mod pacer;
 mod placer;
 mod registers;
 mod response_timer;
+mod srq;
 mod transmitter;
 mod work_queues;
 mod write_engine;

@@ -4,7 +4,8 @@ use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::{Key, Psn, Qpn};
 use ferronic_bindings::wire::frame;
 use ferronic_bindings::wire::roce::{
-    Aeth, AtomicAckEth, AtomicEth, Deth, Ieth, ImmDt, Nak, Opcode, Parts, Reth, Syndrome, UC_OPCODES,
+    Aeth, AtomicAckEth, AtomicEth, Deth, Ieth, ImmDt, Nak, Opcode, Parts, Reth, Syndrome,
+    UC_OPCODES,
 };
 
 use crate::{FIRST_PSN, MTU};

@@ -188,7 +188,8 @@ impl Qp {
     /// Destroys it and its completion queue. From then on, touching a ring is a stray access.
     pub fn destroy(&self) {
         self.host.command(Opcode::DestroyQp, &self.qpn);
-        for ring in [self.arguments.send_iova, self.arguments.receive_iova, self.cq_ring.get().iova] {
+        for ring in [self.arguments.send_iova, self.arguments.receive_iova, self.cq_ring.get().iova]
+        {
             self.host.memory.revoke(ring);
         }
         self.host.command(Opcode::DestroyCq, &self.cq.cq);
@@ -233,7 +234,9 @@ impl Qp {
     pub fn poll(&self) -> Vec<Cqe> {
         let mut cqes = self.polled.take();
         let before = self.consumed.get();
-        while let Some((cqe, time)) = cq::entry(&self.host, &self.cq_ring.get(), self.consumed.get()) {
+        while let Some((cqe, time)) =
+            cq::entry(&self.host, &self.cq_ring.get(), self.consumed.get())
+        {
             self.timestamps.borrow_mut().extend(time);
             assert_eq!(cqe.qpn, self.qpn, "{cqe:?}");
             assert_eq!(cqe.status == 0, self.host.saw(cqe.fault).is_none(), "{cqe:?}");

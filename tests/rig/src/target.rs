@@ -10,9 +10,7 @@ use fastrand::Rng;
 use ferronic_bindings::host::command::{Access, QpFlags, QpState, Transport};
 use ferronic_bindings::host::completion::{Cqe, Fault};
 use ferronic_bindings::host::limits::{MAX_INLINE, MAX_SGES, NARROW_INLINE, SRQ_INDEX_BITS};
-use ferronic_bindings::host::work::{
-    FastRegistration, MadSend, SendFlags, SendOpcode, Sge,
-};
+use ferronic_bindings::host::work::{FastRegistration, MadSend, SendFlags, SendOpcode, Sge};
 use ferronic_bindings::ids::{Key, Qpn};
 use ferronic_bindings::wire::ethernet::{Arp, Mac};
 use ferronic_bindings::wire::frame::{Body, Ip};
@@ -23,8 +21,9 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::work::Wide;
 use crate::{
-    ALL_RIGHTS, Brief, FOREIGN_PD, Host, MTU, PD, PEER_IP, PEER_MAC, Packet, QKEY, Qp, REMOTE_RIGHTS, Region,
-    Script, Shape, Srq, arrivals, frame_to, is_receive, payloads, peer_route, random_bytes, work,
+    ALL_RIGHTS, Brief, FOREIGN_PD, Host, MTU, PD, PEER_IP, PEER_MAC, Packet, QKEY, Qp,
+    REMOTE_RIGHTS, Region, Script, Shape, Srq, arrivals, frame_to, is_receive, payloads,
+    peer_route, random_bytes, work,
 };
 
 /// Bytes in each region. Messages are nearly as long, so small changes cross its ends.
@@ -80,8 +79,10 @@ impl Target {
         use Transport::{Management, Rc, Uc, Ud};
         let srq = Srq::with(host, PD, 4, true);
         let narrow = Shape::default();
-        let (wide, shared) = (Shape { is_wide: true, ..narrow }, Shape { srq: Some(&srq), ..narrow });
-        let kinds = [(Rc, narrow), (Rc, wide), (Uc, wide), (Rc, shared), (Rc, narrow), (Uc, shared)];
+        let (wide, shared) =
+            (Shape { is_wide: true, ..narrow }, Shape { srq: Some(&srq), ..narrow });
+        let kinds =
+            [(Rc, narrow), (Rc, wide), (Uc, wide), (Rc, shared), (Rc, narrow), (Uc, shared)];
         let kinds = kinds.into_iter().cycle().take(connections);
         let kinds = kinds.chain([(Ud, narrow), (Ud, shared), (Management, narrow)]);
         let links = kinds.map(|(transport, shape)| Link::new(host, transport, shape)).collect();
@@ -164,8 +165,8 @@ impl Target {
             (Opcode::FetchAdd | Opcode::CompareSwap | Opcode::AtomicWrite, _) => last,
             (_, 0) => last.immediate(rng.u32(..)),
             (Opcode::SendOnly | Opcode::SendLast, 1) if is_rc => {
- last.invalidating(if rng.u8(..4) == 0 { self.windows[1] } else { self.fast.key })
-}
+                last.invalidating(if rng.u8(..4) == 0 { self.windows[1] } else { self.fast.key })
+            }
             _ => last,
         });
         let count = packets.len() as i32;
@@ -189,7 +190,11 @@ impl Target {
             Transport::Rc | Transport::Uc => self.next_packet(rng, number),
             Transport::Ud => Packet::datagram(QKEY, &vec![9; rng.usize(..100)]),
             Transport::Ethernet => {
-                return raw_frame(host.machine.mac(host.card), PEER_MAC, rng.usize(60..REGION + 60));
+                return raw_frame(
+                    host.machine.mac(host.card),
+                    PEER_MAC,
+                    rng.usize(60..REGION + 60),
+                );
             }
             Transport::Management => {
                 let mut mad = mad::Mad::default();
@@ -233,7 +238,9 @@ impl Target {
         };
         let (length, word) = (Self::length(rng), self.range(rng, 8));
         let wqe = match (transport, rng.u8(..16)) {
-            (Transport::Management, _) => work::mad(self.range(rng, mad::BYTES), peer_route(), 0, 1),
+            (Transport::Management, _) => {
+                work::mad(self.range(rng, mad::BYTES), peer_route(), 0, 1)
+            }
             (Transport::Ethernet, _) => work::send(&[self.own_frame.part(0..length.max(14))]),
             (Transport::Ud, _) => {
                 work::datagram(&[self.range(rng, length % MTU)], peer_route(), qp.qpn)
@@ -247,7 +254,8 @@ impl Target {
             (Transport::Rc, 7) => work::compare_swap(word, word, 0, 1),
             (Transport::Rc, 8) => work::atomic_write(word, 1),
             _ => {
-                let opcodes = [Send, SendImmediate, Write, WriteImmediate, SendInvalidate, Read, Read];
+                let opcodes =
+                    [Send, SendImmediate, Write, WriteImmediate, SendInvalidate, Read, Read];
                 let opcode = opcodes[rng.usize(..if *transport == Transport::Rc { 7 } else { 4 })];
                 let count = rng.usize(1..=most_sges);
                 let piece = |_| {
@@ -320,7 +328,9 @@ impl Target {
         for (_, packet) in arrivals(&*self.host.machine) {
             let qpn = packet.headers.bth.qpn.qpn();
             let link = self.links.iter_mut().find(|link| link.script.qp.qpn == qpn);
-            if let Some(link) = link.filter(|link| link.transport == Transport::Rc && packet.headers.deth.is_none()) {
+            if let Some(link) =
+                link.filter(|link| link.transport == Transport::Rc && packet.headers.deth.is_none())
+            {
                 link.hear(&packet);
             }
         }
@@ -343,7 +353,8 @@ impl Target {
         self.links.iter_mut().for_each(Link::restart);
         self.attend();
         let oldest = self.srq.posted.get().wrapping_sub(self.shared_receives);
-        let mut shared_indices = (0..).map(|count| oldest.wrapping_add(count) % (1 << SRQ_INDEX_BITS));
+        let mut shared_indices =
+            (0..).map(|count| oldest.wrapping_add(count) % (1 << SRQ_INDEX_BITS));
         for (seed, Link { script, transport, .. }) in (0..).zip(&self.links) {
             let (bytes, is_rc) = (random_bytes(seed, 600), *transport == Transport::Rc);
             if !is_rc && *transport != Transport::Uc {
@@ -417,7 +428,9 @@ impl Link {
             return self.script.qp.state().0 != QpState::ReadyToSend;
         }
         cqes.iter().any(|cqe| match self.transport {
-            Transport::Ud | Transport::Uc | Transport::Ethernet if !is_receive(cqe) => cqe.status != 0,
+            Transport::Ud | Transport::Uc | Transport::Ethernet if !is_receive(cqe) => {
+                cqe.status != 0
+            }
             _ => cqe.fault == Fault::Flushed as u8,
         })
     }

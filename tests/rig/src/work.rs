@@ -3,7 +3,8 @@
 use ferronic_bindings::host::command::{Access, Route};
 use ferronic_bindings::host::limits::{MAX_SGES, NARROW_SGES};
 use ferronic_bindings::host::work::{
-    Atomic, Awaits, Bind, Datagram, FastRegistration, MadSend, SendFlags, SendOpcode, SendWqe, Sge, WideSendWqe,
+    Atomic, Awaits, Bind, Datagram, FastRegistration, MadSend, SendFlags, SendOpcode, SendWqe, Sge,
+    WideSendWqe,
 };
 use ferronic_bindings::ids::{Key, Qpn};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};

@@ -3,7 +3,7 @@
 use ferronic_bindings::card::map::QP_BLOCK_SIZE;
 use ferronic_bindings::card::words::{
     CqControl, Event, LookupStatus, MrControl, Notification, NotificationFlags, Pending, Place,
-    Probe, QueueAction, QueueControl, Rights, Transmit,
+    Probe, QueueControl, Rights, SrqRegister, TakeStatus, Transmit,
 };
 use ferronic_bindings::host::limits::MAX_QPS;
 use ferronic_bindings::host::work::Sge;
@@ -58,8 +58,9 @@ impl Datapath {
             event_entry => {
                 let is_own = self.last_event < Event::OtherFrame as u32
                     || [Event::Send as u32, Event::Progress as u32].contains(&self.last_event);
-                let is_connected = self.staged.context().settings().connected == 1;
-                if is_own && is_connected { 4 * (self.last_event + 1) } else { 0 }
+                let settings = self.staged.context().settings();
+                let is_rc = (settings.connected, settings.unreliable) == (1, 0);
+                if is_own && is_rc { 4 * (self.last_event + 1) } else { 0 }
             },
             event_block => slot * QP_BLOCK_SIZE,
             notification => {
@@ -124,7 +125,9 @@ impl Datapath {
             mr_control => self.walker.mr_cache.control(MrControl::unpack(value), self.staged.longs()),
             select => self.staged.current = value % MAX_QPS,
             release[side]..queue_control => self.queues.release((slot, side), value),
-            queue_control => self.control_queue(QueueControl::unpack(value)),
+            queue_control => {
+                self.queues.control(slot, QueueControl::unpack(value), to_iova(self.staged.longs()[0]));
+            },
             forget_round_trip => *self.timer.round_trip(slot) = 0,
             answer_read => {
                 assert!(self.placer.has_current(), "the placer may be answering one itself");
@@ -140,7 +143,7 @@ impl Datapath {
             look_up_range => {
                 self.look_up_range(zerocopy::transmute!(self.staged.array::<4>(at!(range))), value);
             },
-            resume => self.walker.resume(self.staged.context().settings().pd),
+            resume => self.walker.resume(),
 
             expect_response => {
                 let admitted = self.admit_read(value);
@@ -167,12 +170,37 @@ impl Datapath {
         } else {});
     }
 
+    /// Firmware spins on either register, so the engines work meanwhile.
+    pub fn read_srq(&mut self, register: SrqRegister, srq: u8) -> u32 {
+        self.count_access();
+        let (word, is_waiting) = match register {
+            SrqRegister::Take => {
+                let (taken, wqe) = self.srqs.take(srq);
+                if let Some((wqe, is_wide)) = wqe {
+                    self.queues.hand(self.staged.current, wqe, is_wide);
+                }
+                (taken.pack(), taken.status == TakeStatus::Absent as u32)
+            }
+            SrqRegister::Status => (self.srqs.status(srq).pack(), self.srqs.is_busy()),
+            _ => panic!("{register:?} cannot be read"),
+        };
+        if is_waiting {
+            self.step();
+        }
+        word
+    }
+
+    pub fn write_srq(&mut self, register: SrqRegister, srq: u8, value: u32) {
+        self.count_access();
+        self.srqs.write(register, srq, value);
+    }
+
     fn take_event(&mut self) -> u32 {
         let event = self.events.choose(Pending(self.pending().0 & self.staged.get(at!(wake))));
         if event == Event::OtherFrame {
             let Current { frame, is_from_peer, .. } = self.placer.current();
             self.staged.current = frame.slot();
-            return if *is_from_peer { frame.opcode.into() } else { event as u32 };
+            return if *is_from_peer { frame.rc_opcode().into() } else { event as u32 };
         }
         // An event that has no QP leaves any as the current one.
         self.staged.current = self.events.taken.number;
@@ -196,12 +224,6 @@ impl Datapath {
             self.step();
         }
         self.walker.result().pack()
-    }
-
-    fn control_queue(&mut self, order: QueueControl) {
-        let action = QueueAction::from_raw(order.action as u8).expect("the action is known");
-        let name = (self.staged.current, order.receive as usize);
-        self.queues.control(name, action, to_iova(self.staged.longs()[0]), order.entries_log);
     }
 
     fn complete(&mut self, side: usize, outcome: u32) {

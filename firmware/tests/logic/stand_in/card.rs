@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use ferronic_bindings::card::registers::Registers;
+use ferronic_bindings::card::words::SrqRegister;
 use ferronic_bindings::host::bar;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_firmware::shared::{Lock, Shared, Word};
@@ -60,7 +61,7 @@ impl Card {
     }
 
     pub fn write_bar(&self, offset: u32, value: u32) {
-        if offset >= bar::ARM_DOORBELLS {
+        if (bar::ARM_DOORBELLS..bar::STATUS).contains(&offset) {
             self.board.shared[offset as usize / 4].set(value);
         }
         self.datapath().write_bar(offset, value);
@@ -85,6 +86,14 @@ impl Hardware for Hart {
 
     fn write(self, register: impl FnOnce(&Registers) -> &WO<u32>, value: u32) {
         self.0.datapath.borrow_mut().write(place_of(register), value);
+    }
+
+    fn read_srq(self, register: SrqRegister, srq: u8) -> u32 {
+        self.0.datapath.borrow_mut().read_srq(register, srq)
+    }
+
+    fn write_srq(self, register: SrqRegister, srq: u8, value: u32) {
+        self.0.datapath.borrow_mut().write_srq(register, srq, value);
     }
 
     fn shared(self) -> &'static Shared {

@@ -1,11 +1,12 @@
 //! A CQ: where its next entry goes, whether it is full, and when it interrupts.
 
 use ferronic_bindings::card::words::CqControl;
-use ferronic_bindings::host::completion::{Arm, Cqe, WcFlags};
+use ferronic_bindings::host::completion::{Arm, Cqe, StampedCqe, WcFlags};
 
 #[derive(Clone, Default)]
 pub struct Cq {
     pub consumed: u32,
+    pub has_timestamps: bool,
     ring: u64,
     entries: u32,
     vector: u32,
@@ -21,7 +22,12 @@ impl Cq {
     pub fn open(order: CqControl, ring: u64, first: u32) -> Self {
         let (entries, vector) = (1 << order.entries_log, order.vector);
         let [consumed, produced, last_solicited] = [first; 3];
-        Self { ring, entries, vector, consumed, produced, last_solicited, ..Self::default() }
+        let cq = Self { has_timestamps: order.stamped == 1, ..Self::default() };
+        Self { ring, entries, vector, consumed, produced, last_solicited, ..cq }
+    }
+
+    pub fn resize(&mut self, order: CqControl, ring: u64) {
+        (self.ring, self.entries) = (ring, 1 << order.entries_log);
     }
 
     /// Returns the interrupts to raise, a bit for each vector.
@@ -39,7 +45,9 @@ impl Cq {
         if self.has_overflowed {
             return None;
         }
-        let iova = self.ring + u64::from(self.produced % self.entries) * size_of::<Cqe>() as u64;
+        let entry = if self.has_timestamps { size_of::<StampedCqe>() } else { size_of::<Cqe>() };
+        let iova = self.ring
+            + ((self.produced % self.entries + 1) as usize * entry - size_of::<Cqe>()) as u64;
         self.produced = self.produced.wrapping_add(1);
         cqe.sequence = self.produced;
         let is_solicited = cqe.status != 0 || cqe.flags.contains(WcFlags::SOLICITED);

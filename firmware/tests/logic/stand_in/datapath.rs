@@ -17,6 +17,7 @@ use super::lookup::Walker;
 use super::placer::Placer;
 use super::registers::{Staged, at};
 use super::response_timer::ResponseTimer;
+use super::srq::Srqs;
 use super::transmitter::Transmitter;
 use super::work_queues::{RECEIVE, SEND, WorkQueues};
 use super::write_engine::WriteEngine;
@@ -42,6 +43,7 @@ pub struct Datapath {
     pub last_event: u32,
     pub placer: Placer,
     pub queues: WorkQueues,
+    pub srqs: Srqs,
     pub walker: Walker,
     pub writes: WriteEngine,
     pub transmitter: Transmitter,
@@ -68,6 +70,7 @@ impl Datapath {
             last_event: Event::Nothing as u32,
             placer: Placer::default(),
             queues: WorkQueues::new(first_index),
+            srqs: Srqs::new(first_index),
             walker: Walker::new(),
             writes: WriteEngine::new(first_index),
             transmitter: Transmitter::new(mac),
@@ -96,7 +99,8 @@ impl Datapath {
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
-        let Some(frame) = Frame::parse(bytes) else { return };
+        let passes_frames = self.staged.get(at!(passes_frames)) == 1;
+        let Some(frame) = Frame::parse(bytes, passes_frames) else { return };
         if frame.is_response() {
             self.timer.response_arrived(frame.slot(), frame.psn, self.now);
         }
@@ -117,6 +121,7 @@ impl Datapath {
         match offset & !0xFFF {
             bar::SEND_DOORBELLS => self.queues.ring((number, SEND), value, events),
             bar::RECEIVE_DOORBELLS => self.queues.ring((number, RECEIVE), value, events),
+            bar::SRQ_DOORBELLS => self.srqs.ring(number as u8, value),
             bar::ARM_DOORBELLS => events.notify(number, NotificationFlags::ARM),
             bar::CQ_CONSUMED => self.writes.cqs[number as usize].consumed = value,
             bar::COMMAND => events.notify(0, NotificationFlags::COMMAND.when(number == 0)),
@@ -129,6 +134,7 @@ impl Datapath {
             || self.events.is_busy()
             || self.placer.is_busy()
             || self.queues.is_busy()
+            || self.srqs.is_busy()
             || self.writes.is_busy()
             || self.transmitter.is_busy(self.now)
     }
@@ -153,10 +159,11 @@ impl Datapath {
             self.placer.step(&self.staged.contexts, writes, events);
         }
         if lands {
-            writes.step(memory, events);
+            writes.step(memory, events, now);
         }
         if fetches {
             self.queues.step(memory, events, rng);
+            self.srqs.step(memory, rng);
         }
         if takes_order {
             transmitter.take_order(writes, rng);

@@ -7,7 +7,7 @@ use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_bindings::wire::frame::{Body, Frame, Ip, Packet};
 use ferronic_bindings::wire::ip::ECN_BITS;
-use ferronic_bindings::wire::roce::{CNP_OPCODE, CNP_TRAFFIC_CLASS, Opcode, Parts};
+use ferronic_bindings::wire::roce::{CNP_OPCODE, CNP_TRAFFIC_CLASS, Opcode, Parts, UC_OPCODES};
 use ferronic_rig::Memory;
 
 use super::lookup::{Payload, Walker};
@@ -48,6 +48,7 @@ fn headers_of(wqe: &SendWqe, payload: &Payload, read_bytes: u32) -> (Opcode, Ext
         Some(SendOpcode::Read) => Opcode::ReadRequest,
         Some(SendOpcode::CompareSwap) => Opcode::CompareSwap,
         Some(SendOpcode::FetchAdd) => Opcode::FetchAdd,
+        Some(SendOpcode::AtomicWrite) => Opcode::AtomicWrite,
         other => panic!("{other:?} has no packets"),
     };
     let halves = |number: u64| [(number >> 32) as u32, number as u32];
@@ -93,8 +94,8 @@ impl Descriptor {
             let read_bytes = context.read_bytes(order.packets, walker.payload().length);
             ((opcode, extension), wqe) =
                 (headers_of(found, walker.payload(), read_bytes), Some(*index));
-            let takes_receive =
-                opcode.parts().contains(Parts::PAYLOAD) && opcode != Opcode::WriteOnly;
+            let takes_receive = opcode.parts().contains(Parts::PAYLOAD)
+                && !matches!(opcode, Opcode::WriteOnly | Opcode::AtomicWrite);
             order.solicited = (takes_receive && found.flags.contains(SendFlags::SOLICITED)).into();
         }
         let has_payload =
@@ -127,14 +128,19 @@ impl Descriptor {
         }
     }
 
+    fn is_uc(&self) -> bool {
+        self.context.settings().unreliable == 1
+    }
+
     /// The payload of the next packet.
     pub fn next_bytes(&self) -> u32 {
         self.rest.min(1 << self.context.settings().mtu_log)
     }
 
-    /// What the response timer hears of the next packet, if that is a request of a connection.
+    /// What the response timer hears of the next packet, if that is an RC request.
     pub fn next_request(&self) -> Option<SentRequest> {
-        let is_other = self.opcode.is_response() || self.opcode.parts().contains(Parts::DETH);
+        let is_other =
+            self.opcode.is_response() || self.opcode.parts().contains(Parts::DETH) || self.is_uc();
         let is_last = self.rest == self.next_bytes();
         let retires = is_last && self.action == Action::Queue;
         (self.order.kind == FrameKind::Roce as u32 && !is_other).then(|| SentRequest {
@@ -146,7 +152,7 @@ impl Descriptor {
         })
     }
 
-    /// The next packet's frame. ARP and ICMP go nowhere.
+    /// The next packet's frame. Only RoCE goes anywhere.
     pub fn cut(&mut self, memory: &Memory, source: Mac) -> Result<Option<Vec<u8>>, Unreadable> {
         let (is_roce, mtu_log) =
             (self.order.kind == FrameKind::Roce as u32, self.context.settings().mtu_log);
@@ -166,7 +172,10 @@ impl Descriptor {
         }
         let mut packet =
             Packet { payload: &body, ..Packet::new(opcode, self.context.peer_qpn(), psn) };
-        packet.bth.set_ack_request((self.rest == 0 && self.order.ack_request == 1).into());
+        packet.bth.opcode |= if self.is_uc() { UC_OPCODES as u8 } else { 0 };
+        packet.bth.set_ack_request(
+            (self.rest == 0 && self.order.ack_request == 1 && !self.is_uc()).into(),
+        );
         packet.bth.set_solicited((is_last && self.order.solicited == 1).into());
         let route = self.context.route();
         let mut ip = Ip::new(self.source_ip.into(), route.ip.into());

@@ -4,7 +4,7 @@ use ferronic_bindings::card::map::MAX_FRAME;
 use ferronic_bindings::card::words::{FrameFlags, FrameKind};
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::{Key, Psn, Qpn};
-use ferronic_bindings::wire::roce::{Bth, ICRC_BYTES, Opcode};
+use ferronic_bindings::wire::roce::{Bth, ICRC_BYTES, Opcode, UC_OPCODES};
 use ferronic_bindings::wire::{ethernet, ip};
 use zerocopy::FromBytes;
 
@@ -28,12 +28,17 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
+    pub fn parse(bytes: &[u8], passes_frames: bool) -> Option<Self> {
         let (ethernet, packet) = ethernet::Header::read_from_prefix(bytes).ok()?;
         let (header, _) = ip::Header::read_from_prefix(packet).ok()?;
         let end = IP_AT + usize::from(header.total_length.get());
-        let (kind, bth, length) = if u32::from(ethernet.ether_type.get()) == ethernet::TYPE_ARP {
+        let ether_type = u32::from(ethernet.ether_type.get());
+        let is_udp =
+            (ether_type, header.protocol.into()) == (ethernet::TYPE_IPV4, ip::PROTOCOL_UDP);
+        let (kind, bth, length) = if ether_type == ethernet::TYPE_ARP {
             (FrameKind::Arp, Bth::default(), bytes.len())
+        } else if passes_frames && !is_udp {
+            (FrameKind::Ethernet, Bth::default(), bytes.len())
         } else if u32::from(header.protocol) == ip::PROTOCOL_ICMP {
             (FrameKind::Icmp, Bth::default(), bytes.get(BTH_AT..end)?.len())
         } else {
@@ -64,6 +69,12 @@ impl Frame {
         if self.kind == FrameKind::Roce { self.qpn.slot() } else { 0 }
     }
 
+    /// Its opcode, or for a UC packet that of RC's twin.
+    pub fn rc_opcode(&self) -> u8 {
+        let twin = self.opcode.wrapping_sub(UC_OPCODES as u8);
+        if twin <= Opcode::WriteOnlyImmediate as u8 { twin } else { self.opcode }
+    }
+
     pub fn is_response(&self) -> bool {
         Opcode::from_raw(self.opcode).is_some_and(Opcode::is_response)
     }
@@ -80,7 +91,7 @@ impl Frame {
 
     /// What follows the extension headers, unless it is shorter than they are.
     pub fn payload(&self) -> Option<&[u8]> {
-        let headers = Opcode::from_raw(self.opcode).map_or(0, Opcode::extension_bytes);
+        let headers = Opcode::from_raw(self.rc_opcode()).map_or(0, Opcode::extension_bytes);
         self.bytes.get(AFTER_BTH + headers..AFTER_BTH + self.length as usize)
     }
 }

@@ -1,15 +1,16 @@
 //! Lookups, which take a WQE or a range through the MR cache as `sgl_walker.sv` does.
 
 use std::collections::VecDeque;
-use std::mem::offset_of;
 
 use ferronic_bindings::card::words::{Lookup, LookupStatus, Rights};
-use ferronic_bindings::host::limits::{MAX_INLINE, MAX_MESSAGE, MAX_SGES};
-use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe, Sge};
+use ferronic_bindings::host::limits::{
+    MAX_INLINE, MAX_MESSAGE, MAX_SGES, NARROW_INLINE, NARROW_SGES,
+};
+use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe, Sge, WideSendWqe};
 use zerocopy::FromZeros;
 
 use super::mr_cache::MrCache;
-use super::work_queues::{Queue, SEND};
+use super::work_queues::Queue;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -41,25 +42,36 @@ pub struct Walker {
     /// The index of the last WQE looked up, and whatever was in its place.
     wqe: (u32, SendWqe),
     is_wqe_held: bool,
+    /// The later SGEs of a wide WQE, and how many ranges are left when they replace its first ones.
+    later_sges: Option<([Sge; NARROW_SGES as usize], usize)>,
+    pd: u32,
     /// The ranges that are left, and the bytes of them to pass over.
     ranges: VecDeque<Sge>,
     skip: u32,
 }
 
-fn awaits_data(wqe: &SendWqe) -> bool {
+/// Whether its response fills its SGL.
+fn has_buffer(wqe: &SendWqe) -> bool {
     use SendOpcode::{CompareSwap, FetchAdd, Read};
     matches!(SendOpcode::from_raw(wqe.opcode), Some(Read | CompareSwap | FetchAdd))
 }
 
-fn is_regular(wqe: &SendWqe) -> bool {
+fn awaits_data(wqe: &SendWqe) -> bool {
+    has_buffer(wqe) || wqe.opcode == SendOpcode::AtomicWrite as u8
+}
+
+fn is_regular(wqe: &SendWqe, is_wide: bool) -> bool {
     use SendOpcode::*;
+    let (most_sges, most_inline) =
+        if is_wide { (MAX_SGES, MAX_INLINE) } else { (NARROW_SGES, NARROW_INLINE) };
     match SendOpcode::from_raw(wqe.opcode) {
-        None | Some(LocalInvalidate | RegisterMr | SendMad | CancelMad) => false,
+        None | Some(LocalInvalidate | BindWindow | RegisterMr | SendMad | CancelMad) => false,
+        Some(AtomicWrite) => wqe.flags.contains(SendFlags::INLINE) && wqe.count == 8,
         _ if wqe.flags.contains(SendFlags::INLINE) => {
-            !awaits_data(wqe) && u32::from(wqe.count) <= MAX_INLINE
+            !has_buffer(wqe) && u32::from(wqe.count) <= most_inline
         }
         Some(CompareSwap | FetchAdd) => wqe.count == 1 && wqe.sges[0].length == 8,
-        _ => u32::from(wqe.count) <= MAX_SGES,
+        _ => u32::from(wqe.count) <= most_sges,
     }
 }
 
@@ -73,47 +85,53 @@ impl Walker {
             mode: Mode::Range,
             wqe: (0, SendWqe::new_zeroed()),
             is_wqe_held: false,
+            later_sges: None,
+            pd: 0,
             ranges: VecDeque::new(),
             skip: 0,
         }
     }
 
-    fn start(&mut self, mode: Mode, offset: u32, rights: Rights) {
-        (self.mode, self.skip, self.rights) = (mode, offset, rights);
+    fn start(&mut self, mode: Mode, offset: u32, rights: Rights, pd: u32) {
+        (self.mode, self.skip, self.rights, self.pd) = (mode, offset, rights, pd);
+        self.later_sges = None;
         (self.payload.length, self.payload.offset) = (0, offset);
         self.payload.pieces.clear();
         self.ranges.clear();
     }
 
     pub fn start_range(&mut self, range: Sge, offset: u32, rights: Rights, pd: u32) {
-        self.start(Mode::Range, offset, rights);
+        self.start(Mode::Range, offset, rights, pd);
         self.ranges.push_back(range);
-        self.walk(pd);
+        self.walk();
     }
 
     pub fn start_wqe(&mut self, mode: Mode, queue: &Queue, index: u32, offset: u32, pd: u32) {
-        let (status, wqe) = queue.find(index);
-        let rights = Rights::LOCAL_WRITE.when(mode != Mode::Send || awaits_data(&wqe))
+        let (status, WideSendWqe { wqe, more_sges, .. }) = queue.find(index);
+        let (sges, is_wide) = (wqe.sges.into_iter().chain(more_sges), queue.ring.is_wide);
+        let rights = Rights::LOCAL_WRITE.when(mode != Mode::Send || has_buffer(&wqe))
             | Rights::HELD.when(mode != Mode::Receive);
-        self.start(mode, offset, rights);
+        self.start(mode, offset, rights, if mode == Mode::Receive { queue.pd } else { pd });
         (self.status, self.wqe) = (status, (index, wqe));
         self.is_wqe_held = status == LookupStatus::Ready;
         if !self.is_wqe_held {
             return;
         } else if mode == Mode::Receive {
-            self.ranges.extend(wqe.sges);
-        } else if !is_regular(&wqe) || mode == Mode::Read && !awaits_data(&wqe) {
+            self.ranges.extend(sges.take((NARROW_SGES * queue.ring.width()) as usize));
+        } else if !is_regular(&wqe, is_wide) || mode == Mode::Read && !has_buffer(&wqe) {
             self.status = LookupStatus::Irregular;
             return;
         } else if wqe.flags.contains(SendFlags::INLINE) {
             // The transmitter reads inline data from the host's ring.
-            let address = queue.address(SEND, index) + offset_of!(SendWqe, sges) as u64;
+            let address = queue.ring.inline_data(index);
             self.ranges.push_back(Sge { address, length: wqe.count.into(), ..wqe.sges[0] });
             self.rights = rights | Rights::UNCHECKED;
         } else {
-            self.ranges.extend(&wqe.sges[..wqe.count.into()]);
+            self.ranges.extend(sges.take(wqe.count.into()));
         }
-        self.walk(pd);
+        let later = self.ranges.len().saturating_sub(NARROW_SGES as usize);
+        self.later_sges = (later != 0).then_some((more_sges, later + 1));
+        self.walk();
     }
 
     /// The buffer of the READ that the last lookup found, if that has one SGE at most.
@@ -124,21 +142,24 @@ impl Walker {
         (wqe.opcode == SendOpcode::Read as u8 && wqe.count <= 1).then_some(piece)
     }
 
-    pub fn resume(&mut self, pd: u32) {
+    pub fn resume(&mut self) {
         assert_eq!(self.status, LookupStatus::Miss, "only a lookup that has missed can resume");
-        self.walk(pd);
+        self.walk();
     }
 
-    fn walk(&mut self, pd: u32) {
-        self.status = self.gather(pd);
+    fn walk(&mut self) {
+        self.status = self.gather();
     }
 
-    fn gather(&mut self, pd: u32) -> LookupStatus {
+    fn gather(&mut self) -> LookupStatus {
         let scatters = matches!(self.mode, Mode::Read | Mode::Receive);
         while let Some(range) = self.ranges.front() {
+            if let Some((sges, _)) = self.later_sges.take_if(|later| later.1 == self.ranges.len()) {
+                self.wqe.1.sges = sges;
+            }
             // A range that is empty, or lies before the offset, needs no key.
             if self.skip < range.length {
-                let Some(iova) = self.mr_cache.translate(range, pd, self.rights) else {
+                let Some(iova) = self.mr_cache.translate(range, self.pd, self.rights) else {
                     return LookupStatus::Miss;
                 };
                 let bytes = range.length - self.skip;

@@ -57,15 +57,19 @@ pub struct Placer {
 }
 
 fn is_from_peer(frame: &Frame, context: &Context) -> bool {
+    let is_own_transport = match context.settings().unreliable {
+        0 => frame.opcode < Event::OtherFrame as u8,
+        _ => frame.opcode != frame.rc_opcode(),
+    };
     frame.kind == FrameKind::Roce
         && context.settings().connected == 1
         && (frame.qpn, frame.source) == (context.qpn(), context.route().ip)
-        && frame.opcode < Event::OtherFrame as u8
+        && is_own_transport
         && frame.payload().is_some()
 }
 
 fn middle_after(frame: &Frame) -> Opcode {
-    match Opcode::from_raw(frame.opcode) {
+    match Opcode::from_raw(frame.rc_opcode()) {
         Some(Opcode::WriteFirst | Opcode::WriteMiddle) => Opcode::WriteMiddle,
         _ if frame.is_response() => Opcode::ReadResponseMiddle,
         _ => Opcode::SendMiddle,
@@ -147,7 +151,7 @@ impl Placer {
         events: &mut Events,
     ) -> Option<()> {
         let payload = frame.payload().filter(|_| is_from_peer(frame, context))?;
-        let (slot, opcode) = (frame.slot(), Opcode::from_raw(frame.opcode)?);
+        let (slot, opcode) = (frame.slot(), Opcode::from_raw(frame.rc_opcode())?);
         let direction = (slot, frame.is_response());
         let open = self.admissions.get(&direction).copied().filter(|open| !open.is_stopped);
         let admission = match (open, opcode) {

@@ -1,8 +1,10 @@
 //! The write engine, which lands bytes, CQEs and interrupts strictly in order.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use ferronic_bindings::card::words::{CqAction, CqControl, NotificationFlags};
+use ferronic_bindings::host::bar::TIME_NS;
 use ferronic_bindings::host::completion::{Arm, Cqe, WcFlags};
 use ferronic_bindings::host::limits::MAX_CQS;
 use ferronic_bindings::ids::Qpn;
@@ -78,7 +80,7 @@ impl WriteEngine {
         self.waiting.push_back(Operation::Interrupt(vector));
     }
 
-    pub fn step(&mut self, memory: &Memory, events: &mut Events) {
+    pub fn step(&mut self, memory: &Memory, events: &mut Events, now: Duration) {
         let Some(operation) = self.waiting.pop_front() else { return };
         self.landed += 1;
         let mut land = |slot, iova, bytes: &[u8]| {
@@ -94,6 +96,10 @@ impl WriteEngine {
             Operation::Complete { slot, side, cq, mut cqe } => {
                 match self.cqs[cq as usize].append(&mut cqe) {
                     Some((iova, interrupts)) => {
+                        if self.cqs[cq as usize].has_timestamps {
+                            let time = now.as_nanos() as u64 / u64::from(TIME_NS);
+                            land(slot, iova - size_of_val(&time) as u64, time.as_bytes());
+                        }
                         land(slot, iova, cqe.as_bytes());
                         self.interrupts |= interrupts;
                     }
@@ -107,6 +113,7 @@ impl WriteEngine {
                 let cq = &mut self.cqs[order.cq as usize];
                 match CqAction::from_raw(order.action as u8).expect("the action is known") {
                     CqAction::Open => *cq = Cq::open(order, to_iova(data), self.first_index),
+                    CqAction::Resize => cq.resize(order, to_iova(data)),
                     CqAction::Arm => self.interrupts |= cq.arm(Arm(data as u32)),
                 }
             }
