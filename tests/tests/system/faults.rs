@@ -1,11 +1,14 @@
 //! Faults of the network, the peer and the host, given to the real card one by one and in floods.
 
+mod atomic_writes;
 mod bad_commands;
 mod bad_frames;
+mod completion_queues;
 mod dma;
 mod floods;
 mod flushing;
 mod host_frames;
+mod memory_windows;
 mod notifications;
 mod pauses;
 mod policing;
@@ -14,10 +17,13 @@ mod reads;
 mod requester;
 mod responder;
 mod reuse;
+mod shared_receives;
 mod status_rows;
 mod storm;
 mod streams;
 mod timers;
+mod unreliable;
+mod wide_wqes;
 mod window;
 
 use std::collections::BTreeMap;

@@ -4,13 +4,17 @@ use std::collections::{BTreeMap, HashSet};
 
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::command::Opcode::*;
-use ferronic_bindings::host::command::{self, Access, Opcode, QpState, Refusal, Transport};
+use ferronic_bindings::host::command::{
+    self, Access, Opcode, QpFlags, QpState, Refusal, Transport,
+};
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::limits::{MAX_CQS, MAX_PDS, MAX_QPS};
+use ferronic_bindings::host::limits::{MAX_CQS, MAX_MRS, MAX_PDS, MAX_QPS, MAX_SRQS};
 use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::ids::{Key, Qpn};
 use ferronic_rig::Brief::Ack;
-use ferronic_rig::{PD, PEER_IP, Packet, Qp, Script, attributes, peer_route, work};
+use ferronic_rig::{
+    ALL_RIGHTS, FOREIGN_PD, PD, PEER_IP, Packet, Qp, Script, Srq, attributes, peer_route, work,
+};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::{counted, host, hosts};
@@ -37,6 +41,15 @@ fn each_refusal_has_a_command_that_draws_it() {
         ..script.attributes
     };
     let stale = live.qpn.get() + MAX_QPS;
+    let (fast, window) = (host.fast_region(8), host.window(1));
+    let again = region.registration(ALL_RIGHTS);
+    let alloc = command::AllocWindow { key: mr.key, pd: PD, kind: 2 };
+    let shared = Srq::new(&host);
+    let (sharer, srq) =
+        (shared.qp(Transport::Ud), command::CreateSrq { srq: 7, ..shared.arguments });
+    let on_srq = command::CreateQp { qpn: qp.qpn, ..sharer.arguments };
+    let (qp1, ethernet) = (Transport::Management as u8, Transport::Ethernet as u8);
+    let last_page = (1 << 48) - 4096;
     let cases = [
         (0, vec![], UnknownCommand),
         (0x100 + AllocPd as u32, vec![], UnknownCommand),
@@ -54,9 +67,59 @@ fn each_refusal_has_a_command_that_draws_it() {
         case(RegisterMr, command::RegisterMr { access: Access(0x8000), ..mr }, BadAttribute),
         case(DeregisterMr, mr.key, NoSuchMr),
         case(DeregisterMr, region.key.get() ^ 1 << 31, NoSuchMr),
+        case(RegisterMr, command::RegisterMr { key: window, ..mr }, NumberTaken),
+        case(RegisterMr, command::RegisterMr { access: Access::ZERO_BASED, ..mr }, BadAttribute),
+        case(ReregisterMr, mr, NoSuchMr),
+        case(
+            ReregisterMr,
+            command::RegisterMr { key: Key::new(region.key.get() + (MAX_MRS << 8)), ..again },
+            NoSuchMr,
+        ),
+        case(ReregisterMr, command::RegisterMr { key: window, ..again }, NoSuchMr),
+        case(ReregisterMr, fast.registration(ALL_RIGHTS), BadAttribute),
+        case(ReregisterMr, region.registration(Access::FAST), BadAttribute),
+        case(ReregisterMr, region.registration(Access::REMOTE_WRITE), BadAccess),
+        case(ReregisterMr, command::RegisterMr { pd: 99, ..again }, NoSuchPd),
+        case(ReregisterMr, command::RegisterMr { iova: 1 << 48, ..again }, BadAddress),
+        case(AllocWindow, command::AllocWindow { key: Key::new(0), ..alloc }, NumberOutOfRange),
+        case(AllocWindow, command::AllocWindow { key: region.key, ..alloc }, NumberTaken),
+        case(AllocWindow, command::AllocWindow { key: window, ..alloc }, NumberTaken),
+        case(AllocWindow, command::AllocWindow { pd: 99, ..alloc }, NoSuchPd),
+        case(AllocWindow, command::AllocWindow { kind: 0, ..alloc }, BadAttribute),
+        case(AllocWindow, command::AllocWindow { kind: 0x101, ..alloc }, BadAttribute),
+        case(CreateSrq, shared.arguments, NumberTaken),
+        case(CreateSrq, command::CreateSrq { pd: pd + MAX_PDS, ..srq }, NoSuchPd),
+        case(CreateSrq, command::CreateSrq { entries_log: 17, ..srq }, QueueTooLarge),
+        case(CreateSrq, command::CreateSrq { iova: srq.iova + 64, ..srq }, BadAddress),
+        case(
+            CreateSrq,
+            command::CreateSrq { iova: last_page, entries_log: 6, is_wide: 2, ..srq },
+            BadAddress,
+        ),
+        case(DestroySrq, 7_u32, NoSuchSrq),
+        case(DestroySrq, shared.number() + MAX_SRQS, NoSuchSrq),
+        case(DestroySrq, shared.number(), StillInUse),
+        case(ArmSrq, command::ArmSrq { srq: 7, limit: 1 }, NoSuchSrq),
+        case(ArmSrq, command::ArmSrq { srq: shared.number() + MAX_SRQS, limit: 1 }, NoSuchSrq),
+        case(ArmSrq, command::ArmSrq { srq: shared.number(), limit: 1 << 17 }, BadAttribute),
+        case(QuerySrq, 7_u32, NoSuchSrq),
+        case(ResizeCq, cq, NoSuchCq),
+        case(ResizeCq, command::CreateCq { cq: live.cq.cq + MAX_CQS, ..cq }, NoSuchCq),
+        case(ResizeCq, command::CreateCq { entries_log: 21, ..live.cq }, QueueTooLarge),
+        case(ResizeCq, command::CreateCq { iova: cq.iova + 32, ..live.cq }, BadAddress),
+        case(
+            ResizeCq,
+            command::CreateCq { iova: last_page, entries_log: 8, ..live.cq },
+            BadAddress,
+        ),
+        case(
+            CreateCq,
+            command::CreateCq { iova: last_page, entries_log: 7, has_timestamps: 2, ..cq },
+            BadAddress,
+        ),
         case(CreateCq, command::CreateCq { cq: MAX_CQS, ..cq }, NumberOutOfRange),
         case(CreateCq, live.cq, NumberTaken),
-        case(CreateCq, command::CreateCq { entries_log: 17, ..cq }, QueueTooLarge),
+        case(CreateCq, command::CreateCq { entries_log: 21, ..cq }, QueueTooLarge),
         case(CreateCq, command::CreateCq { iova: cq.iova + 32, ..cq }, BadAddress),
         case(CreateCq, command::CreateCq { vector: 4, ..cq }, BadAttribute),
         case(DestroyCq, cq.cq, NoSuchCq),
@@ -64,13 +127,49 @@ fn each_refusal_has_a_command_that_draws_it() {
         case(CreateQp, command::CreateQp { qpn: Qpn::new(MAX_QPS), ..qp }, NumberOutOfRange),
         case(CreateQp, command::CreateQp { qpn: Qpn::MANAGEMENT, ..qp }, NumberOutOfRange),
         case(CreateQp, command::CreateQp { qpn: Qpn::new(stale), ..qp }, NumberTaken),
-        case(CreateQp, command::CreateQp { transport: 4, ..qp }, BadAttribute),
+        case(CreateQp, command::CreateQp { transport: 5, ..qp }, BadAttribute),
         case(CreateQp, command::CreateQp { state: 2, ..qp }, BadTransition),
         case(CreateQp, command::CreateQp { state: 1, access: Access::FAST, ..qp }, BadAttribute),
         case(CreateQp, command::CreateQp { send_log: 255, ..qp }, QueueTooLarge),
         case(CreateQp, command::CreateQp { receive_iova: 1 << 48, ..qp }, BadAddress),
         case(CreateQp, command::CreateQp { pd: 99, ..qp }, NoSuchPd),
         case(CreateQp, command::CreateQp { receive_cq: 700, ..qp }, NoSuchCq),
+        case(CreateQp, command::CreateQp { send_log: 17, ..qp }, QueueTooLarge),
+        case(CreateQp, command::CreateQp { flags: QpFlags(8), ..qp }, BadAttribute),
+        // The slots of inline data would lie beyond the end.
+        case(
+            CreateQp,
+            command::CreateQp { flags: QpFlags::WIDE_SENDS, send_iova: last_page, ..qp },
+            BadAddress,
+        ),
+        case(
+            CreateQp,
+            command::CreateQp {
+                flags: QpFlags::WIDE_RECEIVES,
+                receive_iova: last_page,
+                receive_log: 6,
+                ..qp
+            },
+            BadAddress,
+        ),
+        case(CreateQp, command::CreateQp { srq: 7, ..on_srq }, NoSuchSrq),
+        case(CreateQp, command::CreateQp { send_cq: 700, ..on_srq }, NoSuchCq),
+        case(CreateQp, command::CreateQp { qpn: Qpn::new(stale), ..on_srq }, NumberTaken),
+        case(
+            CreateQp,
+            command::CreateQp { qpn: Qpn::MANAGEMENT, transport: qp1, ..on_srq },
+            BadAttribute,
+        ),
+        case(
+            CreateQp,
+            command::CreateQp {
+                qpn: Qpn::new(700),
+                transport: ethernet,
+                flags: QpFlags::WIDE_SENDS,
+                ..qp
+            },
+            BadAttribute,
+        ),
         case(ModifyQp, modify(QpState::Init), BadTransition),
         case(ModifyQp, command::ModifyQp { state: 7, ..modify(QpState::Init) }, BadAttribute),
         case(
@@ -93,7 +192,10 @@ fn each_refusal_has_a_command_that_draws_it() {
 
     // No refusal has left a count of users behind.
     live.destroy();
-    host.deregister(&region);
+    sharer.destroy();
+    shared.destroy();
+    [&region, &fast].iter().for_each(|region| host.deregister(region));
+    host.command(DeregisterMr, &window);
     host.command(FreePd, &pd);
 
     let resolve = || host.try_command(Resolve as u32, PEER_IP.to_bits().as_bytes()).unwrap_err();
@@ -103,6 +205,26 @@ fn each_refusal_has_a_command_that_draws_it() {
     let drawn: HashSet<_> =
         cases.iter().map(|case| case.2).chain([Unresolved, NoAddress]).collect();
     assert_eq!(drawn, Refusal::ALL.iter().copied().collect());
+}
+
+#[test]
+fn a_window_an_srq_and_a_region_moved_there_each_keep_a_protection_domain() {
+    let host = host();
+    let free = |pd: u16| host.try_command(FreePd as u32, u32::from(pd).as_bytes()).err();
+    let window = host.window_in(FOREIGN_PD, 2);
+    assert_eq!(free(FOREIGN_PD), Some(Refusal::StillInUse));
+    let srq = Srq::with(&host, FOREIGN_PD, 0, false);
+    host.command(DeregisterMr, &window);
+    assert_eq!(free(FOREIGN_PD), Some(Refusal::StillInUse));
+    let region = host.region(8);
+    host.command(
+        ReregisterMr,
+        &command::RegisterMr { pd: FOREIGN_PD, ..region.registration(ALL_RIGHTS) },
+    );
+    srq.destroy();
+    assert_eq!([free(FOREIGN_PD), free(PD)], [Some(Refusal::StillInUse), None]);
+    host.deregister(&region);
+    assert_eq!(free(FOREIGN_PD), None);
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn the_card_survives_mutated_frames() {
 fn the_card_survives_random_wqes() {
     let wqes = amount("FERRONIC_WQES", 160);
     for_seeds("system", 0..1, |seed| {
-        let mut target = Target::new(&host(), 14);
+        let mut target = Target::new(&host(), 12);
         flood_with_wqes(&mut target, &mut Rng::with_seed(seed), wqes);
         let (counts, successes, restarts) =
             (target.host.counts(), target.successes, target.restarts);

@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use ferronic_bindings::host::command::{QpState, Transport};
+use ferronic_bindings::host::command::{Access, Opcode, QpState, RegisterMr, Transport};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_QPS;
 use ferronic_bindings::host::status::EventKind;
+use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce::Nak::{RemoteAccess, Sequence};
 use ferronic_bindings::wire::roce::Opcode::SendOnly;
 use ferronic_rig::Brief::{Ack, Is, Nak, Rnr};
-use ferronic_rig::{FIRST_PSN, MTU, Packet, Qp, Script, attributes, briefs, peer_route, work};
+use ferronic_rig::{
+    ALL_RIGHTS, FIRST_PSN, FOREIGN_PD, MTU, Packet, Qp, Script, attributes, briefs, peer_route,
+    work,
+};
 
 use super::hosts;
 
@@ -143,5 +147,51 @@ fn a_key_invalidated_on_one_hart_stops_a_write_on_another() {
         assert_eq!(owner.qp.sent(), [1]);
         host.memory.revoke(fast.iova);
         writer.expect(&write[9..], &[Nak(RemoteAccess, 9)]);
+    }
+}
+
+#[test]
+fn a_region_registered_again_under_traffic_is_never_touched_by_its_old_key() {
+    for harts in [1, 8] {
+        let [host] = hosts(harts);
+        for moment in 0..4 {
+            let (script, [old, new]) =
+                (Script::new(&host), [200 * MTU, 8].map(|size| host.region(size)));
+            let write = Packet::write(0, old.all(), &vec![1; old.length]);
+            let reading = moment % 2 == 1;
+            let reads = [0, 200, 400].map(|psn| Packet::read(psn, old.all()));
+            script.send(if reading { &reads } else { &write[..150] });
+            host.machine.run_for(Duration::from_micros(2) * (moment + 1));
+            let key = work::next_key(old.key);
+            host.command(Opcode::ReregisterMr, &RegisterMr { key, ..new.registration(ALL_RIGHTS) });
+            host.memory.revoke(old.iova);
+            script.take();
+            script.exchange(if reading { &reads[..1] } else { &write[150..] });
+            assert_eq!(script.qp.state(), (QpState::Error, Some(Fault::RemoteKeyInvalid)));
+
+            Script::new(&host)
+                .expect(&Packet::write(0, Sge { key, ..new.all() }, b"new key."), &[Ack(0)]);
+            assert_eq!(new.bytes(), b"new key.");
+            host.assert_sound();
+        }
+    }
+}
+
+#[test]
+fn a_cached_key_that_is_registered_again_has_only_its_new_rights_bounds_and_domain() {
+    let [host] = hosts(2);
+    let changes: [(fn(&mut RegisterMr), _); 3] = [
+        (|new| new.access = Access::REMOTE_READ, Fault::RemoteKeyForbids),
+        (|new| new.length -= 1, Fault::RemoteOutOfBounds),
+        (|new| new.pd = FOREIGN_PD, Fault::RemoteKeyForeign),
+    ];
+    for (change, fault) in changes {
+        let (script, region) = (Script::new(&host), host.region(8));
+        script.expect(&Packet::write(0, region.all(), b"allowed."), &[Ack(0)]);
+        let mut new = region.registration(ALL_RIGHTS);
+        change(&mut new);
+        host.command(Opcode::ReregisterMr, &new);
+        script.expect(&Packet::write(1, region.all(), b"refused."), &[Nak(RemoteAccess, 1)]);
+        assert_eq!((script.qp.state().1, region.bytes()), (Some(fault), b"allowed.".to_vec()));
     }
 }

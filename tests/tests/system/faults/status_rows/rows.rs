@@ -1,14 +1,17 @@
 //! The rows: what is spoilt, and what must follow. The expectations come from the verbs, and share
 //! nothing with the firmware's own function from fault to status.
 
-use ferronic_bindings::host::command::Access;
+use ferronic_bindings::host::command::{Access, Transport};
 use ferronic_bindings::host::completion::Fault::{self, *};
 use ferronic_bindings::host::completion::WcStatus::{self, *};
 use ferronic_bindings::host::status::EventKind::{QpAccessError, QpFatal, QpRequestError};
-use ferronic_bindings::host::work::{SendFlags, SendOpcode, Sge};
+use ferronic_bindings::host::work::{Bind, SendFlags, SendOpcode, Sge};
 use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::{Nak, Opcode};
-use ferronic_rig::{ALL_RIGHTS, FOREIGN_PD, MTU, PD, Packet, Region, work};
+use ferronic_rig::{
+    ALL_RIGHTS, FOREIGN_PD, MTU, PD, Packet, Qp, REMOTE_RIGHTS, Region, Script, Srq, work,
+};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::scene::{CULPRIT, End, Expected, Report, Scene};
 
@@ -17,6 +20,7 @@ pub type Row = (&'static str, fn(&mut Scene), Expected);
 pub fn rows() -> Vec<Row> {
     [
         bad_wqes(),
+        bad_binds(),
         bad_local_buffers(),
         bad_responses(),
         invalid_requests(),
@@ -70,6 +74,23 @@ impl End {
     fn foreign_fast(&self) -> Region {
         self.host.region_in(FOREIGN_PD, Access::FAST, 8)
     }
+
+    /// A window that another queue pair has bound.
+    fn window(&self, kind: u16) -> Sge {
+        let (owner, range) = (Script::new(&self.host), self.host.bindable_region(600).all());
+        let key = work::next_key(self.host.window(kind));
+        owner.qp.post(&[work::bind(key, range, REMOTE_RIGHTS)]);
+        assert_eq!(owner.qp.sent(), [0]);
+        Sge { key, ..range }
+    }
+
+    fn unbound(&self, kind: u16) -> Key {
+        work::next_key(self.host.window(kind))
+    }
+
+    fn bindable(&self) -> Sge {
+        self.host.bindable_region(600).all()
+    }
 }
 
 impl Scene {
@@ -80,6 +101,27 @@ impl Scene {
             self.wqe.sges[0].length = 8;
         }
         self
+    }
+
+    /// Gives the requester wide queues.
+    fn widen(&mut self) -> &mut Self {
+        self.replace(Qp::wide(&self.a.host, Transport::Rc));
+        self
+    }
+
+    fn write_atomically(&mut self) -> &mut Self {
+        self.wqe = work::atomic_write(self.b.buffer.all(), 1);
+        self
+    }
+
+    /// Binds a window to a region that allows it.
+    fn bind_window(&mut self, choose: fn(&End) -> Key) {
+        self.wqe = work::bind(choose(&self.a), self.a.bindable(), REMOTE_RIGHTS);
+    }
+
+    /// Binds a new window of this type.
+    fn bind_to(&mut self, kind: u16, access: Access, choose: fn(&End) -> Sge) {
+        self.wqe = work::bind(self.a.unbound(kind), choose(&self.a), access);
     }
 
     fn local(&mut self, choose: fn(&End) -> Sge) {
@@ -126,6 +168,24 @@ fn bad_wqes() -> Vec<Row> {
         ("QP1's opcode", |s| s.wqe.opcode = SendMad as u8, local(LocQpOpErr, BadOpcode)),
         ("five entries", |s| s.wqe.count = 5, malformed),
         ("65 inline bytes", |s| (s.wqe.flags, s.wqe.count) = (SendFlags::INLINE, 65), malformed),
+        ("nine entries in a wide queue", |s| s.widen().wqe.count = 9, malformed),
+        (
+            "241 inline bytes in a wide queue",
+            |s| (s.widen().wqe.flags, s.wqe.count) = (SendFlags::INLINE, 241),
+            malformed,
+        ),
+        ("an atomic WRITE of seven bytes", |s| s.write_atomically().wqe.count = 7, malformed),
+        ("an atomic WRITE of nine bytes", |s| s.write_atomically().wqe.count = 9, malformed),
+        (
+            "an atomic WRITE that is not inline",
+            |s| s.ask(SendOpcode::AtomicWrite).wqe.sges[0].length = 8,
+            malformed,
+        ),
+        (
+            "an atomic WRITE with no depth",
+            |s| s.write_atomically().a.attributes.initiator_depth = 0,
+            local(LocQpOpErr, NoInitiatorDepth),
+        ),
         ("an inline READ", |s| s.ask(Read).wqe.flags = SendFlags::INLINE, malformed),
         ("an atomic of four bytes", |s| s.ask(FetchAdd).wqe.sges[0].length = 4, malformed),
         (
@@ -156,6 +216,106 @@ fn bad_wqes() -> Vec<Row> {
             invalidation,
         ),
         ("invalidating no key", |s| s.wqe = work::invalidate(Key::new(0)), invalidation),
+        (
+            "invalidating a window of type 1",
+            |s| s.wqe = work::invalidate(s.a.window(1).key),
+            invalidation,
+        ),
+        (
+            "invalidating a window that is not bound",
+            |s| s.wqe = work::invalidate(s.a.host.window(2)),
+            invalidation,
+        ),
+    ]
+}
+
+/// These are the checks of `rxe_check_bind_mw`.
+fn bad_binds() -> Vec<Row> {
+    let [window, forbidden, bounds] =
+        [BadWindow, BindForbidden, BindOutOfBounds].map(|fault| local(MwBindErr, fault));
+    vec![
+        ("binding no window", |s| s.bind_window(|_| Key::new(0x77_0000)), window),
+        ("binding a region", |s| s.bind_window(|a| a.bindable().key), window),
+        (
+            "binding a foreign window",
+            |s| s.bind_window(|a| a.host.window_in(FOREIGN_PD, 2)),
+            window,
+        ),
+        ("binding type 2 twice", |s| s.bind_window(|a| work::next_key(a.window(2).key)), window),
+        (
+            "binding type 2 to nothing",
+            |s| s.bind_to(2, REMOTE_RIGHTS, |a| Sge { length: 0, ..a.bindable() }),
+            window,
+        ),
+        ("binding type 1 from zero", |s| s.bind_to(1, Access::ZERO_BASED, End::bindable), window),
+        (
+            "binding to a stale region",
+            |s| s.bind_to(1, REMOTE_RIGHTS, End::deregistered),
+            forbidden,
+        ),
+        (
+            "binding to a region's wrong tag",
+            |s| {
+                s.bind_to(2, REMOTE_RIGHTS, |a| {
+                    let range = a.bindable();
+                    Sge { key: work::next_key(range.key), ..range }
+                })
+            },
+            forbidden,
+        ),
+        (
+            "binding to a foreign region",
+            |s| {
+                s.bind_to(1, Access::NONE, |a| {
+                    a.host.region_in(FOREIGN_PD, Access::BIND_WINDOWS, 8).all()
+                })
+            },
+            forbidden,
+        ),
+        ("binding to a window", |s| s.bind_to(2, REMOTE_RIGHTS, |a| a.window(1)), forbidden),
+        (
+            "binding without the right",
+            |s| s.bind_to(2, REMOTE_RIGHTS, |a| a.buffer.all()),
+            forbidden,
+        ),
+        (
+            "binding for WRITEs to a read-only region",
+            |s| s.bind_to(1, Access::REMOTE_WRITE, |a| a.with_rights(Access::BIND_WINDOWS)),
+            forbidden,
+        ),
+        (
+            "binding for atomics to a read-only region",
+            |s| s.bind_to(2, Access::REMOTE_ATOMIC, |a| a.with_rights(Access::BIND_WINDOWS)),
+            forbidden,
+        ),
+        (
+            "binding past the end",
+            |s| s.bind_to(1, REMOTE_RIGHTS, |a| a.host.bindable_region(8).part(1..9)),
+            bounds,
+        ),
+        (
+            "binding from zero past the end",
+            |s| s.bind_to(2, Access::ZERO_BASED, |a| a.host.bindable_region(8).part(1..9)),
+            bounds,
+        ),
+        (
+            "binding before the start",
+            |s| {
+                s.bind_to(2, REMOTE_RIGHTS, |a| {
+                    let range = a.bindable();
+                    Sge { address: range.address - 1, ..range }
+                })
+            },
+            bounds,
+        ),
+        (
+            "binding round the end of all addresses",
+            |s| {
+                s.bind_to(1, REMOTE_RIGHTS, |a| a.host.bindable_region(8).part(4..8));
+                Bind::mut_from_prefix(s.wqe.detail.as_mut_bytes()).unwrap().0.length = u64::MAX;
+            },
+            bounds,
+        ),
     ]
 }
 
@@ -264,6 +424,16 @@ fn bad_responses() -> Vec<Row> {
             unexpected,
         ),
         (
+            "data in the response to an atomic WRITE",
+            |s| s.write_atomically().wire = |p| resize(p, ReadResponseOnly, 8),
+            length,
+        ),
+        (
+            "an atomic's response to an atomic WRITE",
+            |s| s.write_atomically().wire = |p| retype(p, ReadResponseOnly, AtomicAcknowledge),
+            unexpected,
+        ),
+        (
             "a short middle response",
             |s| s.ask(Read).wire = |p| resize(p, ReadResponseMiddle, MTU - 4),
             length,
@@ -306,7 +476,7 @@ fn invalid_requests() -> Vec<Row> {
         ),
         (
             "an unsupported opcode",
-            |s| s.wire = |p| change(p, WriteFirst, |p| p.headers.bth.opcode = 0x1D),
+            |s| s.wire = |p| change(p, WriteFirst, |p| p.headers.bth.opcode = 0x1C),
             event(RequestOpcode),
         ),
         (
@@ -351,6 +521,37 @@ fn invalid_requests() -> Vec<Row> {
             event(RequestMisaligned),
         ),
         (
+            "a misaligned atomic WRITE",
+            |s| s.write_atomically().wqe.remote_address += 4,
+            event(RequestMisaligned),
+        ),
+        (
+            "an atomic WRITE with four bytes",
+            |s| s.write_atomically().wire = |p| resize(p, AtomicWrite, 4),
+            event(RequestLength),
+        ),
+        (
+            "an atomic WRITE whose RETH says sixteen",
+            |s| {
+                s.write_atomically().wire = |p| {
+                    change(p, AtomicWrite, |p| {
+                        *p = p.clone().target(Sge { length: 16, ..p.named() })
+                    })
+                }
+            },
+            event(RequestLength),
+        ),
+        (
+            "an atomic WRITE that the QP forbids",
+            |s| s.write_atomically().b.attributes.access = Access::REMOTE_READ,
+            event(RequestForbidden),
+        ),
+        (
+            "an atomic WRITE with no resources",
+            |s| s.write_atomically().b.attributes.responder_resources = 0,
+            event(TooManyReads),
+        ),
+        (
             "a READ with no resources",
             |s| s.ask(Read).b.attributes.responder_resources = 0,
             event(TooManyReads),
@@ -388,6 +589,39 @@ fn denials() -> Vec<Row> {
             "an atomic without the right",
             |s| s.ask(FetchAdd).remote(|b| b.with_rights(Access(7))),
             event(RemoteKeyForbids),
+        ),
+        (
+            "an atomic WRITE without the right",
+            |s| s.write_atomically().remote(|b| b.with_rights(Access(0xD))),
+            event(RemoteKeyForbids),
+        ),
+        (
+            "an atomic WRITE past the end",
+            |s| s.write_atomically().wqe.remote_address += 600,
+            event(RemoteOutOfBounds),
+        ),
+        (
+            "a WRITE through a window that is not bound",
+            |s| s.remote(|b| Sge { key: b.host.window(1), ..b.buffer.all() }),
+            event(RemoteKeyInvalid),
+        ),
+        (
+            "a WRITE through another QP's window",
+            |s| s.remote(|b| b.window(2)),
+            event(RemoteKeyOtherQp),
+        ),
+        (
+            "a WRITE with immediate data through another QP's window",
+            |s| {
+                s.wqe.sges[0].length = 8;
+                s.ask(WriteImmediate).remote(|b| b.window(2));
+            },
+            receive(RemoteKeyOtherQp),
+        ),
+        (
+            "invalidating a remote window of type 1",
+            |s| s.ask(SendInvalidate).wqe.immediate = s.b.window(1).key.get(),
+            receive(RemoteInvalidation),
         ),
         ("a WRITE past the end", |s| s.wqe.remote_address += 1, event(RemoteOutOfBounds)),
         (
@@ -446,6 +680,16 @@ fn responder_faults() -> Vec<Row> {
                 s.b.host.memory.unmap(s.b.qp.arguments.receive_iova, 1);
             },
             broken(Report::Receive(LocQpOpErr, QueueDmaFault)),
+        ),
+        (
+            "a failed SRQ",
+            |s| {
+                let srq = Srq::new(&s.b.host);
+                s.ask(Send).replace(srq.qp(Transport::Rc));
+                s.receives.clear();
+                srq.ring(17);
+            },
+            broken(Report::SrqError),
         ),
         ("a READ of unmapped memory", |s| s.ask(Read).remote(End::unmapped), event(DmaReadFault)),
         (

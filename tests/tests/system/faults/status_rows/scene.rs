@@ -25,6 +25,8 @@ pub enum Report {
     Receive(WcStatus, Fault),
     /// An event comes, and every receive is flushed.
     Event(EventKind, Fault),
+    /// The SRQ is reported too, and no receive completes.
+    SrqError,
 }
 
 /// What must follow.
@@ -75,6 +77,16 @@ impl Scene {
         let (wqe, receives) =
             (work::write(a.buffer.all(), b.buffer.all()), vec![b.buffer.all(); 2]);
         Self { a, b, wqe, receives, wire: |_| true, unmap_ring: false }
+    }
+
+    /// Gives one end another queue pair.
+    pub fn replace(&mut self, qp: Qp) {
+        let (near, far) = match qp.host.card {
+            0 => (&mut self.a, &mut self.b),
+            _ => (&mut self.b, &mut self.a),
+        };
+        far.attributes.peer_qpn = qp.qpn;
+        near.qp = qp;
     }
 
     /// Carries packets until both cards are idle with no timer, and returns those that they sent.
@@ -148,6 +160,15 @@ impl Scene {
             Report::Event(kind, fault) => {
                 events.push((kind, b.qp.qpn.get(), Some(fault)));
                 (QpState::Error, Some(fault))
+            }
+            Report::SrqError => {
+                let (qpn, fault) = (b.qp.qpn.get(), Some(Fault::SrqFailed));
+                events = vec![
+                    (EventKind::SrqError, b.qp.arguments.srq.into(), fault),
+                    (EventKind::QpFatal, qpn, fault),
+                    (EventKind::LastWqeReached, qpn, None),
+                ];
+                (QpState::Error, fault)
             }
         };
         assert_eq!(ended(b.qp.receive_cqes()), receives);
