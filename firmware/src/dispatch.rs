@@ -9,7 +9,7 @@ use ferronic_bindings::card::words::{Event, FrameKind, NotificationFlags};
 use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Qpn;
-use ferronic_bindings::wire::roce::CNP_OPCODE;
+use ferronic_bindings::wire::roce::{CNP_OPCODE, Opcode, UC_OPCODES};
 
 use crate::hal::{Clock, CurrentQp, Events, Hardware, LogEvent, Packet, Reports};
 use crate::qp::{Qp, QpBlock, Qps, events};
@@ -93,7 +93,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     fn handle_any(&mut self, event: u32) -> bool {
         match Event::from_raw(event as u8) {
             None | Some(Event::OtherFrame) => match Packet(self.hw).kind() {
-                FrameKind::Roce => self.handle_other_packet(),
+                FrameKind::Roce => self.handle_other_packet(event),
                 FrameKind::Ethernet => self.handle_host_frame(),
                 FrameKind::Arp => self.handle_arp(),
                 FrameKind::Icmp => self.handle_ping(),
@@ -120,9 +120,9 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         self.hart.scheduler.end_turn(hw);
     }
 
-    /// A packet that is not from the peer of a connected QP, or is not fit for it.
+    /// A packet that is not from the peer of an RC QP, or is not fit for it.
     #[inline(never)]
-    fn handle_other_packet(&mut self) {
+    fn handle_other_packet(&mut self, event: u32) {
         let (hw, packet) = (self.hw, Packet(self.hw));
         let is_addressed =
             |qp: &&mut Qp| qp.attributes.qpn == packet.qpn() && qp.attributes.may_receive();
@@ -136,9 +136,16 @@ impl<'a, H: Hardware> Firmware<'a, H> {
                 qp.check(hw, &mut self.hart, result);
             }
             Transport::Ethernet => packet.discard(Tally::WrongTransport),
-            Transport::Rc if qp.attributes.peer_ip != packet.source_ip() => {
+            Transport::Rc | Transport::Uc if qp.attributes.peer_ip != packet.source_ip() => {
                 packet.discard(Tally::WrongPeer);
             }
+            Transport::Uc => match packet.opcode().wrapping_sub(UC_OPCODES) {
+                opcode if opcode > Opcode::WriteOnlyImmediate as u32 => {
+                    packet.discard(Tally::WrongTransport)
+                }
+                _ if event == Event::OtherFrame as u32 => packet.discard(Tally::Truncated),
+                opcode => events::uc_request(hw, qp, &mut self.hart, opcode),
+            },
             Transport::Rc if packet.opcode() == CNP_OPCODE => {
                 packet.finish();
                 qp.handle_cnp(hw, &mut self.hart);
@@ -154,7 +161,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     fn handle_host_frame(&mut self) {
         match self.host_frames.select_qp(self.hw, &mut self.qps) {
             Some(qp) => {
-                let result = ethernet::handle_frame(self.hw, &qp.attributes, &mut qp.rq);
+                let result = ethernet::handle_frame(self.hw, &mut qp.rq);
                 qp.check(self.hw, &mut self.hart, result);
             }
             None => Packet(self.hw).discard(Tally::ControlDropped),

@@ -12,6 +12,7 @@ mod lookup;
 mod packet;
 mod qp;
 pub mod shared;
+mod srq;
 mod transmitter;
 
 pub(crate) use self::dma::Dma;
@@ -20,5 +21,6 @@ pub use self::hardware::Hardware;
 pub use self::log::LogEvent;
 pub(crate) use self::lookup::{CachedRegion, Found, Lookup, MrCache};
 pub(crate) use self::packet::Packet;
-pub(crate) use self::qp::{CurrentQp, ExpectedResponses, RoundTripTimer, Side, WorkQueue};
+pub(crate) use self::qp::{CurrentQp, ExpectedResponses, Ring, RoundTripTimer, Side, WorkQueue};
+pub(crate) use self::srq::Srq;
 pub(crate) use self::transmitter::{Order, StreamKind, Transmitter};

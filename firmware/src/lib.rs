@@ -1,4 +1,4 @@
-//! The protocol logic of the ferronic RDMA NIC: commands, the RC and UD transports, completions
+//! The protocol logic of the ferronic RDMA NIC: commands, the RC, UC and UD transports, completions
 //! and QP1.
 //!
 //! Each hart runs one [`Firmware`] over a [`Hardware`], which on the card is a handful of inlined
@@ -11,9 +11,9 @@
 //! | `dispatch` | the main loop |
 //! | `services` | commands, QP1's agent, ARP and ping |
 //! | `qp` | a QP's states and its failure, and the RAM that holds it |
-//! | `transport` | the RC requester and responder, and UD |
+//! | `transport` | the RC requester and responder, UC and UD |
 //! | `congestion` | the algorithms that set a QP's window and rate. They use no other layer |
-//! | `queues` | work queues, CQs, keys, timers, and the sharing of the transmitter |
+//! | `queues` | work queues, SRQs, CQs, keys, timers, and the sharing of the transmitter |
 //! | `hal` | typed views of the registers and of shared RAM |
 //!
 //! Beside a protocol rule stands the function of Linux's Soft-RoCE (`drivers/infiniband/sw/rxe`)

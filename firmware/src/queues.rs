@@ -1,4 +1,4 @@
-//! What the transports are built on: work queues, CQs, keys, timers and the hart's transmitter.
+//! What the transports are built on: work queues, SRQs, CQs, keys, timers and the hart's transmitter.
 //!
 //! Nothing here knows what a QP is beyond its slot. Functions that touch a work queue or a TX stream
 //! rely on its QP being the hardware's current one.
@@ -8,16 +8,22 @@ pub mod cq;
 pub mod fault;
 pub mod keys;
 pub mod line;
+pub mod local;
+pub mod receive;
 pub mod scatter;
 pub mod scheduler;
+pub mod send;
+pub mod srq;
 pub mod stream;
 pub mod timers;
-pub mod work;
 
 use self::barrier::Barriers;
 use self::scheduler::Scheduler;
 use self::timers::{Alarms, Timer};
 use crate::hal::Hardware;
+
+/// CQEs that one QP flushes before others get a turn.
+const FLUSH_BATCH: u32 = 16;
 
 /// What the QPs of one hart share. The busiest fields come first, within one instruction's reach.
 #[repr(C)]

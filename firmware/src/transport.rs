@@ -1,4 +1,4 @@
-//! The transports: RC's requester and responder, UD, and Ethernet frames.
+//! The transports: RC's requester and responder, UC, UD, and Ethernet frames.
 //!
 //! Each works on the hardware's current QP, takes only its own parts of that QP, and returns a
 //! `Failure` where the QP must stop.
@@ -9,5 +9,6 @@ pub mod datagram;
 pub mod ethernet;
 pub mod requester;
 pub mod responder;
+pub mod unreliable;
 
 pub use self::attributes::Attributes;

@@ -6,6 +6,8 @@ use core::sync::atomic::{Ordering, compiler_fence};
 
 use ferronic_bindings::card::map;
 use ferronic_bindings::card::registers::Registers;
+use ferronic_bindings::card::words::SrqRegister;
+use ferronic_bindings::host::limits::MAX_SRQS;
 use ferronic_firmware::shared::{Lock, Shared};
 use ferronic_firmware::{Hardware, LogEvent};
 use volatile_register::{RO, RW, WO};
@@ -35,6 +37,14 @@ fn lock_word(lock: Lock) -> &'static RW<u32> {
     unsafe { &*ptr::with_exposed_provenance((map::LOCKS + 4 * lock.number()) as usize) }
 }
 
+#[inline(always)]
+fn srq_word(register: SrqRegister, srq: u8) -> &'static RW<u32> {
+    const { assert!(MAX_SRQS > u8::MAX as u32) };
+    let address = map::SRQS + 4 * (register as u32 * MAX_SRQS + u32::from(srq));
+    // SAFETY: the card has a word here for each register of each SRQ.
+    unsafe { &*ptr::with_exposed_provenance(address as usize) }
+}
+
 impl Hardware for Card {
     #[inline(always)]
     fn read(self, register: impl FnOnce(&Registers) -> &RO<u32>) -> u32 {
@@ -45,6 +55,17 @@ impl Hardware for Card {
     fn write(self, register: impl FnOnce(&Registers) -> &WO<u32>, value: u32) {
         // SAFETY: no register changes the hart's memory.
         unsafe { register(registers()).write(value) }
+    }
+
+    #[inline(always)]
+    fn read_srq(self, register: SrqRegister, srq: u8) -> u32 {
+        srq_word(register, srq).read()
+    }
+
+    #[inline(always)]
+    fn write_srq(self, register: SrqRegister, srq: u8, value: u32) {
+        // SAFETY: no register changes the hart's memory.
+        unsafe { srq_word(register, srq).write(value) }
     }
 
     #[inline(always)]

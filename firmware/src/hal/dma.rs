@@ -50,11 +50,25 @@ impl<H: Hardware> Dma<H> {
         self.0.write(|r| &r.stop_placing, 0);
     }
 
-    pub fn open_cq(self, &CreateCq { iova, cq, entries_log, vector }: &CreateCq) {
-        stage_data(self.0, split(iova));
-        let (action, entries_log, vector) =
-            (CqAction::Open as u32, entries_log.into(), vector.into());
-        self.0.write(|r| &r.cq_control, CqControl { cq, action, entries_log, vector }.pack());
+    pub fn open_cq(self, arguments: &CreateCq) {
+        self.set_cq_ring(CqAction::Open, arguments);
+    }
+
+    /// Has every later CQE go to another ring.
+    pub fn resize_cq(self, arguments: &CreateCq) {
+        self.set_cq_ring(CqAction::Resize, arguments);
+    }
+
+    fn set_cq_ring(self, action: CqAction, arguments: &CreateCq) {
+        let order = CqControl {
+            cq: arguments.cq,
+            action: action as u32,
+            entries_log: arguments.entries_log.into(),
+            vector: arguments.vector.into(),
+            stamped: (arguments.has_timestamps != 0).into(),
+        };
+        stage_data(self.0, split(arguments.iova));
+        self.0.write(|r| &r.cq_control, order.pack());
     }
 
     /// Passes on the value of an arm doorbell.

@@ -113,7 +113,7 @@ impl<H: Hardware> Reports<H> {
         self.0.shared().tallies(self.0.hart())[tally as usize % TALLIES].add(1);
     }
 
-    /// Writes an asynchronous event about a QP or a CQ.
+    /// Writes an asynchronous event about a QP, a CQ or an SRQ.
     #[cold]
     pub fn event(self, kind: EventKind, number: u32, fault: Option<Fault>) {
         let fault = fault.map_or(0, |fault| fault as u8);

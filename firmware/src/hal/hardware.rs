@@ -1,6 +1,7 @@
 //! The trait between the logic and a hart: real on the card, and a stand-in in tests on the host.
 
 use ferronic_bindings::card::registers::Registers;
+use ferronic_bindings::card::words::SrqRegister;
 use volatile_register::{RO, WO};
 
 use super::log::LogEvent;
@@ -12,6 +13,10 @@ pub trait Hardware: Copy {
     fn read(self, register: impl FnOnce(&Registers) -> &RO<u32>) -> u32;
     /// Writes a register.
     fn write(self, register: impl FnOnce(&Registers) -> &WO<u32>, value: u32);
+    /// Reads a register of an SRQ.
+    fn read_srq(self, register: SrqRegister, srq: u8) -> u32;
+    /// Writes one.
+    fn write_srq(self, register: SrqRegister, srq: u8, value: u32);
     /// The RAM that all harts share.
     fn shared(self) -> &'static Shared;
     /// Takes a lock, unless it is held.

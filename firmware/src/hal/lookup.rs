@@ -6,7 +6,6 @@
 use core::mem::offset_of;
 
 use ferronic_bindings::card::words::{self, LookupStatus, MrAction, MrControl, Rights};
-use ferronic_bindings::host::limits::MAX_SGES;
 use ferronic_bindings::host::work::{SendFlags, SendWqe, Sge};
 use ferronic_bindings::ids::{Key, Psn};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -150,15 +149,6 @@ impl<H: Hardware> Lookup<H> {
     /// The first SGE of a send WQE.
     pub fn wqe_first_sge(self) -> Sge {
         self.wqe_part(offset_of!(SendWqe, sges))
-    }
-
-    /// The bytes of the WQE's first SGEs together, or `u32::MAX` if they are more.
-    pub fn wqe_sgl_bytes(self, count: u32) -> u32 {
-        let length = |sge: u32| {
-            let at = offset_of!(SendWqe, sges) + sge as usize * size_of::<Sge>();
-            self.wqe_word(at + offset_of!(Sge, length))
-        };
-        (0..count.min(MAX_SGES)).fold(0, |sum: u32, sge| sum.saturating_add(length(sge)))
     }
 
     #[inline(always)]

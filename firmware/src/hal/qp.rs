@@ -3,7 +3,7 @@
 use core::mem::offset_of;
 
 use ferronic_bindings::card::words::{QpCqs, QpSettings, QueueAction, QueueControl, QueueStatus};
-use ferronic_bindings::host::command::Route;
+use ferronic_bindings::host::command::{Route, Transport};
 use ferronic_bindings::host::completion::Cqe;
 use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::ip::{ECN_BITS, ECN_CAPABLE};
@@ -24,9 +24,12 @@ impl<H: Hardware> CurrentQp<H> {
         self.0.write(|r| &r.cqs, QpCqs { send: send.into(), receive: receive.into() }.pack());
     }
 
-    /// With `connected`, it takes RC packets from the address in its route.
-    pub fn set_settings(self, pd: u32, mtu_log: u8, connected: bool) {
-        let settings = QpSettings { pd, mtu_log: mtu_log.into(), connected: connected.into() };
+    /// With a `connection`, which is RC or UC, it takes such packets from the address in its route.
+    #[inline(always)]
+    pub fn set_settings(self, pd: u32, mtu_log: u8, connection: Option<Transport>) {
+        let connected = connection.is_some().into();
+        let unreliable = (connection == Some(Transport::Uc)).into();
+        let settings = QpSettings { pd, mtu_log: mtu_log.into(), connected, unreliable };
         self.0.write(|r| &r.settings, settings.pack());
     }
 
@@ -108,6 +111,14 @@ pub enum Side {
     Receive,
 }
 
+/// Where a work queue's WQEs are.
+#[derive(Clone, Copy)]
+pub struct Ring {
+    pub iova: u64,
+    pub entries_log: u8,
+    pub is_wide: bool,
+}
+
 /// A work queue of the current QP.
 #[derive(Clone, Copy)]
 pub struct WorkQueue<H>(pub H, pub Side);
@@ -121,12 +132,27 @@ impl<H: Hardware> WorkQueue<H> {
         self.0.write(|r| &r.queue_control, self.order(action).pack());
     }
 
+    #[inline(always)]
+    fn open(self, ring: Ring, order: QueueControl) {
+        let (entries_log, wide) = (ring.entries_log.into(), ring.is_wide.into());
+        stage_data(self.0, split(ring.iova));
+        self.0.write(|r| &r.queue_control, QueueControl { entries_log, wide, ..order }.pack());
+    }
+
     /// A push lacks a WQE's `detail`, so only an RC QP's send queue `takes_pushes`.
-    pub fn open(self, iova: u64, entries_log: u8, takes_pushes: bool) {
-        let (entries_log, takes_pushes) = (entries_log.into(), takes_pushes.into());
-        let order = QueueControl { entries_log, takes_pushes, ..self.order(QueueAction::Open) };
-        stage_data(self.0, split(iova));
-        self.0.write(|r| &r.queue_control, order.pack());
+    #[inline(always)]
+    pub fn open_sends(self, ring: Ring, takes_pushes: bool) {
+        let takes_pushes = takes_pushes.into();
+        self.open(ring, QueueControl { takes_pushes, ..self.order(QueueAction::Open) });
+    }
+
+    /// If the queue `is_shared`, it holds one WQE of an SRQ at a time, and only the ring's width counts.
+    #[inline(always)]
+    pub fn open_receives(self, ring: Ring, pd: u32, is_shared: bool) {
+        self.open(
+            ring,
+            QueueControl { pd, shared: is_shared.into(), ..self.order(QueueAction::Open) },
+        );
     }
 
     pub fn close(self) {

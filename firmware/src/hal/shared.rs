@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 
 use ferronic_bindings::card::map;
 use ferronic_bindings::host::command::Command;
-use ferronic_bindings::host::limits::{MAX_CQS, MAX_HARTS, MAX_MRS, MAX_PDS};
+use ferronic_bindings::host::limits::{MAX_CQS, MAX_HARTS, MAX_MRS, MAX_PDS, MAX_SRQS};
 use ferronic_bindings::host::status::{DRIVER_MADS, DriverMads, Status, TALLIES};
 use ferronic_bindings::host::{ABI_VERSION, bar};
 
@@ -58,7 +58,7 @@ impl Long {
     }
 }
 
-/// A memory region, under [`Lock::KEYS`].
+/// A memory region or a window, under [`Lock::KEYS`].
 #[repr(C)]
 pub(crate) struct RegionEntry {
     pub key: Word,
@@ -66,9 +66,10 @@ pub(crate) struct RegionEntry {
     pub address: Long,
     pub length: Long,
     pub iova: Long,
-    /// Since its registration: a bit for each hart that has cached it, and above those a bit for
-    /// each hart whose work has held it.
+    /// Which harts have used it, and how it is linked to windows or to a region.
     pub users: Word,
+    /// The QP that a window of type 2 is bound to.
+    pub qpn: Word,
 }
 
 /// How far the harts have got with the barriers that withdraw keys.
@@ -91,6 +92,13 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         self.0.get(number as usize / 32).is_some_and(|word| word.get() >> (number % 32) & 1 != 0)
     }
 
+    /// Adds a number, and returns whether it is new.
+    pub fn insert(&self, number: u32) -> bool {
+        let is_new = !self.contains(number);
+        self.set(number, true);
+        is_new
+    }
+
     pub fn set(&self, number: u32, present: bool) {
         if let Some(word) = self.0.get(number as usize / 32) {
             word.set(word.get() & !(1 << (number % 32)) | u32::from(present) << (number % 32));
@@ -109,7 +117,7 @@ impl Lock {
     pub(crate) const START: Self = Self(1);
     /// Taken by the first hart to start, and freed only by the next function reset.
     pub(crate) const FIRST: Self = Self(2);
-    /// The ring of asynchronous events, and the CQs whose overflow is in it.
+    /// The ring of asynchronous events, and the CQs and SRQs whose failure is in it.
     pub(crate) const EVENTS: Self = Self(3);
     /// The table of regions, and requests for a barrier.
     pub(crate) const KEYS: Self = Self(4);
@@ -152,10 +160,16 @@ pub(crate) struct Private {
     pub cqs: Bitmap<{ MAX_CQS as usize / 32 }>,
     pub overflowed_cqs: Bitmap<{ MAX_CQS as usize / 32 }>,
     pub regions: Bitmap<{ MAX_MRS as usize / 32 }>,
-    /// How many regions and QPs each PD has. Only commands touch it, and they run one at a time.
+    pub srqs: Bitmap<{ MAX_SRQS as usize / 32 }>,
+    pub wide_srqs: Bitmap<{ MAX_SRQS as usize / 32 }>,
+    pub failed_srqs: Bitmap<{ MAX_SRQS as usize / 32 }>,
+    pub srq_pds: Words<{ MAX_SRQS as usize }>,
+    /// How many keys, SRQs and QPs each PD has. Only commands touch it, and they run one at a time.
     pub pd_users: Words<{ MAX_PDS as usize }>,
     /// How many work queues complete on each CQ, likewise.
     pub cq_users: Words<{ MAX_CQS as usize }>,
+    /// How many QPs take from each SRQ, likewise.
+    pub srq_users: Words<{ MAX_SRQS as usize }>,
 }
 
 /// The RAM at [`map::SHARED`]. Any bits are valid in it.
@@ -219,6 +233,7 @@ impl Shared {
         clear(&private.pds.0);
         clear(&private.cqs.0);
         clear(&private.regions.0);
+        clear(&private.srqs.0);
     }
 }
 

@@ -13,13 +13,14 @@ use crate::hal::{
     WorkQueue,
 };
 use crate::queues::fault::{self, ErrorTarget, Failure};
+use crate::queues::receive::ReceiveQueue;
+use crate::queues::send::SendQueue;
 use crate::queues::timers::Timer;
-use crate::queues::work::{ReceiveQueue, SendQueue};
 use crate::queues::{Resources, cq};
 use crate::transport::cnp::Notifier;
 use crate::transport::requester::{Requester, RequesterState};
 use crate::transport::responder::{Responder, ResponderState};
-use crate::transport::{Attributes, datagram};
+use crate::transport::{Attributes, unreliable};
 
 pub struct Qp {
     /// It is an RC QP that may receive. Hardware's settings say the same.
@@ -30,7 +31,7 @@ pub struct Qp {
     pub requester: RequesterState,
     pub responder: ResponderState,
     pub notifier: Notifier,
-    pub datagrams: datagram::Sender,
+    pub unreliable: unreliable::Sender,
     /// What stopped it.
     pub fault: Option<Fault>,
     /// What made it, and makes it again after a reset.
@@ -46,10 +47,10 @@ impl Qp {
         let (mtu, mtu_log) =
             if transport == Transport::Ethernet { (MAX_ETHERNET_FRAME, 13) } else { (4096, 12) };
         CurrentQp(hw).set_identity(qpn, [arguments.send_cq, arguments.receive_cq]);
-        CurrentQp(hw).set_settings(pd, mtu_log, false);
+        CurrentQp(hw).set_settings(pd, mtu_log, None);
         ExpectedResponses(hw).clear();
         RoundTripTimer(hw).forget();
-        let sq = SendQueue::new(hw, arguments.send_log);
+        let sq = SendQueue::new(hw, arguments);
         Self {
             is_connected: false,
             attributes: Attributes {
@@ -69,7 +70,7 @@ impl Qp {
             rq: ReceiveQueue::new(hw),
             responder: ResponderState::new(hw),
             notifier: Notifier::default(),
-            datagrams: datagram::Sender::default(),
+            unreliable: unreliable::Sender::default(),
             fault: None,
             arguments: *arguments,
         }
@@ -107,7 +108,7 @@ impl Qp {
             ErrorTarget::Receive => self.rq.error = Some(fault),
             ErrorTarget::Event => Reports(hw).event(fault::event(fault), qpn.get(), Some(fault)),
         }
-        if matches!(self.attributes.transport, Transport::Ud | Transport::Ethernet)
+        if matches!(self.attributes.transport, Transport::Uc | Transport::Ud | Transport::Ethernet)
             && matches!(target, ErrorTarget::Send(_))
         {
             self.attributes.state = QpState::SendError;
@@ -125,8 +126,8 @@ impl Qp {
     pub fn halt(&mut self, hw: impl Hardware, hart: &mut Resources, state: QpState) {
         let Attributes { pd, mtu_log, slot, .. } = self.attributes;
         self.attributes.state = state;
-        if core::mem::take(&mut self.is_connected) {
-            CurrentQp(hw).set_settings(pd, mtu_log, false);
+        if core::mem::take(&mut self.is_connected) || self.attributes.transport == Transport::Uc {
+            CurrentQp(hw).set_settings(pd, mtu_log, None);
             Dma(hw).stop_placing();
         }
         self.sq.stream.abort(hw);
@@ -164,7 +165,7 @@ impl Qp {
         if flags.contains(NotificationFlags::RETIRED) {
             self.sq.stream.handle_retirement();
             self.responder.stream.handle_retirement();
-            self.datagrams.handle_retirement(hw, &self.sq);
+            self.unreliable.handle_retirement(hw, &self.sq);
         }
     }
 
@@ -209,7 +210,7 @@ impl Qp {
         if flags.contains(NotificationFlags::REQUEST_FAULT) {
             match self.attributes.transport {
                 Transport::Rc if self.is_connected => self.requester(hw, hart).handle_unreadable(),
-                Transport::Ud | Transport::Ethernet => {
+                Transport::Uc | Transport::Ud | Transport::Ethernet => {
                     let target = ErrorTarget::send(self.sq.completed);
                     self.fail(hw, hart, Failure(Fault::DmaReadFault, target));
                 }
@@ -234,15 +235,14 @@ impl Qp {
         match self.attributes.state {
             QpState::Reset | QpState::Init | QpState::ReadyToReceive => {}
             QpState::ReadyToSend | QpState::SendDrained => {
-                let (sq, scheduler) = (&mut self.sq, &mut hart.scheduler);
-                let result = self.datagrams.advance(hw, &self.attributes, sq, scheduler);
+                let result = self.unreliable.advance(hw, &self.attributes, &mut self.sq, hart);
                 self.check(hw, hart, result);
             }
             QpState::SendError => _ = self.flush_sends(hw, hart),
             QpState::Error => {
                 self.flush_sends(hw, hart);
                 if self.responder(hw, hart).complete_held_receive() {
-                    self.rq.flush(hw, self.attributes.slot);
+                    self.rq.flush(hw, self.attributes.qpn);
                 }
             }
         }
@@ -253,7 +253,7 @@ impl Qp {
     #[cold]
     pub fn flush_sends(&mut self, hw: impl Hardware, hart: &mut Resources) -> bool {
         let slot = self.attributes.slot;
-        if self.datagrams.is_busy || !self.sq.stream.await_idle(hw, &mut hart.scheduler, slot) {
+        if self.unreliable.is_busy || !self.sq.stream.await_idle(hw, &mut hart.scheduler, slot) {
             return false;
         }
         if self.attributes.transport == Transport::Rc {
@@ -261,6 +261,7 @@ impl Qp {
         }
         let has_more = self.sq.flush(hw, slot);
         self.requester.forget_sends(&self.sq);
+        self.unreliable.forget_send();
         has_more
     }
 }

@@ -80,6 +80,7 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
     match qp.responder(hw, hart).try_request(opcode) {
         Handled::Wholly => {}
         Handled::Partly => respond(hw, qp, hart),
+        Handled::LacksReceive => take_receive(hw, qp, hart),
         Handled::Not if opcode == Opcode::ReadRequest && qp.responder(hw, hart).is_duplicate() => {
             duplicate_read(hw, qp, hart);
         }
@@ -92,6 +93,14 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
 fn response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
     if !qp.requester(hw, hart).try_discard() {
         any_response(hw, qp, hart, opcode);
+    }
+}
+
+/// With a receive from the QP's SRQ, the packet stays the current one, and its specialised handler has it again.
+#[inline(never)]
+fn take_receive<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    if qp.rq.take_shared(hw) != Ok(true) {
+        any_request(hw, qp, hart);
     }
 }
 
@@ -184,10 +193,22 @@ fn any_packet<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
     }
 }
 
+/// Handles a packet from the peer of a UC QP. `opcode` is what RC calls it.
+pub fn uc_request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: u32) {
+    if qp.responder(hw, hart).resynchronise(opcode) {
+        request_with(hw, qp, hart, opcode);
+    }
+}
+
+#[inline(always)]
+fn any_request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    request_with(hw, qp, hart, Packet(hw).opcode());
+}
+
 #[cold]
 #[inline(never)]
-fn any_request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
-    let result = qp.responder(hw, hart).handle_request(Packet(hw).opcode());
+fn request_with<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: u32) {
+    let result = qp.responder(hw, hart).handle_request(opcode);
     qp.check(hw, hart, result);
 }
 

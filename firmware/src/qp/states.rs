@@ -7,7 +7,7 @@ use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::mad;
 
 use super::context::Qp;
-use crate::hal::{CurrentQp, Dma, Events, Hardware, Side, WorkQueue};
+use crate::hal::{CurrentQp, Dma, Events, Hardware, Ring, Side, WorkQueue};
 use crate::queues::Resources;
 
 const MAX_TIMER_CODE: u8 = 31;
@@ -76,7 +76,7 @@ impl Qp {
     /// Whether the host gives it an MTU, and perhaps a peer.
     #[inline(always)]
     fn has_path(&self) -> bool {
-        matches!(self.attributes.transport, Transport::Rc | Transport::Ud)
+        matches!(self.attributes.transport, Transport::Rc | Transport::Uc | Transport::Ud)
     }
 
     /// Goes from Init through RTR to RTS.
@@ -143,7 +143,7 @@ impl Qp {
     #[inline(always)]
     fn start_sending(&mut self, new: &ModifyQp) {
         self.requester.start(new, self.attributes.mtu_log);
-        self.datagrams.start(Psn::new(new.send_psn));
+        self.unreliable.start(Psn::new(new.send_psn));
     }
 
     /// Has the QP looked at again only if sends wait, which spares each new connection an event.
@@ -155,13 +155,18 @@ impl Qp {
 
     fn start_or_drain(&mut self, state: QpState) {
         self.requester.enter(state, &self.sq);
-        self.datagrams.is_draining = state == QpState::SendDrained;
+        self.unreliable.is_draining = state == QpState::SendDrained;
     }
 
-    fn open_queues(&self, hw: impl Hardware) {
+    fn open_queues(&mut self, hw: impl Hardware) {
         let (arguments, is_rc) = (&self.arguments, self.attributes.transport == Transport::Rc);
-        WorkQueue(hw, Side::Send).open(arguments.send_iova, arguments.send_log, is_rc);
-        WorkQueue(hw, Side::Receive).open(arguments.receive_iova, arguments.receive_log, false);
+        let ring = Ring {
+            iova: arguments.send_iova,
+            entries_log: arguments.send_log,
+            is_wide: self.sq.is_wide,
+        };
+        WorkQueue(hw, Side::Send).open_sends(ring, is_rc);
+        self.rq.open(hw, arguments);
         if self.attributes.transport == Transport::Management {
             // Each new receive may be the slot that a MAD waits for.
             WorkQueue(hw, Side::Receive).watch();
@@ -178,9 +183,10 @@ impl Qp {
         attributes.peer_ip = new.peer.ip;
         self.is_connected = attributes.transport == Transport::Rc;
         self.responder.start(new);
-        let obeys_cnps = self.requester.feedback.obeys_cnps();
+        let obeys_cnps = self.is_connected && self.requester.feedback.obeys_cnps();
         CurrentQp(hw).set_destination_with_ecn(&new.peer, Qpn::new(new.peer_qpn.get()), obeys_cnps);
-        CurrentQp(hw).set_settings(attributes.pd, new.mtu_log, self.is_connected);
+        let connection = Some(attributes.transport).filter(|&transport| transport != Transport::Ud);
+        CurrentQp(hw).set_settings(attributes.pd, new.mtu_log, connection);
         // The frame that waits now may be this QP's, and has been judged a stranger's.
         Dma(hw).stop_placing();
     }
@@ -206,7 +212,7 @@ impl Qp {
         self.halt(hw, hart, QpState::Reset);
         self.responder.stream.abort(hw);
         WorkQueue(hw, Side::Send).close();
-        WorkQueue(hw, Side::Receive).close();
+        self.rq.close(hw);
     }
 
     /// Whether the hardware has finished reading for a QP that is closed. If not, the QP is looked at again

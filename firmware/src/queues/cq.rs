@@ -41,6 +41,12 @@ pub fn create(hw: impl Hardware, arguments: &CreateCq) {
     private.cqs.set(arguments.cq, true);
 }
 
+/// Moves a CQ to another ring, and returns once its earlier CQEs are all in the old one.
+pub fn resize(hw: impl Hardware, arguments: &CreateCq) {
+    Dma(hw).resize_cq(arguments);
+    Dma(hw).flush();
+}
+
 /// Handles an arm doorbell.
 pub fn arm(hw: impl Hardware, cq: u32) {
     if hw.shared().private.cqs.contains(cq) {
@@ -54,12 +60,7 @@ pub fn arm(hw: impl Hardware, cq: u32) {
 #[cold]
 pub fn report_overflow(hw: impl Hardware, cq: u32) {
     let overflowed = &hw.shared().private.overflowed_cqs;
-    let is_first = hw.locked(Lock::EVENTS, || {
-        let is_first = !overflowed.contains(cq);
-        overflowed.set(cq, true);
-        is_first
-    });
-    if is_first {
+    if hw.locked(Lock::EVENTS, || overflowed.insert(cq)) {
         hw.log(LogEvent::CqOverflow { cq });
         Reports(hw).event(EventKind::CqError, cq, Some(Fault::CqOverflow));
     }

@@ -30,11 +30,13 @@ const fn known_status(fault: Fault) -> Option<WcStatus> {
     use Fault::*;
     Some(match fault {
         Flushed | Cancelled => WcStatus::WrFlushErr,
-        BadOpcode | MalformedWqe | BadDoorbell | NoInitiatorDepth | QueueDmaFault => {
+        BadOpcode | MalformedWqe | BadDoorbell | NoInitiatorDepth | QueueDmaFault | SrqFailed => {
             WcStatus::LocQpOpErr
         }
         MessageTooLong | ResponseLength | ReceiveTooShort => WcStatus::LocLenErr,
-        BadRegistration | BadInvalidation => WcStatus::MwBindErr,
+        BadRegistration | BadInvalidation | BadWindow | BindForbidden | BindOutOfBounds => {
+            WcStatus::MwBindErr
+        }
         CqOverflow => WcStatus::FatalErr,
         LocalKeyInvalid | LocalKeyForeign | LocalKeyForbids | LocalOutOfBounds | DmaReadFault
         | DmaWriteFault => WcStatus::LocProtErr,
@@ -49,7 +51,7 @@ const fn known_status(fault: Fault) -> Option<WcStatus> {
             WcStatus::RemInvReqErr
         }
         RemoteKeyInvalid | RemoteKeyForeign | RemoteKeyForbids | RemoteOutOfBounds
-        | RemoteInvalidation => WcStatus::LocAccessErr,
+        | RemoteInvalidation | RemoteKeyOtherQp => WcStatus::LocAccessErr,
         _ => return None,
     })
 }

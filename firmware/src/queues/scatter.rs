@@ -37,6 +37,16 @@ impl Cursor {
         if is_unreadable { Err(Fault::QueueDmaFault) } else { Ok(()) }
     }
 
+    /// Checks that a receive has room for a whole message, which is not empty, before any of it is written.
+    /// The lookup must be at the receive's start, and is there again afterwards.
+    pub fn require_room(self, hw: impl Hardware, bytes: u32) -> Result<(), Fault> {
+        self.await_wqe(hw)?;
+        Self { offset: bytes.saturating_sub(1), ..self }.look_up(hw);
+        let is_short = Lookup(hw).result().is(LookupStatus::Exhausted);
+        self.look_up(hw);
+        if is_short { Err(Fault::ReceiveTooShort) } else { Ok(()) }
+    }
+
     /// Ends the lookup, and returns how many bytes its piece has.
     pub fn piece(self, hw: impl Hardware, pd: u32) -> Result<u32, Fault> {
         self.await_wqe(hw)?;

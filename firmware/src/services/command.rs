@@ -8,6 +8,7 @@ mod congestion;
 mod mailbox;
 mod objects;
 mod qp;
+mod srq;
 
 use ferronic_bindings::host::command::{Opcode, Refusal, SetAddress};
 use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
@@ -146,8 +147,17 @@ impl Commands {
             Opcode::DeregisterMr => {
                 self.pending = Pending::Barrier(objects::deregister_mr(hw, Key::new(number))?);
             }
+            Opcode::ReregisterMr => {
+                self.pending = Pending::Barrier(objects::reregister_mr(hw, &command.arguments())?);
+            }
+            Opcode::AllocWindow => objects::alloc_window(hw, &command.arguments())?,
             Opcode::CreateCq => objects::create_cq(hw, &command.arguments())?,
             Opcode::DestroyCq => objects::destroy_cq(hw, number)?,
+            Opcode::ResizeCq => objects::resize_cq(hw, &command.arguments())?,
+            Opcode::CreateSrq => srq::create(hw, &command.arguments())?,
+            Opcode::DestroySrq => srq::destroy(hw, number)?,
+            Opcode::ArmSrq => srq::arm(hw, &command.arguments())?,
+            Opcode::QuerySrq => return Ok([srq::limit(hw, number)?, 0]),
             Opcode::ModifyQp => {
                 let closing = qp::modify(hw, qps, hart, &command.arguments())?;
                 self.pending = closing.map_or(Pending::Nothing, Pending::Closing);

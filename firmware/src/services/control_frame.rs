@@ -19,6 +19,6 @@ pub fn stage(hw: impl Hardware, to: Mac, headers: &[u32; 7]) {
     let route = Route { mac_low, mac_high: mac_high as u16, ..Route::new_zeroed() };
     CurrentQp(hw).select(0);
     CurrentQp(hw).set_destination(&route, Qpn::new(0));
-    CurrentQp(hw).set_settings(0, 12, false);
+    CurrentQp(hw).set_settings(0, 12, None);
     Transmitter(hw).stage_control_headers(headers);
 }

@@ -29,7 +29,8 @@ use crate::queues::cq::{self, Outcome};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::timers::{self, Timer};
 use crate::queues::{Resources, keys};
-use crate::transport::datagram::{Arrival, Envelope};
+use crate::transport::datagram::Arrival;
+use crate::transport::unreliable::Envelope;
 
 const BYTES: u32 = mad::BYTES as u32;
 
@@ -70,7 +71,7 @@ impl Agent {
     /// that need many registers are functions of their own, which keeps its stack frame small.
     #[inline(never)]
     pub fn advance(&mut self, hw: impl Hardware, qp: &mut Qp, hart: &mut Resources) {
-        if !qp.datagrams.is_busy
+        if !qp.unreliable.is_busy
             && let Some(id) = self.transmitting
         {
             self.handle_departure(hw, qp, id);
@@ -84,7 +85,7 @@ impl Agent {
             self.flush(hw, qp);
         } else {
             self.table.admit(receives(hw, qp));
-            while !qp.datagrams.is_busy
+            while !qp.unreliable.is_busy
                 && self.table.has_ready()
                 && hart.scheduler.claim_descriptor(hw, qp.attributes.slot)
             {
@@ -113,7 +114,7 @@ impl Agent {
     #[inline(never)]
     fn flush(&mut self, hw: impl Hardware, qp: &mut Qp) {
         self.table.ids().for_each(|id| self.apply_rare(hw, qp, id, Event::Cancel));
-        qp.rq.flush(hw, qp.attributes.slot);
+        qp.rq.flush(hw, qp.attributes.qpn);
     }
 
     /// Handles QP1's timer.
@@ -232,12 +233,12 @@ impl Agent {
     fn transmit(&mut self, hw: impl Hardware, qp: &mut Qp) {
         let Some((id, request)) = self.table.next_ready() else { return };
         Lookup(hw).start_range(&request.buffer, 0, Rights::HELD);
-        if let Err(fault) = keys::require::<true>(hw, qp.attributes.pd) {
+        if let Err(fault) = keys::require::<true>(hw, qp.attributes.owner()) {
             return self.refuse_buffer(hw, qp, id, fault);
         }
         let (route, qpn, qkey) = (&request.route, Qpn::MANAGEMENT, mad::QKEY);
         let envelope = Envelope { route, qpn, qkey, immediate: None, is_solicited: false };
-        qp.datagrams.transmit(hw, qpn, &mut qp.sq, &envelope);
+        qp.unreliable.transmit(hw, qpn, &mut qp.sq, &envelope);
         self.transmitting = Some(id);
         self.apply(hw, qp, id, Event::Transmit);
     }
@@ -280,7 +281,7 @@ impl Agent {
             Match::Reply(id) => {
                 // The receive's CQE precedes that of the send that it answers.
                 let index = qp.rq.next;
-                arrival.deliver(hw, &qp.attributes, &mut qp.rq, Some(id))?;
+                arrival.deliver(hw, &mut qp.rq, Some(id))?;
                 if let Some(end) = self.table.answer(id, index, now) {
                     complete(hw, qp, id, end);
                 }
@@ -291,7 +292,7 @@ impl Agent {
             Match::Unsolicited | Match::Unawaited
                 if is_free && self.allowance.permits(self.table.slots(), now) =>
             {
-                arrival.deliver(hw, &qp.attributes, &mut qp.rq, None)?;
+                arrival.deliver(hw, &mut qp.rq, None)?;
                 self.allowance.spend(now);
                 self.publish(hw, receives(hw, qp).available());
                 return Ok(());

@@ -3,6 +3,8 @@
 use ferronic_bindings::host::command::{Access, QpState, Transport};
 use ferronic_bindings::ids::Qpn;
 
+use crate::queues::keys::Owner;
+
 pub struct Attributes {
     pub qpn: Qpn,
     pub slot: u32,
@@ -19,6 +21,11 @@ pub struct Attributes {
 }
 
 impl Attributes {
+    #[inline(always)]
+    pub fn owner(&self) -> Owner {
+        Owner { pd: self.pd, qpn: self.qpn }
+    }
+
     pub fn may_send(&self) -> bool {
         matches!(self.state, QpState::ReadyToSend | QpState::SendDrained)
     }

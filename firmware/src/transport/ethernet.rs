@@ -1,25 +1,19 @@
 //! The receiving side of the Ethernet QP, whose messages are whole frames. It sends as a UD QP does.
 
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
-use ferronic_bindings::host::limits::MAX_SGES;
 use ferronic_bindings::host::status::Tally;
 
-use super::attributes::Attributes;
 use crate::hal::{Hardware, Lookup, Packet, Side};
 use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
+use crate::queues::receive::ReceiveQueue;
 use crate::queues::scatter::Cursor;
-use crate::queues::work::ReceiveQueue;
 
 const RECEIVED: Outcome = Outcome::success(WcOpcode::Receive, WcFlags::NONE);
 
 /// Completes the next receive with the current frame. The QP must be current, and in a state to receive.
 #[inline(always)]
-pub fn handle_frame(
-    hw: impl Hardware,
-    qp: &Attributes,
-    rq: &mut ReceiveQueue,
-) -> Result<(), Failure> {
+pub fn handle_frame(hw: impl Hardware, rq: &mut ReceiveQueue) -> Result<(), Failure> {
     if rq.is_empty(hw) {
         Packet(hw).discard(Tally::NoReceive);
         return Ok(());
@@ -27,7 +21,7 @@ pub fn handle_frame(
     Lookup(hw).start_receive(rq.next, 0);
     let bytes = Packet(hw).length();
     if !Lookup(hw).result().is_plain() || Lookup(hw).length() < bytes {
-        return deliver_in_parts(hw, qp.pd, rq);
+        return deliver_in_parts(hw, rq);
     }
     Packet(hw).place_part(0, bytes);
     Packet(hw).finish();
@@ -38,14 +32,11 @@ pub fn handle_frame(
 /// Delivers the frame to a receive whose WQE or key is not cached, or whose first SGE is too short.
 #[cold]
 #[inline(never)]
-fn deliver_in_parts(hw: impl Hardware, pd: u32, rq: &mut ReceiveQueue) -> Result<(), Failure> {
+fn deliver_in_parts(hw: impl Hardware, rq: &mut ReceiveQueue) -> Result<(), Failure> {
     let (mut cursor, bytes) =
         (Cursor { side: Side::Receive, index: rq.next, offset: 0 }, Packet(hw).length());
-    let placed = cursor.await_wqe(hw).and_then(|()| {
-        if Lookup(hw).wqe_sgl_bytes(MAX_SGES) < bytes {
-            return Err(Fault::ReceiveTooShort);
-        }
-        cursor.fill(hw, pd, bytes, |done, part| Packet(hw).place_part(done, part))
+    let placed = cursor.require_room(hw, bytes).and_then(|()| {
+        cursor.fill(hw, rq.pd, bytes, |done, part| Packet(hw).place_part(done, part))
     });
     Packet(hw).finish();
     match placed {

@@ -1,8 +1,10 @@
-//! The commands that make and free PDs, regions and CQs, and the counts of who uses them.
+//! The commands that make and free PDs, regions, windows and CQs, and the counts of who uses them.
 
-use ferronic_bindings::host::command::{CreateCq, Refusal, RegisterMr};
-use ferronic_bindings::host::completion::Cqe;
-use ferronic_bindings::host::limits::{MAX_CQS, MAX_PDS, MAX_QUEUE_LOG, QUEUE_ALIGN, VECTORS};
+use ferronic_bindings::host::command::{AllocWindow, CreateCq, Refusal, RegisterMr};
+use ferronic_bindings::host::completion::{Cqe, StampedCqe};
+use ferronic_bindings::host::limits::{
+    MAX_CQ_LOG, MAX_CQS, MAX_PDS, MAX_QUEUE_LOG, QUEUE_ALIGN, VECTORS,
+};
 use ferronic_bindings::ids::Key;
 
 use crate::hal::Hardware;
@@ -14,10 +16,20 @@ pub fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
     if condition { Ok(()) } else { Err(otherwise) }
 }
 
-/// Checks a ring of entries of this many bytes.
+/// Checks a work queue's ring of entries of this many bytes.
 #[inline(always)]
 pub fn check_ring(iova: u64, entries_log: u32, entry: usize) -> Result<(), Refusal> {
     require(entries_log <= MAX_QUEUE_LOG, Refusal::QueueTooLarge)?;
+    check_memory(iova, entries_log, entry)
+}
+
+fn check_cq_ring(arguments: &CreateCq, entry: usize) -> Result<(), Refusal> {
+    require(u32::from(arguments.entries_log) <= MAX_CQ_LOG, Refusal::QueueTooLarge)?;
+    check_memory(arguments.iova, arguments.entries_log.into(), entry)
+}
+
+#[inline(always)]
+fn check_memory(iova: u64, entries_log: u32, entry: usize) -> Result<(), Refusal> {
     let fits = keys::is_reachable(iova, ((entry as u32) << entries_log).into());
     require(fits && iova.is_multiple_of(QUEUE_ALIGN.into()), Refusal::BadAddress)
 }
@@ -56,7 +68,23 @@ pub fn register_mr(hw: impl Hardware, arguments: &RegisterMr) -> Result<(), Refu
     Ok(())
 }
 
-/// Returns the barrier after which no hart uses the region.
+pub fn alloc_window(hw: impl Hardware, arguments: &AllocWindow) -> Result<(), Refusal> {
+    let users = pd_users(hw, arguments.pd.into())?;
+    keys::window::allocate(hw, arguments)?;
+    users.add(1);
+    Ok(())
+}
+
+/// Returns the barrier after which no hart uses the region as it was.
+pub fn reregister_mr(hw: impl Hardware, arguments: &RegisterMr) -> Result<Barrier, Refusal> {
+    let users = pd_users(hw, arguments.pd.into())?;
+    let (old_pd, barrier) = keys::reregister(hw, arguments)?;
+    users.add(1);
+    pd_users(hw, old_pd)?.add(-1);
+    Ok(barrier)
+}
+
+/// Returns the barrier after which no hart uses the region or the window.
 pub fn deregister_mr(hw: impl Hardware, key: Key) -> Result<Barrier, Refusal> {
     let (pd, barrier) = keys::deregister(hw, key)?;
     pd_users(hw, pd)?.add(-1);
@@ -67,8 +95,18 @@ pub fn create_cq(hw: impl Hardware, arguments: &CreateCq) -> Result<(), Refusal>
     require(arguments.cq < MAX_CQS, Refusal::NumberOutOfRange)?;
     require(cq_users(hw, arguments.cq).is_err(), Refusal::NumberTaken)?;
     require(u32::from(arguments.vector) < VECTORS, Refusal::BadAttribute)?;
-    check_ring(arguments.iova, arguments.entries_log.into(), size_of::<Cqe>())?;
+    let entry =
+        if arguments.has_timestamps != 0 { size_of::<StampedCqe>() } else { size_of::<Cqe>() };
+    check_cq_ring(arguments, entry)?;
     cq::create(hw, arguments);
+    Ok(())
+}
+
+pub fn resize_cq(hw: impl Hardware, arguments: &CreateCq) -> Result<(), Refusal> {
+    cq_users(hw, arguments.cq)?;
+    // Only hardware knows which entries the CQ has, so the ring must fit with the larger.
+    check_cq_ring(arguments, size_of::<StampedCqe>())?;
+    cq::resize(hw, &CreateCq { vector: 0, ..*arguments });
     Ok(())
 }
 

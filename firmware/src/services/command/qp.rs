@@ -1,12 +1,13 @@
 //! The commands that make, move and destroy a QP. They run on its own hart.
 
-use ferronic_bindings::host::command::{CreateQp, ModifyQp, QpState, Refusal, Transport};
+use ferronic_bindings::host::command::{CreateQp, ModifyQp, QpFlags, QpState, Refusal, Transport};
 use ferronic_bindings::host::congestion::SetCongestion;
-use ferronic_bindings::host::work::{ReceiveWqe, SendWqe};
+use ferronic_bindings::host::work::{ReceiveWqe, SendWqe, WideSendWqe};
 use ferronic_bindings::ids::Qpn;
 
 use super::mailbox::Taken;
 use super::objects::{check_ring, cq_users, pd_users, require};
+use super::srq;
 use crate::congestion::CATALOGUE;
 use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
 use crate::qp::{self, Qp, Qps};
@@ -30,7 +31,7 @@ pub fn create(
     let transport = Transport::from_raw(arguments.transport).ok_or(Refusal::BadAttribute)?;
     let number_fits = match transport {
         Transport::Management => arguments.qpn == Qpn::MANAGEMENT,
-        Transport::Rc | Transport::Ud | Transport::Ethernet => {
+        Transport::Rc | Transport::Uc | Transport::Ud | Transport::Ethernet => {
             arguments.qpn.slot() > Qpn::MANAGEMENT.slot()
         }
     };
@@ -39,8 +40,7 @@ pub fn create(
     if transport == Transport::Ethernet {
         host_frames.check_vacant(hw)?;
     }
-    check_ring(arguments.send_iova, arguments.send_log.into(), size_of::<SendWqe>())?;
-    check_ring(arguments.receive_iova, arguments.receive_log.into(), size_of::<ReceiveWqe>())?;
+    check_queues(hw, arguments, transport)?;
     let starts_in_init = arguments.state == QpState::Init as u8;
     require(starts_in_init || arguments.state == QpState::Reset as u8, Refusal::BadTransition)?;
     require(qp::is_valid_access(arguments.access), Refusal::BadAttribute)?;
@@ -58,13 +58,41 @@ pub fn create(
     Ok(())
 }
 
-/// Adds to the users of a QP's PD and CQs, which exist for as long as it does.
+#[inline(always)]
+fn check_queues(
+    hw: impl Hardware,
+    arguments: &CreateQp,
+    transport: Transport,
+) -> Result<(), Refusal> {
+    let flags = arguments.flags;
+    let (mut send_entry, mut receive_entry) = (size_of::<SendWqe>(), size_of::<ReceiveWqe>());
+    if flags != QpFlags::NONE {
+        let known = QpFlags::WIDE_SENDS | QpFlags::WIDE_RECEIVES | QpFlags::SHARED_RECEIVES;
+        let is_special = matches!(transport, Transport::Management | Transport::Ethernet);
+        require(known.contains(flags) && !is_special, Refusal::BadAttribute)?;
+        if flags.contains(QpFlags::SHARED_RECEIVES) {
+            srq::find(hw, arguments.srq.into())?;
+        }
+        if flags.contains(QpFlags::WIDE_SENDS) {
+            // Each entry has a slot of its size for inline data.
+            send_entry = 2 * size_of::<WideSendWqe>();
+        }
+        receive_entry = srq::entry_size(flags.contains(QpFlags::WIDE_RECEIVES));
+    }
+    check_ring(arguments.send_iova, arguments.send_log.into(), send_entry)?;
+    check_ring(arguments.receive_iova, arguments.receive_log.into(), receive_entry)
+}
+
+/// Adds to the users of a QP's PD, CQs and SRQ, which exist for as long as it does.
 #[inline(always)]
 fn count_users(hw: impl Hardware, arguments: &CreateQp, amount: i32) {
     let private = &hw.shared().private;
     private.pd_users.at(arguments.pd).add(amount);
     private.cq_users.at(arguments.send_cq.into()).add(amount);
     private.cq_users.at(arguments.receive_cq.into()).add(amount);
+    if arguments.flags.contains(QpFlags::SHARED_RECEIVES) {
+        private.srq_users.at(arguments.srq.into()).add(amount);
+    }
 }
 
 #[inline(never)]
@@ -96,9 +124,9 @@ pub fn modify(
         (qp.attributes.state, QpState::from_raw(new.state).ok_or(Refusal::BadAttribute)?);
     require(qp::is_legal(from, state), Refusal::BadTransition)?;
     require(qp.accepts(state, new), Refusal::BadAttribute)?;
-    // A failed datagram is flushed only once the transmitter has finished with it.
+    // A failed send of UC or UD is flushed only once the transmitter has finished with it.
     let resumes = (from, state) == (QpState::SendError, QpState::ReadyToSend);
-    require(!resumes || !qp.datagrams.is_busy, Refusal::StillInUse)?;
+    require(!resumes || !qp.unreliable.is_busy, Refusal::StillInUse)?;
     hw.log(LogEvent::QpMoved { qpn: qp.attributes.qpn, state });
     if state == QpState::Reset {
         return Ok(Some(Closing::start(hw, qp, hart, false)));

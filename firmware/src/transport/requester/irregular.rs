@@ -4,13 +4,14 @@
 use ferronic_bindings::card::words::{LookupStatus, NotificationFlags, QueueStatus};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_MESSAGE;
-use ferronic_bindings::host::work::{FastRegistration, SendFlags, SendOpcode};
+use ferronic_bindings::host::work::{SendFlags, SendOpcode};
 use ferronic_bindings::ids::Key;
 
 use super::records::{Kind, Record};
 use super::state::Requester;
 use crate::hal::{Events, Found, Hardware, Lookup, Side, WorkQueue};
-use crate::queues::{keys, work};
+use crate::queues::keys;
+use crate::queues::local::LocalWork;
 
 /// A message of more packets than this starts only when nothing is in flight. Otherwise its last PSN
 /// could be half a lap from the oldest, and would seem to be before it (`psn_compare`).
@@ -87,47 +88,36 @@ impl<H: Hardware> Requester<'_, H> {
     /// Goes on with a WQE that hardware found irregular, or whose key it lacks.
     #[inline(never)]
     fn resolve(&mut self, is_new: bool) -> Result<Step, Fault> {
-        let (hw, (opcode, flags, _)) = (self.hw, Lookup(self.hw).wqe_head());
+        let (opcode, flags, _) = Lookup(self.hw).wqe_head();
         match SendOpcode::from_raw(opcode) {
-            Some(SendOpcode::RegisterMr | SendOpcode::LocalInvalidate) if !is_new => {
-                Err(Fault::MalformedWqe)
-            }
-            Some(SendOpcode::RegisterMr) => {
-                keys::fast_register(hw, self.qp.pd, &Lookup(hw).wqe_detail::<FastRegistration>())?;
-                Ok(self.record_local_work(Kind::local(true, flags.contains(SendFlags::SIGNALED))))
-            }
-            Some(SendOpcode::LocalInvalidate) => self.invalidate(flags),
             None | Some(SendOpcode::SendMad | SendOpcode::CancelMad) => Err(Fault::BadOpcode),
-            Some(_) => {
-                if let Some(fault) = work::malformation(hw, MAX_MESSAGE) {
-                    return Err(fault);
-                }
-                let found = keys::resolve_misses(hw, self.qp.pd)?;
-                // What is left is an inline READ, or an atomic without one buffer of eight bytes.
-                found
-                    .is(LookupStatus::Ready)
-                    .then_some(Step::Send(found))
-                    .ok_or(Fault::MalformedWqe)
-            }
+            Some(opcode) => match LocalWork::of(opcode) {
+                Some(work) if is_new => self.perform(work, flags),
+                Some(_) => Err(Fault::MalformedWqe),
+                None => self.sq.resolve(self.hw, self.qp.pd, MAX_MESSAGE).map(Step::Send),
+            },
         }
     }
 
-    fn invalidate(&mut self, flags: SendFlags) -> Result<Step, Fault> {
+    #[inline(always)]
+    fn perform(&mut self, work: LocalWork, flags: SendFlags) -> Result<Step, Fault> {
         let (hw, state) = (self.hw, &mut *self.state);
-        let key = Key::new(Lookup(hw).wqe_immediate());
         if state.barrier.is_none() {
             // An earlier request may need the key again, for a retry or for its response.
-            if state.unacked_psn != state.next_psn && keys::has_held(hw, key) {
+            if work == LocalWork::Invalidate
+                && state.unacked_psn != state.next_psn
+                && keys::has_held(hw, Key::new(Lookup(hw).wqe_immediate()))
+            {
                 return Ok(Step::WaitForAck);
             }
-            state.barrier = keys::invalidate(hw, self.qp.pd, key)?;
+            state.barrier = work.perform(hw, self.qp.owner())?;
         }
         if state.barrier.is_some_and(|barrier| !self.hart.barriers.wait(hw, barrier, self.qp.slot))
         {
             return Ok(Step::Wait);
         }
         state.barrier = None;
-        Ok(self.record_local_work(Kind::local(false, flags.contains(SendFlags::SIGNALED))))
+        Ok(self.record_local_work(Kind::local(work, flags.contains(SendFlags::SIGNALED))))
     }
 
     /// Local work takes no PSN, and completes with the WQE before it.

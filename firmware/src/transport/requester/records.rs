@@ -7,6 +7,7 @@ use ferronic_bindings::host::work::SendOpcode;
 use ferronic_bindings::ids::Psn;
 
 use crate::hal::Found;
+use crate::queues::local::LocalWork;
 
 /// WQEs that have been started and not completed.
 pub const IN_FLIGHT: u32 = 32;
@@ -18,10 +19,14 @@ pub struct Kind(pub u32);
 impl Kind {
     const OPCODE: u32 = 0xF;
     /// Stands for [`SendOpcode::RegisterMr`], whose own number does not fit.
-    const REGISTER_MR: u32 = 0xF;
+    const REGISTER_MR: u32 = 0xE;
 
-    pub fn local(registers: bool, is_signaled: bool) -> Self {
-        let opcode = if registers { Self::REGISTER_MR } else { SendOpcode::LocalInvalidate as u32 };
+    pub fn local(work: LocalWork, is_signaled: bool) -> Self {
+        let opcode = match work {
+            LocalWork::Register => Self::REGISTER_MR,
+            LocalWork::Invalidate => SendOpcode::LocalInvalidate as u32,
+            LocalWork::Bind => SendOpcode::BindWindow as u32,
+        };
         Self(opcode | if is_signaled { Found::SIGNALED } else { 0 })
     }
 
@@ -48,9 +53,16 @@ impl Kind {
         self.0 & Self::OPCODE == SendOpcode::Read as u32
     }
 
-    /// Whether it is a registration or an invalidation, which has no packet.
+    pub fn is_atomic_write(self) -> bool {
+        self.0 & Self::OPCODE == SendOpcode::AtomicWrite as u32
+    }
+
+    /// Whether it is [`LocalWork`], which has no packet.
     pub fn is_local(self) -> bool {
-        matches!(self.completes_as(), WcOpcode::RegisterMr | WcOpcode::LocalInvalidate)
+        matches!(
+            self.completes_as(),
+            WcOpcode::RegisterMr | WcOpcode::LocalInvalidate | WcOpcode::BindWindow
+        )
     }
 
     pub fn completes_as(self) -> WcOpcode {
@@ -62,6 +74,8 @@ impl Kind {
             opcodes[SendOpcode::CompareSwap as usize] = WcOpcode::CompareSwap;
             opcodes[SendOpcode::FetchAdd as usize] = WcOpcode::FetchAdd;
             opcodes[SendOpcode::LocalInvalidate as usize] = WcOpcode::LocalInvalidate;
+            opcodes[SendOpcode::BindWindow as usize] = WcOpcode::BindWindow;
+            opcodes[SendOpcode::AtomicWrite as usize] = WcOpcode::AtomicWrite;
             opcodes[Kind::REGISTER_MR as usize] = WcOpcode::RegisterMr;
             opcodes
         };

@@ -220,6 +220,9 @@ impl<H: Hardware> Requester<'_, H> {
             self.state.reads.ended = self.state.reads.ended.wrapping_add(1);
         }
         match opcode {
+            _ if self.state.records.get(read.index).kind().is_atomic_write() => {
+                self.finish_atomic_write(opcode)?;
+            }
             Opcode::AtomicAcknowledge => self.place_original_value(read)?,
             _ => self.place_read_response(read, psn, opcode.parts())?,
         }
@@ -262,6 +265,19 @@ impl<H: Hardware> Requester<'_, H> {
         } else {
             cursor.place::<true>(hw, self.qp.pd, bytes, (!is_last).then_some(rest))
         }
+    }
+
+    /// An empty READ response answers it, as in `send_read_response_ack`.
+    fn finish_atomic_write(&self, opcode: Opcode) -> Result<(), Fault> {
+        let packet = Packet(self.hw);
+        if opcode != Opcode::ReadResponseOnly || !is_ack(packet.syndrome()) {
+            return Err(Fault::UnexpectedResponse);
+        }
+        if packet.payload_bytes() != 0 {
+            return Err(Fault::ResponseLength);
+        }
+        packet.finish();
+        Ok(())
     }
 
     fn place_original_value(&mut self, read: Read) -> Result<(), Fault> {

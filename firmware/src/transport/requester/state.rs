@@ -13,8 +13,8 @@ use crate::hal::{Hardware, Side, WorkQueue};
 use crate::queues::Resources;
 use crate::queues::barrier::Barrier;
 use crate::queues::scheduler::{self, Share};
+use crate::queues::send::SendQueue;
 use crate::queues::timers::{self, is_before};
-use crate::queues::work::SendQueue;
 use crate::transport::attributes::Attributes;
 
 /// WQEs for which a QP keeps its READs in the card, after it has needed one again.
@@ -66,7 +66,7 @@ pub struct RequesterState {
     pub(super) is_rnr_waiting: bool,
     /// The host waits to hear that every started WQE has completed.
     pub(super) is_draining: bool,
-    /// What the invalidation at `next` waits for.
+    /// What the invalidation or the bind at `next` waits for.
     pub(super) barrier: Option<Barrier>,
 
     /// It has had a setback, so each acknowledgement must look at `retries` and `probe`.

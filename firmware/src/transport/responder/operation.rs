@@ -13,6 +13,7 @@ pub enum Operation {
     Read,
     CompareSwap,
     FetchAdd,
+    AtomicWrite,
 }
 
 /// The kind of a request packet.
@@ -35,6 +36,7 @@ impl Request {
             ReadRequest => Operation::Read,
             CompareSwap => Operation::CompareSwap,
             FetchAdd => Operation::FetchAdd,
+            AtomicWrite => Operation::AtomicWrite,
             _ => return Self::UNKNOWN,
         };
         Self { operation, parts: opcode.parts() }

@@ -4,19 +4,20 @@
 //! the steps that do not apply. It leaves every packet that fails a step to the general copy.
 
 use ferronic_bindings::card::words::{FrameFlags, Rights};
-use ferronic_bindings::host::command::Access;
+use ferronic_bindings::host::command::{Access, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::limits::MAX_MESSAGE;
 use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::{Opcode, Parts};
 
+use super::atomic::ATOMIC_BYTES;
 use super::operation::{Operation, Request};
 use super::resources::PEER_READ;
 use super::state::{Held, Mode, Responder};
 use crate::hal::{Events, Hardware, Lookup, Packet, Side, WorkQueue};
 use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
-use crate::queues::keys;
+use crate::queues::keys::{self, Invalidator};
 use crate::queues::scatter::Cursor;
 
 /// How far a specialised copy got.
@@ -24,13 +25,15 @@ pub enum Handled {
     Wholly,
     /// It has done its part, and the peer is still owed something.
     Partly,
+    /// It has changed nothing, and the packet needs a receive, which an SRQ may have.
+    LacksReceive,
     /// It has changed nothing, and leaves the packet to the general copy.
     Not,
 }
 
 /// Why a packet with the expected PSN was not accepted.
 #[derive(Clone, Copy)]
-enum Nak {
+pub(super) enum Nak {
     ReceiverNotReady,
     /// An asynchronous event reports it.
     Fatal(Fault),
@@ -54,22 +57,23 @@ impl<H: Hardware> Responder<'_, H> {
         match self.check_and_execute::<false>(request) {
             Ok(true) => Handled::Wholly,
             Ok(false) => Handled::Partly,
+            Err(Nak::ReceiverNotReady) => Handled::LacksReceive,
             Err(_) => Handled::Not,
         }
     }
 
-    /// Handles the current packet, which is any request from the QP's peer.
+    /// Handles the current packet, which is any request from the QP's peer. One that has had to get a
+    /// receive from an SRQ stays the current one, and is handled again.
     pub fn handle_request(&mut self, opcode: u32) -> Result<(), Failure> {
         let request = Request::of(opcode);
         if !self.check_sequence(request) {
             return self.handle_out_of_sequence(request);
         }
         match self.check_and_execute::<true>(request) {
-            Ok(true) => return Ok(()),
-            Ok(false) => {}
-            Err(nak) => self.refuse_packet(nak),
+            Ok(true) => Ok(()),
+            Ok(false) => self.respond(),
+            Err(nak) => self.refuse_packet(request, nak),
         }
-        self.respond()
     }
 
     #[inline(always)]
@@ -99,7 +103,8 @@ impl<H: Hardware> Responder<'_, H> {
             }
             atomic => return self.execute_atomic(atomic).map(|()| false).map_err(Nak::Fatal),
         }
-        Ok(self.try_acknowledge(flags))
+        // Soft-RoCE has set AckReq on UC too.
+        Ok(GENERAL && self.qp.transport == Transport::Uc || self.try_acknowledge(flags))
     }
 
     /// Lets hardware check the key of a new message while firmware checks the rest.
@@ -171,6 +176,7 @@ impl<H: Hardware> Responder<'_, H> {
                 }
             }
             (Operation::Read, ..) => bytes == 0 && packet.reth_length() <= MAX_MESSAGE,
+            (Operation::AtomicWrite, ..) => bytes == ATOMIC_BYTES && packet.reth_length() == bytes,
             _ => bytes == 0,
         };
         require(fits, Fault::RequestLength)
@@ -213,7 +219,7 @@ impl<H: Hardware> Responder<'_, H> {
             } else if !request.is_last() {
                 state.target = packet.remote_memory(packet.reth_length());
             }
-            keys::require::<GENERAL>(hw, self.qp.pd).map_err(if has_immediate {
+            keys::require::<GENERAL>(hw, self.qp.owner()).map_err(if has_immediate {
                 Nak::FatalForReceive
             } else {
                 Nak::Fatal
@@ -247,11 +253,13 @@ impl<H: Hardware> Responder<'_, H> {
                 cursor.look_up(hw);
             }
             let rest = (!request.is_last()).then_some(u32::MAX);
-            cursor.place::<GENERAL>(hw, self.qp.pd, bytes, rest).map_err(Nak::FatalForReceive)?;
+            cursor.place::<GENERAL>(hw, self.rq.pd, bytes, rest).map_err(Nak::FatalForReceive)?;
         }
         let barrier = match request.has(Parts::INVALIDATE) {
-            true => keys::invalidate(hw, self.qp.pd, Key::new(word))
-                .map_err(|_| Nak::FatalForReceive(Fault::RemoteInvalidation))?,
+            true => {
+                keys::invalidate(hw, self.qp.pd, Key::new(word), Invalidator::PeerOf(self.qp.qpn))
+                    .map_err(|_| Nak::FatalForReceive(Fault::RemoteInvalidation))?
+            }
             false => None,
         };
         let length = self.accept_packet(request, bytes);
@@ -271,7 +279,17 @@ impl<H: Hardware> Responder<'_, H> {
 
     #[cold]
     #[inline(never)]
-    fn refuse_packet(&mut self, nak: Nak) {
+    fn refuse_packet(&mut self, request: Request, mut nak: Nak) -> Result<(), Failure> {
+        if matches!(nak, Nak::ReceiverNotReady) {
+            match self.rq.take_shared(self.hw) {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(Failure(fault, _)) => nak = Nak::Fatal(fault),
+            }
+        }
+        if self.qp.transport == Transport::Uc {
+            return self.drop_message(request, nak);
+        }
         // Only the key to invalidate is judged after the payload has been placed.
         if !matches!(nak, Nak::FatalForReceive(Fault::RemoteInvalidation)) {
             Packet(self.hw).finish();
@@ -282,6 +300,7 @@ impl<H: Hardware> Responder<'_, H> {
             Nak::Fatal(fault) => self.refuse(psn, Failure(fault, ErrorTarget::Event)),
             Nak::FatalForReceive(fault) => self.refuse(psn, Failure(fault, ErrorTarget::Receive)),
         }
+        self.respond()
     }
 }
 
@@ -292,7 +311,7 @@ fn check_operation(request: Request, access: Access) -> Result<(), Nak> {
         Operation::Unknown => return Err(Nak::Fatal(Fault::RequestOpcode)),
         Operation::Send => return Ok(()),
         Operation::Write if !request.is_first() => return Ok(()),
-        Operation::Write => Access::REMOTE_WRITE,
+        Operation::Write | Operation::AtomicWrite => Access::REMOTE_WRITE,
         Operation::Read => Access::REMOTE_READ,
         Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
     };

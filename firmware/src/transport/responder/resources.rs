@@ -14,10 +14,8 @@ use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::roce::{Opcode, Syndrome};
 
-use super::operation::Operation;
-use super::state::{Resource, Responder};
-use crate::hal::shared::Lock;
-use crate::hal::{Dma, Hardware, Lookup, Order, Packet, Transmitter};
+use super::state::{Resource, Responder, Response};
+use crate::hal::{Hardware, Lookup, Order, Packet, Transmitter};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::keys;
 use crate::queues::stream::{Stream, Tag};
@@ -34,7 +32,6 @@ const NEARLY_FULL: u8 = MAX_READS as u8;
 /// Packets in one descriptor of a response, at most. They fit one at the largest MTU.
 const BURST_PACKETS: u32 = MAX_BURST_BYTES / 4096;
 const READ_RESPONSE: Order = Order::response(Opcode::ReadResponseOnly);
-const ATOMIC_BYTES: u32 = 8;
 
 impl<H: Hardware> Responder<'_, H> {
     /// Accepts the current READ request, whose lookup has been started. Returns whether its whole
@@ -43,8 +40,9 @@ impl<H: Hardware> Responder<'_, H> {
     pub(super) fn accept_read<const GENERAL: bool>(&mut self) -> Result<bool, Fault> {
         let (hw, packet) = (self.hw, Packet(self.hw));
         let memory = packet.remote_memory(packet.reth_length());
-        keys::require::<GENERAL>(hw, self.qp.pd)?;
-        let resource = self.accept(memory, Lookup(hw).end_psn(self.state.expected_psn), false);
+        keys::require::<GENERAL>(hw, self.qp.owner())?;
+        let resource =
+            self.accept(memory, Lookup(hw).end_psn(self.state.expected_psn), Response::Read);
         let (state, number) = (&*self.state, self.state.accepted.wrapping_sub(1));
         if state.pending.start == state.pending.end
             && state.answered == number
@@ -64,11 +62,11 @@ impl<H: Hardware> Responder<'_, H> {
 
     /// Finishes the current packet, and gives it a resource.
     #[inline(always)]
-    fn accept(&mut self, memory: Sge, end_psn: Psn, is_atomic: bool) -> Resource {
+    pub(super) fn accept(&mut self, memory: Sge, end_psn: Psn, response: Response) -> Resource {
         Packet(self.hw).finish();
         let state = &mut *self.state;
         let (number, first_psn, msn) = (state.accepted, state.expected_psn, state.msn.next());
-        let resource = Resource { memory, first_psn, end_psn, msn, is_atomic, is_wanted: false };
+        let resource = Resource { memory, first_psn, end_psn, msn, response, is_wanted: false };
         *state.resource(number) = resource;
         (state.expected_psn, state.msn, state.accepted) = (end_psn, msn, number.wrapping_add(1));
         state.is_answering = true;
@@ -77,7 +75,7 @@ impl<H: Hardware> Responder<'_, H> {
 
     /// Makes the response of the newest resource pending.
     #[inline(always)]
-    fn add_to_pending(&mut self) {
+    pub(super) fn add_to_pending(&mut self) {
         let state = &mut *self.state;
         state.resource(state.accepted.wrapping_sub(1)).is_wanted = true;
         // It may have taken the place of one that a duplicate had asked for.
@@ -88,40 +86,12 @@ impl<H: Hardware> Responder<'_, H> {
         state.pending.end = state.accepted;
     }
 
-    /// It is atomic among the atomics of this card, and sees every WRITE before it.
-    #[inline(never)]
-    pub(super) fn execute_atomic(&mut self, operation: Operation) -> Result<(), Fault> {
-        let (hw, packet) = (self.hw, Packet(self.hw));
-        let memory = packet.remote_memory(ATOMIC_BYTES);
-        if !memory.address.is_multiple_of(ATOMIC_BYTES.into()) {
-            return Err(Fault::RequestMisaligned);
-        }
-        Lookup(hw).start_range(&memory, 0, Rights::REMOTE_ATOMIC);
-        keys::require::<true>(hw, self.qp.pd)?;
-        if !Lookup(hw).is_aligned(ATOMIC_BYTES) {
-            return Err(Fault::RequestMisaligned);
-        }
-        let (operand, compare) = packet.atomic_operands();
-        let original = hw.locked(Lock::ATOMICS, || {
-            Dma(hw).flush();
-            let original = Dma(hw).read_u64().ok_or(Fault::DmaReadFault)?;
-            if operation == Operation::FetchAdd {
-                Dma(hw).write_u64(original.wrapping_add(operand));
-            } else if original == compare {
-                Dma(hw).write_u64(operand);
-            }
-            Dma(hw).flush().then_some(original).ok_or(Fault::DmaWriteFault)
-        })?;
-        self.accept(Sge { address: original, ..memory }, self.state.expected_psn.plus(1), true);
-        self.add_to_pending();
-        Ok(())
-    }
-
     /// Makes the response to the current duplicate pending again, if it is remembered.
     /// Unlike Soft-RoCE's, a READ may name other memory this time, and its key is checked as a new one's.
     #[inline(always)]
-    pub(super) fn repeat_response(&mut self, is_read: bool) {
-        let (packet, state) = (Packet(self.hw), &mut *self.state);
+    pub(super) fn repeat_response(&mut self, response: Response) {
+        let (packet, state, is_read) =
+            (Packet(self.hw), &mut *self.state, response == Response::Read);
         let (psn, memory) = (packet.psn(), packet.remote_memory(packet.reth_length()));
         // It may name any memory, so it needs the right that a new READ does.
         if is_read && (memory.length > MAX_MESSAGE || !self.qp.access.contains(Access::REMOTE_READ))
@@ -129,7 +99,7 @@ impl<H: Hardware> Responder<'_, H> {
             return;
         }
         let packets = if is_read { self.qp.packets(memory.length) } else { 1 };
-        let Some(number) = state.find_resource(psn, packets, is_read) else { return };
+        let Some(number) = state.find_resource(psn, packets, response) else { return };
         let resource = state.resource(number);
         let resumes = psn != resource.first_psn;
         if is_read {
@@ -191,7 +161,7 @@ impl<H: Hardware> Responder<'_, H> {
             if !resource.is_wanted {
                 self.state.pending.start = number.wrapping_add(1);
                 continue;
-            } else if !resource.is_atomic {
+            } else if resource.response != Response::Atomic {
                 Lookup(hw).start_range(&resource.memory, served, PEER_READ);
             }
             let Some(notify) = self.claim_descriptor::<true>() else { return false };
@@ -200,10 +170,10 @@ impl<H: Hardware> Responder<'_, H> {
             transmitter.stage_aeth(Syndrome::ACK, resource.msn.get());
             let mut order = READ_RESPONSE;
             let mut is_finished = true;
-            if resource.is_atomic {
+            if resource.response == Response::Atomic {
                 transmitter.stage_original_value(resource.memory.address);
                 order = Order::response(Opcode::AtomicAcknowledge);
-            } else if let Err(fault) = keys::require::<true>(hw, self.qp.pd) {
+            } else if let Err(fault) = keys::require::<true>(hw, self.qp.owner()) {
                 self.refuse_response(psn, fault);
                 return true;
             } else if resource.memory.length - served > self.qp.bytes(BURST_PACKETS) {

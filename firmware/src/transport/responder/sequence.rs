@@ -5,10 +5,10 @@ use ferronic_bindings::card::words::FrameFlags;
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::status::{EventKind, Tally};
-use ferronic_bindings::wire::roce::{Opcode, Parts};
+use ferronic_bindings::wire::roce::Opcode;
 
 use super::operation::{Operation, Request};
-use super::state::{Mode, Responder};
+use super::state::{Mode, Responder, Response};
 use crate::hal::{Events, Hardware, Packet, Reports};
 use crate::queues::fault::{ErrorTarget, Failure};
 
@@ -122,11 +122,19 @@ impl<H: Hardware> Responder<'_, H> {
     #[inline(always)]
     fn handle_duplicate(&mut self, request: Request) -> Result<(), Failure> {
         let packet = Packet(self.hw);
-        if request.has(Parts::PAYLOAD) {
-            self.state.owes_ack |=
-                request.is_last() || packet.flags().contains(FrameFlags::ACK_REQUEST);
-        } else if request.operation != Operation::Unknown {
-            self.repeat_response(request.operation == Operation::Read);
+        let response = match request.operation {
+            Operation::Read => Some(Response::Read),
+            Operation::CompareSwap | Operation::FetchAdd => Some(Response::Atomic),
+            Operation::AtomicWrite => Some(Response::AtomicWrite),
+            Operation::Unknown => None,
+            Operation::Send | Operation::Write => {
+                self.state.owes_ack |=
+                    request.is_last() || packet.flags().contains(FrameFlags::ACK_REQUEST);
+                None
+            }
+        };
+        if let Some(response) = response {
+            self.repeat_response(response);
         }
         packet.discard(Tally::DuplicateRequests);
         self.respond()

@@ -15,8 +15,8 @@ use crate::queues::Resources;
 use crate::queues::barrier::Barrier;
 use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
+use crate::queues::receive::ReceiveQueue;
 use crate::queues::stream::Stream;
-use crate::queues::work::ReceiveQueue;
 use crate::transport::attributes::Attributes;
 
 /// How the responder treats the next request.
@@ -49,6 +49,15 @@ impl Msn {
     }
 }
 
+/// What a resource answers with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Response {
+    Read,
+    Atomic,
+    /// That of a READ of no bytes.
+    AtomicWrite,
+}
+
 /// A READ as it was last asked for, or an atomic's result.
 #[derive(Clone, Copy)]
 #[repr(align(32))]
@@ -59,7 +68,7 @@ pub(super) struct Resource {
     /// The PSN after its last. An entry that was never used has none between the two.
     pub end_psn: Psn,
     pub msn: Msn,
-    pub is_atomic: bool,
+    pub response: Response,
     /// The peer has asked for its response, which has not been queued whole since.
     pub is_wanted: bool,
 }
@@ -118,7 +127,7 @@ impl ResponderState {
             first_psn: psn,
             end_psn: psn,
             msn,
-            is_atomic: false,
+            response: Response::Read,
             is_wanted: false,
         };
         Self {
@@ -171,7 +180,7 @@ impl ResponderState {
 
     /// The number of the resource that has the PSNs of a duplicate request (`find_resource`).
     #[inline(always)]
-    pub(super) fn find_resource(&self, psn: Psn, packets: u32, is_read: bool) -> Option<u32> {
+    pub(super) fn find_resource(&self, psn: Psn, packets: u32, response: Response) -> Option<u32> {
         let (mut number, end_psn) = (self.accepted, psn.plus(packets));
         // Newest first, since an old one may have had the same PSN before the last wrap.
         while self.accepted.wrapping_sub(number) < MAX_READS {
@@ -181,7 +190,7 @@ impl ResponderState {
             // An earlier duplicate may have moved the start of a READ, but not its end.
             let ends_alike = end_psn == resource.end_psn && taken != 0;
             if (ends_alike || psn.since(resource.first_psn) + packets <= taken)
-                && resource.is_atomic != is_read
+                && resource.response == response
             {
                 return Some(number);
             }
