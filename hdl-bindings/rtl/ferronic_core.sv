@@ -141,13 +141,14 @@ module ferronic_core
   logic power_on_q, power_on_rst_n, datapath_reset_q, datapath_rst_n, halt_q;
   sweep_t sweep_q;
   logic [47:0] mac, mac_q;
-  logic [31:0] ip, ip_q, now_q;
+  logic [31:0] ip, ip_q;
+  logic [63:0] now_q;
   vlan_t vlan, vlan_q;
   logic passes_frames, passes_frames_q;
 
   always_ff @(posedge clk_i) begin
     {power_on_q, datapath_reset_q, halt_q} <= ~{rst_ni, swept_rst_n, tiles_rst_n};
-    {sweep_q, mac_q, ip_q, vlan_q, now_q} <= {sweep, mac, ip, vlan, time_o[31:0]};
+    {sweep_q, mac_q, ip_q, vlan_q, now_q} <= {sweep, mac, ip, vlan, time_o};
     passes_frames_q <= passes_frames;
   end
 
@@ -252,7 +253,8 @@ module ferronic_core
 
   logic [HARTS-1:0] queue_room, queue_push, fill_valid;
   frame_t frame;
-  fill_t  fill;
+  fill_t fill, handed;
+  logic srq_fill_valid, srq_fetched, srq_fetched_taken, handed_valid;
   logic write_room, write_push, fetch_room, fetch_push, tx_room, tx_push;
   write_op_t write_op;
   fetch_op_t fetch_op;
@@ -292,6 +294,13 @@ module ferronic_core
       .frame_i(frame),
       .fill_valid_i(fill_valid),
       .fill_i(fill),
+      .srq_fill_valid_i(srq_fill_valid),
+      .srq_fetched_i(srq_fetched),
+      .fetched_srq_i(srq_t'(messages[FromFetches].number)),
+      .fetch_failed_i(messages[FromFetches].failed),
+      .srq_fetched_taken_o(srq_fetched_taken),
+      .handed_valid_o(handed_valid),
+      .handed_o(handed),
       .write_room_i(write_room),
       .write_push_o(write_push),
       .write_o(write_op),
@@ -389,6 +398,7 @@ module ferronic_core
 
   write_engine u_writes (
       .rst_ni(datapath_rst_n),
+      .now_i(now_q),
       .consumed_i(consumed),
       .landed_o(landed),
       .landed_number_o(landed_number),
@@ -442,6 +452,11 @@ module ferronic_core
       .message_o(messages[FromFetches]),
       .message_taken_i(message_taken[FromFetches]),
       .busy_o(fetches_busy),
+      .srq_fill_valid_o(srq_fill_valid),
+      .srq_fetched_o(srq_fetched),
+      .srq_fetched_taken_i(srq_fetched_taken),
+      .handed_valid_i(handed_valid),
+      .handed_i(handed),
       .request_valid_o(request_valid[ForFetches]),
       .request_o(requests[ForFetches]),
       .request_taken_i(request_taken[ForFetches]),
@@ -497,7 +512,7 @@ module ferronic_core
   response_timer u_timer (
       .rst_ni(datapath_rst_n),
       .sweep_i(sweep_q),
-      .now_i(now_q),
+      .now_i(now_q[31:0]),
       .request_valid_i(sent_request_valid),
       .request_i(sent_request),
       .response_valid_i(|queue_push && frame.headers.kind == FrameRoce && is_response(frame.headers.opcode)),

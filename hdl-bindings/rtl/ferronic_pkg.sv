@@ -14,6 +14,10 @@ package ferronic_pkg;
   // Cycles from when the shared memory takes a load until its data is there.
   localparam int SharedLatency = 3;
 
+  // Two more registers of each SRQ, which no hart can reach. The first takes the host's count, and the
+  // second 1 if the fetch failed.
+  localparam logic [2:0] SrqDoorbell = 3'(SrqLimit) + 1, SrqFetched = SrqDoorbell + 1;
+
   // The sources of reads.
   localparam int ForFetches = 0, ForPayload = 1;
 
@@ -33,7 +37,13 @@ package ferronic_pkg;
   typedef logic [IOVA_BITS-13:0] page_t;
   typedef logic [NumberBits-1:0] number_t;  // A QP's slot, or a CQ.
   typedef logic [NumberBits:0] stream_t;  // A slot, above 1 for its responses or 0 for its requests.
+  typedef logic [$clog2(MAX_SRQS)-1:0] srq_t;
+  typedef logic [$clog2(MAX_PDS)-1:0] pd_t;
   typedef logic [$clog2(CARD_CACHED_WQES)-1:0] wqe_entry_t;
+  typedef logic [$clog2(CARD_CACHED_SRQ_WQES)-1:0] fill_entry_t;  // Of a tile's cache, or of an SRQ's.
+  typedef logic [MAX_QUEUE_LOG-1:0] ring_place_t;
+  typedef logic [MAX_QUEUE_LOG+2:0] ring_lines_t;  // A wide send ring has eight for each WQE.
+  typedef logic [20:0] offset_t;  // From `CARD_SHARED`, or from the start of the registers.
   typedef logic [CARD_DATA_WORDS-1:0][31:0] data_words_t;
   typedef logic [CARD_EXTENSION_WORDS-1:0][31:0] extension_t;
   // The copy of a WQE's first words, and of its first SGE, that the host has pushed.
@@ -60,8 +70,8 @@ package ferronic_pkg;
   typedef struct packed {
     logic write;
     logic [3:0] lanes;
-    logic [18:0] offset;
-    logic [31:0] data;
+    offset_t offset;
+    logic [31:0] data;  // With a hart's load: its current QP.
   } access_t;
 
   // What has happened to the QP that a message is about.
@@ -72,6 +82,7 @@ package ferronic_pkg;
     NewsPush,  // A send doorbell, with a pushed WQE.
     NewsSendFetched,
     NewsReceiveFetched,
+    NewsSrqFetched,  // About the SRQ with this number, and never on the message bus.
     NewsRequestRetired,
     NewsResponseRetired,
     NewsProbed,
@@ -182,14 +193,14 @@ package ferronic_pkg;
     logic [3:0] extra_lines;
     number_t number;
     news_e news;  // What its end is.
-    wqe_entry_t entry;  // Of the first WQE.
+    fill_entry_t entry;  // Of the first WQE.
   } fetch_op_t;
 
-  // A fetched line on its way to a tile.
+  // A fetched line on its way to a tile, or to the SRQs' cache.
   typedef struct packed {
     number_t number;
     news_e news;
-    wqe_entry_t entry;
+    fill_entry_t entry;
     logic is_head;  // The first of a send WQE's two lines.
     beat_t data;
   } fill_t;
@@ -199,6 +210,9 @@ package ferronic_pkg;
     logic open;
     logic watched;
     logic takes_pushes;
+    logic wide;  // A WQE takes two entries of the cache.
+    logic shared;  // It has no ring, and an SRQ fills its first entry.
+    pd_t pd;  // Of a receive queue.
     page_t page;
     logic [4:0] entries_log;
     logic [31:0] posted;
@@ -220,7 +234,7 @@ package ferronic_pkg;
   // An entry of the MR cache.
   typedef struct packed {
     logic [31:0] key;
-    logic [$clog2(MAX_PDS)-1:0] pd;
+    pd_t pd;
     rights_t rights;
     logic [63:0] address;
     logic [IOVA_BITS:0] length;
@@ -292,7 +306,8 @@ package ferronic_pkg;
     route_t route;
     logic [23:0] qpn;
     logic [3:0] mtu_log;
-    logic [7:0] opcode;  // That of the message, if it were one packet.
+    logic [7:0] opcode;  // That of the message, if it were one packet of RC.
+    logic unreliable;  // Its packets are UC's.
     frame_flags_t flags;
     logic ends;  // Its last packet is the message's last.
     logic is_repeat;
@@ -401,11 +416,18 @@ package ferronic_pkg;
     return packets != 0 && bytes < 39'(length) ? bytes[31:0] : length;
   endfunction
 
-  // The IOVA of a WQE of `2 ** size_log` bytes.
-  function automatic iova_t wqe_address(page_t page, logic [4:0] entries_log, logic [31:0] index,
-                                        int size_log);
-    logic [31:0] place = index & ~({32{1'b1}} << entries_log);
-    return {page, 12'b0} + (iova_t'(place) << size_log);
+  // The bits of an index that give its place in a ring.
+  function automatic ring_place_t ring_mask(logic [4:0] entries_log);
+    return ~({MAX_QUEUE_LOG{1'b1}} << entries_log);
+  endfunction
+
+  // The line of host memory that is so many from the start of a ring.
+  function automatic logic [IOVA_BITS-7:0] ring_line(page_t page, ring_lines_t lines);
+    return {page, 6'b0} + (IOVA_BITS - 6)'(lines);
+  endfunction
+
+  function automatic offset_t srq_offset(logic [2:0] register, srq_t srq);
+    return offset_t'(CARD_SRQS - CARD_SHARED) | offset_t'({register, srq, 2'b0});
   endfunction
 
   // One bit for each of the first `bytes` bytes of a beat.

@@ -1,4 +1,4 @@
-// The tiles, and the turns that they take at the engines, the shared memory and the message bus.
+// The tiles, and the turns that they take at the engines, the shared memory, the SRQs and the message bus.
 module hart_cluster
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -48,6 +48,15 @@ module hart_cluster
     input logic  [HARTS-1:0] fill_valid_i,
     input fill_t             fill_i,
 
+    // Between the SRQs and the fetch engine, which describes these.
+    input  logic  srq_fill_valid_i,
+    input  logic  srq_fetched_i,
+    input  srq_t  fetched_srq_i,
+    input  logic  fetch_failed_i,
+    output logic  srq_fetched_taken_o,
+    output logic  handed_valid_o,
+    output fill_t handed_o,
+
     input  logic      write_room_i,
     output logic      write_push_o,
     output write_op_t write_o,
@@ -66,12 +75,11 @@ module hart_cluster
     output logic        [31:0] pcs_o   [HARTS],
     output logic               busy_o
 );
-  logic [HARTS-1:0] write_valid, write_taken, fetch_valid, fetch_taken, tx_valid, tx_taken;
+  logic [HARTS-1:0] write_valid, write_taken, tx_valid, tx_taken;
   logic [HARTS-1:0] delivery_room, delivery, push_done, busy;
-  logic write_chosen, fetch_chosen, tx_chosen, delivering;
+  logic write_chosen, fetch_chosen, tx_chosen, delivering, srqs_busy;
   logic [SharedLatency-1:0] host_taken_q;
   write_op_t writes[HARTS];
-  fetch_op_t fetches[HARTS];
   tx_op_t tx_ops[HARTS];
   logic [31:0] ips[HARTS];
   vlan_t vlans[HARTS];
@@ -81,8 +89,10 @@ module hart_cluster
   message_t delivered;
 
   // The tiles come first in these, and then what is outside.
-  logic [HARTS:0] shared_valid, shared_taken;
-  access_t accesses[HARTS+1];
+  logic [HARTS:0] fetch_valid, fetch_taken;
+  fetch_op_t fetches[HARTS+1];
+  logic [HARTS+1:0] shared_valid, shared_taken;
+  access_t accesses[HARTS+2];
   logic [HARTS+Sources-1:0] message_valid, message_taken;
   message_t messages[HARTS+Sources];
 
@@ -90,6 +100,14 @@ module hart_cluster
   assign accesses[HARTS] = host_access_i;
   assign host_taken_o = shared_taken[HARTS];
   assign host_done_o = host_taken_q[SharedLatency-1];
+  assign shared_valid[HARTS+1] = srq_fetched_i;
+  assign accesses[HARTS+1] = '{
+          write: 1'b1,
+          lanes: '1,
+          offset: srq_offset(SrqFetched, fetched_srq_i),
+          data: 32'(fetch_failed_i)
+      };
+  assign srq_fetched_taken_o = shared_taken[HARTS+1];
   assign message_valid[HARTS+:Sources] = message_valid_i;
   assign message_taken_o = message_taken[HARTS+:Sources];
   assign ip_o = ips[0];
@@ -98,7 +116,7 @@ module hart_cluster
   assign boot_fetch_word_o = boot_fetch_words[0];
   assign boot_valid_o = |boot_valid;
   assign boot_access_o = accesses[0];
-  assign busy_o = |busy || write_chosen || fetch_chosen || tx_chosen || delivering;
+  assign busy_o = |busy || write_chosen || fetch_chosen || tx_chosen || delivering || srqs_busy;
 
   always_ff @(posedge hart_clk_i) begin
     host_taken_q <= SharedLatency'({host_taken_q, host_taken_o});
@@ -174,7 +192,7 @@ module hart_cluster
 
   arbiter #(
       .T(fetch_op_t),
-      .Inputs(HARTS)
+      .Inputs(HARTS + 1)
   ) u_fetches (
       .clk_i  (hart_clk_i),
       .rst_ni,
@@ -200,8 +218,12 @@ module hart_cluster
       .data_o (tx_o)
   );
 
+  logic srq_valid;
+  access_t srq_access;
+  logic [31:0] srq_data;
+
   shared_memory #(
-      .Ports(HARTS + 1)
+      .Ports(HARTS + 2)
   ) u_shared (
       .clk_i(hart_clk_i),
       .rst_ni,
@@ -209,7 +231,24 @@ module hart_cluster
       .valid_i(shared_valid),
       .access_i(accesses),
       .taken_o(shared_taken),
-      .data_o(shared_data_o)
+      .data_o(shared_data_o),
+      .srq_valid_o(srq_valid),
+      .srq_access_o(srq_access),
+      .srq_data_i(srq_data)
+  );
+
+  shared_receive_queues u_srqs (
+      .clk_i(hart_clk_i),
+      .rst_ni(tiles_rst_ni),
+      .valid_i(srq_valid),
+      .access_i(srq_access),
+      .data_o(srq_data),
+      .fetch_valid_o(fetch_valid[HARTS]),
+      .fetch_o(fetches[HARTS]),
+      .fetch_taken_i(fetch_taken[HARTS]),
+      .fill_valid_i(srq_fill_valid_i),
+      .busy_o(srqs_busy),
+      .*
   );
 
   // The message bus. A tile takes its messages whatever its hart does, so none waits for long.

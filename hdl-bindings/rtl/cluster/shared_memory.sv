@@ -1,4 +1,5 @@
-// The RAM and the locks that the harts and the host share, one access in two cycles.
+// The RAM and the locks that the harts and the host share, one access in two cycles. Accesses to the SRQs
+// take their turns here too.
 module shared_memory
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -12,12 +13,18 @@ module shared_memory
     input  logic    [Ports-1:0] valid_i,
     input  access_t             access_i[Ports],
     output logic    [Ports-1:0] taken_o,
-    output logic    [     31:0] data_o    // `SharedLatency` cycles later.
+    output logic    [     31:0] data_o,   // `SharedLatency` cycles later.
+
+    output logic           srq_valid_o,
+    output access_t        srq_access_o,
+    input  logic    [31:0] srq_data_i     // In the next cycle.
 );
   localparam int RamBits = $clog2(CARD_SHARED_SIZE);
+  // Beyond the RAM, this bit of an offset tells the SRQs from the locks.
+  localparam int SrqBit = $clog2(CARD_SRQS - CARD_LOCKS);
 
   access_t access;
-  logic chosen, is_lock, was_lock_q, won_q;
+  logic chosen, is_ram, is_lock, was_ram_q, was_lock_q, won_q;
   logic [CARD_LOCK_COUNT-1:0] held_q;
   logic [$clog2(CARD_LOCK_COUNT)-1:0] lock;
   logic [31:0] word;
@@ -33,12 +40,15 @@ module shared_memory
       .*
   );
 
-  assign is_lock = access.offset[RamBits];
+  assign is_ram = !access.offset[RamBits];
+  assign is_lock = !is_ram && !access.offset[SrqBit];
+  assign srq_valid_o = chosen && !is_ram && !is_lock;
+  assign srq_access_o = access;
   assign lock = access.offset[2+:$bits(lock)];
 
   always_ff @(posedge clk_i) begin
-    data_o <= was_lock_q ? 32'(won_q) : word;
-    was_lock_q <= is_lock;
+    data_o <= was_ram_q ? word : was_lock_q ? 32'(won_q) : srq_data_i;
+    {was_ram_q, was_lock_q} <= {is_ram, is_lock};
     won_q <= !held_q[lock];
     if (chosen && is_lock) held_q[lock] <= !access.write;
     if (unlock_all_i) held_q <= '0;
@@ -48,7 +58,7 @@ module shared_memory
       .Depth(CARD_SHARED_SIZE / 4)
   ) u_ram (
       .clk_i,
-      .enable_i(chosen && !is_lock),
+      .enable_i(chosen && is_ram),
       .write_i(access.write),
       .lanes_i(access.lanes),
       .address_i(access.offset[RamBits-1:2]),

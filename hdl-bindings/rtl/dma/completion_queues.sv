@@ -20,6 +20,7 @@ module completion_queues
     // The other outputs stay until the next start.
     output logic                done_o,
     output logic                appends_o,
+    output logic                stamped_o,  // The time goes at `address_o`, and then the CQE.
     output iova_t               address_o,
     output logic  [       31:0] sequence_o,
     output logic                overflows_o,
@@ -36,6 +37,7 @@ module completion_queues
     page_t page;
     logic [4:0] entries_log;
     logic [$clog2(VECTORS)-1:0] vector;
+    logic stamped;
     logic closed;  // It has overflowed.
     logic armed_for_any;
     logic armed_for_solicited;
@@ -48,13 +50,16 @@ module completion_queues
   state_e state_q;
   cq_t cq, next_q;
   consumed_t consumed_q;
-  logic [31:0] consumed, mask_q, unread_q, since_solicited_q;
+  logic [31:0] consumed, unread_q, since_solicited_q;
+  logic [MAX_CQ_LOG-1:0] mask_q;
   logic [30:0] unseen_q;
-  logic opens, solicited_q, solicited_only, updates;
+  logic opens, arms, resizes, solicited_q, solicited_only, updates;
   logic [32*CARD_DATA_WORDS-1:0] cqe;
 
   assign cqe = data_i;
   assign opens = control_i && order_i.action == CqOpen;
+  assign arms = control_i && order_i.action == CqArm;
+  assign resizes = control_i && order_i.action == CqResize;
   assign solicited_only = data_i[0][31];
   // The table of the host's counts has one write port, which the host has first.
   assign updates = state_q == Update && !(opens && consumed_q.valid);
@@ -65,7 +70,7 @@ module completion_queues
     unique case (state_q)
       Idle: if (start_i) state_q <= Measure;
       Measure: begin
-        mask_q <= ~({32{1'b1}} << cq.entries_log);
+        mask_q <= ~({MAX_CQ_LOG{1'b1}} << cq.entries_log);
         unread_q <= cq.produced - consumed;
         unseen_q <= cq.produced[30:0] - data_i[0][30:0];
         since_solicited_q <= solicited_only ? cq.produced - cq.last_solicited : '0;
@@ -75,28 +80,32 @@ module completion_queues
         state_q <= Decide;
       end
       Decide: begin
-        automatic logic full = cq.closed || (unread_q & ~mask_q) != 0;
+        automatic logic full = cq.closed || (unread_q & ~32'(mask_q)) != 0;
+        automatic iova_t offset = iova_t'({cq.produced[MAX_CQ_LOG-1:0] & mask_q}) << CqeLog;
         automatic logic appends = !control_i && !full;
         // An arm request interrupts at once if a fitting CQE has come that the host had not seen.
-        automatic logic fires = control_i ? !opens && since_solicited_q < 32'(unseen_q)
+        automatic logic fires = control_i ? arms && since_solicited_q < 32'(unseen_q)
             : appends && (cq.armed_for_any || cq.armed_for_solicited && solicited_q);
         appends_o <= appends;
         overflows_o <= !control_i && full;
         interrupts_o <= VECTORS'(fires) << cq.vector;
-        address_o <= {cq.page, 12'b0} + (iova_t'({cq.produced & mask_q}) << CqeLog);
+        stamped_o <= cq.stamped;
+        address_o <= {cq.page, 12'b0} + (cq.stamped ? offset << 1 | iova_t'(STAMPED_CQE_AT_TIME) : offset);
 
         next_q <= cq;
         if (!control_i) next_q.closed <= full;
         if (appends) next_q.produced <= sequence_o;
         if (appends && solicited_q) next_q.last_solicited <= sequence_o;
-        if (control_i && solicited_only) next_q.armed_for_solicited <= 1'b1;
-        if (control_i && !solicited_only) next_q.armed_for_any <= 1'b1;
+        if (arms && solicited_only) next_q.armed_for_solicited <= 1'b1;
+        if (arms && !solicited_only) next_q.armed_for_any <= 1'b1;
         if (fires) {next_q.armed_for_any, next_q.armed_for_solicited} <= '0;
         if (opens) begin
           next_q <= '0;
+          {next_q.vector, next_q.stamped} <= {order_i.vector, order_i.stamped};
+        end
+        if (opens || resizes) begin
           next_q.page <= page_t'({data_i[1], data_i[0]} >> 12);
           next_q.entries_log <= order_i.entries_log;
-          next_q.vector <= order_i.vector;
         end
         state_q <= Update;
       end

@@ -1,4 +1,5 @@
-// Copies lines of host memory, mostly WQEs, to the tile that asked.
+// Copies lines of host memory, mostly WQEs, to the tile that asked, or to the SRQs' cache. A WQE that a QP
+// takes from there reaches its tile by the same bus.
 module fetch_engine
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -20,6 +21,13 @@ module fetch_engine
     input  logic                  message_taken_i,
     output logic                  busy_o,
 
+    // Likewise. With `srq_fetched_o`, `message_o` is the end of an SRQ's fetch.
+    output logic  srq_fill_valid_o,
+    output logic  srq_fetched_o,
+    input  logic  srq_fetched_taken_i,
+    input  logic  handed_valid_i,  // It never waits, and is `fill_o` in the next cycle.
+    input  fill_t handed_i,
+
     output logic          request_valid_o,
     output read_request_t request_o,
     input  logic          request_taken_i,
@@ -34,7 +42,7 @@ module fetch_engine
   typedef struct packed {
     number_t number;
     news_e news;
-    wqe_entry_t entry;
+    fill_entry_t entry;
   } target_t;
 
   typedef struct packed {
@@ -51,7 +59,7 @@ module fetch_engine
   logic asked_valid, second_q, splits, advance;
 
   assign room_o = !used_q[next_q];
-  assign busy_o = |used_q || message_valid_o;
+  assign busy_o = |used_q || message_valid_o || srq_fetched_o;
 
   // Both queues have room for every tag.
   crossing_fifo #(
@@ -89,7 +97,7 @@ module fetch_engine
   end
 
   read_beat_t reply;
-  logic reply_valid, line_done, fault, sends;
+  logic reply_valid, line_done, fault, sends, for_srq;
   tag_t tag;
   logic [$bits(tag_t):0] read;
   logic [3:0] line;
@@ -116,8 +124,9 @@ module fetch_engine
   assign read = $bits(read)'(reply.id.tag);
   assign line = {read[$bits(tag_t)], lines_q[read]};
   assign target = targets[tag];
-  assign line_done = reply_valid && !(reply.last && message_valid_o);
+  assign line_done = reply_valid && !handed_valid_i && !(reply.last && (message_valid_o || srq_fetched_o));
   assign sends = target.news == NewsSendFetched;
+  assign for_srq = target.news == NewsSrqFetched;
   assign fault = reply.fault || faulted_q[tag];
 
   always_ff @(posedge hart_clk_i) begin
@@ -128,18 +137,23 @@ module fetch_engine
       next_q <= next_q + 1'b1;
     end
 
-    fill_valid_o <= line_done ? HARTS'(1) << (32'(target.number) % HARTS) : '0;
-    if (reply_valid) begin
+    fill_valid_o <= line_done && !for_srq ? HARTS'(1) << (32'(target.number) % HARTS) : '0;
+    srq_fill_valid_o <= line_done && for_srq;
+    if (handed_valid_i) begin
+      fill_valid_o <= HARTS'(1) << (32'(handed_i.number) % HARTS);
+      fill_o <= handed_i;
+    end else if (reply_valid) begin
       fill_o <= '{
           number: target.number,
           news: target.news,
-          entry: target.entry + (sends ? line >> 1 : line),
+          entry: target.entry + (fill_entry_t'(line) >> sends),
           is_head: sends && !line[0],
           data: reply.data
       };
     end
 
     if (message_taken_i) message_valid_o <= 1'b0;
+    if (srq_fetched_taken_i) srq_fetched_o <= 1'b0;
     if (line_done) begin
       lines_q[read]  <= reply.last ? '0 : lines_q[read] + 1'b1;
       faulted_q[tag] <= fault;
@@ -147,7 +161,7 @@ module fetch_engine
       if (reply.last && !two_left_q[tag]) begin
         faulted_q[tag] <= 1'b0;
         used_q[tag] <= 1'b0;
-        message_valid_o <= 1'b1;
+        {message_valid_o, srq_fetched_o} <= {!for_srq, for_srq};
         message_o <= '{number: target.number, news: target.news, failed: fault, flags: '0, value: '0};
       end
     end
@@ -157,7 +171,7 @@ module fetch_engine
       faulted_q <= '0;
       lines_q <= '0;
       next_q <= '0;
-      message_valid_o <= 1'b0;
+      {message_valid_o, srq_fetched_o} <= '0;
     end
   end
 endmodule

@@ -4,9 +4,10 @@ module write_engine
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
 (
-    input logic clk_i,
-    input logic hart_clk_i,
-    input logic rst_ni,
+    input logic        clk_i,
+    input logic        hart_clk_i,
+    input logic        rst_ni,
+    input logic [63:0] now_i,       // In hart cycles.
 
     // On the harts' clock.
     output logic      room_o,
@@ -69,6 +70,9 @@ module write_engine
     logic last;
   } write_beat_t;
 
+  // An operation's own data is read as a beat that starts with the time, which only a stamped CQE includes.
+  localparam int DataAt = STAMPED_CQE_AT_CQE - STAMPED_CQE_AT_TIME, DataEnd = DataAt + 4 * CARD_DATA_WORDS;
+
   state_e state_q, state_d;
   write_op_t op;
   logic op_valid, op_done, ops_busy;
@@ -91,7 +95,7 @@ module write_engine
       .busy_o(ops_busy)
   );
 
-  logic for_cq, from_data, cq_done, cq_appends, cq_overflows;
+  logic for_cq, from_data, cq_done, cq_appends, cq_stamped, cq_overflows;
   iova_t cq_address;
   logic [31:0] cq_sequence;
   logic [VECTORS-1:0] cq_interrupts;
@@ -107,6 +111,7 @@ module write_engine
       .data_i(op.data),
       .done_o(cq_done),
       .appends_o(cq_appends),
+      .stamped_o(cq_stamped),
       .address_o(cq_address),
       .sequence_o(cq_sequence),
       .overflows_o(cq_overflows),
@@ -152,11 +157,12 @@ module write_engine
     state_q <= rst_ni ? state_d : Idle;
     if (state_q == Idle) begin
       address_q <= op.address;
-      source_q <= from_data ? '0 : op.source;
+      source_q <= from_data ? buffer_byte_t'(DataAt) : op.source;
       left_q <= op.bytes;
       final_q <= 1'b1;
     end else if (state_q == Complete) begin
       address_q <= cq_address;
+      if (cq_done && cq_stamped) {source_q, left_q} <= {buffer_byte_t'(0), length_t'(DataEnd)};
     end else if (state_q == Measure) begin
       final_q <= left_q <= to_boundary;
       burst_bytes_q <= left_q <= to_boundary ? left_q : to_boundary;
@@ -263,7 +269,9 @@ module write_engine
       .clk_i,
       .rst_ni,
       .valid_i(read_q.valid),
-      .data_i({read_data_i[511:256], read_q.tag.from_data ? data_q : read_data_i[255:0]}),
+      .data_i({
+        read_data_i[511:8*DataEnd], read_q.tag.from_data ? {data_q, now_i} : read_data_i[8*DataEnd-1:0]
+      }),
       .offset_i(read_q.offset),
       .bytes_i(read_q.bytes),
       .last_i(read_q.last),

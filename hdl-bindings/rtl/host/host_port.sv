@@ -67,10 +67,11 @@ module host_port
   state_e state_q;
   logic [31:0] write_offset_q, read_offset_q, value_q, register_value;
   logic [31:0] page;
-  logic start_write, start_read, rings, stores, notifies, held_up, pushing_q;
+  logic start_write, start_read, rings, rings_srq, stores, notifies, held_up, pushing_q;
 
   assign page = write_offset_q & ~32'hFFF;
   assign rings = page inside {BAR_SEND_DOORBELLS, BAR_RECEIVE_DOORBELLS, BAR_PUSH_DOORBELLS};
+  assign rings_srq = (write_offset_q & ~(4 * MAX_SRQS - 1)) == BAR_SRQ_DOORBELLS;
   assign stores = page inside {BAR_ARM_DOORBELLS, BAR_COMMAND};
   assign notifies = page == BAR_ARM_DOORBELLS || write_offset_q == BAR_COMMAND;
   // A write waits only for what it needs, so that a push's payload can follow its doorbell at once.
@@ -162,13 +163,14 @@ module host_port
       Idle: begin
         if (start_write) begin
           {s_axil_awready_o, s_axil_wready_o, s_axil_bvalid_o} <= '1;
-          access_o <= '{write: 1'b1, lanes: '1, offset: 19'(write_offset_q), data: value_q};
-          shared_valid_o <= stores;
-          if (stores) state_q <= notifies ? Ring : Store;
+          access_o <= '{write: 1'b1, lanes: '1, offset: offset_t'(write_offset_q), data: value_q};
+          if (rings_srq) access_o.offset <= srq_offset(SrqDoorbell, write_offset_q[2+:$bits(srq_t)]);
+          shared_valid_o <= stores || rings_srq;
+          if (stores || rings_srq) state_q <= notifies ? Ring : Store;
         end else if (start_read) begin
           s_axil_arready_o <= 1'b1;
           access_o.write <= 1'b0;
-          access_o.offset <= 19'(read_offset_q);
+          access_o.offset <= offset_t'(read_offset_q);
           s_axil_rdata_o <= register_value;
           if (read_offset_q inside {[BAR_ARM_DOORBELLS : BAR_LOG + BAR_LOG_SIZE - 1]}) begin
             {state_q, shared_valid_o} <= {Load, 1'b1};

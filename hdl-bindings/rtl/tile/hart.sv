@@ -26,6 +26,7 @@ module hart
     input  logic             boot_done_i,
     input  logic      [31:0] boot_data_i,
 
+    input  number_t        current_i,  // The QP that is current in the next cycle.
     output access_t        access_o,
     output logic           shared_valid_o,
     input  logic           shared_taken_i,
@@ -44,6 +45,7 @@ module hart
     Boot,
     Data,
     Shared,
+    Srq,
     Register,
     Nothing  // A bus error.
   } target_e;
@@ -139,15 +141,25 @@ module hart
   assign awake_o = rst_ni && busy == ibex_pkg::IbexMuBiOn && !waiting_i;
   assign pc_o = awake_o ? dump.current_pc : '0;
 
+  // Each `base` is aligned, so its bits up to the highest of `bytes` are zero.
+  function automatic logic is_within(logic [31:0] base, logic [31:0] bytes);
+    logic [31:0] low = bytes - 1;
+    for (int shift = 1; shift < 32; shift *= 2) low |= low >> shift;
+    return (address & ~low) == base && (address & low) < bytes;
+  endfunction
+
   always_comb begin
     if (address < BAR_CODE_SIZE) target = booting_i ? Boot : write ? Nothing : Code;
-    else if (address >= CARD_DATA && address < CARD_DATA + DataBytes) target = Data;
-    else if (address >= CARD_SHARED && address < CARD_LOCKS + 4 * CARD_LOCK_COUNT) target = Shared;
+    else if (is_within(CARD_DATA, DataBytes)) target = Data;
+    else if (is_within(CARD_SHARED, CARD_SHARED_SIZE) || is_within(CARD_LOCKS, 4 * CARD_LOCK_COUNT)) target = Shared;
+    else if (is_within(CARD_SRQS, 4 * MAX_SRQS * SrqDoorbell)) target = &lanes ? Srq : Nothing;
     else if (address >= CARD_REGISTERS) target = &lanes ? Register : Nothing;
     else target = Nothing;
   end
 
-  assign granted = target_q == None || done;
+  // A WQE that a load takes from an SRQ is in the tile's cache a cycle after the load is done. The next
+  // access waits for that, since it may start a lookup.
+  assign granted = target_q == None || done && target_q != Srq;
   assign boot_valid_o = target_q == Boot;
   assign register_valid_o = target_q == Register;
 
@@ -165,7 +177,7 @@ module hart
     stored_q <= shared_taken_i && access_o.write;
     shared_taken_q <= SharedLatency'({shared_taken_q, shared_taken_i && !access_o.write});
     if (shared_taken_i) shared_valid_o <= 1'b0;
-    if (request && granted && target == Shared) shared_valid_o <= 1'b1;
+    if (request && granted && target inside {Shared, Srq}) shared_valid_o <= 1'b1;
     if (!rst_ni) shared_valid_o <= 1'b0;
   end
 
@@ -174,7 +186,7 @@ module hart
       None: {done, load_data} = '0;
       Code: {done, load_data} = {1'b1, constant_q};
       Boot: {done, load_data} = {boot_done_i, boot_data_i};
-      Shared: {done, load_data} = {shared_done, shared_data_i};
+      Shared, Srq: {done, load_data} = {shared_done, shared_data_i};
       Register: {done, load_data} = {register_done_i, register_data_i};
       default: {done, load_data} = {1'b1, row[32*access_o.offset[2]+:32]};
     endcase
@@ -189,7 +201,8 @@ module hart
     fetch_error_q <= booting_i ? boot_outside_q : outside;
     if (request && granted) begin
       target_q <= target;
-      access_o <= '{write: write, lanes: lanes, offset: address[18:0], data: store_data};
+      access_o <= '{write: write, lanes: lanes, offset: offset_t'(address), data: store_data};
+      if (!write) access_o.data[NumberBits-1:0] <= current_i;
     end else if (done) begin
       target_q <= None;
     end

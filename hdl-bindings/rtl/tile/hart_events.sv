@@ -35,7 +35,7 @@ module hart_events
 
   always_comb begin
     if (pending_i.alarm) event_o = EventAlarm;
-    else if (frame_wins) event_o = from_peer_i ? 6'(opcode_i) : EventOtherFrame;
+    else if (frame_wins) event_o = from_peer_i ? 6'(opcode_i & ~8'(ROCE_UC_OPCODES)) : EventOtherFrame;
     else if (room_wins) event_o = EventTxRoom;
     else if (notification_i.flags == Send) event_o = EventSend;
     else if ((notification_i.flags & ~Send) == Progress) event_o = EventProgress;

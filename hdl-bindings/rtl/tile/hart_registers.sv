@@ -63,7 +63,7 @@ module hart_registers
     input logic        queues_settled_i,
     input work_queue_t queues_i        [2],
     input logic [3:0]  mtu_log_i,
-    input logic        connected_i,
+    input logic        reliable_i,  // The current QP is a connected one of RC.
 
     input logic              walking_i,
     input lookup_t           lookup_i,
@@ -186,7 +186,7 @@ module hart_registers
     data_o = '0;
     case (register)
       REG_EVENT: data_o = 32'(next_event);
-      REG_EVENT_ENTRY: data_o = connected_i ? 32'({entry_q, 2'b0}) : '0;
+      REG_EVENT_ENTRY: data_o = reliable_i ? 32'({entry_q, 2'b0}) : '0;
       REG_EVENT_BLOCK: data_o = 32'(current_q) / HARTS * CARD_QP_BLOCK_SIZE;
       REG_LOOKUP: data_o = 32'(lookup_i);
       REG_LENGTH: data_o = payload_i.length;

@@ -1,5 +1,6 @@
 // Takes the frames of one hart's RX queue. It places those that firmware has admitted, and makes every
-// other one the current frame, with a verdict on whether it comes from the peer of a connected QP.
+// other one the current frame, with a verdict on whether it comes from the peer of a connected QP, and is of
+// that QP's transport. UC's packets are placed as RC's are.
 //
 // A QP has a placement context for its peer's requests, and one for its responses. A stranger's frame
 // touches neither. Firmware admits the middle of a message when it places its first packet, and the
@@ -90,8 +91,10 @@ module placer
   expected_t oldest;
   logic [IndexBits:0] index, write_index;
   logic response, stops, forgets, found, whole_q, ends_q, places_q;
+  logic [7:0] opcode;  // As RC has it.
   logic judged_q;  // A frame is judged again after a stop, but its mark is reported once.
 
+  assign opcode = headers_i.opcode & ~8'(ROCE_UC_OPCODES);
   assign response = is_response(headers_i.opcode);
   assign stops = store_i && register_i == REG_STOP_PLACING;
   assign forgets = store_i && register_i == REG_FORGET_READS;
@@ -118,13 +121,15 @@ module placer
       Idle: if (frame_valid_i) state_q <= response ? Find : Match;
       Find: state_q <= Match;
       Match: begin
-        automatic logic [7:0] opcode = headers_i.opcode;
+        automatic logic is_own_transport = filter_i.settings.unreliable
+            ? headers_i.opcode != opcode && opcode <= OpcodeWriteOnlyImmediate
+            : headers_i.opcode < 8'(EventOtherFrame);
         automatic length_t extension = length_t'({extension_words(opcode), 2'b0});
         automatic length_t payload = headers_i.length - extension;
         automatic length_t mtu = length_t'(1) << filter_i.settings.mtu_log;
         automatic logic from_peer = headers_i.kind == FrameRoce && filter_i.settings.connected
             && headers_i.qpn == filter_i.qpn && headers_i.source == filter_i.ip
-            && opcode < 8'(EventOtherFrame) && headers_i.length >= extension;
+            && is_own_transport && headers_i.length >= extension;
         automatic logic is_open = placement.admitted && placement.epoch == epoch_q;
         automatic logic is_next = from_peer && is_open && headers_i.psn == placement.psn;
         automatic logic is_first = from_peer && response && !is_open && found && oldest.admitted
@@ -174,7 +179,7 @@ module placer
   always_comb begin
     next = '{
         admitted: admit_i,
-        writes: headers_i.opcode inside {OpcodeWriteFirst, OpcodeWriteMiddle},
+        writes: opcode inside {OpcodeWriteFirst, OpcodeWriteMiddle},
         whole: 1'b0,
         placed: '0,
         to_skip: skip_i,

@@ -74,6 +74,7 @@ module tile
   logic wake, waiting, awake, register_valid, register_done, register_error;
   logic [31:0] register_data;
   logic [63:0] alarm;
+  number_t current;
 
   // All that reaches the core's control within a cycle must come from registers on this clock.
   // Otherwise a simulator evaluates the sleeping core after all.
@@ -107,6 +108,7 @@ module tile
       .wake_i(wake),
       .waiting_i(waiting),
       .awake_o(awake),
+      .current_i(current),
       .register_valid_o(register_valid),
       .register_done_i(register_done),
       .register_error_i(register_error),
@@ -114,10 +116,9 @@ module tile
       .*
   );
 
-  // Firmware's stores, which every block below sees, and the current QP.
+  // Firmware's stores, which every block below sees, and the current QP's context.
   logic store, filter_read;
   logic [31:0] register, value;
-  number_t current;
   qp_context_t qp_context;
   qp_filter_t filter;
   logic [$clog2(Qps)-1:0] filter_index;
@@ -142,10 +143,10 @@ module tile
 
   // From doorbells to WQEs and notifications.
   logic delivered, queues_settled, pushable, cache_push, notify_room, notify, notified;
-  logic notification_pop, wqe_read, wqe_receive;
+  logic notification_pop, wqe_read, wqe_receive, wqe_read_more;
   work_queue_t queues[2];
   number_t cache_number;
-  wqe_entry_t cache_entry;
+  wqe_entry_t cache_entry, wqe_entry;
   notification_t new_notification, notification;
   logic [31:0] fault_tag;
   logic [1:0][31:0] fault_tags;
@@ -195,7 +196,8 @@ module tile
       .read_i(wqe_read),
       .read_number_i(current),
       .read_receive_i(wqe_receive),
-      .read_entry_i(wqe_entry_t'(value)),
+      .read_entry_i(wqe_entry),
+      .read_more_i(wqe_read_more),
       .wqe_o(wqe)
   );
 
@@ -326,6 +328,8 @@ module tile
       }),
       .wqe_read_o(wqe_read),
       .wqe_receive_o(wqe_receive),
+      .wqe_entry_o(wqe_entry),
+      .wqe_read_more_o(wqe_read_more),
       .wqe_i(wqe),
       .region_read_o(region_read),
       .region_key_o(region_key),
@@ -454,7 +458,7 @@ module tile
       .queues_settled_i(queues_settled),
       .queues_i(queues),
       .mtu_log_i(qp_context.settings.mtu_log),
-      .connected_i(qp_context.settings.connected),
+      .reliable_i(qp_context.settings.connected && !qp_context.settings.unreliable),
       .walking_i(walking),
       .lookup_i(lookup),
       .payload_i(payload),

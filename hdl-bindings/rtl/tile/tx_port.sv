@@ -59,6 +59,7 @@ module tx_port
       WqeRead: return OpcodeReadRequest;
       WqeCompareSwap: return OpcodeCompareSwap;
       WqeFetchAdd: return OpcodeFetchAdd;
+      WqeAtomicWrite: return OpcodeAtomicWrite;
       default: return OpcodeSendOnlyInvalidate;
     endcase
   endfunction
@@ -98,13 +99,14 @@ module tx_port
       automatic send_flags_t flags = wqe_i[8*WQE_AT_FLAGS+:$bits(send_flags_t)];
       // Only a message that consumes a receive can solicit an event.
       automatic logic solicited = !order.from_wqe ? order.solicited
-          : flags.solicited && has_payload(opcode) && opcode != OpcodeWriteOnly;
+          : flags.solicited && has_payload(opcode) && !(opcode inside {OpcodeWriteOnly, OpcodeAtomicWrite});
       automatic logic sends_bytes = action_e'(order.action) == ActionQueue
           && (has_payload(opcode) || frame_kind_e'(order.kind) != FrameRoce);
       automatic logic [BurstBits-1:0] bytes = order.packets == 0 ? BurstBits'(payload_i.length)
           : BurstBits'(order.packets) << context_i.settings.mtu_log;
       automatic route_t route = context_i.route;
       automatic logic cnp = opcode == 8'(ROCE_CNP_OPCODE);
+      automatic logic unreliable = context_i.settings.unreliable;
       // Nothing slows urgent packets down, so they must not ask a switch for marks.
       if (action_e'(order.action) == ActionUrgent) route.traffic_class &= ~8'(IP_ECN_BITS);
       if (cnp) route.traffic_class = 8'(ROCE_CNP_TRAFFIC_CLASS);
@@ -122,7 +124,8 @@ module tx_port
           qpn: context_i.peer_qpn,
           mtu_log: context_i.settings.mtu_log,
           opcode: opcode,
-          flags: '{solicited: solicited && !cnp, ack_request: order.ack_request && !cnp},
+          unreliable: unreliable && !cnp,
+          flags: '{solicited: solicited && !cnp, ack_request: order.ack_request && !cnp && !unreliable},
           ends: order.packets == 0,
           is_repeat: order.is_repeat,
           extension: order.from_wqe ? wqe_extension(opcode) : extension_q

@@ -2,6 +2,7 @@
 //
 // It takes the tile's messages, and firmware's orders about queues. Each costs three cycles: read the
 // queue's entry, update it, and plan a fetch. What firmware must hear of goes to its notifications.
+// A receive queue that is `shared` has no ring: `shared_receive_queues` fetches for it.
 module work_queues
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -116,12 +117,12 @@ module work_queues
     if (state_q == Update) begin
       case (job_q.kind)
         Doorbell, Push: begin
-          if (queue.open && ahead >= known && ahead <= 32'd1 << queue.entries_log) begin
+          if (queue.open && !queue.shared && ahead >= known && ahead <= 32'd1 << queue.entries_log) begin
             updated.posted = job_q.value;
             // A pushed WQE is taken only if it is the next that the cache lacks.
             takes_push = job_q.kind == Push && pushable_i && queue.takes_pushes
                 && queue.fetching == 0 && !queue.broken && known == 32'(queue.held) && ahead == 32'(queue.held) + 1
-                && 32'(queue.held) < CARD_CACHED_WQES;
+                && 32'(queue.held) < CARD_CACHED_WQES >> queue.wide;
             if (takes_push) {updated.held, updated.pushed} = {queue.held + 1'b1, 1'b1};
             flags.receive = job_q.receive && queue.watched;
             flags.send = !job_q.receive && (takes_push || queue.broken);
@@ -138,6 +139,7 @@ module work_queues
         end
         Release: begin
           updated.first = job_q.value;
+          if (queue.shared) updated.posted = job_q.value;
           updated.held -= $bits(queue.held)'(ahead);
           forgets = ahead > 32'(queue.held);
         end
@@ -145,7 +147,8 @@ module work_queues
           unique case (queue_action_e'(control.action))
             QueueOpen: begin
               updated = '{open: 1'b1, page: page_q, entries_log: control.entries_log, default: '0};
-              updated.takes_pushes = control.takes_pushes;
+              {updated.takes_pushes, updated.wide} = {control.takes_pushes, control.wide};
+              {updated.shared, updated.pd} = {control.shared && control.receive, control.pd};
               // A fetch from the ring that it had may still be on its way.
               {updated.fetching, forgets} = {queue.fetching, 1'b1};
             end
@@ -167,35 +170,35 @@ module work_queues
   assign tag_o = job_q.value;
   assign cache_push_o = updates && takes_push;
   assign cache_number_o = job_q.number;
-  assign cache_entry_o = wqe_entry_t'(queue.posted);
+  assign cache_entry_o = wqe_entry_t'(queue.posted) << queue.wide;
 
   // Plan: a fetch stays inside an aligned batch, so it crosses no page and no end of a ring or of the
   // cache. It waits for room for all that the batch has, which keeps fetches large.
   always_comb begin
     automatic logic [31:0] next = '0, waiting = '0;
+    automatic ring_place_t mask = '0;
+    automatic logic [1:0] lines_log = '0;  // Of a WQE.
     automatic logic [2:0] last = '0;
     automatic logic [3:0] to_boundary = '0, wqes = '0;
-    automatic iova_t address = '0;
     planned = queue_q;
     fetches = 1'b0;
     fetch = '0;
     if (state_q == Plan) begin
       next = queue_q.first + 32'(queue_q.held);
       waiting = queue_q.posted - next;
-      last = 3'(CARD_FETCHED_WQES - 1) & ~(3'b111 << queue_q.entries_log);
+      mask = ring_mask(queue_q.entries_log);
+      lines_log = 2'(!job_q.receive) + 2'(queue_q.wide);
+      last = 3'(CARD_FETCHED_WQES - 1) >> queue_q.wide & mask[2:0];
       to_boundary = {1'b0, last & ~next[2:0]} + 1'b1;
       wqes = waiting < 32'(to_boundary) ? waiting[3:0] : to_boundary;
-      address = job_q.receive
-          ? wqe_address(queue_q.page, queue_q.entries_log, next, 6)
-          : wqe_address(queue_q.page, queue_q.entries_log, next, 7);
       fetches = queue_q.open && !queue_q.broken && queue_q.fetching == 0 && wqes != 0
-          && 32'(queue_q.held) + 32'(wqes) <= CARD_CACHED_WQES;
+          && 32'(queue_q.held) + 32'(wqes) <= CARD_CACHED_WQES >> queue_q.wide;
       fetch = '{
-          line: address[IOVA_BITS-1:6],
-          extra_lines: (job_q.receive ? wqes : wqes << 1) - 1'b1,
+          line: ring_line(queue_q.page, ring_lines_t'({ring_place_t'(next) & mask}) << lines_log),
+          extra_lines: (wqes << lines_log) - 1'b1,
           number: job_q.number,
           news: job_q.receive ? NewsReceiveFetched : NewsSendFetched,
-          entry: wqe_entry_t'(next)
+          entry: fill_entry_t'(next) << queue_q.wide
       };
       if (job_q.kind == Probe) begin
         {fetches, fetch.line, fetch.extra_lines} = {1'b1, probed_i[IOVA_BITS-1:6], 4'b0};
@@ -296,7 +299,9 @@ module work_queues
     if (rst_ni) begin
       OrderOnlyWhenSettled : assert (settled_o || !(store_i && register_i >= REG_POSTED));
       NoPushDuringFill : assert (cache_free_i || !cache_push_o);
-      FetchesFitTheCache : assert (state_q != Plan || 32'(planned.held) + 32'(planned.fetching) <= CARD_CACHED_WQES);
+      FetchesFitTheCache :
+      assert (state_q != Plan || 32'(planned.held) + 32'(planned.fetching) <= CARD_CACHED_WQES >> planned.wide);
+      SharedQueuesNeverFetch : assert (!(fetches && queue_q.shared && job_q.kind != Probe));
       OnlyAFetchEnds : assert (state_q != Update || job_q.kind != Fetched || queue.fetching != 0);
     end
   end

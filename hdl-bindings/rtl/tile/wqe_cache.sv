@@ -1,6 +1,7 @@
 // The WQEs that one hart's queues hold, apart from the QPs' contexts. `work_queues` says which those are.
 //
 // A send WQE is two lines, a head and an SGL, which are read together. A receive WQE is an SGL alone.
+// A wide WQE is two such entries, and the SGL of the second has its later SGEs.
 module wqe_cache
   import ferronic_regs_pkg::*;
   import ferronic_pkg::*;
@@ -22,6 +23,7 @@ module wqe_cache
     input  number_t            read_number_i,
     input  logic               read_receive_i,
     input  wqe_entry_t         read_entry_i,
+    input  logic               read_more_i,    // The next entry's SGL replaces that of the last read.
     output logic      [1023:0] wqe_o
 );
   localparam int Entries = MAX_QPS / HARTS * CARD_CACHED_WQES, HeadWords = 5;
@@ -36,14 +38,18 @@ module wqe_cache
   index_t written;
   beat_t head, sgl;
   logic fills;
+  logic [$bits(index_t):0] sgl_index, more_index_q;
 
   assign flags = $bits(send_flags_t)'(pushed_i[0] >> 8 * WQE_AT_FLAGS);
   assign pushable_o = pushed_i[0][8*WQE_AT_OPCODE+:8] <= WqeRead
       && (flags.inline || pushed_i[0][8*WQE_AT_COUNT+:8] <= 1);
   assign fills = fill_valid_i && fill_i.news != NewsProbed;
-  assign written = fill_valid_i ? index_of(fill_i.number, fill_i.entry)
+  assign written = fill_valid_i ? index_of(fill_i.number, wqe_entry_t'(fill_i.entry))
                                 : index_of(push_number_i, push_entry_i);
   assign wqe_o = {sgl, head};
+  assign sgl_index = {read_receive_i, index_of(read_number_i, read_entry_i)};
+
+  always_ff @(posedge clk_i) if (read_i) more_index_q <= sgl_index | 1;
 
   // A push writes only the words that it has. Nothing reads the others of such a WQE.
   ram #(
@@ -74,8 +80,8 @@ module wqe_cache
         fill_i.data[511:$bits(sge_t)],
         fill_valid_i ? fill_i.data[$bits(sge_t)-1:0] : pushed_i[BAR_PUSH_HEAD_WORDS-1:HeadWords]
       }),
-      .read_i,
-      .read_address_i({read_receive_i, index_of(read_number_i, read_entry_i)}),
+      .read_i(read_i || read_more_i),
+      .read_address_i(read_more_i ? more_index_q : sgl_index),
       .read_data_o(sgl)
   );
 endmodule

@@ -28,7 +28,7 @@ module payload_reader
 );
   localparam int Slots = 64;
 
-  if (ferronic_regs_pkg::MAX_SGES > 6) begin : gen_bad_parameters
+  if (ferronic_regs_pkg::MAX_SGES > 12) begin : gen_bad_parameters
     $error("%m: the queue of pieces must have slack for all those of one packet");
   end
 
@@ -58,8 +58,8 @@ module payload_reader
 
   fifo #(
       .T(piece_t),
-      .Depth(8),
-      .Slack(6)  // It has room only while empty, since each piece here delays a newcomer from another QP.
+      .Depth(16),
+      .Slack(14)  // It has room only while empty, since each piece here delays a newcomer from another QP.
   ) u_pieces (
       .clk_i,
       .rst_ni,

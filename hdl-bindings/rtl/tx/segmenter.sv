@@ -174,7 +174,7 @@ module segmenter
       automatic logic shifted = word_count_q == 1 || opcode_q == OpcodeAtomicAcknowledge;
       packet_q <= '{
           route: burst.route,
-          opcode: opcode_q,
+          opcode: burst.unreliable ? opcode_q | 8'(ROCE_UC_OPCODES) : opcode_q,
           flags: '{
               solicited: finished_o && burst.ends && burst.flags.solicited,
               ack_request: finished_o && burst.flags.ack_request
@@ -199,7 +199,8 @@ module segmenter
               tag: burst.tag,
               number: burst.number,
               response: burst.response,
-              rc_request: burst.kind == FrameRoce && opcode_q[7:5] == 0 && !is_response(opcode_q),
+              rc_request: burst.kind == FrameRoce && !burst.unreliable && opcode_q[7:5] == 0
+                  && !is_response(opcode_q),
               ack_request: finished_o && burst.flags.ack_request,
               is_repeat: burst.is_repeat,
               psn: cursor_q.psn
