@@ -4,6 +4,7 @@
 // The server is 192.0.2.2. With two devices the first is the client, and one talks to itself.
 
 #include <ifaddrs.h>
+#include <rdma/rdma_verbs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -242,6 +243,25 @@ static void ports(void) {
 }
 
 // None of these may log anything.
+// The ID's QP takes its receives from the ID's SRQ, and the peer is told so.
+static void own_srq(void) {
+  struct rdma_cm_id *listener = listener_in(RDMA_PS_TCP, 7155, 0), *client = dial(7155, NULL);
+  struct rdma_cm_id *server = next(listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0).id;
+  struct ibv_srq_init_attr_ex untyped = {.attr = {4, 1, 0}};
+  FAILS(rdma_create_srq_ex(server, &untyped), EINVAL);
+  CHECK(!rdma_create_srq(server, NULL, &(struct ibv_srq_init_attr){.attr = {4, 1, 0}}));
+  give_qp(server);
+  CHECK(server->srq->pd == server->pd && server->qp->srq == server->srq);
+  CHECK(!ibv_post_srq_recv(server->srq, &(struct ibv_recv_wr){.wr_id = 9}, &(struct ibv_recv_wr *){0}));
+  CHECK(!rdma_accept(server, NULL) && next(client, RDMA_CM_EVENT_ESTABLISHED, 0).param.conn.srq);
+  send_nothing(client->qp);
+  struct ibv_wc wc = completion(server->recv_cq);
+  CHECK(wc.status == IBV_WC_SUCCESS && wc.wr_id == 9);
+  rdma_destroy_qp(server);
+  rdma_destroy_srq(server);
+  CHECK(!server->srq);
+}
+
 static void probes(void) {
   struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
   CHECK(!bind_to(id, "127.0.0.1", 0) && !id->verbs && rdma_get_src_port(id));
@@ -391,6 +411,6 @@ int main(int count, char **names) {
   static const struct check checks[] = {
       NAMED(fields), NAMED(late_receive), NAMED(disconnect), NAMED(unanswered_disconnect),
       NAMED(ports), NAMED(withdrawal), NAMED(probes), NAMED(resolve_timeout), NAMED(own_qps),
-      NAMED(datagrams), NAMED(survivor), NAMED(victim), {0}};
+      NAMED(own_srq), NAMED(datagrams), NAMED(survivor), NAMED(victim), {0}};
   return run_checks(checks, count, names);
 }

@@ -15,6 +15,7 @@ mod progress;
 mod qp_attributes;
 mod queue_pair;
 pub mod sockets;
+mod srq;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;

@@ -27,10 +27,9 @@ exports! {
     or_errno -> c_int {
         ibv_attach_mcast ibv_detach_mcast
         ibv_set_ece ibv_resolve_eth_l2_from_gid ibv_unimport_dm ibv_unimport_mr
-        ibv_unimport_pd rdma_destroy_srq
+        ibv_unimport_pd
     }
     or_minus_one -> c_int {
-        rdma_create_srq rdma_create_srq_ex
         rdma_join_multicast rdma_join_multicast_ex rdma_leave_multicast rdma_get_remote_ece
         rdma_set_local_ece rdma_reject_ece rsocket
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::channel::{Channel, next_own_event};
-use super::{Id, State, TABLE, addresses, ports, queue_pair, with_id};
+use super::{Id, State, TABLE, addresses, ports, queue_pair, srq, with_id};
 use crate::call::{Failure, Result, or_minus_one, or_null, require};
 use crate::object::Object;
 use crate::verbs::c_list;
@@ -85,7 +85,7 @@ fn destroy(pointer: *mut abi::CmId) -> Result<()> {
 }
 
 unsafe fn destroy_endpoint(id: *mut abi::CmId) -> Result<()> {
-    unsafe { queue_pair::destroy(id) }.and(destroy(id))
+    unsafe { queue_pair::destroy(id).and(srq::destroy(id)) }.and(destroy(id))
 }
 
 #[unsafe(no_mangle)]

@@ -71,6 +71,9 @@ pub unsafe fn create(
         Ok(Some((channel, cq)))
     };
     let mut complete = *attributes;
+    if complete.srq.is_null() {
+        complete.srq = unsafe { (*id).srq }.cast();
+    }
     let sends = supply(&mut complete.send_cq, attributes.cap.max_send_wr)?;
     let receives = supply(&mut complete.recv_cq, attributes.cap.max_recv_wr)?;
     let qp = unsafe { Qp::create(pd, &mut complete) }?;
