@@ -202,6 +202,19 @@ static void probes(void) {
   CHECK(ibv_query_ece(end.qp, &(struct ibv_ece){0}) == EOPNOTSUPP);
 }
 
+// Each of these is logged, with the names that the program has used.
+static void mistakes(void) {
+  struct end a, b;
+  open_pair(&a, &b, IBV_QPT_RC);
+  struct ibv_qp_init_attr raw = {.send_cq = a.cq, .recv_cq = a.cq, .qp_type = IBV_QPT_RAW_PACKET};
+  CHECK(!ibv_create_qp(a.pd, &raw));
+  CHECK(ibv_modify_qp(try_inline(&a, 0), &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT}, IBV_QP_STATE));
+  CHECK(ibv_modify_qp(try_inline(&a, 0), &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, IBV_QP_STATE));
+  CHECK(ibv_post_send(a.qp, &(struct ibv_send_wr){.opcode = IBV_WR_TSO}, &(struct ibv_send_wr *){0}));
+  CHECK(!ibv_reg_mr(a.pd, a.buffer, 1, IBV_ACCESS_ON_DEMAND));
+  CHECK(perform(&a, rdma(IBV_WR_RDMA_WRITE, 0, b.mr->rkey), part(&a, 0, 8)) == IBV_WC_REM_ACCESS_ERR);
+}
+
 // A program that gives up is told why.
 static void overreach(void) {
   struct end end;
@@ -223,6 +236,6 @@ static void utilities(void) {
 int main(int count, char **names) {
   static const struct check checks[] = {
       NAMED(files), NAMED(interfaces), NAMED(transfer), NAMED(connection), NAMED(forks),
-      NAMED(probes), NAMED(overreach), NAMED(utilities), {0}};
+      NAMED(probes), NAMED(mistakes), NAMED(overreach), NAMED(utilities), {0}};
   return run_checks(checks, count, names);
 }

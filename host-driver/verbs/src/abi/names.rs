@@ -1,4 +1,4 @@
-//! The names of libibverbs' flags, for messages. Each list is in the order of the bits.
+//! The names of libibverbs' flags and values, for messages. Each list is in the order of the bits, or the values.
 
 pub const ACCESS_NAMES: (&str, &str) = (
     "IBV_ACCESS_",
@@ -18,4 +18,18 @@ pub fn flag_names((prefix, names): (&str, &str), mask: u32) -> String {
         None => format!("1 << {bit}"),
     };
     (0..32).filter(|bit| mask >> bit & 1 != 0).map(name).collect::<Vec<_>>().join(" | ")
+}
+
+pub const QP_STATE_NAMES: (&str, &str) = ("IBV_QPS_", "RESET INIT RTR RTS SQD SQE ERR");
+/// A dash stands for a value without a name.
+pub const QP_TYPE_NAMES: (&str, &str) =
+    ("IBV_QPT_", "- - RC UC UD - - - RAW_PACKET XRC_SEND XRC_RECV");
+pub const OPCODE_NAMES: (&str, &str) = ("IBV_WR_", "- - - - - - - - - - TSO DRIVER1");
+
+/// A value of an enumeration, as a C program would write it.
+pub fn value_name((prefix, names): (&str, &str), value: u32) -> String {
+    match names.split(' ').nth(value as usize) {
+        None | Some("-") => value.to_string(),
+        Some(name) => format!("{prefix}{name}"),
+    }
 }

@@ -78,6 +78,10 @@ fn layouts_and_numbers_are_those_of_the_installed_headers() {
         let masks = (0..list.split(' ').count()).map(|bit| 1 << bit);
         facts.extend(masks.map(|mask| format!("{} == {mask}", super::flag_names(names, mask))));
     }
+    for names in [super::QP_STATE_NAMES, super::QP_TYPE_NAMES, super::OPCODE_NAMES] {
+        facts
+            .extend((0..16).map(|value| format!("{} == {value}", super::value_name(names, value))));
+    }
 
     let mut compiler = Command::new("cc");
     compiler.args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped());

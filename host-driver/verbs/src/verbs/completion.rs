@@ -8,7 +8,7 @@ use ferronic::CompletionQueue;
 use ferronic_bindings::host::limits::MAX_CQ_LOG;
 
 use super::{Context, polling};
-use crate::call::{Failure, Result, or_errno, or_null, require};
+use crate::call::{Failure, Result, or_errno, or_null, require, require_limit};
 use crate::events::{EventQueue, Unacknowledged};
 use crate::notifier::{Channel, Notifier};
 use crate::object::{Dependent, Object};
@@ -79,7 +79,7 @@ impl Cq {
 
 fn check_entries(entries: usize) -> Result<usize> {
     let most = 1 << MAX_CQ_LOG;
-    require((1..=most).contains(&entries), format_args!("a CQ has 1 to {most} entries"))?;
+    require_limit((1..=most).contains(&entries), format_args!("a CQ has 1 to {most} entries"))?;
     Ok(entries)
 }
 

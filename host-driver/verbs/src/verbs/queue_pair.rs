@@ -57,7 +57,10 @@ impl Qp {
             abi::IBV_QPT_RC => options,
             abi::IBV_QPT_UC => options.unreliable(),
             abi::IBV_QPT_UD => options.datagram(0),
-            _ => return Err(Failure::unsupported("a QP that is not RC, UC or UD")),
+            _ => {
+                let name = abi::value_name(abi::QP_TYPE_NAMES, qp_type);
+                return Err(Failure::unsupported(format_args!("a QP of type {name}")));
+            }
         };
         let cqs = unsafe { [Cq::hold(send_cq)?, Cq::hold(recv_cq)?] };
         let shared = (!srq.is_null()).then(|| unsafe { Srq::hold(srq) }).transpose()?;

@@ -131,7 +131,10 @@ impl Request {
             }
             IBV_WR_LOCAL_INV => SendRequest::invalidate(Key::new(self.immediate)),
             IBV_WR_BIND_MW => return Err(Failure::invalid("a bind has no data")),
-            opcode => return Err(Failure::unsupported(format_args!("opcode {opcode}"))),
+            opcode => {
+                let name = crate::abi::value_name(crate::abi::OPCODE_NAMES, opcode);
+                return Err(Failure::unsupported(format_args!("the opcode {name}")));
+            }
         })
     }
 }

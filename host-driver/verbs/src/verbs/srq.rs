@@ -8,7 +8,7 @@ use ferronic_bindings::host::limits::{MAX_QUEUE_LOG, MAX_SGES};
 
 use super::Pd;
 use crate::abi;
-use crate::call::{Failure, Result, or_errno, or_null, require};
+use crate::call::{Failure, Result, or_errno, or_null, require, require_limit};
 use crate::events::Unacknowledged;
 use crate::object::{Dependent, Object};
 use crate::port::Subject;
@@ -33,11 +33,11 @@ impl Srq {
     pub fn create(pd: Arc<Pd>, attributes: &mut abi::SrqInitAttr) -> Result<Arc<Self>> {
         let (depth, slices, most) =
             (attributes.attr.max_wr, attributes.attr.max_sge, 1 << MAX_QUEUE_LOG);
-        require(
+        require_limit(
             (1..=most).contains(&depth),
             format_args!("an SRQ has 1 to {most} requests, not {depth}"),
         )?;
-        require(
+        require_limit(
             slices <= MAX_SGES,
             format_args!("an SRQ takes at most {MAX_SGES} entries in a request, not {slices}"),
         )?;

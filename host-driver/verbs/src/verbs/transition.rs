@@ -25,7 +25,8 @@ fn modify(qp: &Qp, new: &QpAttr, mask: u32) -> Result<()> {
     let to = if has(IBV_QP_STATE) { asked } else { Some(from) };
     let to = to.ok_or_else(|| Failure::invalid("there is no such state"))?;
 
-    let step = format_args!("from {from:?} to {to:?}");
+    let name = |state: QpState| abi::value_name(abi::QP_STATE_NAMES, state as u32);
+    let step = format_args!("from {} to {}", name(from), name(to));
     let (needed, optional) = attributes_of(qp.qp_type, from, to);
     let (missing, extra) = (needed & !mask, mask & !(needed | optional | HARMLESS));
     let names = |mask| abi::flag_names(abi::QP_ATTRIBUTE_NAMES, mask);
