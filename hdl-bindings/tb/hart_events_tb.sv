@@ -24,7 +24,7 @@ module hart_events_tb;
     if (take_i && pending_i.alarm) begin
       `EXPECT_EQ(event_o, EventAlarm)
     end else if (take_i && pending_i.frame && (!others || burst < CARD_FRAME_BURST)) begin
-      `EXPECT_EQ(event_o, from_peer_i ? opcode_i : EventOtherFrame)
+      `EXPECT_EQ(event_o, from_peer_i ? opcode_i % 32 : EventOtherFrame)
       `EXPECT_EQ(number_o, addressed_i)
       burst += others;
       frames++;
@@ -49,7 +49,7 @@ module hart_events_tb;
       if (chance(10)) pending_i = $urandom;
       pending_i.alarm = chance(5);
       {from_peer_i, addressed_i} = $urandom;
-      opcode_i = below(32);
+      opcode_i = below('h2C);  // RC's or UC's.
       notification_i = $urandom;
       if (chance(70)) notification_i.flags = between(1, 7);
       take_i = pending_i != 0 && chance(70);

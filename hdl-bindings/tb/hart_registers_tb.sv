@@ -17,7 +17,7 @@ module hart_registers_tb;
   logic [1:0][31:0] fault_tags_i, retired;
   logic message_valid_o, message_taken_i;
   message_t message_o;
-  logic frame_current_i = 0, from_peer_i, follows_i, connected_i, has_wanted_room_i = 0;
+  logic frame_current_i = 0, from_peer_i, follows_i, reliable_i, has_wanted_room_i = 0;
   logic deciding_i, queues_settled_i, walking_i, write_free_i, tx_free_i;
   headers_t headers_i;
   length_t frame_payload_i;
@@ -85,7 +85,7 @@ module hart_registers_tb;
   end
 
   task automatic perform(bit write, int register, logic [31:0] value);
-    access_i = {write, 4'hF, 19'(CARD_REGISTERS + register), value};
+    access_i = {write, 4'hF, offset_t'(CARD_REGISTERS + register), value};
     valid_i  = 1;
     `UNTIL(ended);
     valid_i = 0;
@@ -211,7 +211,7 @@ module hart_registers_tb;
 
   task automatic check_waiting();
     store(REG_WAKE, 15);
-    access_i = {1'b0, 4'hF, 19'(CARD_REGISTERS + REG_EVENT), 32'b0};
+    access_i = {1'b0, 4'hF, offset_t'(CARD_REGISTERS + REG_EVENT), 32'b0};
     valid_i  = 1;
     `CYCLES(between(1, 9));
     `EXPECT(waiting_o && !done_o)
@@ -220,8 +220,8 @@ module hart_registers_tb;
     headers_i.opcode = below(32);
     frame_current_i = 1;
     expect_load(REG_EVENT, from_peer_i ? headers_i.opcode : EventOtherFrame);
-    connected_i = chance(70);
-    expect_load(REG_EVENT_ENTRY, from_peer_i && connected_i ? 4 * headers_i.opcode + 4 : 0);
+    reliable_i = chance(70);
+    expect_load(REG_EVENT_ENTRY, from_peer_i && reliable_i ? 4 * headers_i.opcode + 4 : 0);
     expect_current(headers_i.kind == FrameRoce ? headers_i.qpn : 0);
     expect_load(REG_PENDING, 1);
     {frame_current_i, has_wanted_room_i} = 2'b01;

@@ -2,12 +2,14 @@
 
 // A generated program loads and stores at every size and alignment, in each part of the address
 // space and just outside it, while the buses stall. It reports each value
-// that it loads, and its trap handler each cause, by storing it to a register.
+// that it loads, and its trap handler each cause, by storing it to a register. A load from an SRQ names the
+// current QP, and no register is reached in the cycle after it.
 module hart_tb;
   `BENCH("hart")
 
   localparam int Harts = 8;
   localparam int DataBytes = CARD_DATA_SIZE + MAX_QPS / Harts * CARD_QP_BLOCK_SIZE;
+  localparam int SrqBytes = 4 * MAX_SRQS * 6;
   localparam logic [31:0] Report = CARD_REGISTERS, Refused = CARD_REGISTERS + 'h400;
   localparam logic [31:0] Constant = BAR_CODE_SIZE - 4;
   localparam int FetchFault = 1, LoadFault = 5, StoreFault = 7;
@@ -18,6 +20,7 @@ module hart_tb;
   logic running = 0, wake_i = 0, waiting_i = 0, awake_o, load_i = 0, answers;
   logic [14:0] load_word_i;
   logic [31:0] pc_o, load_data_i, shared_data_i, register_data_i;
+  number_t current_i = 'h2B5;
   access_t access_o;
   logic shared_valid_o, shared_taken_i, register_valid_o, register_done_i, register_error_i;
 
@@ -48,7 +51,7 @@ module hart_tb;
   assign shared_data_i = shared_words[SharedLatency-1];
   assign register_done_i = register_valid_o && answers;
   assign register_data_i = register_done_i ? ~32'(access_o.offset) : 0;
-  assign register_error_i = access_o.offset == Refused[18:0];
+  assign register_error_i = access_o.offset == offset_t'(Refused);
 
   logic [31:0] code[$], reports[$];
   access_t shared_stores[$];
@@ -118,12 +121,16 @@ module hart_tb;
   endfunction
 
   function automatic void assemble();
-    logic [31:0] outside[7] = '{
+    logic [31:0] outside[11] = '{
         BAR_CODE_SIZE,
         CARD_DATA - 4,
         CARD_DATA + DataBytes,
         CARD_SHARED - 4,
+        CARD_SHARED + CARD_SHARED_SIZE,
+        CARD_LOCKS - 4,
         CARD_LOCKS + 4 * CARD_LOCK_COUNT,
+        CARD_SRQS - 4,
+        CARD_SRQS + SrqBytes,
         CARD_REGISTERS - 4,
         Refused
     };
@@ -140,16 +147,21 @@ module hart_tb;
     expect_load(Constant + 1, 0, 8'h56);
     for (int round = 0; round < 30; round++) begin
       int size_log = round % 3, lane = below(4) >> size_log << size_log;
-      logic [18:0] offset = round == 0 ? CARD_SHARED_SIZE + 4 * (CARD_LOCK_COUNT - 1) : 4 * below(
-          CARD_SHARED_SIZE / 4
-      );
+      offset_t offset = round == 0 ? CARD_LOCKS + 4 * (CARD_LOCK_COUNT - 1) : round == 1 ? CARD_SHARED_SIZE - 4
+          : round == 2 ? CARD_SRQS + SrqBytes - 4 : 4 * below(CARD_SHARED_SIZE / 4);
       logic [31:0] value = $urandom;
       expect_load(CARD_SHARED + offset + lane, size_log, ~32'(offset) >> 8 * lane);
       store(CARD_SHARED + offset + lane, size_log, value >> 8 * lane);
       shared_stores.push_back({1'b1, 4'((1 << (1 << size_log)) - 1 << lane), offset, value});
     end
-    expect_load(Report + 8, 2, ~32'(Report[18:0] + 8));
-    for (int i = 0; i < 7; i++) expect_faults(outside[i], 2);
+    for (int round = 0; round < 10; round++) begin
+      load(CARD_SRQS + 4 * round, 2);
+      report(Zero);
+      reports.push_back(0);
+    end
+    expect_load(Report + 8, 2, ~32'(offset_t'(Report + 8)));
+    expect_faults(CARD_SRQS, 1);
+    for (int i = 0; i < 11; i++) expect_faults(outside[i], 2);
     expect_faults(Report, 0);
     expect_faults(Report, 1);
 
@@ -162,11 +174,17 @@ module hart_tb;
     reports.push_back(FetchFault);
   endfunction
 
+  logic [SharedLatency:0] takes = '0;
+
   always @(posedge clk_i) begin
+    automatic bit is_take = running && shared_taken_i && !access_o.write && access_o.offset >= CARD_SRQS - CARD_SHARED;
+    if (is_take) `EXPECT_EQ(number_t'(access_o.data), current_i)
+    if (takes[SharedLatency]) `EXPECT(!register_valid_o)
+    takes = {takes, is_take};
     if (!awake_o) `EXPECT_EQ(pc_o, 0)
     if (running && register_done_i && access_o.write && !register_error_i) begin
       `EXPECT(pc_o != 0 && pc_o <= 4 * code.size())
-      `EXPECT(reports.size() != 0 && access_o.offset == Report[18:0])
+      `EXPECT(reports.size() != 0 && access_o.offset == offset_t'(Report))
       `EXPECT_EQ(access_o.data, reports[0])
       reports.delete(0);
     end

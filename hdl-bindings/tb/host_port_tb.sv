@@ -98,7 +98,11 @@ module host_port_tb;
     if (offset == BAR_RESET) resets += value[0];
     if (offset - BAR_CODE < BAR_CODE_SIZE && !running) loads.push_back({offset[16:2], value});
     if (page inside {BAR_ARM_DOORBELLS, BAR_COMMAND}) begin
-      stores.push_back({5'b11111, 19'(offset), value});
+      stores.push_back({5'b11111, offset_t'(offset), value});
+      stores_sent++;
+    end
+    if (offset - BAR_SRQ_DOORBELLS < 4 * MAX_SRQS) begin
+      stores.push_back({5'b11111, offset_t'(CARD_SRQS + 1024 * SrqDoorbell + offset % 1024), value});
       stores_sent++;
     end
     message.number = offset % 4096 / 4;
@@ -199,6 +203,8 @@ module host_port_tb;
       write(BAR_CODE, $urandom);
       write(BAR_RESET, below(2));
       repeat (4) write(BAR_BOOT, below(6));
+      repeat (5) write(BAR_SRQ_DOORBELLS + 4 * below(MAX_SRQS), $urandom);
+      for (int i = -1; i < 1; i++) write(BAR_SRQ_DOORBELLS + 4 * (MAX_SRQS + i), $urandom);
       // Half are the first or last word of a page.
       repeat (150) begin
         write(chance(50) ? 4 * below(BAR_SIZE / 4 >> 2 * below(2)) : 4096 * below(58) - 4 * below(2), $urandom);

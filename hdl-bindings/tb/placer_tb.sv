@@ -6,12 +6,13 @@
 // The response to a QP's oldest READ is placed whole and reported, if it is exactly what was asked for, be
 // that a part or a rest. A mark on a peer's frame is reported once, and changes nothing else.
 // As many packets as firmware says are skipped, while each has the next PSN and is no acknowledgement.
+// A UC QP's requests are placed alike, and a packet of the other transport is a stranger's.
 module placer_tb;
   `BENCH("placer", 1)
 
   // Odd streams are the responses of the QP whose requests are the stream before. The last QP is never
-  // given a context.
-  localparam int Streams = 10;
+  // given a context, and the one before it is of UC.
+  localparam int Streams = 12, UcQp = Streams / 2 - 2;
 
   typedef struct packed {
     headers_t next;
@@ -55,7 +56,7 @@ module placer_tb;
   );
 
   stream_t streams[Streams];
-  int placed = 0, pops = 0, most_placed = 0, whole = 0;
+  int placed = 0, uc_placed = 0, pops = 0, most_placed = 0, whole = 0;
 
   assign mtu_log_i = context_o.settings.mtu_log;
 
@@ -65,12 +66,17 @@ module placer_tb;
     store_i = 0;
   endtask
 
+  function automatic int transport_of(int s);
+    return s / 2 == UcQp ? 'h20 : 0;
+  endfunction
+
   task automatic connect(int qp);
     qp_context_t made = noise();
     logic [7:0][31:0] words;
     made.qpn[9:0] = qp * 200 + 1;
     made.settings.mtu_log = between(8, 12);
     made.settings.connected = qp < Streams / 2 - 1;
+    made.settings.unreliable = qp == UcQp;
     contexts[qp] = made;
     words = {32'(made.cqs), 32'(made.settings), 32'(made.qpn), 32'(made.peer_qpn), 128'(made.route)};
     current_i = qp * 100;
@@ -86,13 +92,13 @@ module placer_tb;
       streams[s].next.qpn = made.qpn;
       streams[s].next.source = made.route.ip;
       streams[s].next.length = 1 << made.settings.mtu_log;
-      streams[s].next.opcode = s % 2 == 1 ? 'h0E : 'h01;
+      streams[s].next.opcode = s % 2 == 1 ? 'h0E : 'h01 + transport_of(s);
     end
   endtask
 
   function automatic logic [7:0] opcode_for(int s);
     if (s % 2 == 1) return between('h0D, 'h12);
-    return chance(70) ? between(0, 'h0C) : between('h13, 'h17);
+    return transport_of(s) + (chance(70) ? between(0, 'h0C) : between('h13, 'h1F));
   endfunction
 
   task automatic expect_placed(int s);
@@ -104,15 +110,17 @@ module placer_tb;
     streams[s].next.psn++;
     streams[s].placed++;
     placed++;
+    uc_placed += s / 2 == UcQp;
     if (streams[s].placed > most_placed) most_placed = streams[s].placed;
   endtask
 
   task automatic expect_current(int s);
     stream_t stream = streams[s];
-    int payload = int'(headers_i.length) - 4 * words_behind(headers_i.opcode);
+    int opcode = int'(headers_i.opcode) - transport_of(s);
+    int payload = int'(headers_i.length) - 4 * words_behind(opcode);
     bit from_peer = headers_i.kind == FrameRoce && contexts[s/2].settings.connected && payload >= 0
         && headers_i.source == stream.next.source && headers_i.qpn == stream.next.qpn
-        && headers_i.opcode < 'h20;
+        && opcode >= 0 && opcode < (s / 2 == UcQp ? 'h0C : 'h20);
     `EXPECT(current_o && !place_valid_o && !deciding_o)
     `EXPECT_EQ(from_peer_o, from_peer)
     `EXPECT_EQ(follows_o, from_peer && stream.admitted && headers_i.psn == stream.next.psn
@@ -124,7 +132,7 @@ module placer_tb;
       `EXPECT(placed_o == stream.placed && payload_o == payload)
       if (stream.placed != 0) `EXPECT_EQ(next_psn_o, stream.next.psn)
       stream.next.psn = headers_i.psn + 1;
-      if (s % 2 == 0) stream.next.opcode = headers_i.opcode inside {'h06, 'h07} ? 'h07 : 'h01;
+      if (s % 2 == 0) stream.next.opcode = transport_of(s) + (opcode inside {'h06, 'h07} ? 'h07 : 'h01);
       stream.address = address_i + payload;
       stream.room = room_i - payload;
       stream.placed = 0;
@@ -164,7 +172,7 @@ module placer_tb;
       3: headers_i.psn ^= 1 << below(24);
       4: headers_i.psn = -between(1, 3);
       5: headers_i.opcode = opcode_for(s);
-      6: headers_i.opcode |= 'h20 << below(3);
+      6: headers_i.opcode ^= 'h20 << below(3);
       7: headers_i.length ^= 1 << below(13);
       8: {headers_i.opcode, headers_i.length} = {opcode_for(s), length_t'(below(32))};
       9: headers_i.flags.ack_request = 1;
@@ -343,11 +351,11 @@ module placer_tb;
       `EXPECT_EQ(pops, round)
       if (round < 4000 && chance(1)) stop();
     end
-    `EXPECT(placed > 4000 && most_placed == CARD_MAX_PLACED)
+    `EXPECT(placed > 4000 && uc_placed > 300 && most_placed == CARD_MAX_PLACED)
     for (int qp = 0; qp < Streams / 2 - 1; qp++) connect(qp);
-    repeat (300) check_reads(below(Streams / 2 - 1));
+    repeat (300) check_reads(below(UcQp));
     `EXPECT(whole > 1000)
-    repeat (600) check_skips(below(Streams - 2));
+    repeat (600) check_skips(below(2 * UcQp));
     $finish;
   end
 endmodule

@@ -1,15 +1,17 @@
 `include "bench.svh"
 
-// Three ports race for a few words and locks. Accesses take effect in the order in which they are taken.
+// Three ports race for a few words, locks and SRQs. Accesses take effect in the order in which they are taken.
 module shared_memory_tb;
   `BENCH("shared_memory")
 
-  localparam int Ports = 3, Accesses = 2000, Words = 17;
+  localparam int Ports = 3, Accesses = 2000, Words = 19;
 
   logic unlock_all_i = 1;
   logic [Ports-1:0] valid_i, taken_o;
   access_t access_i[Ports];
-  logic [31:0] data_o;
+  logic [31:0] data_o, srq_data_i;
+  logic srq_valid_o;
+  access_t srq_access_o;
 
   shared_memory #(.Ports(Ports)) u_block (.*);
 
@@ -24,7 +26,9 @@ module shared_memory_tb;
 
   function automatic void check(access_t access);
     int word = access.offset == 0 ? 0 : $clog2(access.offset) - 1, lock = access.offset[6:2];
-    if (access.offset >= CARD_SHARED_SIZE) begin
+    if (access.offset >= CARD_SRQS - CARD_SHARED) begin
+      `EXPECT_EQ(data_o, access.data ^ access.offset)
+    end else if (access.offset >= CARD_LOCKS - CARD_SHARED) begin
       if (!access.write) `EXPECT_EQ(data_o, 32'(!held[lock]))
       held[lock] = !access.write;
     end else begin
@@ -51,8 +55,8 @@ module shared_memory_tb;
       access_t access;
       repeat (Accesses) begin
         access = {$urandom, $urandom};
-        access.offset = chance(40) ? CARD_SHARED_SIZE + 4 * below(CARD_LOCK_COUNT) :
-            2 << below(Words) & ~3;
+        access.offset = chance(40) ? CARD_LOCKS + 4 * below(CARD_LOCK_COUNT)
+            : chance(20) ? CARD_SRQS + 4 * below(8 * MAX_SRQS) : 2 << below(Words) & ~3;
         gen_ports[n].u_accesses.add(access);
       end
     end
@@ -65,6 +69,8 @@ module shared_memory_tb;
 
   always @(posedge clk_i) begin
     if (rst_ni) `EXPECT($onehot0(taken_o) && (taken_o & ~valid_i) == 0)
+    if (rst_ni) `EXPECT_EQ(srq_valid_o, taken[0] && accesses[0].offset >= CARD_SRQS - CARD_SHARED)
+    srq_data_i <= srq_valid_o ? srq_access_o.data ^ srq_access_o.offset : $urandom;
     if (taken[SharedLatency-1]) check(accesses[SharedLatency-1]);
     if (unlocking[SharedLatency-2]) held = '0;
     taken = {taken, rst_ni && taken_o != 0};

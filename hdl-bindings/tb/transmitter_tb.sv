@@ -148,6 +148,7 @@ module transmitter_tb;
       if (round < 7 * 132) begin
         op = random_descriptor(round / 7, 8, 0);
         {op.burst.opcode, op.burst.ends, op.cursor.starts} = {opcodes[round%7], 2'b11};
+        op.burst.unreliable &= op.burst.opcode <= 'h0B;
       end else begin
         op = random_descriptor(below(1 << between(1, 13)), between(8, 12), chance(15));
         if (chance(20)) begin

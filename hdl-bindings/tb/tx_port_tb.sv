@@ -42,10 +42,10 @@ module tx_port_tb;
 
   task automatic transmit();
     // By the WQE's opcode.
-    logic [9:0][7:0] opcodes = 80'h17_00_00_14_13_0C_05_04_0B_0A;
+    logic [15:0][7:0] opcodes = 128'h1D_00_00_00_00_00_17_00_00_14_13_0C_05_04_0B_0A;
     transmit_t order = $urandom;
     tx_op_t op = staged;
-    int verb = chance(10) ? 9 : below(7);
+    int verb = chance(10) ? 9 : chance(10) ? 15 : below(7);
     {wqe_i, current_i} = {noise(), number_t'($urandom)};
     {context_i, payload_i} = noise();
     wqe_i[7:0] = verb;
@@ -68,7 +68,8 @@ module tx_port_tb;
     op.burst.qpn = context_i.peer_qpn;
     op.burst.mtu_log = context_i.settings.mtu_log;
     op.burst.opcode = order.from_wqe ? opcodes[verb] : order.opcode;
-    op.burst.flags.ack_request = order.ack_request;
+    op.burst.unreliable = context_i.settings.unreliable && op.burst.opcode != 'h81;
+    op.burst.flags.ack_request = order.ack_request && !context_i.settings.unreliable;
     op.burst.flags.solicited = order.from_wqe ? wqe_i[10] && verb inside {1, 2, 3, 9} : order.solicited;
     op.burst.ends = order.packets == 0;
     op.burst.is_repeat = order.is_repeat;

@@ -1,8 +1,9 @@
 `include "bench.svh"
 
 // The queues with their cache. What is held is what the host posted, through releases, rewinds,
-// pushes, failed and stale fetches, bad doorbells and reopening, in rings from one entry up. Whenever
-// all is quiet, nothing waits that has room, and firmware has heard of everything.
+// pushes, failed and stale fetches, bad doorbells and reopening, in narrow and wide rings from one entry
+// up. Whenever all is quiet, nothing waits that has room, and firmware has heard of everything. A shared
+// receive queue takes no doorbell and fetches nothing.
 module work_queues_tb;
   `BENCH("work_queues", 1)
 
@@ -13,7 +14,7 @@ module work_queues_tb;
     page_t page;
     int size, posted, completed, first;
     int known;  // The end of what was held when all was last quiet.
-    bit open, watched, told, may_fail;
+    bit open, wide, shared, watched, told, may_fail;
   } queue_t;
 
   logic room_o, delivery_i, store_i = 0, settled_o, pushable, push, push_done_o, busy_o;
@@ -29,7 +30,7 @@ module work_queues_tb;
   fetch_op_t fetch_o, fetches[$];
   fill_t fill_i;
   pushed_wqe_t pushed_i;
-  logic read_receive_i;
+  logic read_i = 1, read_more_i = 0, read_receive_i;
   logic [1023:0] wqe_o;
 
   work_queues #(
@@ -49,7 +50,6 @@ module work_queues_tb;
       .push_i(push),
       .push_number_i(push_number),
       .push_entry_i(push_entry),
-      .read_i(1'b1),
       .read_number_i(current_i),
       .*
   );
@@ -76,7 +76,7 @@ module work_queues_tb;
 
   queue_t queues[Queues];
   iova_t probes[$];
-  int filled = 0, pushes = 0, checked = 0, failures = 0, doorbells = 0;
+  int filled = 0, pushes = 0, checked = 0, wide_checked = 0, shared_releases = 0, failures = 0, doorbells = 0;
   int bad_due = 0, receives_due = 0, mail_due = 0;
   bit pushing = 0;
 
@@ -90,8 +90,13 @@ module work_queues_tb;
     return line & ~512'hFC_00_F8;
   endfunction
 
-  function automatic logic [1023:0] wqe_of(int q, int index);
-    iova_t address = {queues[q].page, 12'b0} + (index % queues[q].size << (q % 2 == 1 ? 6 : 7));
+  function automatic int size_log_of(int q);
+    return (q % 2 == 1 ? 6 : 7) + queues[q].wide;
+  endfunction
+
+  // A wide WQE has two halves.
+  function automatic logic [1023:0] wqe_of(int q, int index, int half = 0);
+    iova_t address = {queues[q].page, 12'b0} + (2 * (index % queues[q].size) + half << size_log_of(q) - 1);
     return {content(address + (q % 2 == 1 ? 0 : 64), index), content(address, index)};
   endfunction
 
@@ -111,7 +116,7 @@ module work_queues_tb;
       automatic int q = op.number / (41 * Harts) * 2 + (sends ? 0 : 1);
       automatic iova_t address = 64 * (op.line + filled);
       automatic int newest = queues[q].posted - 1;
-      automatic int slot = address - {queues[q].page, 12'b0} >> (sends ? 7 : 6);
+      automatic int slot = address - {queues[q].page, 12'b0} >> size_log_of(q);
       automatic bit fails = filled == op.extra_lines && queues[q].may_fail && chance(20);
       fill_valid_i <= 1;
       fill_i <= '{
@@ -164,6 +169,9 @@ module work_queues_tb;
 
   task automatic control(int q, queue_action_e action);
     queue_control_t order = '{
+        pd: queues[q].page,
+        shared: queues[q].shared,
+        wide: queues[q].wide,
         takes_pushes: q != 0,
         entries_log: $clog2(queues[q].size),
         receive: q % 2,
@@ -187,8 +195,12 @@ module work_queues_tb;
       logic [1023:0] wqe = wqe_of(q, queues[q].posted);
       {pushing, pushed_i} = {1'b1, wqe[512+:128], wqe[159:0]};
     end
-    queues[q].posted += pushed ? 1 : below(smaller(room, 1 << below(6)) + 1);
-    ring(q, queues[q].posted, 1, pushed);
+    if (queues[q].shared) begin
+      ring(q, queues[q].posted + below(2), 0);
+    end else begin
+      queues[q].posted += pushed ? 1 : below(smaller(room, 1 << below(6)) + 1);
+      ring(q, queues[q].posted, 1, pushed);
+    end
   endtask
 
   task automatic check_held(int q);
@@ -200,12 +212,22 @@ module work_queues_tb;
     if (view.pushed && q % 2 == 0 && wanted[7:0] <= 4 && (wanted[11] || wanted[23:16] <= 1)) begin
       words = 32'h000F_001F;
     end
-    `EXPECT(view.first == queues[q].first && view.held <= CARD_CACHED_WQES)
+    `EXPECT(view.first == queues[q].first && view.held <= CARD_CACHED_WQES >> view.wide)
+    `EXPECT(view.wide == queues[q].wide && view.shared == queues[q].shared && view.pd == pd_t'(queues[q].page))
     `EXPECT(view.first + view.held <= queues[q].posted)
-    {read_receive_i, read_entry_i} = {q % 2 == 1, wqe_entry_t'(index)};
+    {read_receive_i, read_entry_i} = {q % 2 == 1, wqe_entry_t'(index << view.wide)};
     `CYCLES(1);
     for (int i = 0; i < 32; i++) if (view.held != 0 && words[i]) `EXPECT_EQ(wqe_o[32*i+:32], wanted[32*i+:32])
     checked += view.held != 0;
+    if (view.held != 0 && view.wide && words[31]) begin
+      {read_i, read_more_i, read_entry_i} = {2'b01, ~read_entry_i};
+      `CYCLES(1);
+      {read_i, read_more_i} = 2'b10;
+      if (q % 2 == 0) `EXPECT_EQ(wqe_o[511:0], wanted[511:0])
+      wanted = wqe_of(q, index, 1);
+      `EXPECT_EQ(wqe_o[1023:512], wanted[1023:512])
+      wide_checked++;
+    end
   endtask
 
   // A fetch of the ring that it had may still be on its way.
@@ -218,6 +240,8 @@ module work_queues_tb;
     queues[q].page = random_address(0) >> 12;
     queues[q].size = 1 << (chance(10) ? MAX_QUEUE_LOG : below(8));
     {queues[q].open, queues[q].watched, queues[q].may_fail} = {1'b1, chance(50), chance(30)};
+    queues[q].wide = chance(40);
+    queues[q].shared = q % 2 == 1 && chance(20);
     control(q, QueueOpen);
     if (queues[q].watched) control(q, QueueWatch);
   endtask
@@ -232,7 +256,7 @@ module work_queues_tb;
       view = queues_o[q%2];
       `EXPECT(view.open == queues[q].open && view.posted == queues[q].posted && view.fetching == 0)
       if (view.broken) `EXPECT(queues[q].may_fail)
-      else `EXPECT(view.first + view.held == view.posted || view.held > CARD_CACHED_WQES - CARD_FETCHED_WQES)
+      else `EXPECT(view.first + view.held == view.posted || 32'(view.held) << view.wide > CARD_CACHED_WQES - CARD_FETCHED_WQES)
       if (q % 2 == 0 && view.held != 0 && view.first + view.held > queues[q].known) `EXPECT(queues[q].told)
       {queues[q].known, queues[q].told} = {view.first + 32'(view.held), 1'b0};
       ring(q, view.first + queues[q].size + 1, 0);
@@ -258,6 +282,11 @@ module work_queues_tb;
         // Mostly within what is held, and otherwise back or beyond it.
         if (sort < 54) queues[q].first += smaller(below(20), queues_o[q%2].held);
         else queues[q].first = between(queues[q].completed, queues_o[q%2].posted);
+        if (queues[q].shared) begin
+          queues[q].first += below(3);
+          queues[q].posted = queues[q].first;
+          shared_releases++;
+        end
         store(REG_RELEASE + 4 * (q % 2), queues[q].first);
         if (chance(80)) queues[q].completed = queues[q].first;
       end else if (sort < 63) begin
@@ -275,7 +304,7 @@ module work_queues_tb;
       check_held(q);
     end
     check_quiet();
-    `EXPECT(pushes > 20 && checked > 1000 && failures > 5)
+    `EXPECT(pushes > 20 && checked > 1000 && wide_checked > 200 && shared_releases > 50 && failures > 5)
     $finish;
   end
 endmodule

@@ -1,12 +1,13 @@
 `include "bench.svh"
 
-// The engine with its tracker: every pair of alignments, 4 KiB splits, CQEs, faults, and the order of
-// releases, flushes, interrupts and freed descriptors, under back-pressure on every channel.
+// The engine with its tracker: every pair of alignments, 4 KiB splits, CQEs with and without a time, faults,
+// and the order of releases, flushes, interrupts and freed descriptors, under back-pressure on every channel.
 module write_engine_tb;
   `BENCH("write_engine")
 
   // The CQ fills before the end.
   localparam int CqLog = 7, Vector = 2;
+  localparam int StampedCq = 78;
   localparam iova_t Ring = 48'h1234_5678_9000;
 
   // Something that may happen only once this many bursts have been answered.
@@ -30,6 +31,7 @@ module write_engine_tb;
   logic [COUNTERS-1:0] counts_o;
   beat_t strobed, buffered;
   consumed_t consumed_i = '0;
+  logic [63:0] now_i = 64'h0123_4567_89AB_CDEF;
   logic landed_o, dropping_o;
   number_t landed_number_o;
 
@@ -80,7 +82,7 @@ module write_engine_tb;
   consequence_t releases[$], interrupts[$], descriptors[$];
   int message_bursts[$];
   int bursts = 0, addressed = 0, written = 0, answered = 0, landed = 0;
-  int faults = 0, coalesced = 0, skipped = 0, produced = 0, completions = 0;
+  int faults = 0, coalesced = 0, skipped = 0, produced = 0, stamped = 0, completions = 0;
   bit dropped = 0, armed = 0, saw_fault = 0;
 
   function automatic void await_message(landing_t landing, bit failed);
@@ -98,6 +100,7 @@ module write_engine_tb;
   function automatic void await_burst(write_op_t op, int from, int bytes);
     iova_t address = op.address + from;
     int lane = address % 64, beats = (lane + bytes + 63) / 64;
+    logic [319:0] own = op.cq.cq == StampedCq ? {op.data, now_i} : op.data;
     bit fails = bursts > 4500 && chance(10);
     u_addresses.await({64'(address - lane), 8'(beats - 1)});
     for (int beat = 0; beat < beats; beat++) begin
@@ -107,8 +110,7 @@ module write_engine_tb;
         int at = from + 64 * beat + i - lane;
         if (at >= from && at < from + bytes) begin
           strobes[i] = 1;
-          data[8*i+:8] = op.kind >= FromData ? op.data[at/4][8*(at%4)+:8] :
-              memory_byte(buffer_byte_t'(op.source + at));
+          data[8*i+:8] = op.kind >= FromData ? own[8*at+:8] : memory_byte(buffer_byte_t'(op.source + at));
         end
       end
       u_beats.await({data, strobes, beat == beats - 1});
@@ -125,7 +127,12 @@ module write_engine_tb;
     u_ops.add(op);
     if (op.kind == ToCqControl) armed = op.cq.action == CqArm;
     if (op.kind inside {ToSendCq, ToReceiveCq}) begin
-      if (produced == 1 << CqLog) begin
+      if (op.cq.cq == StampedCq) begin
+        {op.address, op.bytes} = {iova_t'(Ring + 64 * stamped + 24), length_t'(40)};
+        stamped++;
+        completions++;
+        op.data[7] = stamped;
+      end else if (produced == 1 << CqLog) begin
         op.bytes = 0;
         op.landing.overflow = op.kind == ToSendCq ? 1 : 2;
       end else begin
@@ -158,6 +165,7 @@ module write_engine_tb;
     if (sort == 5 && chance(50)) op.kind = Skipped;
     if (sort > 9) op.kind = sort == 10 ? ToSendCq : sort == 11 ? ToReceiveCq : ToCqControl;
     op.cq = '{cq: 77, action: CqArm, default: 0};
+    if (sort == 10 && chance(40)) op.cq.cq = StampedCq;
     if (sort == 12) op.data[0] = produced;
     op.landing.release_frame &= sort inside {0, 1, 5};
     op.landing.probe = sort inside {6, 7};
@@ -228,8 +236,10 @@ module write_engine_tb;
     `UNTIL(rst_ni);
     op = '0;
     op.kind = ToCqControl;
-    op.cq = '{cq: 77, action: CqOpen, entries_log: CqLog, vector: Vector};
+    op.cq = '{cq: 77, action: CqOpen, entries_log: CqLog, vector: Vector, stamped: 0};
     op.data = Ring;
+    start(op);
+    op.cq = '{cq: StampedCq, action: CqOpen, entries_log: MAX_CQ_LOG, vector: 0, stamped: 1};
     start(op);
     for (int round = 0; round < 5500; round++) begin
       op = random_op(round);
@@ -250,7 +260,7 @@ module write_engine_tb;
     `CYCLES(50);
     `EXPECT(!busy_o && u_beats.drained() && u_messages.drained())
     `EXPECT(releases.size() == 0 && interrupts.size() == 0 && faults == 0 && coalesced == 0 && skipped == 0)
-    `EXPECT(descriptors.size() == 0 && completions == 0 && produced == 1 << CqLog && dropping_o)
+    `EXPECT(descriptors.size() == 0 && completions == 0 && produced == 1 << CqLog && stamped > 10 && dropping_o)
     $finish;
   end
 endmodule

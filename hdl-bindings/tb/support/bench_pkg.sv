@@ -238,7 +238,7 @@ package bench_pkg;
       'h03, 'h05, 'h09, 'h0D, 'h0F, 'h10, 'h11, 'h16, 'h17: return 1;
       'h64: return 2;
       'h12, 'h65: return 3;
-      'h06, 'h0A, 'h0C, 'h81: return 4;
+      'h06, 'h0A, 'h0C, 'h1D, 'h81: return 4;
       'h0B: return 5;
       'h13, 'h14: return 7;
       default: return 0;
@@ -272,6 +272,7 @@ package bench_pkg;
     packet.word_count = roce ? words_behind(packet.opcode) : 7;
     packet.words = op.burst.extension;
     if (roce && (packet.word_count == 1 || packet.opcode == 'h12)) packet.words >>= 32 * 4;
+    if (op.burst.unreliable) packet.opcode += 'h20;
     packet.fate.kind = op.burst.kind;
     packet.fate.retires = last && op.action != ActionUrgent;
     packet.fate.notify = op.burst.notify;
@@ -285,9 +286,9 @@ package bench_pkg;
     return packet;
   endfunction
 
-  // A RoCE descriptor whose payload lies in up to four pieces, some of them empty.
+  // A RoCE descriptor whose payload lies in up to eight pieces, some of them empty.
   function automatic tx_op_t random_descriptor(int bytes, int mtu_log, bit may_fault);
-    logic [14:0][7:0] opcodes = 120'h81_65_64_14_13_12_11_0C_10_10_17_0B_0A_05_04;
+    logic [15:0][7:0] opcodes = 128'h1D_81_65_64_14_13_12_11_0C_10_10_17_0B_0A_05_04;
     tx_op_t op = noise();
     int left = bytes, pieces = between(1, MAX_SGES);
     op.action = ActionQueue;
@@ -295,7 +296,8 @@ package bench_pkg;
     op.burst.kind = FrameRoce;
     op.burst.blank = 0;
     op.burst.mtu_log = mtu_log;
-    op.burst.opcode = opcodes[below(bytes > 1 << mtu_log ? 7 : 15)];
+    op.burst.opcode = opcodes[below(bytes > 1 << mtu_log ? 7 : 16)];
+    op.burst.unreliable &= op.burst.opcode <= 'h0B;
     op.cursor.bytes = bytes;
     if (chance(10)) op.cursor.psn = -below(4);
     for (int i = 0; i < pieces; i++) begin
