@@ -5,7 +5,9 @@ mod delivery;
 mod mixed;
 mod requester;
 mod scheduler;
+mod sharing;
 mod stand_in;
+mod windows;
 
 use fastrand::Rng;
 use ferronic_bindings::host::command::Transport;

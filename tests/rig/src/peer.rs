@@ -85,12 +85,16 @@ impl Script {
 
     /// An RC queue pair without congestion control, whose window has this many KiB whatever is lost.
     pub fn with_window(host: &Rc<Host>, kib: u32) -> Self {
-        let qp = Qp::new(host, Transport::Rc);
+        Self::on_with_window(Qp::new(host, Transport::Rc), kib)
+    }
+
+    /// The same for any RC queue pair.
+    pub fn on_with_window(qp: Qp, kib: u32) -> Self {
         let attributes = attributes(peer_route(), qp.qpn);
         qp.enter(QpState::Init, &attributes);
         let mut choice = SetCongestion { qpn: qp.qpn, algorithm: NO_CONTROL, values: [0; _] };
         choice.values[0] = kib;
-        host.command(Opcode::SetCongestion, &choice);
+        qp.host.command(Opcode::SetCongestion, &choice);
         Self::on(qp, |_| {})
     }
 

@@ -40,8 +40,10 @@ impl Storm {
 
         let mut rng = fastrand::Rng::with_seed(seed);
         let rings = QpOptions::default().send_depth(DEPTH).receive_depth(DEPTH);
-        let connect = |&mtu: &usize| {
-            let qps = hosts.each_ref().map(|host| host.qp_with(&rings));
+        let connect = |(&mtu, &is_wide): (&usize, &bool)| {
+            let wide = rings.clone().send_slices(8).receive_slices(8).inline_bytes(240);
+            let rings = if is_wide { &wide } else { &rings };
+            let qps = hosts.each_ref().map(|host| host.qp_with(rings));
             let reads = 1 << rng.u8(..4);
             let options = quick().mtu(Mtu::new(mtu).unwrap()).ack_timeout(ACK_TIMEOUT).rnr_timer(5);
             let options = options.initiator_depth(reads).responder_resources(reads);
@@ -54,7 +56,7 @@ impl Storm {
             }
             qps
         };
-        let qps = traffic.mtus.iter().map(connect).collect();
+        let qps = traffic.mtus.iter().zip(&traffic.are_wide).map(connect).collect();
 
         let cut_at = testbed.now() + Duration::from_micros(rng.u64(50..500));
         let outage = cut_at..cut_at + OUTAGE;
@@ -66,14 +68,7 @@ impl Storm {
     }
 
     fn payload(&self, side: usize, pieces: &[Range<usize>]) -> Payload<'_> {
-        let slice = |index: usize| self.arenas[side].slice(pieces[index].clone());
-        match pieces.len() {
-            0 => Payload::EMPTY,
-            1 => slice(0).into(),
-            2 => [0, 1].map(slice).into(),
-            3 => [0, 1, 2].map(slice).into(),
-            _ => [0, 1, 2, 3].map(slice).into(),
-        }
+        pieces.iter().map(|piece| self.arenas[side].slice(piece.clone())).collect()
     }
 
     fn completions_after(&self, time: Duration) -> Vec<Done> {
@@ -117,6 +112,7 @@ impl Hosts for Storm {
             Verb::CompareSwap { compare, swap } => {
                 SendRequest::compare_swap(result(), remote, compare, swap)
             }
+            Verb::AtomicWrite(value) => SendRequest::atomic_write(remote, value),
         };
         request = planned.immediate.map_or(request, |data| request.immediate(data));
         request = if planned.fenced { request.fenced() } else { request };

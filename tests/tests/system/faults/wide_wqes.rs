@@ -1,6 +1,7 @@
 //! WQEs with eight SGEs or 240 inline bytes, sent again from any packet. The storm has them between two cards.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
@@ -37,10 +38,15 @@ impl Pieces {
     }
 }
 
+/// A wide queue pair whose window does not close after a loss.
+fn requester(host: &Rc<Host>) -> Script {
+    Script::on_with_window(Qp::wide(host, Transport::Rc), 64)
+}
+
 #[test]
 fn a_send_of_eight_pieces_is_sent_again_from_any_packet() {
     let host = host();
-    let script = Script::on(Qp::wide(&host, Transport::Rc), |_| {});
+    let script = requester(&host);
     for lost in 0..5 {
         let (source, first) = (Pieces::new(&host, LENGTHS), 5 * lost);
         script.qp.post(&[Wide::new(work::send(&[]), &source.sges())]);
@@ -55,7 +61,7 @@ fn a_send_of_eight_pieces_is_sent_again_from_any_packet() {
 #[test]
 fn inline_data_of_any_length_is_sent_again_from_every_slot_of_the_ring() {
     let host = host();
-    let script = Script::on(Qp::wide(&host, Transport::Rc), |_| {});
+    let script = requester(&host);
     let lengths = [0, 1, 63, 64, 65, 128, 129, 220, MAX_INLINE as usize];
     let data = |psn: i32| random_bytes(psn as u64, lengths[psn as usize % lengths.len()]);
     let all = |psns: Range<i32>| psns.map(data).collect::<Vec<_>>();
@@ -104,7 +110,7 @@ fn a_receive_of_eight_pieces_is_filled_across_a_gap_at_any_packet() {
 #[test]
 fn a_read_into_eight_pieces_asks_again_for_the_rest() {
     let host = host();
-    let (script, remote) = (Script::on(Qp::wide(&host, Transport::Rc), |_| {}), host.region(TOTAL));
+    let (script, remote) = (requester(&host), host.region(TOTAL));
     for lost in 1..4 {
         let (buffer, first) = (Pieces::new(&host, LENGTHS), 5 * (lost as i32 - 1));
         script.qp.post(&[Wide::new(work::read(remote.all(), remote.all()), &buffer.sges())]);
