@@ -1,6 +1,6 @@
 //! A hart's main loop. It takes one event at a time, and runs each to its end.
 //!
-//! The events of a connected QP go straight to `qp::events`. Everything else, and whatever a notification
+//! The events of a connected RC QP go straight to `qp::events`. Everything else, and whatever a notification
 //! or the alarm brings, goes through functions that any QP can use in any state.
 
 use core::hint::cold_path;
@@ -81,7 +81,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         }
     }
 
-    /// Handles events up to the first that is not a connected QP's, and that one. Returns false if the
+    /// Handles events up to the first that is not a connected RC QP's, and that one. Returns false if the
     /// hardware had none and did not wait.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
@@ -324,7 +324,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     }
 }
 
-/// Handles the events of connected QPs, and their turns at the window. Returns the first other event.
+/// Handles the events of connected RC QPs, and their turns at the window. Returns the first other event.
 #[inline(never)]
 fn serve_connected<H: Hardware>(hw: H, qps: &mut Qps, hart: &mut Resources) -> u32 {
     loop {

@@ -58,12 +58,12 @@ impl<H: Hardware> Packet<H> {
         self.0.read(|r| &r.frame_length)
     }
 
-    /// Of an RC packet: bytes after its extension headers.
+    /// Of an RC or UC packet: bytes after its extension headers.
     pub fn payload_bytes(self) -> u32 {
         self.0.read(|r| &r.frame_payload)
     }
 
-    /// Of an RC packet: where its payload starts in the frame.
+    /// Of an RC or UC packet: where its payload starts in the frame.
     pub fn payload_at(self) -> u32 {
         Self::AFTER_BTH + self.length() - self.payload_bytes()
     }
@@ -102,7 +102,7 @@ impl<H: Hardware> Packet<H> {
         self.long(1)
     }
 
-    /// The ImmDt or the IETH of an RC packet.
+    /// The ImmDt or the IETH of an RC or UC packet.
     pub fn immediate(self, has_reth: bool) -> u32 {
         self.word(if has_reth { size_of::<Reth>() / 4 } else { 0 })
     }

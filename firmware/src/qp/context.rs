@@ -23,7 +23,7 @@ use crate::transport::responder::{Responder, ResponderState};
 use crate::transport::{Attributes, unreliable};
 
 pub struct Qp {
-    /// It is an RC QP that may receive. Hardware's settings say the same.
+    /// It is an RC QP that may receive. Hardware then gives its events straight to `qp::events`.
     pub is_connected: bool,
     pub attributes: Attributes,
     pub sq: SendQueue,

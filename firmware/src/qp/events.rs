@@ -1,4 +1,4 @@
-//! What a connected QP does about each of its events.
+//! What a connected RC QP does about each of its events.
 //!
 //! The transport's functions take a parameter `GENERAL`, and so are compiled twice or more. The general
 //! copy handles everything. A specialised copy has a constant opcode, and gives up where the general one

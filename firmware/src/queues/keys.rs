@@ -146,7 +146,7 @@ fn withdraw(
     let (pd, users) = hw.locked(Lock::KEYS, || {
         let entry = Entry::with_index_of(hw, key).ok_or(Refusal::NoSuchMr)?;
         let (attributes, users) = (entry.attributes(), entry.users());
-        if !attributes.access().contains(WINDOW) && entry.link() != 0 {
+        if !attributes.access().contains(WINDOW) && entry.windows() != 0 {
             return Err(Refusal::StillInUse);
         }
         change(entry).map(|()| (attributes.pd(), users))

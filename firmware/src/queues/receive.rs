@@ -43,6 +43,10 @@ impl ReceiveQueue {
         WorkQueue(hw, Side::Receive).open_receives(ring, self.pd, is_shared);
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.srq.is_some()
+    }
+
     pub fn is_empty(&self, hw: impl Hardware) -> bool {
         WorkQueue(hw, Side::Receive).posted() == self.next
     }

@@ -6,7 +6,7 @@
 //! | `sequence` | duplicates and gaps | `check_psn`, `duplicate_request` |
 //! | `resources` | READs and atomics, which are kept for the sake of duplicates | `rxe_prepare_res`, `read_reply` |
 //! | `atomic` | atomics and atomic WRITEs | `atomic_reply`, `atomic_write_reply` |
-//! | `unacknowledged` | what UC does instead of a NAK | `check_psn`, `do_class_d1e_error` |
+//! | `uc` | what UC does instead of a NAK | `check_psn`, `do_class_d1e_error` |
 //! | `acknowledge` | ACKs and NAKs, in order behind those | `acknowledge`, `send_ack` |
 //!
 //! Hardware holds each response until the hart's earlier writes have landed, and appends each CQE
@@ -19,7 +19,7 @@ mod request;
 mod resources;
 mod sequence;
 mod state;
-mod unacknowledged;
+mod uc;
 
 pub use self::request::Handled;
 pub use self::state::{Responder, ResponderState};

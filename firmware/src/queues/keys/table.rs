@@ -11,12 +11,12 @@ use crate::hal::shared::RegionEntry;
 // An entry's `attributes` hold its PD above this bit, and its `Access` below.
 const VALID: u32 = 1 << 15;
 const PD_SHIFT: u32 = 16;
-// Its `users` hold its link above its `Users`.
+// Its `users` hold a region's count of windows, or a window's parent slot, above its `Users`.
 const LINK_SHIFT: u32 = 2 * MAX_HARTS;
 const USERS: u32 = (1 << LINK_SHIFT) - 1;
 const _: () = assert!(MAX_MRS < 1 << (32 - LINK_SHIFT));
 
-/// Who has used a key since it was registered or bound: a bit for each hart that has cached it, and above
+/// Who has used a key since its region was registered or its window allocated: a bit for each hart that has cached it, and above
 /// those a bit for each hart whose work has held it.
 #[derive(Clone, Copy)]
 pub struct Users(pub u32);
@@ -57,7 +57,7 @@ pub struct Entry(&'static RegionEntry);
 
 impl Entry {
     #[inline(always)]
-    pub fn at(hw: impl Hardware, slot: u32) -> Option<Self> {
+    fn at(hw: impl Hardware, slot: u32) -> Option<Self> {
         let entry = hw.shared().regions.get(slot as usize)?;
         hw.shared().private.regions.contains(slot).then_some(Self(entry))
     }
@@ -108,7 +108,7 @@ impl Entry {
         }
     }
 
-    /// Makes it a region or a window that has no users and no link.
+    /// Makes it a region or a window that has no users, no windows and no parent.
     pub fn store(self, region: &Region) {
         let valid = if region.is_valid { VALID } else { 0 };
         self.0.key.set(region.key.get());
@@ -119,7 +119,7 @@ impl Entry {
         self.0.users.set(0);
     }
 
-    /// Its attributes are those given.
+    /// The caller passes the `attributes` that it has read, since a load from shared RAM is slow.
     pub fn invalidate(self, attributes: Attributes) {
         self.0.attributes.set(attributes.0 & !VALID);
     }
@@ -128,28 +128,36 @@ impl Entry {
         Users(self.0.users.get() & USERS)
     }
 
-    /// Returns all of them.
+    /// Returns the users that it then has.
     pub fn add_users(self, more: Users) -> Users {
         let word = self.0.users.get() | more.0;
         self.0.users.set(word);
         Users(word & USERS)
     }
 
-    /// Of a region: how many windows are bound to it. Of a valid window: its region's slot.
-    pub fn link(self) -> u32 {
+    /// Of a region: how many windows are bound to it.
+    pub fn windows(self) -> u32 {
         self.0.users.get() >> LINK_SHIFT
     }
 
-    pub fn add_to_link(self, amount: i32) {
+    pub fn add_windows(self, amount: i32) {
         self.0.users.add(amount << LINK_SHIFT);
+    }
+
+    /// Of a valid window: the region that it is bound to.
+    pub fn parent(self, hw: impl Hardware) -> Option<Self> {
+        Self::at(hw, self.0.users.get() >> LINK_SHIFT)
+    }
+
+    /// Ties a window that has just been stored to its region and its QP.
+    pub fn attach(self, parent: Self, qpn: Qpn) {
+        self.0.users.set(parent.key().slot() << LINK_SHIFT);
+        self.0.qpn.set(qpn.get());
+        parent.add_windows(1);
     }
 
     /// Of a valid window: the QP that bound it.
     pub fn qpn(self) -> Qpn {
         Qpn::new(self.0.qpn.get())
-    }
-
-    pub fn set_qpn(self, qpn: Qpn) {
-        self.0.qpn.set(qpn.get());
     }
 }

@@ -31,19 +31,19 @@ pub fn bind(hw: impl Hardware, qp: Owner) -> Result<Option<Barrier>, Fault> {
     let users = hw.locked(Lock::KEYS, || {
         let entry = Entry::with_index_of(hw, new.key).ok_or(Fault::BadWindow)?;
         let kind = check_window(&entry.load(), qp.pd, &new)?;
-        if new.length == 0 {
-            let users = unbind(hw, entry);
-            entry.store(&Region::unbound(new.key, qp.pd, kind));
-            return Ok(users);
-        }
-        let parent = Entry::in_slot_of(hw, new.region).ok_or(Fault::BindForbidden)?;
-        let window = parent.load().window(qp.pd, kind, &new)?;
+        let (window, parent) = if new.length == 0 {
+            (Region::unbound(new.key, qp.pd, kind), None)
+        } else {
+            let parent = Entry::in_slot_of(hw, new.region).ok_or(Fault::BindForbidden)?;
+            (parent.load().window(qp.pd, kind, &new)?, Some(parent))
+        };
         let users = unbind(hw, entry);
         entry.store(&window);
-        entry.add_to_link(new.region.slot() as i32);
-        entry.set_qpn(qp.qpn);
-        parent.add_to_link(1);
-        Ok(users)
+        if let Some(parent) = parent {
+            entry.attach(parent, qp.qpn);
+        }
+        // A window keeps its users, since another hart may bind it again before their barrier has passed.
+        Ok(entry.add_users(users))
     })?;
     Ok(end_use(hw, new.key, users))
 }
@@ -64,10 +64,10 @@ fn check_window(window: &Region, pd: u32, new: &Bind) -> Result<Access, Fault> {
 pub(super) fn unbind(hw: impl Hardware, window: Entry) -> Users {
     let (attributes, users) = (window.attributes(), window.users());
     if attributes.is_valid()
-        && let Some(region) = Entry::at(hw, window.link())
+        && let Some(region) = window.parent(hw)
     {
         window.invalidate(attributes);
-        region.add_to_link(-1);
+        region.add_windows(-1);
         // The region may be deregistered at once, and must then wait for those users too.
         region.add_users(users);
     }

@@ -35,6 +35,9 @@ pub enum Handled {
 #[derive(Clone, Copy)]
 pub(super) enum Nak {
     ReceiverNotReady,
+    /// It would invalidate a key that an earlier READ still needs. The peer is asked for it again, behind that
+    /// response. Keeping it instead would stop every QP of the hart for as long as the READ takes.
+    TooEarly,
     /// An asynchronous event reports it.
     Fatal(Fault),
     /// The receive that the request needed reports it.
@@ -72,6 +75,7 @@ impl<H: Hardware> Responder<'_, H> {
         match self.check_and_execute::<true>(request) {
             Ok(true) => Ok(()),
             Ok(false) => self.respond(),
+            Err(Nak::ReceiverNotReady) => self.take_receive(request),
             Err(nak) => self.refuse_packet(request, nak),
         }
     }
@@ -103,7 +107,7 @@ impl<H: Hardware> Responder<'_, H> {
             }
             atomic => return self.execute_atomic(atomic).map(|()| false).map_err(Nak::Fatal),
         }
-        // Soft-RoCE has set AckReq on UC too.
+        // UC is never acknowledged, even if the peer asks.
         Ok(GENERAL && self.qp.transport == Transport::Uc || self.try_acknowledge(flags))
     }
 
@@ -244,6 +248,9 @@ impl<H: Hardware> Responder<'_, H> {
         let (hw, packet) = (self.hw, Packet(self.hw));
         let has_word = request.parts.intersects(Parts::IMMEDIATE | Parts::INVALIDATE);
         let word = if has_word { packet.immediate(false) } else { 0 };
+        if request.has(Parts::INVALIDATE) && self.state.has_pending_read_of(Key::new(word)) {
+            return Err(Nak::TooEarly);
+        }
         if request.is_last() && !request.is_first() && packet.follows() {
             packet.place_following();
         } else {
@@ -277,16 +284,20 @@ impl<H: Hardware> Responder<'_, H> {
         Ok(())
     }
 
+    /// Gets the current packet a receive from the QP's SRQ, or refuses it.
     #[cold]
     #[inline(never)]
-    fn refuse_packet(&mut self, request: Request, mut nak: Nak) -> Result<(), Failure> {
-        if matches!(nak, Nak::ReceiverNotReady) {
-            match self.rq.take_shared(self.hw) {
-                Ok(true) => return Ok(()),
-                Ok(false) => {}
-                Err(Failure(fault, _)) => nak = Nak::Fatal(fault),
-            }
+    fn take_receive(&mut self, request: Request) -> Result<(), Failure> {
+        match self.rq.take_shared(self.hw) {
+            Ok(true) => Ok(()),
+            Ok(false) => self.refuse_packet(request, Nak::ReceiverNotReady),
+            Err(Failure(fault, _)) => self.refuse_packet(request, Nak::Fatal(fault)),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse_packet(&mut self, request: Request, nak: Nak) -> Result<(), Failure> {
         if self.qp.transport == Transport::Uc {
             return self.drop_message(request, nak);
         }
@@ -297,6 +308,7 @@ impl<H: Hardware> Responder<'_, H> {
         let psn = self.state.expected_psn;
         match nak {
             Nak::ReceiverNotReady => self.state.mode = Mode::OwesRnrNak,
+            Nak::TooEarly => self.state.mode = Mode::OwesSequenceNak,
             Nak::Fatal(fault) => self.refuse(psn, Failure(fault, ErrorTarget::Event)),
             Nak::FatalForReceive(fault) => self.refuse(psn, Failure(fault, ErrorTarget::Receive)),
         }

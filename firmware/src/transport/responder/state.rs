@@ -6,7 +6,7 @@ use ferronic_bindings::host::command::ModifyQp;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_READS;
 use ferronic_bindings::host::work::Sge;
-use ferronic_bindings::ids::Psn;
+use ferronic_bindings::ids::{Key, Psn};
 use zerocopy::FromZeros;
 
 use super::operation::Operation;
@@ -196,6 +196,16 @@ impl ResponderState {
             }
         }
         None
+    }
+
+    /// Whether a READ under this key has some of its response still to queue.
+    #[inline(always)]
+    pub(super) fn has_pending_read_of(&self, key: Key) -> bool {
+        let Range { start, end } = self.pending;
+        (0..end.wrapping_sub(start)).any(|age| {
+            let resource = &self.resources[(start.wrapping_add(age) % MAX_READS) as usize];
+            resource.is_wanted && resource.response == Response::Read && resource.memory.key == key
+        })
     }
 
     pub(super) fn forget_pending(&mut self) {

@@ -40,17 +40,22 @@ impl<H: Hardware> Responder<'_, H> {
             Tally::UcDropped
         });
         match nak {
-            // As with a datagram, a peer's mistake fails only the receive.
-            Nak::FatalForReceive(fault @ Fault::ReceiveTooShort) => {
-                self.rq.complete(self.hw, 0, Outcome::failure(WcOpcode::Receive, fault));
-                Ok(())
-            }
             // The receive itself is wrong, and would be for every later message.
-            Nak::FatalForReceive(fault) if request.operation == Operation::Send => {
-                Err(Failure(fault, ErrorTarget::Receive))
+            Nak::FatalForReceive(fault)
+                if request.operation == Operation::Send && fault != Fault::ReceiveTooShort =>
+            {
+                return Err(Failure(fault, ErrorTarget::Receive));
             }
-            Nak::Fatal(fault @ Fault::SrqFailed) => Err(Failure(fault, ErrorTarget::Event)),
-            Nak::ReceiverNotReady | Nak::Fatal(_) | Nak::FatalForReceive(_) => Ok(()),
+            Nak::Fatal(fault @ Fault::SrqFailed) => return Err(Failure(fault, ErrorTarget::Event)),
+            // As with a datagram, a message that is too long fails only its receive. So does a WRITE that is refused
+            // once it has a receive from an SRQ, which would otherwise be lost to the other QPs.
+            Nak::FatalForReceive(fault)
+                if fault == Fault::ReceiveTooShort || self.rq.is_shared() =>
+            {
+                self.rq.complete(self.hw, 0, Outcome::failure(WcOpcode::Receive, fault));
+            }
+            Nak::ReceiverNotReady | Nak::TooEarly | Nak::Fatal(_) | Nak::FatalForReceive(_) => {}
         }
+        Ok(())
     }
 }
