@@ -5,6 +5,7 @@
 
 #include <ifaddrs.h>
 #include <rdma/rdma_verbs.h>
+#include <pthread.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -377,6 +378,74 @@ static void datagrams(void) {
   rdma_freeaddrinfo(info);
 }
 
+// As rsocket does, it puts one CQ in both of the ID's fields. Then it gives up before connecting.
+static void preset_cq(void) {
+  struct rdma_cm_id *id = resolve(new_id(RDMA_PS_TCP), 7200);
+  struct ibv_cq *cq = id->send_cq = id->recv_cq = ibv_create_cq(id->verbs, 4, NULL, NULL, 0);
+  struct ibv_qp_init_attr shape = {.cap = {2, 2, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+  CHECK(!rdma_create_qp(id, NULL, &shape) && shape.send_cq == cq && id->recv_cq == cq);
+  receive_nothing(id->qp);
+  FAILS(rdma_disconnect(id), EINVAL);
+  CHECK(completion(cq).status == IBV_WC_WR_FLUSH_ERR);
+  rdma_destroy_qp(id);
+  CHECK(!id->send_cq && !id->recv_cq && !rdma_destroy_id(id));
+
+  struct rdma_addrinfo *list = calloc(1, sizeof *list);
+  list->ai_next = calloc(1, sizeof *list);
+  list->ai_next->ai_src_addr = calloc(1, sizeof(struct sockaddr_storage));
+  rdma_freeaddrinfo(list);
+}
+
+// The client takes the server's depth, and its timeout of 0 is not the server's.
+static void generous_server(void) {
+  struct rdma_cm_id *listener = listener_in(RDMA_PS_TCP, 7201, 0), *client = new_id(RDMA_PS_TCP);
+  CHECK(!set_byte(client, RDMA_OPTION_ID_ACK_TIMEOUT, 0));
+  give_qp(resolve(client, 7201));
+  CHECK(!rdma_connect(client, &(struct rdma_conn_param){.initiator_depth = 1}));
+  struct rdma_cm_event *request = expect(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+  struct rdma_cm_id *server = request->id;
+  server->event = request;
+  give_qp(server);
+  CHECK(!rdma_accept(server, &(struct rdma_conn_param){.responder_resources = 4}));
+  CHECK(server->event == request && !rdma_ack_cm_event(request));
+  server->event = NULL;
+  CHECK(next(client, RDMA_CM_EVENT_ESTABLISHED, 0).param.conn.initiator_depth == 4);
+  CHECK(query(client->qp).max_rd_atomic == 4);
+  CHECK(query(client->qp).timeout == 0 && query(server->qp).timeout != 0);
+}
+
+static void *await_request(void *listener) {
+  struct rdma_cm_id *id;
+  rdma_get_request(listener, &id);
+  return NULL;
+}
+
+static void cancellation(void) {
+  struct rdma_cm_id *listener;
+  CHECK(!rdma_create_id(NULL, &listener, NULL, RDMA_PS_TCP));
+  CHECK(!bind_to(listener, "192.0.2.2", 7202) && !rdma_listen(listener, 0));
+  pthread_t thread;
+  void *outcome;
+  CHECK(!pthread_create(&thread, NULL, await_request, listener) && !usleep(100000));
+  CHECK(!pthread_cancel(thread) && !pthread_join(thread, &outcome) && outcome == PTHREAD_CANCELED);
+  CHECK(!rdma_destroy_id(listener));
+}
+
+static struct pair last_pair;
+
+static void send_last_message(void) {
+  send_nothing(last_pair.client->qp);
+  if (completion(last_pair.client->send_cq).status || rdma_disconnect(last_pair.client)) _exit(1);
+  if (!is_readable(last_pair.server->channel->fd, 20000)) _exit(1);
+}
+
+// The handler is registered before the first use of a card, so this must be a process's first check.
+static void exit_handler(void) {
+  CHECK(!atexit(send_last_message));
+  last_pair = connected(7203, NULL);
+  receive_nothing(last_pair.server->qp);
+}
+
 // One of two processes. It holds port 7190, and shares 7191.
 static void survivor(void) {
   struct rdma_cm_id *listener = new_id(RDMA_PS_TCP), *sharer = new_id(RDMA_PS_TCP);
@@ -411,6 +480,7 @@ int main(int count, char **names) {
   static const struct check checks[] = {
       NAMED(fields), NAMED(late_receive), NAMED(disconnect), NAMED(unanswered_disconnect),
       NAMED(ports), NAMED(withdrawal), NAMED(probes), NAMED(resolve_timeout), NAMED(own_qps),
-      NAMED(own_srq), NAMED(datagrams), NAMED(survivor), NAMED(victim), {0}};
+      NAMED(own_srq), NAMED(datagrams), NAMED(survivor), NAMED(preset_cq), NAMED(generous_server),
+      NAMED(cancellation), NAMED(exit_handler), NAMED(victim), {0}};
   return run_checks(checks, count, names);
 }

@@ -19,7 +19,7 @@ mod srq;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use ferronic::cm_manual::ManualConnection;
@@ -150,9 +150,6 @@ impl Table {
         let (pd, manager) = (Pd::allocate(context.clone())?, ConnectionManager::new(context.card)?);
         manager.arm()?;
         self.cards.push(Attachment { context, pd, manager });
-        static EXIT: Once = Once::new();
-        // SAFETY: the library is never unloaded.
-        EXIT.call_once(|| _ = unsafe { libc::atexit(say_goodbye) });
         self.attach(device)
     }
 }
@@ -187,6 +184,11 @@ impl Id {
 fn with_id<T>(id: *mut abi::CmId, act: impl FnOnce(&mut Id) -> Result<T>) -> Result<T> {
     act(lock(&TABLE).id(id)?)
 }
+
+/// It runs after the program's own exit handlers and destructors, which may still use their connections.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = say_goodbye;
 
 /// Does what the kernel does for a process that ends: tells every peer, and lets the last answers
 /// leave before the card is reset.

@@ -159,8 +159,10 @@ pub fn reply(cm_id: &CmId, guid: u64, qpn: Qpn, offers: &ConnectOptions, data: [
     rep
 }
 
-/// The active side's settings, from what it `asked` and the peer's reply.
-pub fn read_reply(rep: &Rep, asked: &ConnectOptions) -> ConnectOptions {
+/// The active side's settings, from what it `asked` and the peer's reply. With `takes_offer` it may have as
+/// many READs in flight as the peer grants, even if it asked for fewer, as in Linux's `cm_rep_handler`.
+pub fn read_reply(rep: &Rep, asked: &ConnectOptions, takes_offer: bool) -> ConnectOptions {
+    let most_reads = if takes_offer { MAX_READS as u8 } else { asked.initiator_depth };
     let ack_timeout = match rep.target_ack_delay() {
         delay @ SLOW_ACKS.. if asked.ack_timeout != 0 => asked.ack_timeout.max(31.min(delay + 1)),
         _ => asked.ack_timeout,
@@ -168,7 +170,7 @@ pub fn read_reply(rep: &Rep, asked: &ConnectOptions) -> ConnectOptions {
     ConnectOptions {
         ack_timeout,
         rnr_retry: rep.rnr_retry(),
-        initiator_depth: asked.initiator_depth.min(rep.responder_resources),
+        initiator_depth: most_reads.min(rep.responder_resources),
         responder_resources: rep.initiator_depth.min(MAX_READS as u8),
         ..*asked
     }

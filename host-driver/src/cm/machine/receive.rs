@@ -126,7 +126,7 @@ impl Machine {
 
         self.remotes.add_qp(&remote, id);
         let cm_id = self.get_mut(id);
-        cm_id.options = messages::read_reply(rep, &cm_id.options);
+        cm_id.options = messages::read_reply(rep, &cm_id.options, cm_id.is_manual);
         cm_id.private_data = rep.private_data.to_vec();
         cm_id.remote = Some(remote);
         cm_id.peer_parameters = messages::terms_of_reply(rep);

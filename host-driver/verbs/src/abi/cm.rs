@@ -43,7 +43,9 @@ structures! {
         ai_flags: c_int, ai_family: c_int, ai_qp_type: u32, ai_port_space: u32,
         ai_src_len: socklen_t, ai_dst_len: socklen_t,
         ai_src_addr: *mut sockaddr, ai_dst_addr: *mut sockaddr,
-        _infiniband: [usize; 6], ai_next: *mut AddrInfo,
+        ai_src_canonname: *mut c_void, ai_dst_canonname: *mut c_void,
+        ai_route_len: usize, ai_route: *mut c_void, ai_connect_len: usize, ai_connect: *mut c_void,
+        ai_next: *mut AddrInfo,
     }
 }
 

@@ -51,8 +51,9 @@ impl Id {
 
     /// The way to the peer of an active ID, but for its MAC address.
     pub(super) fn route(&self) -> Route {
+        let usual = self.card.as_ref().and_then(|card| card.context.port.type_of_service);
         let mut route = Route::new(*self.peer.ip(), [0; 6]);
-        route.traffic_class = self.options.type_of_service.unwrap_or(0);
+        route.traffic_class = self.options.type_of_service.or(usual).unwrap_or(0);
         route.flow_label = flow_label(self.local.port(), self.peer.port());
         route
     }
@@ -182,7 +183,11 @@ pub unsafe fn resolve(
 pub fn resolve_route(id: *mut abi::CmId) -> Result<()> {
     with_id(id, |id| {
         require(matches!(id.state, State::AddressResolved), "the ID's address is not resolved")?;
-        id.set_path(&id.route(), id.card()?.context.port.mtu, id.options.ack_timeout);
+        id.set_path(
+            &id.route(),
+            id.card()?.context.port.mtu,
+            id.options.ack_timeout.filter(|&code| code != 0),
+        );
         id.state = State::RouteResolved;
         id.report(abi::RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
         Ok(())

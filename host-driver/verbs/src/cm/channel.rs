@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 
@@ -71,13 +72,20 @@ impl Id {
     pub(super) fn move_to(&mut self, channel: Option<Arc<Channel>>) -> Result<()> {
         let is_synchronous = channel.is_none();
         let channel = channel.map_or_else(Channel::create, Ok)?;
-        self.keep_event(None);
+        self.forget_own_event();
         for event in self.channel.withdraw(&self.events) {
             channel.push(event, &self.events);
         }
         unsafe { (*self.public()).channel = channel.public() };
         (self.channel, self.is_synchronous) = (channel, is_synchronous);
         Ok(())
+    }
+
+    /// The `event` field of an asynchronous ID is the program's to use.
+    fn forget_own_event(&self) {
+        if self.is_synchronous {
+            self.keep_event(None);
+        }
     }
 
     /// A synchronous ID shows the program its latest event, until the next one.
@@ -87,9 +95,16 @@ impl Id {
     }
 }
 
-/// If the ID is synchronous, waits for the event that ends what it has started.
+/// If the ID is synchronous, waits for the event that ends what it has started. That comes in a bounded time.
 pub fn complete(id: *mut abi::CmId) -> Result<()> {
-    let Some(event) = next_own_event(id)? else { return Ok(()) };
+    let Some(channel) = own_channel(id)? else { return Ok(()) };
+    let interrupted =
+        || Failure::quiet(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO));
+    conclude(id, deliver(channel.take().ok_or_else(interrupted)?)?)
+}
+
+/// Shows a synchronous ID the event that ends its call, and returns what that makes of the call.
+pub fn conclude(id: *mut abi::CmId, event: Arc<Event>) -> Result<()> {
     with_id(id, |id| {
         let outcome = event.outcome();
         id.keep_event(Some(event));
@@ -97,16 +112,34 @@ pub fn complete(id: *mut abi::CmId) -> Result<()> {
     })
 }
 
-/// Waits for the next event of a synchronous ID. Any other ID gives `None`.
-pub fn next_own_event(id: *mut abi::CmId) -> Result<Option<Arc<Event>>> {
-    let channel = with_id(id, |id| {
-        id.keep_event(None);
+/// The body of an exported function that may wait for its peer. If `start` says that an event is to come and the
+/// ID is synchronous, `finish` gets that event. As on Linux, the thread can be cancelled while it waits.
+pub fn start_and_wait(
+    function: &str,
+    id: *mut abi::CmId,
+    start: impl Copy + FnOnce() -> Result<bool>,
+    finish: impl Copy + FnOnce(*mut abi::CmId, Arc<Event>) -> Result<()>,
+) -> c_int {
+    // Cancellation must find nothing to drop in this frame.
+    let started = call::run(function, || {
+        Ok(if start()? { own_channel(id)? } else { None }.map(ManuallyDrop::new))
+    });
+    let channel = match started {
+        Ok(Some(channel)) => channel,
+        Ok(None) => return 0,
+        Err(_) => return -1,
+    };
+    let event = channel.take();
+    drop(ManuallyDrop::into_inner(channel));
+    event.map_or(-1, |event| or_minus_one(function, || finish(id, deliver(event)?)))
+}
+
+/// The channel of a synchronous ID, whose last event is acknowledged now. Any other ID gives `None`.
+fn own_channel(id: *mut abi::CmId) -> Result<Option<Arc<Channel>>> {
+    with_id(id, |id| {
+        id.forget_own_event();
         Ok(id.is_synchronous.then(|| id.channel.clone()))
-    })?;
-    let Some(channel) = channel else { return Ok(None) };
-    let interrupted =
-        || Failure::quiet(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO));
-    deliver(channel.take().ok_or_else(interrupted)?).map(Some)
+    })
 }
 
 /// Does what rdma-core's `rdma_get_cm_event` does as the program takes an event.

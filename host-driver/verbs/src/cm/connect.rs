@@ -10,7 +10,7 @@ use ferronic::cm_manual::{self, ManualConnection, Stage};
 use ferronic::{Access, ConnectOptions, ConnectRequest, QpAttributes, QpState, Qpn, QueuePair};
 use ferronic_bindings::host::limits::MAX_READS;
 
-use super::channel::complete;
+use super::channel::{conclude, start_and_wait};
 use super::{Id, Request, State, with_id};
 use crate::abi::{self, ConnParam};
 use crate::call::{Failure, Result, or_minus_one, require};
@@ -132,13 +132,14 @@ impl Id {
 
     /// Says whether an event is to come. Like Linux's, it ends only an established connection.
     fn disconnect(&mut self) -> Result<bool> {
+        // `ucma_shutdown` stops the QP even if the call then fails, and programs drain it that way.
+        self.stop_qp()?;
         let has_event_to_come = match &self.state {
             State::Connected(..) | State::TimeWait { .. } => true,
             State::Requested { .. } | State::Querying(_) | State::Answered { .. } => false,
             State::Finished => false,
             _ => return Err(Failure::invalid("the ID is not connected")),
         };
-        self.stop_qp()?;
         match &mut self.state {
             State::Connected(_, Phase::Accepting { is_unwanted }) => *is_unwanted = true,
             State::Connected(connection, Phase::Established | Phase::Disconnected) => {
@@ -196,25 +197,21 @@ unsafe fn bytes<'a>(start: *const c_void, length: u8) -> &'a [u8] {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_connect(id: *mut abi::CmId, given: Option<&ConnParam>) -> c_int {
-    or_minus_one("rdma_connect", || {
-        with_id(id, |id| {
-            require(matches!(id.state, State::RouteResolved), "the ID's route is not resolved")?;
-            unsafe { if id.is_datagram { id.query(given) } else { id.connect(given) } }
-        })?;
-        complete(id)
-    })
+unsafe extern "C-unwind" fn rdma_connect(id: *mut abi::CmId, given: Option<&ConnParam>) -> c_int {
+    let start = |id: &mut Id| {
+        require(matches!(id.state, State::RouteResolved), "the ID's route is not resolved")?;
+        unsafe { if id.is_datagram { id.query(given) } else { id.connect(given) } }.map(|()| true)
+    };
+    start_and_wait("rdma_connect", id, || with_id(id, start), conclude)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_accept(id: *mut abi::CmId, given: Option<&ConnParam>) -> c_int {
-    or_minus_one("rdma_accept", || {
-        let has_event_to_come = with_id(id, |id| match id.is_datagram {
-            true => unsafe { id.accept_query(given) }.map(|()| false),
-            false => unsafe { id.accept(given) }.map(|()| true),
-        })?;
-        if has_event_to_come { complete(id) } else { Ok(()) }
-    })
+unsafe extern "C-unwind" fn rdma_accept(id: *mut abi::CmId, given: Option<&ConnParam>) -> c_int {
+    let start = |id: &mut Id| match id.is_datagram {
+        true => unsafe { id.accept_query(given) }.map(|()| false),
+        false => unsafe { id.accept(given) }.map(|()| true),
+    };
+    start_and_wait("rdma_accept", id, || with_id(id, start), conclude)
 }
 
 #[unsafe(no_mangle)]
@@ -241,10 +238,8 @@ extern "C" fn rdma_establish(id: *mut abi::CmId) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_disconnect(id: *mut abi::CmId) -> c_int {
-    or_minus_one("rdma_disconnect", || {
-        if with_id(id, Id::disconnect)? { complete(id) } else { Ok(()) }
-    })
+extern "C-unwind" fn rdma_disconnect(id: *mut abi::CmId) -> c_int {
+    start_and_wait("rdma_disconnect", id, || with_id(id, Id::disconnect), conclude)
 }
 
 #[unsafe(no_mangle)]

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::channel::{Channel, next_own_event};
+use super::channel::{Channel, Event, conclude, start_and_wait};
 use super::{Id, State, TABLE, addresses, ports, queue_pair, srq, with_id};
 use crate::call::{Failure, Result, or_minus_one, or_null, require};
 use crate::object::Object;
@@ -143,24 +143,27 @@ unsafe extern "C" fn rdma_destroy_ep(id: *mut abi::CmId) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_get_request(listener: *mut abi::CmId, out: *mut *mut abi::CmId) -> c_int {
-    or_minus_one("rdma_get_request", || unsafe {
-        let mut template = with_id(listener, |id| {
-            require(matches!(id.state, State::Listening { .. }), "the ID is not listening")?;
-            Ok(id.template.as_ref().map(|template| *template.public()))
-        })?;
-        let event =
-            next_own_event(listener)?.ok_or_else(|| Failure::invalid("the ID has a channel"))?;
-        let (id, outcome) = (event.get().id, event.outcome());
-        lock(&TABLE).id(id)?.keep_event(Some(event));
-        outcome?;
-        if let Some(attributes) = &mut template {
-            queue_pair::create(id, (*listener).pd, attributes)
+unsafe extern "C-unwind" fn rdma_get_request(
+    listener: *mut abi::CmId,
+    out: *mut *mut abi::CmId,
+) -> c_int {
+    let start = |id: &mut Id| {
+        require(matches!(id.state, State::Listening { .. }), "the ID is not listening")?;
+        require(id.is_synchronous, "the ID has a channel").map(|()| true)
+    };
+    let finish = |listener, event: Arc<Event>| unsafe {
+        let id = event.get().id;
+        conclude(id, event)?;
+        let template =
+            with_id(listener, |id| Ok(id.template.as_ref().map(|template| *template.public())))?;
+        if let Some(mut attributes) = template {
+            queue_pair::create(id, (*listener).pd, &mut attributes)
                 .inspect_err(|_| drop(destroy(id)))?;
         }
         out.write(id);
         Ok(())
-    })
+    };
+    start_and_wait("rdma_get_request", listener, || with_id(listener, start), finish)
 }
 
 #[unsafe(no_mangle)]

@@ -1,5 +1,6 @@
 //! `rdma_getaddrinfo`: names to IPv4 addresses.
 
+use std::alloc::{Layout, handle_alloc_error};
 use std::ffi::{c_char, c_int};
 use std::net::SocketAddrV4;
 use std::ptr;
@@ -9,13 +10,6 @@ use libc::sockaddr_in;
 use super::sockets::{read_ipv4, to_c};
 use crate::abi::{self, AddrInfo};
 use crate::call::{self, Result, require};
-
-/// An answer, and the addresses that it points at.
-#[repr(C)]
-struct Answer {
-    info: AddrInfo,
-    addresses: [Option<Box<sockaddr_in>>; 2],
-}
 
 /// Fails with `getaddrinfo`'s code for a name that is not known, and otherwise with -1.
 #[unsafe(no_mangle)]
@@ -45,10 +39,20 @@ unsafe extern "C" fn rdma_getaddrinfo(
     outcome.unwrap_or(-1)
 }
 
+/// libfabric also gives this lists that it has made itself, so every part is `malloc`'s, as in rdma-core.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rdma_freeaddrinfo(info: *mut AddrInfo) {
-    if !info.is_null() {
-        drop(unsafe { Box::from_raw(info.cast::<Answer>()) });
+unsafe extern "C" fn rdma_freeaddrinfo(mut list: *mut AddrInfo) {
+    while let Some(&info) = unsafe { list.as_ref() } {
+        let addresses = [info.ai_src_addr.cast(), info.ai_dst_addr.cast()];
+        let rest = [
+            info.ai_src_canonname,
+            info.ai_dst_canonname,
+            info.ai_route,
+            info.ai_connect,
+            list.cast(),
+        ];
+        addresses.into_iter().chain(rest).for_each(|part| unsafe { libc::free(part) });
+        list = info.ai_next;
     }
 }
 
@@ -88,20 +92,32 @@ fn answer(hints: &AddrInfo, addresses: [Option<SocketAddrV4>; 2]) -> *mut AddrIn
         true => (abi::IBV_QPT_UD, abi::RDMA_PS_UDP),
         false => (abi::IBV_QPT_RC, abi::RDMA_PS_TCP),
     };
-    let info = AddrInfo {
+    let [(ai_src_addr, ai_src_len), (ai_dst_addr, ai_dst_len)] =
+        addresses.map(|address| match address {
+            Some(address) => (on_c_heap(to_c(address)).cast(), size_of::<sockaddr_in>() as u32),
+            None => (ptr::null_mut(), 0),
+        });
+    on_c_heap(AddrInfo {
         ai_flags: hints.ai_flags,
         ai_family: libc::AF_INET,
         ai_qp_type: or_else(hints.ai_qp_type, qp_type),
         ai_port_space: or_else(hints.ai_port_space, port_space),
+        ai_src_addr,
+        ai_src_len,
+        ai_dst_addr,
+        ai_dst_len,
         ..Default::default()
-    };
-    let addresses = addresses.map(|address| address.map(to_c).map(Box::new));
-    let answer = Box::leak(Box::new(Answer { info, addresses }));
-    let [source, peer] = answer.addresses.each_mut().map(|address| match address {
-        Some(address) => ((&raw mut **address).cast(), size_of::<sockaddr_in>() as u32),
-        None => (ptr::null_mut(), 0),
-    });
-    (answer.info.ai_src_addr, answer.info.ai_src_len) = source;
-    (answer.info.ai_dst_addr, answer.info.ai_dst_len) = peer;
-    ptr::from_mut(answer).cast()
+    })
+}
+
+fn on_c_heap<T>(value: T) -> *mut T {
+    // SAFETY: `malloc` aligns for any C type, and its result is checked.
+    unsafe {
+        let place = libc::malloc(size_of::<T>()).cast::<T>();
+        if place.is_null() {
+            handle_alloc_error(Layout::new::<T>());
+        }
+        place.write(value);
+        place
+    }
 }

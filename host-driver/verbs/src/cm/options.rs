@@ -25,10 +25,9 @@ impl Id {
     pub(super) fn connect_options(&self) -> Result<ConnectOptions> {
         let mtu = self.card()?.context.port.mtu;
         let mut options = ConnectOptions::default().mtu(mtu).source_port(self.local.port());
-        if let Some(code) = self.options.ack_timeout {
-            let timeout =
-                if code == 0 { Duration::MAX } else { Duration::from_nanos(4096 << code) };
-            options = options.ack_timeout(timeout);
+        // Zero turns off only this side's timer, in `with_options`. The peer gets the usual one.
+        if let Some(code @ 1..) = self.options.ack_timeout {
+            options = options.ack_timeout(Duration::from_nanos(4096 << code));
         }
         Ok(self.options.type_of_service.map_or(options, |class| options.type_of_service(class)))
     }
@@ -68,6 +67,10 @@ impl Id {
                 let is_in_time = matches!(self.state, State::New | State::Bound);
                 require(is_in_time, "it is too late to change RDMA_OPTION_ID_AFONLY")?;
                 self.options.afonly = Some(afonly);
+                if afonly && self.is_ipv6 {
+                    // No card has an IPv6 address, so other processes may have the port there.
+                    self.bindings.clear();
+                }
             }
             _ => return Err(Failure::quiet(libc::ENOSYS)),
         }

@@ -48,6 +48,10 @@ impl Id {
     }
 }
 
+fn or_else<T>(given: *mut T, otherwise: *mut T) -> *mut T {
+    if given.is_null() { otherwise } else { given }
+}
+
 pub unsafe fn create(
     id: *mut abi::CmId,
     pd: *mut abi::Pd,
@@ -57,7 +61,7 @@ pub unsafe fn create(
     require(unsafe { (*id).qp }.is_null(), "the ID has a QP already")?;
     let problem = "RDMA_PS_TCP needs IBV_QPT_RC, and RDMA_PS_UDP needs IBV_QPT_UD";
     require(attributes.qp_type == unsafe { (*id).qp_type }, problem)?;
-    let pd = unsafe { Pd::hold(if pd.is_null() { (*id).pd } else { pd }) }?;
+    let pd = unsafe { Pd::hold(or_else(pd, (*id).pd)) }?;
     require(Arc::ptr_eq(&pd.context, &context), "the PD is not of the ID's context")?;
 
     let supply = |given: &mut *mut abi::Cq, depth: u32| -> Result<_> {
@@ -71,24 +75,33 @@ pub unsafe fn create(
         Ok(Some((channel, cq)))
     };
     let mut complete = *attributes;
-    if complete.srq.is_null() {
-        complete.srq = unsafe { (*id).srq }.cast();
-    }
+    // What the program has put in the ID stands in for what it leaves out here.
+    let own = unsafe { *id };
+    complete.srq = or_else(complete.srq, own.srq.cast());
+    complete.send_cq = or_else(complete.send_cq, own.send_cq);
+    complete.recv_cq = or_else(complete.recv_cq, own.recv_cq);
     let sends = supply(&mut complete.send_cq, attributes.cap.max_send_wr)?;
     let receives = supply(&mut complete.recv_cq, attributes.cap.max_recv_wr)?;
     let qp = unsafe { Qp::create(pd, &mut complete) }?;
     with_id(id, |id| id.start_qp(&qp))?;
-    attributes.cap = complete.cap;
+    *attributes = complete;
 
-    let hand_out = |own: Option<(Arc<Channel>, Arc<Cq>)>| {
-        own.map_or((null_mut(), null_mut()), |(channel, cq)| (channel.hand_out(), cq.hand_out()))
-    };
     unsafe {
-        ((*id).send_cq_channel, (*id).send_cq) = hand_out(sends);
-        ((*id).recv_cq_channel, (*id).recv_cq) = hand_out(receives);
+        if let Some((channel, cq)) = sends {
+            ((*id).send_cq_channel, (*id).send_cq) = (channel.hand_out(), cq.hand_out());
+        }
+        if let Some((channel, cq)) = receives {
+            ((*id).recv_cq_channel, (*id).recv_cq) = (channel.hand_out(), cq.hand_out());
+        }
         ((*id).pd, (*id).qp) = (qp.pd.public(), qp.hand_out());
     }
     Ok(())
+}
+
+/// Empties two fields of an ID. A program may have put one object in both, as rsocket does.
+unsafe fn take_distinct<T>(fields: [*mut *mut T; 2]) -> [*mut T; 2] {
+    let [first, second] = fields.map(|field| unsafe { replace(field, null_mut()) });
+    [first, if second == first { null_mut() } else { second }]
 }
 
 pub unsafe fn destroy(id: *mut abi::CmId) -> Result<()> {
@@ -101,11 +114,13 @@ pub unsafe fn destroy(id: *mut abi::CmId) -> Result<()> {
     // Each of these may be null, which is refused and so left alone.
     unsafe {
         drop(Qp::take_back(replace(&raw mut (*id).qp, null_mut())));
-        for cq in [&raw mut (*id).send_cq, &raw mut (*id).recv_cq] {
-            drop(Cq::take_back(replace(cq, null_mut())));
+        for cq in take_distinct([&raw mut (*id).send_cq, &raw mut (*id).recv_cq]) {
+            drop(Cq::take_back_unused(cq));
         }
-        for channel in [&raw mut (*id).send_cq_channel, &raw mut (*id).recv_cq_channel] {
-            drop(Channel::take_back(replace(channel, null_mut())));
+        for channel in
+            take_distinct([&raw mut (*id).send_cq_channel, &raw mut (*id).recv_cq_channel])
+        {
+            drop(Channel::take_back_unused(channel));
         }
     }
     Ok(())
