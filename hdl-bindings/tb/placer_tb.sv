@@ -196,6 +196,18 @@ module placer_tb;
     {frame_valid_i, place_taken_i, finish_i} = '0;
   endtask
 
+  task automatic check_opcodes(int qp);
+    for (int opcode = 0; opcode < 256; opcode++) begin
+      int s = 2 * qp + (opcode inside {['h0D : 'h12]});
+      headers_i = streams[s].next;
+      {headers_i.opcode, headers_i.flags.ack_request} = {8'(opcode), 1'b1};
+      offer();
+      expect_current(s);
+      `CYCLES(1);
+      {frame_valid_i, finish_i} = '0;
+    end
+  endtask
+
   // Offers a packet of a response, which is placed at `address` or else becomes current.
   task automatic respond(bit is_placed, iova_t address, int count, bit answers);
     offer();
@@ -352,6 +364,7 @@ module placer_tb;
       if (round < 4000 && chance(1)) stop();
     end
     `EXPECT(placed > 4000 && uc_placed > 300 && most_placed == CARD_MAX_PLACED)
+    for (int qp = UcQp - 1; qp <= UcQp + 1; qp++) check_opcodes(qp);
     for (int qp = 0; qp < Streams / 2 - 1; qp++) connect(qp);
     repeat (300) check_reads(below(UcQp));
     `EXPECT(whole > 1000)
