@@ -32,6 +32,8 @@ UNITS = {
 # What a receiver can take is what it gets when pauses alone hold its sender back.
 SHARE = "% of lossless"
 LOSSLESS = "--pfc --cc none"
+# A row with this unit is compared with the same run without an SRQ.
+SRQ_SHARE = "% of the rate without"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Row:
     recorded: float | None
 
     def runs(self) -> list[str]:
+        if self.unit == SRQ_SHARE:
+            return [self.flags, self.flags.replace(" --srq", "")]
         lossless = [f"{self.flags} {LOSSLESS}"] if self.unit == SHARE else []
         return [self.flags, *lossless]
 
@@ -57,6 +61,9 @@ class Row:
                     f"error: the run that {self.flags} is compared with has lost frames"
                 )
             return 100 * result["gbit_per_s"] / lossless["gbit_per_s"]
+        if self.unit == SRQ_SHARE:
+            shared, own = (run(flags)["messages_per_s"] for flags in self.runs())
+            return 100 * shared / own
         field, scale = UNITS[self.unit]
         return run(self.flags)[field] / scale
 
@@ -72,7 +79,7 @@ class Row:
 
 def read_row(document: Path, line: str) -> Row:
     match = ROW.fullmatch(line)
-    if not match or match[5] not in [*UNITS, SHARE]:
+    if not match or match[5] not in [*UNITS, SHARE, SRQ_SHARE]:
         sys.exit(f"error: cannot read this row of {document.name}: {line}")
     work, flags, sign, target, unit, figure = match.groups()
     recorded = float(figure) if figure else None

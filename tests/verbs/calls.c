@@ -3,6 +3,7 @@
 // Usage: calls CHECK...
 
 #include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +12,9 @@
 #include "rig.h"
 
 static const char constant[] = "in a page that nobody may write";
+
+#include "calls/queues.h"
+#include "calls/keys.h"
 
 // It needs only one card.
 static void registration(void) {
@@ -103,7 +107,7 @@ static void datagrams(void) {
   struct ibv_send_wr ask = {.opcode = IBV_WR_SEND, .wr.ud = {there, b.qp->qp_num, QKEY}};
   CHECK(there && !perform(&a, ask, part(&a, 0, 5)));
   struct ibv_wc wc = next_completion(&b);
-  CHECK(!wc.status && wc.byte_len == 45 && wc.src_qp == a.qp->qp_num);
+  CHECK(!wc.status && wc.byte_len == 45 && wc.src_qp == a.qp->qp_num && wc.sl == 2);
   struct ibv_ah *back = ibv_create_ah_from_wc(b.pd, &wc, (struct ibv_grh *)b.buffer, 1);
   struct ibv_send_wr answer = {.opcode = IBV_WR_SEND, .wr.ud = {back, wc.src_qp, QKEY}};
   CHECK(back && !perform(&b, answer, part(&b, 40, 5)));
@@ -376,8 +380,10 @@ static void refusals(void) {
   struct ibv_context *context = open_card(0);
   struct ibv_pd *pd = ibv_alloc_pd(context);
   struct rdma_cm_id *id;
-  CHECK(!ibv_create_srq(pd, &(struct ibv_srq_init_attr){0}) && errno == EOPNOTSUPP);
-  CHECK(!ibv_alloc_mw(pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP);
+  struct ibv_srq_init_attr_ex xrc = {.comp_mask = IBV_SRQ_INIT_ATTR_TYPE, .srq_type = IBV_SRQT_XRC};
+  CHECK(!ibv_create_srq_ex(context, &xrc) && errno == EOPNOTSUPP);
+  struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {1, 1, 0}});
+  CHECK(ibv_modify_srq(srq, &xrc.attr, IBV_SRQ_MAX_WR) == EOPNOTSUPP && !ibv_destroy_srq(srq));
   struct ibv_cq_init_attr_ex tagged = {.cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG};
   CHECK(!ibv_create_cq_ex(context, &tagged) && errno == EOPNOTSUPP);
   CHECK(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, NULL, 0) == EOPNOTSUPP);
@@ -406,6 +412,8 @@ int main(int count, char **names) {
   static const struct check checks[] = {
       NAMED(registration), NAMED(transfers), NAMED(datagrams), NAMED(events), NAMED(threads),
       NAMED(connections), NAMED(classes), NAMED(refusals), NAMED(batches), NAMED(closing),
-      NAMED(destroying), NAMED(removal), {0}};
+      NAMED(destroying), NAMED(removal), NAMED(shared_receives), NAMED(unreliable),
+      NAMED(wide_requests), NAMED(atomic_writes), NAMED(resizing), NAMED(windows),
+      NAMED(reregistration), NAMED(leftovers), NAMED(late_registration), {0}};
   return run_checks(checks, count, names);
 }

@@ -89,10 +89,11 @@ static void aim(struct end *end, struct end *peer) {
       .max_dest_rd_atomic = 2, .max_rd_atomic = 2, .min_rnr_timer = 1,
       .timeout = 20, .retry_cnt = 7, .rnr_retry = 7};
   int is_rc = end->qp->qp_type == IBV_QPT_RC;
-  int responder = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  int path = end->qp->qp_type == IBV_QPT_UD
+      ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+  int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   int requester = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-  CHECK(!ibv_modify_qp(end->qp, &to, IBV_QP_STATE | (is_rc ? responder : 0)));
+  CHECK(!ibv_modify_qp(end->qp, &to, IBV_QP_STATE | path | (is_rc ? responder : 0)));
   to.qp_state = IBV_QPS_RTS;
   CHECK(!ibv_modify_qp(end->qp, &to, IBV_QP_STATE | IBV_QP_SQ_PSN | (is_rc ? requester : 0)));
 }

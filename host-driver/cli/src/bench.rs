@@ -58,6 +58,9 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_QPS))]
     qps: u64,
+    /// Take the receives of all queue pairs from one shared receive queue; for send
+    #[arg(long)]
+    srq: bool,
     /// Receive slots for connection management on each card
     #[arg(long, value_name = "N", default_value_t = 512)]
     #[arg(value_parser = clap::value_parser!(u16).range(4..=32768))]
@@ -177,7 +180,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let measured = match arguments.kind {
         Kind::Write => stream(stream::Operation::Write),
         Kind::Read => stream(stream::Operation::Read),
-        Kind::Send => stream(stream::Operation::Send),
+        Kind::Send => stream(stream::Operation::Send { has_srq: arguments.srq }),
         Kind::RtrsWrite => rtrs::run(&rig, workload, Direction::Write),
         Kind::RtrsRead => rtrs::run(&rig, workload, Direction::Read),
         Kind::Latency => {
@@ -257,6 +260,7 @@ fn workload(arguments: &Arguments) -> Result<Workload, Usage> {
         _ if (arguments.timeline || arguments.beside_bulk) && kind != Kind::Latency => {
             "--timeline and --beside-bulk are only for latency".into()
         }
+        _ if arguments.srq && kind != Kind::Send => "--srq is only for send".into(),
         Kind::RtrsWrite | Kind::RtrsRead | Kind::Latency if arguments.both_ways => {
             "--both-ways is only for write, read, send and connect".into()
         }

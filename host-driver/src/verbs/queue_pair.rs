@@ -186,7 +186,7 @@ impl QueuePair {
             let wqe = request.encode(self.card(), options.transport, &capacities)?;
             rings.write_send(index, &wqe);
             rings.write_rest_of_send(index, request);
-            pushable.set((self.is_connection() && is_pushable(&wqe)).then_some(wqe));
+            pushable.set((self.is_rc() && is_pushable(&wqe)).then_some(wqe));
             Ok(())
         };
         sends.post(requests, write, SendRequest::hold, |posted, queued| match pushable.get() {

@@ -10,16 +10,12 @@ use ferronic::{
 use ferronic_bindings::host::bar;
 use ferronic_sim::Testbed;
 
-use crate::pair::{Host, Pair, assert_holds, join, on_each_card, quick, random_bytes};
+use crate::pair::{
+    Host, Pair, assert_holds, assert_refused, join, on_each_card, quick, random_bytes,
+};
 
 fn empty_write() -> SendRequest<'static> {
     SendRequest::write(Payload::EMPTY, RemoteBuffer::default())
-}
-
-#[track_caller]
-fn assert_refused<T>(result: ferronic::Result<T>, words: &str) {
-    let error = result.err().expect("it is refused").to_string();
-    assert!(error.contains(words), "{error}");
 }
 
 #[test]
@@ -133,7 +129,7 @@ fn misuse_is_refused_with_its_reason_and_harms_nothing() {
     assert_refused(post(SendRequest::read(&ours, theirs.remote(0)).immediate(1)), "immediate");
     assert_refused(pair.a.qp().post_send(empty_write()), "connect it first");
     assert_refused(pair.a.qp().resume(), "cannot go from its state");
-    assert_refused(pair.a.card.create_cq(65_537), "the limit is 65536");
+    assert_refused(pair.a.card.create_cq((1 << 20) + 1), "the limit is 1048576");
     assert_refused(pair.a.pd.alloc_region(8, Access::REMOTE_WRITE), "need local write access");
     assert_refused(pair.a.pd.alloc_region(usize::MAX, Access::NONE), "no room");
     assert_eq!(pair.a.perform(&qa, empty_write().id(2)).id, 2);

@@ -1,6 +1,7 @@
 //! Whole-system tests. They share one binary, because linking the simulator is slow.
 
 mod addresses;
+mod completion_queues;
 mod congestion;
 mod connections;
 mod ethernet_qp;
@@ -13,14 +14,19 @@ mod handshakes;
 mod interface;
 mod interrupts;
 mod lifetimes;
+mod limits;
 mod loopback;
 mod mads;
 mod operations;
 mod pair;
 mod recovery;
 mod released;
+mod reregistration;
+mod shared_receives;
 mod simulator;
 mod statuses;
 mod storage;
 mod threads;
 mod transfers;
+mod unreliable;
+mod windows;

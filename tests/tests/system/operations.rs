@@ -6,7 +6,7 @@ use ferronic::{
 };
 
 use crate::pair::{
-    GUARD, PATIENCE, Pair, assert_holds, on_each_card, quick, random_bytes, route_to,
+    GUARD, PATIENCE, Pair, assert_holds, join, on_each_card, quick, random_bytes, route_to,
 };
 
 #[test]
@@ -27,6 +27,30 @@ fn atomics_return_the_old_value() {
         let old = [u32::MAX.into(), (1 << 32) + 1, (1 << 32) + 1];
         assert_holds(&results, old.map(u64::to_le_bytes).as_flattened());
         assert_holds(&word, &7u64.to_le_bytes());
+    });
+}
+
+#[test]
+fn an_atomic_write_stores_its_word_in_order_with_other_requests() {
+    on_each_card(|pair| {
+        for options in [QpOptions::default(), QpOptions::default().inline_bytes(220)] {
+            let (qa, qb) = (pair.a.qp_with(&options), pair.b.qp());
+            join(&qa, &qb, &quick());
+            let (words, old) = (pair.b.region(24), pair.a.region(8));
+            let value = 0x0102_0304_0506_0708;
+            let write = SendRequest::atomic_write(words.remote(8), value);
+            qa.post_sends(&[write, SendRequest::fetch_add(old.slice(..), words.remote(8), 1)])
+                .unwrap();
+            assert_eq!(
+                [(); 2].map(|()| pair.a.success().opcode),
+                [WcOpcode::AtomicWrite, WcOpcode::FetchAdd]
+            );
+            assert_holds(&old, &value.to_ne_bytes());
+            assert_holds(
+                &words,
+                [[GUARD; 8], (value + 1).to_ne_bytes(), [GUARD; 8]].as_flattened(),
+            );
+        }
     });
 }
 

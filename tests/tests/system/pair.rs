@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use ferronic::{
-    Access, Card, Completion, CompletionQueue, ConnectOptions, Fault, MemoryRegion,
+    Access, AsyncEvent, Card, Completion, CompletionQueue, ConnectOptions, Fault, MemoryRegion,
     ProtectionDomain, Psn, QpOptions, QueuePair, Route, SendRequest, WcStatus,
 };
 use ferronic_bindings::wire::frame::{Frame, Packet};
@@ -161,10 +161,21 @@ impl Host {
         assert_eq!(self.cq.poll().unwrap(), None);
     }
 
+    #[track_caller]
+    pub fn next_event(&self) -> AsyncEvent {
+        self.card.wait_until("an event", PATIENCE, || self.card.next_event()).unwrap()
+    }
+
     pub fn count(&self, name: &str) -> u64 {
         let counters = self.card.counters().unwrap();
         counters.iter().find(|count| count.name == name).expect("there is such a counter").value
     }
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: ferronic::Result<T>, words: &str) {
+    let error = result.err().expect("it is refused").to_string();
+    assert!(error.contains(words), "{error}");
 }
 
 /// Compares memory, and says where it first differs without printing all of it.

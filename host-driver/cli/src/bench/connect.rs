@@ -150,8 +150,8 @@ impl<'a> Direction<'a> {
         Ok(Self {
             from,
             to: SocketAddrV4::new(to.card.address()?, PORT),
-            client_qps: from.queue_pairs(count, 1)?.1,
-            server_qps: to.queue_pairs(count, 1)?.1,
+            client_qps: from.queue_pairs(count, 1, None)?.1,
+            server_qps: to.queue_pairs(count, 1, None)?.1,
             listener: to.cm.listen(PORT)?,
             clients: Vec::new(),
             servers: (0..count).map(|_| None).collect(),

@@ -20,7 +20,7 @@ pub fn run(rig: &Rig, workload: Workload, beside_bulk: bool) -> Result<(Measurem
     let hosts = [&rig.client, &rig.server];
     let pattern = Pattern::new(&rig.client, size)?;
     let target = rig.server.region(size)?;
-    let connected = rig.connect(hosts, qps, 1)?;
+    let connected = rig.connect(hosts, qps, 1, None)?;
     let senders: Vec<_> =
         beside_bulk.then_some(CLIENT).into_iter().chain(2..rig.hosts().count()).collect();
     let stream = |&card| Stream::new(rig, [rig.host(card), &rig.server], BULK, Operation::Write);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use ferronic::{
     Access, Card, CompletionQueue, ConnectOptions, Connection, ConnectionManager, MemoryRegion,
-    Mtu, ProtectionDomain, QpOptions, QueuePair,
+    Mtu, ProtectionDomain, QpOptions, QueuePair, SharedReceiveQueue,
 };
 use ferronic_sim::Testbed;
 
@@ -19,7 +19,7 @@ use crate::flags::Usage;
 pub const PORT: u16 = 18515;
 /// How long nothing may happen before a benchmark gives up. It outlasts the CM's retries.
 const PATIENCE: Duration = Duration::from_secs(100);
-/// The most entries in a completion queue.
+/// The most entries in a benchmark's completion queue.
 const LARGEST_CQ: usize = 1 << 16;
 
 pub struct Rig {
@@ -131,15 +131,17 @@ impl Rig {
         }
     }
 
-    /// Connects `count` pairs of queue pairs, whose queues hold `depth` requests.
+    /// Connects `count` pairs of queue pairs, whose queues hold `depth` requests. The server's take their
+    /// receives from `srq`, if there is one.
     pub fn connect(
         &self,
         [client, server]: [&Host; 2],
         count: usize,
         depth: usize,
+        srq: Option<&SharedReceiveQueue>,
     ) -> Result<Connected> {
-        let (client_cq, client_qps) = client.queue_pairs(count, depth)?;
-        let (server_cq, server_qps) = server.queue_pairs(count, depth)?;
+        let (client_cq, client_qps) = client.queue_pairs(count, depth, None)?;
+        let (server_cq, server_qps) = server.queue_pairs(count, depth, srq)?;
         let listener = server.cm.listen(PORT)?;
         let address = SocketAddrV4::new(server.card.address()?, PORT);
         let mut connections = Vec::new();
@@ -194,10 +196,14 @@ impl Host {
         &self,
         count: usize,
         depth: usize,
+        srq: Option<&SharedReceiveQueue>,
     ) -> Result<(CompletionQueue, Vec<QueuePair>)> {
         let cq = self.card.create_cq(LARGEST_CQ.min(2 * count * depth))?;
         let options = QpOptions::default().send_depth(depth).receive_depth(depth);
-        let qps = (0..count).map(|_| self.pd.create_qp(&cq, &cq, &options));
+        let qps = (0..count).map(|_| match srq {
+            Some(srq) => self.pd.create_qp_with_srq(&cq, &cq, srq, &options),
+            None => self.pd.create_qp(&cq, &cq, &options),
+        });
         let qps = qps.collect::<Result<_, _>>()?;
         Ok((cq, qps))
     }

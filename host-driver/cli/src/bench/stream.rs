@@ -1,10 +1,12 @@
 //! Throughput: each queue pair keeps its send queue full until the messages run out.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use ferronic::{Completion, CompletionQueue, MemoryRegion, ReceiveRequest, SendRequest};
+use ferronic::{
+    Completion, CompletionQueue, MemoryRegion, Qpn, ReceiveRequest, SendRequest, SrqOptions,
+};
 use indicatif::ProgressBar;
 
 use super::Workload;
@@ -31,7 +33,13 @@ const TIMED_SIGNAL_BYTES: usize = 64 << 10;
 pub enum Operation {
     Write,
     Read,
-    Send,
+    Send { has_srq: bool },
+}
+
+impl Operation {
+    fn is_send(self) -> bool {
+        matches!(self, Self::Send { .. })
+    }
 }
 
 /// The messages that one host asks of another.
@@ -47,6 +55,8 @@ pub struct Stream {
     pattern: Pattern,
     target: MemoryRegion,
     flows: Vec<Flow>,
+    /// Each flow's index, by the number of the server's queue pair.
+    flow_of: BTreeMap<Qpn, usize>,
     /// Messages whose sender has yet to hear of their end, and SENDs whose receiver has.
     unfinished: u64,
     host_time: Duration,
@@ -56,6 +66,8 @@ pub struct Stream {
 struct Flow {
     count: u64,
     finished: u64,
+    /// SENDs that have arrived.
+    received: u64,
     /// When each message in flight was posted.
     in_flight: VecDeque<Duration>,
 }
@@ -133,37 +145,43 @@ impl Stream {
         let most_unsignalled = time.map_or(usize::MAX, |_| TIMED_SIGNAL_BYTES / size.max(1));
         let signal_every = depth.div_ceil(4).min(most_unsignalled).max(1) as u64;
         // Spare receives, so that a SEND never waits for the last one's buffer to be posted again.
-        let slots = if operation == Operation::Send { 2 * depth } else { depth };
+        let slots = if operation.is_send() { 2 * depth } else { depth };
         let memory = qps * slots * stride(size);
         if memory > MAX_MEMORY {
             bail!(Usage("that needs over 8 GiB of buffers; lower --size or --qps".into()));
         }
         let (from, to) = match operation {
-            Operation::Write | Operation::Send => (client, server),
+            Operation::Write | Operation::Send { .. } => (client, server),
             Operation::Read => (server, client),
         };
         let flow = |index| Flow {
             count: share(count, qps, index),
             finished: 0,
+            received: 0,
             in_flight: VecDeque::new(),
         };
+        let (pattern, target) = (Pattern::new(from, size)?, to.region(memory)?);
+        let shared = (operation == Operation::Send { has_srq: true })
+            .then(|| server.pd.create_srq(&SrqOptions::default().depth(qps * slots)));
+        let connected = rig.connect([client, server], qps, slots, shared.transpose()?.as_ref())?;
         let stream = Self {
             operation,
             size,
             depth,
             signal_every,
             slots,
-            pattern: Pattern::new(from, size)?,
-            target: to.region(memory)?,
-            connected: rig.connect([client, server], qps, slots)?,
+            pattern,
+            target,
+            flow_of: connected.server_qps.iter().map(|qp| qp.qpn()).zip(0..).collect(),
+            connected,
             flows: (0..qps).map(flow).collect(),
-            unfinished: if operation == Operation::Send { 2 * count } else { count },
+            unfinished: if operation.is_send() { 2 * count } else { count },
             host_time: Duration::ZERO,
         };
-        if operation == Operation::Send {
-            for (flow, qp) in stream.connected.server_qps.iter().enumerate() {
+        if operation.is_send() {
+            for flow in 0..qps {
                 let receives = (0..slots as u64).map(|sequence| stream.receive(flow, sequence));
-                qp.post_receives(&receives.collect::<Vec<_>>())?;
+                stream.post_receives(flow, &receives.collect::<Vec<_>>())?;
             }
         }
         Ok(stream)
@@ -201,7 +219,7 @@ impl Stream {
 
     /// Fills a send queue, with one doorbell.
     fn post(&mut self, flow: usize, now: Duration) -> Result<()> {
-        let Flow { count, finished, ref in_flight } = self.flows[flow];
+        let Flow { count, finished, ref in_flight, .. } = self.flows[flow];
         let end = count.min(finished + self.depth as u64);
         let request = |sequence: u64| {
             let source = self.pattern.slice(number(flow, sequence));
@@ -210,7 +228,7 @@ impl Stream {
             let request = match self.operation {
                 Operation::Write => SendRequest::write(source, target.remote()),
                 Operation::Read => SendRequest::read(target, source.remote()),
-                Operation::Send => SendRequest::send(source),
+                Operation::Send { .. } => SendRequest::send(source),
             };
             let signaled =
                 (sequence + 1).is_multiple_of(self.signal_every) || sequence + 1 == count;
@@ -233,7 +251,7 @@ impl Stream {
     ) -> Result<()> {
         let (flow, last) = split(completion.id);
         let first = self.flows[flow].finished;
-        if self.operation != Operation::Send {
+        if !self.operation.is_send() {
             (first..=last).try_for_each(|sequence| self.check(flow, sequence))?;
         }
         let Flow { finished, in_flight, .. } = &mut self.flows[flow];
@@ -243,12 +261,21 @@ impl Stream {
         self.post(flow, now)
     }
 
-    fn on_receive(&self, completion: Completion) -> Result<()> {
-        let (flow, sequence) = split(completion.id);
+    /// With an SRQ, a message may land in any flow's buffer.
+    fn on_receive(&mut self, completion: Completion) -> Result<()> {
+        let ((owner, slot), flow) = (split(completion.id), self.flow_of[&completion.qpn]);
         ensure!(completion.length == self.size, "a message arrived with the wrong length");
-        self.check(flow, sequence)?;
-        let next = self.receive(flow, sequence + self.slots as u64);
-        Ok(self.connected.server_qps[flow].post_receive(next)?)
+        let expected = number(flow, self.flows[flow].received);
+        self.pattern.check(expected, &self.target, self.offset(owner, slot))?;
+        self.flows[flow].received += 1;
+        self.post_receives(owner, &[self.receive(owner, slot)])
+    }
+
+    fn post_receives(&self, flow: usize, receives: &[ReceiveRequest]) -> Result<()> {
+        let qp = &self.connected.server_qps[flow];
+        Ok(qp
+            .srq()
+            .map_or_else(|| qp.post_receives(receives), |srq| srq.post_receives(receives))?)
     }
 
     fn receive(&self, flow: usize, sequence: u64) -> ReceiveRequest<'_> {

@@ -142,6 +142,7 @@ fn impossible_work_is_wrong_usage() {
     run(&["bench", "write", "--buffer", "1K"]).assert_failure(2, "from 32 KiB to 256 MiB");
     run(&["bench", "write", "--receiver-rate", "400"]).assert_failure(2, "from 0.1 to 100 Gb/s");
     run(&["bench", "write", "--ecn", "--ecn-kmin", "300K"]).assert_failure(2, "at most Kmax");
+    run(&["bench", "write", "--srq"]).assert_failure(2, "only for send");
     run(&["bench", "rtrs-read", "--time", "1ms"]).assert_failure(2, "only for write");
     run(&["bench", "latency", "--plot", "x.svg"]).assert_failure(2, "need a stream");
     run(&["bench", "write", "--series", "/dev/null/x"]).assert_failure(1, "cannot write");
