@@ -241,7 +241,7 @@ module work_queues_tb;
     queues[q].size = 1 << (chance(10) ? MAX_QUEUE_LOG : below(8));
     {queues[q].open, queues[q].watched, queues[q].may_fail} = {1'b1, chance(50), chance(30)};
     queues[q].wide = chance(40);
-    queues[q].shared = q % 2 == 1 && chance(20);
+    queues[q].shared = q % 2 == 1 && chance(q == 1 ? 60 : 10);
     control(q, QueueOpen);
     if (queues[q].watched) control(q, QueueWatch);
   endtask
