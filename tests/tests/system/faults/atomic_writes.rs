@@ -23,7 +23,7 @@ fn it_is_one_write_to_memory_and_its_duplicate_is_answered_but_not_performed() {
     assert_eq!(host.memory.writes(), writes + 1);
 
     script.expect(&Packet::write(1, word, b"is newer"), &[Ack(1)]);
-    assert_eq!(payloads(&script.expect(&request, &[Is(ReadResponseOnly, 0)])), []);
+    assert_eq!(payloads(&script.expect(&request, &[Is(ReadResponseOnly, 0)])), b"");
     assert_eq!(region.load(8..16), b"is newer");
 }
 
@@ -60,7 +60,7 @@ fn it_counts_against_the_initiator_depth_and_only_its_own_response_completes_it(
         // Its request is lost, and then its response.
         for loss in [Packet::nak(Sequence, 0), Packet::ack(1)] {
             script.exchange(&[loss]);
-            assert_eq!(script.qp.sent(), []);
+            assert_eq!(script.qp.ended_sends(), []);
         }
         let sent = script.exchange(&[Packet::new(ReadResponseOnly, 0), Packet::ack(1)]);
         let last = sent.last().unwrap();
