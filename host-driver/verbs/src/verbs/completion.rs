@@ -8,7 +8,7 @@ use ferronic::CompletionQueue;
 use ferronic_bindings::host::limits::MAX_CQ_LOG;
 
 use super::{Context, polling};
-use crate::call::{Failure, Result, or_errno, or_null, require};
+use crate::call::{Failure, Result, or_errno, or_null, require, require_limit};
 use crate::events::{EventQueue, Unacknowledged};
 use crate::notifier::{Channel, Notifier};
 use crate::object::{Dependent, Object};
@@ -79,7 +79,7 @@ impl Cq {
 
 fn check_entries(entries: usize) -> Result<usize> {
     let most = 1 << MAX_CQ_LOG;
-    require((1..=most).contains(&entries), format_args!("a CQ has 1 to {most} entries"))?;
+    require_limit((1..=most).contains(&entries), format_args!("a CQ has 1 to {most} entries"))?;
     Ok(entries)
 }
 
@@ -158,7 +158,7 @@ unsafe fn create(
     has_timestamps: bool,
 ) -> Result<*mut abi::Cq> {
     require(vector == 0, "the only completion vector is 0")?;
-    let (context, channel) = unsafe { (Context::of(context)?, Channel::hold(channel).ok()) };
+    let (context, channel) = unsafe { (Context::of(context)?, Channel::hold_if_given(channel)?) };
     let (card, entries) = (context.card, check_entries(entries as usize)?);
     let queue = if has_timestamps {
         card.create_cq_with_timestamps(entries)
@@ -196,7 +196,8 @@ unsafe extern "C-unwind" fn ibv_get_cq_event(
     cq: *mut *mut abi::Cq,
     cq_context: *mut *mut c_void,
 ) -> c_int {
-    let Some(address) = unsafe { &*channel.cast::<Channel>() }.take() else { return -1 };
+    let channel = crate::call::run("ibv_get_cq_event", || unsafe { Channel::borrow(channel) });
+    let Some(address) = channel.ok().and_then(|channel| channel.take()) else { return -1 };
     unsafe {
         *cq = ptr::with_exposed_provenance_mut(address);
         *cq_context = (**cq).cq_context;

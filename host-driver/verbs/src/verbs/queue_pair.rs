@@ -13,7 +13,7 @@ use super::address::attributes_of;
 use super::builder::{self, Batch};
 use super::{Cq, PORT, Pd, Srq, mtu_code};
 use crate::abi;
-use crate::call::{Failure, Result, or_errno, or_null, require};
+use crate::call::{Failure, Result, or_errno, or_null, require_limit};
 use crate::events::Unacknowledged;
 use crate::object::{Dependent, Object};
 use crate::port::Subject;
@@ -57,7 +57,10 @@ impl Qp {
             abi::IBV_QPT_RC => options,
             abi::IBV_QPT_UC => options.unreliable(),
             abi::IBV_QPT_UD => options.datagram(0),
-            _ => return Err(Failure::unsupported("a QP that is not RC, UC or UD")),
+            _ => {
+                let name = abi::value_name(abi::QP_TYPE_NAMES, qp_type);
+                return Err(Failure::unsupported(format_args!("a QP of type {name}")));
+            }
         };
         let cqs = unsafe { [Cq::hold(send_cq)?, Cq::hold(recv_cq)?] };
         let shared = (!srq.is_null()).then(|| unsafe { Srq::hold(srq) }).transpose()?;
@@ -173,7 +176,10 @@ fn options_for(asked: abi::QpCap) -> Result<QpOptions> {
         ("inline bytes", asked.max_inline_data, MAX_INLINE),
     ];
     for (what, asked, most) in limits {
-        require(asked <= most, format_args!("a QP takes at most {most} {what}, not {asked}"))?;
+        require_limit(
+            asked <= most,
+            format_args!("a QP takes at most {most} {what}, not {asked}"),
+        )?;
     }
     Ok(QpOptions::default()
         .in_reset()
