@@ -1,10 +1,10 @@
 //! Atomic WRITEs among losses and repeats. What either end refuses is in the status rows.
 
-use ferronic_bindings::host::command::Transport;
-use ferronic_bindings::host::completion::WcOpcode;
-use ferronic_bindings::wire::roce::Nak::Sequence;
+use ferronic_bindings::host::command::{Access, Transport};
+use ferronic_bindings::host::completion::{Fault, WcOpcode};
+use ferronic_bindings::wire::roce::Nak::{InvalidRequest, Sequence};
 use ferronic_bindings::wire::roce::Opcode::{AtomicWrite, FetchAdd, ReadResponseOnly, SendOnly};
-use ferronic_rig::Brief::{Ack, Is};
+use ferronic_rig::Brief::{Ack, Is, Nak};
 use ferronic_rig::{GUARD, Packet, Qp, Script, payloads, work};
 
 use super::host;
@@ -25,6 +25,19 @@ fn it_is_one_write_to_memory_and_its_duplicate_is_answered_but_not_performed() {
     script.expect(&Packet::write(1, word, b"is newer"), &[Ack(1)]);
     assert_eq!(payloads(&script.expect(&request, &[Is(ReadResponseOnly, 0)])), b"");
     assert_eq!(region.load(8..16), b"is newer");
+}
+
+#[test]
+fn a_queue_pair_must_allow_writes_for_it_and_need_not_allow_atomics() {
+    let host = host();
+    let word = host.region(8);
+    let [forbids, allows] = [Access(0xD), Access::REMOTE_WRITE]
+        .map(|access| Script::with(&host, |qp| qp.access = access));
+    let request = [Packet::atomic_write(0, word.all(), VALUE)];
+    forbids.expect(&request, &[Nak(InvalidRequest, 0)]);
+    assert!(forbids.qp.state().1 == Some(Fault::RequestForbidden) && word.is_untouched());
+    allows.expect(&request, &[Is(ReadResponseOnly, 0)]);
+    assert_eq!(word.word(), VALUE);
 }
 
 #[test]

@@ -3,8 +3,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use ferronic_bindings::host::command::{Access, Opcode, QpState, Refusal, Transport};
+use ferronic_bindings::host::command::{
+    Access, AllocWindow, Opcode, QpState, Refusal, RegisterMr, Transport,
+};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
+use ferronic_bindings::host::limits::MAX_MRS;
 use ferronic_bindings::host::work::{SendWqe, Sge};
 use ferronic_bindings::ids::{Key, Qpn};
 use ferronic_bindings::wire::roce::Nak::{RemoteAccess, Sequence};
@@ -12,7 +15,8 @@ use ferronic_bindings::wire::roce::Opcode::{FetchAdd, SendOnly};
 use ferronic_rig::Brief::{Ack, Is, Nak};
 use ferronic_rig::work::next_key;
 use ferronic_rig::{
-    GUARD, Host, MTU, Packet, Qp, REMOTE_RIGHTS, Region, Script, payloads, random_bytes, work,
+    GUARD, Host, MTU, PD, Packet, Qp, REMOTE_RIGHTS, Region, Script, arrivals, briefs, payloads,
+    random_bytes, work,
 };
 use zerocopy::IntoBytes;
 
@@ -195,7 +199,9 @@ fn a_key_that_ends_under_a_long_response_is_not_read_after_its_completion() {
             let (region, window, owner, user) = scene(&host, kind, 200 * MTU);
             let user = user.as_ref().unwrap_or(&owner);
             user.send(&[0, 200, 400].map(|psn| Packet::read(psn, window)));
-            host.machine.run_for(Duration::from_micros(5));
+            host.machine.run_for(Duration::from_micros(8));
+            let early = arrivals(&*host.machine).len();
+            assert!((1..300).contains(&early), "{early} packets is not mid-response");
             owner.qp.post(&[if kind == 1 {
                 unbinding(window.key)
             } else {
@@ -207,7 +213,7 @@ fn a_key_that_ends_under_a_long_response_is_not_read_after_its_completion() {
                 host.machine.run_for(Duration::from_nanos(100));
             }
             host.memory.revoke(region.iova);
-            assert!((1..600).contains(&user.take().len()), "the key did not end in mid-response");
+            user.take();
             host.assert_sound();
         }
     }
@@ -234,6 +240,24 @@ fn a_peer_can_invalidate_type_2_which_can_then_be_bound_again() {
     assert_eq!(opcodes, [(WcOpcode::BindWindow as u8, 0), (WcOpcode::Send as u8, 0)]);
     assert_denied(&script, &Packet::write(3, window, b"stale..."), Fault::RemoteKeyInvalid);
     assert_eq!(region.bytes(), b"second..");
+}
+
+/// The READs need more descriptors than a QP may have, so the last is still to be queued when the SEND comes.
+#[test]
+fn a_send_that_invalidates_a_window_lets_the_reads_before_it_finish() {
+    const PACKETS: i32 = 130;
+    const SEND: i32 = 12 * PACKETS;
+    let host = host();
+    let (_, window, script, _) = scene(&host, 2, PACKETS as usize * MTU);
+    script.qp.post_receive(&[]);
+    let send = [Packet::new(SendOnly, SEND).invalidating(window.key)];
+    script.send(&(0..12).map(|read| Packet::read(read * PACKETS, window)).collect::<Vec<_>>());
+    let mut answers = script.exchange(&send);
+    assert_eq!(briefs(&answers.split_off(SEND as usize)), [Nak(Sequence, SEND)]);
+    assert_eq!(payloads(&answers).len(), SEND as usize * MTU);
+    script.expect(&send, &[Ack(SEND)]);
+    assert_eq!(script.qp.received(), [0]);
+    assert_denied(&script, &[Packet::read(SEND + 1, window)], Fault::RemoteKeyInvalid);
 }
 
 /// A window of type 2 that is bound would refuse a second bind.
@@ -304,4 +328,22 @@ fn a_refused_bind_leaves_the_window_as_it_was() {
     user.unwrap().expect(&Packet::write(0, window, b"as ever."), &[Ack(0)]);
     assert_eq!(region.bytes(), b"as ever.");
     host.deregister(&other);
+}
+
+#[test]
+fn keys_at_the_end_of_the_table_and_beyond_its_size_work_as_any_other() {
+    let host = host();
+    let (script, memory) = (Script::new(&host), host.bindable_region(8));
+    let [region, key] = [MAX_MRS - 1, 900 * MAX_MRS - 2].map(|index| Key::new(index << 8));
+    let access = Access::LOCAL_WRITE | Access::BIND_WINDOWS;
+    host.command(Opcode::RegisterMr, &RegisterMr { key: region, ..memory.registration(access) });
+    host.command(Opcode::AllocWindow, &AllocWindow { key, pd: PD, kind: 1 });
+    perform(&script, work::bind(key, Sge { key: region, ..memory.all() }, REMOTE_RIGHTS));
+    script.expect(&Packet::write(0, Sge { key, ..memory.all() }, b"far out."), &[Ack(0)]);
+    let in_same_slot = Sge { key: Key::new((MAX_MRS - 2) << 8), ..memory.all() };
+    assert_denied(&script, &Packet::write(1, in_same_slot, b"x"), Fault::RemoteKeyInvalid);
+    assert_eq!(memory.bytes(), b"far out.");
+    for key in [key, region] {
+        host.command(Opcode::DeregisterMr, &key);
+    }
 }

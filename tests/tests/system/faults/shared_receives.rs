@@ -266,6 +266,37 @@ fn a_senseless_doorbell_fails_the_queue_and_no_other() {
 }
 
 #[test]
+fn a_failed_queue_stops_uc_and_ud_too_but_draws_no_nak() {
+    let host = host();
+    let cases =
+        [(Transport::Uc, Packet::send(0, &[])), (Transport::Ud, vec![Packet::datagram(QKEY, &[])])];
+    for (transport, message) in cases {
+        let srq = filled(&host, 1);
+        let (script, fault) = (Script::on(srq.qp(transport), |_| {}), Some(Fault::SrqFailed));
+        srq.ring(0);
+        script.expect(&message, &[]);
+        let events = [
+            (SrqError, srq.number(), fault),
+            (QpFatal, script.qp.qpn.get(), fault),
+            last_wqe(&script),
+        ];
+        assert_eq!((host.events(), script.qp.state()), (events.to_vec(), (QpState::Error, fault)));
+    }
+}
+
+/// Otherwise a peer could keep a WQE from the other queue pairs with one bad packet.
+#[test]
+fn a_refused_uc_write_gives_back_the_wqe_that_it_took() {
+    let host = host();
+    let (srq, buffer) = (filled(&host, 2), host.region(8));
+    let script = Script::on(srq.qp(Transport::Uc), |_| {});
+    script.expect(&[Packet::write(0, buffer.part(8..9), b"x").remove(0).immediate(1)], &[]);
+    assert_eq!(script.qp.ended_receives(), [(0, Some(Fault::RemoteOutOfBounds))]);
+    script.expect(&Packet::send(1, &[]), &[]);
+    assert_eq!(script.qp.ended_receives(), [(1, None)]);
+}
+
+#[test]
 fn an_unreadable_ring_fails_the_queue_after_the_wqes_before_it() {
     let [host] = hosts(2);
     let srq = filled(&host, 2);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ferronic_bindings::host::command::{Access, ModifyQp, QpState, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode, WcStatus};
-use ferronic_bindings::host::status::Tally;
+use ferronic_bindings::host::status::{EventKind, Tally};
 use ferronic_bindings::host::work::{SendOpcode, SendWqe, Sge};
 use ferronic_bindings::wire::roce::Opcode::*;
 use ferronic_rig::Brief::{Ack, Is};
@@ -303,6 +304,50 @@ fn a_send_completes_once_it_has_left_and_is_never_sent_again() {
         assert_eq!((script.qp.sent(), script.wait().1), (vec![4, 5], vec![]));
         assert_untroubled(&script);
     });
+}
+
+#[test]
+fn a_send_of_several_descriptors_ends_before_a_drain_and_stops_with_its_key() {
+    let host = host();
+    let script = uc_with(&host, |qp| qp.mtu_log = 12);
+    let bytes = random_bytes(1, 150 * 4096 + 1);
+    let source = host.region_of(&bytes);
+    let write = work::request(
+        SendOpcode::WriteImmediate,
+        &[source.part(0..7), source.part(7..bytes.len())],
+        source.all(),
+    );
+    let start = || {
+        script.qp.post(&[write, work::send(&[])]);
+        host.machine.run_for(Duration::from_micros(10));
+    };
+    start();
+    script.qp.enter(QpState::SendDrained, &script.attributes);
+    let opcode = |psn| match psn {
+        0 => WriteFirst,
+        150 => WriteLastImmediate,
+        _ => WriteMiddle,
+    };
+    let sent = script.expect(&[], &(0..=150).map(|psn| Is(opcode(psn), psn)).collect::<Vec<_>>());
+    assert!(sent[0].named() == source.all() && payloads(&sent) == bytes);
+    let drained = (EventKind::SendDrained, script.qp.qpn.get(), None);
+    let ended: Vec<_> =
+        script.qp.send_cqes().iter().map(|cqe| (cqe.status, cqe.length as usize)).collect();
+    assert_eq!((ended, host.events()), (vec![(0, bytes.len())], vec![drained]));
+    script.qp.enter(QpState::ReadyToSend, &script.attributes);
+    script.expect(&[], &[Is(SendOnly, 151)]);
+
+    start();
+    host.deregister(&source);
+    assert!(
+        script.take().iter().all(|packet| [WriteFirst, WriteMiddle].contains(&packet.opcode()))
+    );
+    let ended = [(1, None), (2, Some(Fault::LocalKeyInvalid)), (3, Some(Fault::Flushed))];
+    assert_eq!(script.qp.ended_sends(), ended);
+    script.qp.enter(QpState::ReadyToSend, &script.attributes);
+    script.qp.post(&[work::inline(work::send(&[]), b"whole")]);
+    let next = script.take();
+    assert_eq!((next[0].opcode(), payloads(&next)), (SendOnly, b"whole".to_vec()));
 }
 
 #[test]

@@ -229,7 +229,7 @@ fn bad_wqes() -> Vec<Row> {
     ]
 }
 
-/// These are the checks of `rxe_check_bind_mw`.
+/// Most of these are the checks of `rxe_check_bind_mw`.
 fn bad_binds() -> Vec<Row> {
     let [window, forbidden, bounds] =
         [BadWindow, BindForbidden, BindOutOfBounds].map(|fault| local(MwBindErr, fault));
@@ -270,6 +270,11 @@ fn bad_binds() -> Vec<Row> {
                     a.host.region_in(FOREIGN_PD, Access::BIND_WINDOWS, 8).all()
                 })
             },
+            forbidden,
+        ),
+        (
+            "binding to a fast region",
+            |s| s.bind_to(1, Access::NONE, |a| a.with_rights(Access::BIND_WINDOWS | Access::FAST)),
             forbidden,
         ),
         ("binding to a window", |s| s.bind_to(2, REMOTE_RIGHTS, |a| a.window(1)), forbidden),
@@ -542,11 +547,6 @@ fn invalid_requests() -> Vec<Row> {
             event(RequestLength),
         ),
         (
-            "an atomic WRITE that the QP forbids",
-            |s| s.write_atomically().b.attributes.access = Access::REMOTE_READ,
-            event(RequestForbidden),
-        ),
-        (
             "an atomic WRITE with no resources",
             |s| s.write_atomically().b.attributes.responder_resources = 0,
             event(TooManyReads),
@@ -621,6 +621,11 @@ fn denials() -> Vec<Row> {
         (
             "invalidating a remote window of type 1",
             |s| s.ask(SendInvalidate).wqe.immediate = s.b.window(1).key.get(),
+            receive(RemoteInvalidation),
+        ),
+        (
+            "invalidating another QP's remote window",
+            |s| s.ask(SendInvalidate).wqe.immediate = s.b.window(2).key.get(),
             receive(RemoteInvalidation),
         ),
         ("a WRITE past the end", |s| s.wqe.remote_address += 1, event(RemoteOutOfBounds)),
