@@ -60,7 +60,7 @@ impl From<Error> for Failure {
             Error::QueueFull { .. } | Error::SrqFull { .. } => return Self::quiet(libc::ENOMEM),
             Error::Os { cause, .. } => cause.raw_os_error().unwrap_or(libc::EIO),
             Error::Invalid(_) | Error::Refused { .. } => libc::EINVAL,
-            Error::Limit { .. } => libc::ENOMEM,
+            Error::Limit { .. } => return Self::new(libc::ENOMEM, error).probed(),
             Error::Unusable { .. } | Error::Gone { .. } => libc::ENODEV,
             Error::Timeout { .. } | Error::Handshake { .. } => libc::ETIMEDOUT,
             Error::AddressInUse { .. } => libc::EADDRINUSE,

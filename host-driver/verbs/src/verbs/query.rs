@@ -8,7 +8,7 @@ use ferronic_bindings::host::{bar, limits};
 
 use super::{Context, PKEY, check_port, gid, mtu_code};
 use crate::abi;
-use crate::call::{Result, or_errno, or_minus_one, require_limit};
+use crate::call::{Result, or_errno, or_minus_one, require, require_limit};
 use crate::port::c_text;
 
 /// InfiniBand's codes for four lanes of 25 Gb/s, and for a link that is up.
