@@ -97,6 +97,22 @@ fn word_wiped_on_fork() -> &'static AtomicU64 {
     }
 }
 
+/// A command's name, or else its number.
+pub fn command_name(command: u16) -> String {
+    macro_rules! names {
+        ($($name:ident)*) => {
+            match command {
+                $($name => stringify!($name).into(),)*
+                _ => command.to_string(),
+            }
+        };
+    }
+    names! {
+        VERSION DMA_MAP DMA_UNMAP DEVICE_INFO REGION_INFO IRQ_INFO SET_IRQS REGION_READ REGION_WRITE DEVICE_RESET
+        LEND DMA_MAP_WATCHED
+    }
+}
+
 /// The payload of a [`VERSION`] message, in either direction.
 pub fn version(minor: u16) -> Vec<u8> {
     let limits = serde_json::json!({ "max_msg_fds": MAX_FDS, "max_data_xfer_size": MAX_DATA });

@@ -163,7 +163,12 @@ impl Client {
                 && command != protocol::DMA_MAP_WATCHED
                 && !std::mem::replace(&mut self.was_refused, true)
             {
-                log::warn!("card {}: refused vfio-user command {command}: {errno}", function.card);
+                let (card, name) = (function.card, protocol::command_name(command));
+                match errno {
+                    // Programs that start at once race to own the card, and the losers join the winner.
+                    Errno::BUSY => log::info!("card {card}: refused a second owner"),
+                    _ => log::warn!("card {card}: refused the vfio-user command {name}: {errno}"),
+                }
             }
             self.outbox.push(&request.reply(outcome));
             if command == protocol::REGION_READ {
