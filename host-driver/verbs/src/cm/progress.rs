@@ -12,7 +12,7 @@ use super::connect::Phase;
 use super::{Attachment, Id, Listener, Request, State, TABLE, Table};
 use crate::call::Failure;
 use crate::port::Port;
-use crate::{abi, lock};
+use crate::{abi, lock, probes};
 
 /// Every reject has this much private data, whatever its reason.
 const REJECT_DATA: usize = 148;
@@ -198,7 +198,13 @@ impl Id {
     }
 
     fn report_failure(&self, error: Error) {
-        log::warn!("{error}");
+        match &error {
+            // Programs refuse on purpose, as libfabric does when two connect to each other at once.
+            Error::Rejected { reject, .. } if reject.consumer_data().is_some() => {
+                probes::hold("rdma_connect", error.to_string());
+            }
+            _ => log::warn!("{error}"),
+        }
         match &error {
             Error::Rejected { reject, .. } => {
                 let event = self.event(abi::RDMA_CM_EVENT_REJECTED, reject.reason().into());
