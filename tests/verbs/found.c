@@ -179,8 +179,11 @@ static void forks(void) {
   }
   await_child();
   write_across(&a, &b);
-  call(rdma_create_event_channel(), 7201);
+  call(listener->channel, 7201);
   rdma_ack_cm_event(expect(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST));
+  ibv_free_device_list(devices);
+  close_end(&a);
+  close_end(&b);
 }
 
 static struct ibv_qp *try_inline(struct end *end, uint32_t bytes) {

@@ -30,6 +30,7 @@ macro_rules! hidden {
 
 mod files;
 mod interfaces;
+mod sanitizers;
 mod unopened;
 
 pub use interfaces::interface_index;
@@ -55,11 +56,4 @@ fn absent<T>(failure: T) -> T {
     // SAFETY: every thread has its `errno`.
     unsafe { *libc::__errno_location() = libc::ENOSYS };
     failure
-}
-
-/// AddressSanitizer asks for this. It refuses to start behind a preloaded library, lest that hide `malloc`,
-/// and ours hides only functions that it passes on. `exec` also sets `ASAN_OPTIONS`, which scripts may replace.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
-    c"verify_asan_link_order=0".as_ptr()
 }
