@@ -7,11 +7,11 @@ use core::hint::cold_path;
 
 use ferronic_bindings::card::words::{Event, FrameKind, NotificationFlags};
 use ferronic_bindings::host::command::{QpState, Transport};
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce::{CNP_OPCODE, Opcode, UC_OPCODES};
 
-use crate::hal::{Clock, CurrentQp, Events, Hardware, LogEvent, Packet, Reports};
+use crate::counters;
+use crate::hal::{Clock, CurrentQp, Events, Hardware, Packet, Reports};
 use crate::qp::{Qp, QpBlock, Qps, events};
 use crate::queues::timers::Timer;
 use crate::queues::{Resources, cq};
@@ -73,7 +73,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
     #[inline(never)]
     pub fn run(&mut self) -> ! {
         if self.hw.hart() == 0 {
-            self.hw.log(LogEvent::Started { harts: self.hw.harts() });
+            log!(info, "started on {=u8} harts", self.hw.harts() as u8);
         }
         Reports(self.hw).ready();
         loop {
@@ -127,7 +127,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         let is_addressed =
             |qp: &&mut Qp| qp.attributes.qpn == packet.qpn() && qp.attributes.may_receive();
         let Some(qp) = self.qps.get(packet.qpn().slot()).filter(is_addressed) else {
-            return packet.discard(Tally::NoQp);
+            return packet.discard(counters::NO_QP);
         };
         match qp.attributes.transport {
             Transport::Management => self.agent.handle_packet(hw, qp, &mut self.hart),
@@ -135,15 +135,15 @@ impl<'a, H: Hardware> Firmware<'a, H> {
                 let result = datagram::handle_packet(hw, &qp.attributes, &mut qp.rq);
                 qp.check(hw, &mut self.hart, result);
             }
-            Transport::Ethernet => packet.discard(Tally::WrongTransport),
+            Transport::Ethernet => packet.discard(counters::WRONG_TRANSPORT),
             Transport::Rc | Transport::Uc if qp.attributes.peer_ip != packet.source_ip() => {
-                packet.discard(Tally::WrongPeer);
+                packet.discard(counters::WRONG_PEER);
             }
             Transport::Uc => match packet.opcode().wrapping_sub(UC_OPCODES) {
                 opcode if opcode > Opcode::WriteOnlyImmediate as u32 => {
-                    packet.discard(Tally::WrongTransport)
+                    packet.discard(counters::WRONG_TRANSPORT)
                 }
-                _ if event == Event::OtherFrame as u32 => packet.discard(Tally::Truncated),
+                _ if event == Event::OtherFrame as u32 => packet.discard(counters::TRUNCATED),
                 opcode => events::uc_request(hw, qp, &mut self.hart, opcode),
             },
             Transport::Rc if packet.opcode() == CNP_OPCODE => {
@@ -151,9 +151,9 @@ impl<'a, H: Hardware> Firmware<'a, H> {
                 qp.handle_cnp(hw, &mut self.hart);
             }
             Transport::Rc if packet.opcode() >= Event::OtherFrame as u32 => {
-                packet.discard(Tally::WrongTransport);
+                packet.discard(counters::WRONG_TRANSPORT);
             }
-            Transport::Rc => packet.discard(Tally::Truncated),
+            Transport::Rc => packet.discard(counters::TRUNCATED),
         }
     }
 
@@ -164,7 +164,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
                 let result = ethernet::handle_frame(self.hw, &mut qp.rq);
                 qp.check(self.hw, &mut self.hart, result);
             }
-            None => Packet(self.hw).discard(Tally::ControlDropped),
+            None => Packet(self.hw).discard(counters::CONTROL_DROPPED),
         }
     }
 
@@ -176,7 +176,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             Heard::Noted | Heard::Malformed if has_host => self.handle_host_frame(),
             // The host's network stack would answer a request a second time.
             Heard::Answered | Heard::Noted => Packet(self.hw).finish(),
-            Heard::Malformed => Packet(self.hw).discard(Tally::ControlDropped),
+            Heard::Malformed => Packet(self.hw).discard(counters::CONTROL_DROPPED),
         }
     }
 
@@ -187,7 +187,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
             self.echo.handle_frame(self.hw, &self.hart.scheduler);
         } else {
             // The receiver also passes pings for an address that is only being probed.
-            Packet(self.hw).discard(Tally::ControlDropped);
+            Packet(self.hw).discard(counters::CONTROL_DROPPED);
         }
     }
 
@@ -256,7 +256,7 @@ impl<'a, H: Hardware> Firmware<'a, H> {
         let (hw, hart) = (self.hw, &mut self.hart);
         let Some(qp) = self.qps.get(slot) else {
             if news.contains(NotificationFlags::BAD_DOORBELL) {
-                Reports(hw).count(Tally::BadDoorbells);
+                Reports(hw).count(counters::BAD_DOORBELLS);
             }
             return;
         };

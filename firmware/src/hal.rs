@@ -4,9 +4,12 @@
 //! registers in a view that costs nothing to make. `hdl-bindings/src/card/registers.rs` says what
 //! the registers promise.
 
+#[macro_use]
+mod counter;
 mod dma;
 mod events;
 mod hardware;
+#[macro_use]
 mod log;
 mod lookup;
 mod packet;
@@ -15,10 +18,10 @@ pub mod shared;
 mod srq;
 mod transmitter;
 
+pub use self::counter::Counter;
 pub(crate) use self::dma::Dma;
 pub(crate) use self::events::{Clock, Events, QpEvent, Reports};
 pub use self::hardware::Hardware;
-pub use self::log::LogEvent;
 pub(crate) use self::lookup::{CachedRegion, Found, Lookup, MrCache};
 pub(crate) use self::packet::Packet;
 pub(crate) use self::qp::{CurrentQp, ExpectedResponses, Ring, RoundTripTimer, Side, WorkQueue};

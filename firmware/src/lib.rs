@@ -14,6 +14,7 @@
 //! | `transport` | the RC requester and responder, UC and UD |
 //! | `congestion` | the algorithms that set a QP's window and rate. They use no other layer |
 //! | `queues` | work queues, SRQs, CQs, keys, timers, and the sharing of the transmitter |
+//! | `counters` | the counters that several layers add to |
 //! | `hal` | typed views of the registers and of shared RAM |
 //!
 //! Beside a protocol rule stands the function of Linux's Soft-RoCE (`drivers/infiniband/sw/rxe`)
@@ -22,14 +23,17 @@
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]
 
-mod congestion;
-mod dispatch;
+#[macro_use]
 mod hal;
+
+mod congestion;
+mod counters;
+mod dispatch;
 mod qp;
 mod queues;
 mod services;
 mod transport;
 
 pub use dispatch::Firmware;
-pub use hal::{Hardware, LogEvent, shared};
+pub use hal::{Counter, Hardware, shared};
 pub use qp::QpBlock;

@@ -13,12 +13,12 @@ use std::any::Any;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use self::info::{Count, MadSlots};
+pub use self::info::MadSlots;
 pub use self::notifier::Notifier;
 pub(crate) use self::plane::ControlPlane;
 use crate::chores::Chores;
 use crate::client::Client;
-use crate::control::{AsyncEvent, Control};
+use crate::control::{AsyncEvent, Control, Firmware};
 use crate::data_plane::{CqeReader, Doorbells, PushWindow};
 use crate::device::Device;
 use crate::dma::DmaSpace;
@@ -47,28 +47,40 @@ impl Card {
     /// Opens a card that [`vfio::open`](crate::vfio::open) has found, beside any other processes
     /// that use it, or takes a card of a simulation in this process.
     ///
-    /// For its first user, the card is reset. If it is then halted, or its flash holds nothing to
-    /// boot, `firmware` is loaded into its RAM.
+    /// For its first user, the card is reset. If it then runs another image than `firmware`, or none, that is loaded
+    /// into its RAM, where it stays until the card boots again. If others use a card that runs another image, this
+    /// fails. With `None`, the card runs what it has.
     pub fn open(device: Arc<dyn Device>, firmware: Option<&Image>) -> Result<Self> {
-        let code = firmware.map(Image::code);
+        Self::open_for(device, firmware.map(|image| Firmware { image, is_required: true }))
+    }
+
+    /// The same, but `fallback` is loaded only if the card is halted, or its flash holds nothing to boot.
+    pub fn open_with_fallback(device: Arc<dyn Device>, fallback: &Image) -> Result<Self> {
+        Self::open_for(device, Some(Firmware { image: fallback, is_required: false }))
+    }
+
+    fn open_for(device: Arc<dyn Device>, firmware: Option<Firmware>) -> Result<Self> {
         let handle = (&*device as &dyn Any).downcast_ref::<Handle>();
         let Some(address) = handle.and_then(Handle::unclaimed) else {
-            return Self::own(device, code).map(|(card, _)| card);
+            return Self::own(device, firmware).map(|(card, _)| card);
         };
-        let (client, push_window) = Client::join(address, code)?;
+        let (client, push_window) = Client::join(address, firmware)?;
         let (registers, interrupts) = (client.registers().clone(), client.interrupts.clone());
+        if let Some(firmware) = firmware {
+            firmware.compare(&registers, client.info().build_id)?;
+        }
         Self::assemble(ControlPlane::Shared(Box::new(client)), registers, interrupts, push_window)
     }
 
     /// Resets the card, and runs its control plane in this process.
     pub(crate) fn own(
         device: Arc<dyn Device>,
-        code: Option<&[u8]>,
+        firmware: Option<Firmware>,
     ) -> Result<(Self, Arc<Control>)> {
         device.claim()?;
         let registers = Arc::new(Registers::new(device));
         let interrupts = Arc::new(Interrupts::new(registers.clone()));
-        let control = Arc::new(Control::start(registers.clone(), interrupts.clone(), code)?);
+        let control = Arc::new(Control::start(registers.clone(), interrupts.clone(), firmware)?);
         let push_window = PushWindow::private().map_err(|cause| Error::os("map a page", cause))?;
         let plane = ControlPlane::Own(control.clone());
         Ok((Self::assemble(plane, registers, interrupts, push_window)?, control))

@@ -23,7 +23,7 @@ pub(crate) use self::failure::Failure;
 use self::link::{Inbox, Link};
 use self::messages::{Answer, RELEASE, Welcome};
 use crate::congestion::CongestionAlgorithm;
-use crate::control::{AsyncEvent, CHECK_INTERVAL, CardInfo, Network};
+use crate::control::{AsyncEvent, CHECK_INTERVAL, CardInfo, Firmware, Network};
 use crate::data_plane::PushWindow;
 use crate::device::Wake;
 use crate::dma::DmaSpace;
@@ -49,8 +49,8 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// Joins the card's manager. If there is none it starts one, which loads `code` if need be.
-    pub fn join(address: &Address, code: Option<&[u8]>) -> Result<(Self, PushWindow)> {
+    /// Joins the card's manager. If there is none it starts one, which loads `firmware` if need be.
+    pub fn join(address: &Address, firmware: Option<Firmware>) -> Result<(Self, PushWindow)> {
         let (name, eventfds) = (address.to_string(), Eventfds::new()?);
         let failed = |cause| Error::os(format!("join the manager of {name}"), cause);
         // Of managers that start at once, one gets the card. The clients of the others come round
@@ -63,7 +63,7 @@ impl Client {
                     Err(_) => {}
                 }
             }
-            let manager = launch::start(address, code)?;
+            let manager = launch::start(address, firmware)?;
             greet(&manager, &eventfds).map(|answer| (manager, answer)).map_err(failed)
         })?;
         let Welcome { manager, number, seed, info, settings, loan } =

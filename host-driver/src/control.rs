@@ -16,10 +16,12 @@ mod objects;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use ferronic_bindings::host::command::Opcode;
 use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
 
 pub(crate) use self::address::NO_ADDRESS;
 pub use self::boot::CardInfo;
+pub(crate) use self::boot::Firmware;
 pub use self::events::{AsyncEvent, EventSubject};
 pub(crate) use self::network::Network;
 pub use self::objects::Resources;
@@ -55,14 +57,14 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    /// Resets the card and waits for its firmware, which is `code` if it has none of its own.
+    /// Resets the card and waits for its firmware.
     pub fn start(
         registers: Arc<Registers>,
         interrupts: Arc<Interrupts>,
-        code: Option<&[u8]>,
+        firmware: Option<Firmware>,
     ) -> Result<Self> {
         let next_check = Mutex::new(registers.device().now() + CHECK_INTERVAL);
-        let info = boot::start(&registers, code)?;
+        let info = boot::start(&registers, firmware)?;
         let addresses = Addresses::new(registers.device().iova_range());
         let dma = DmaSpace::with_pool(registers.device().clone(), addresses.clone());
         Ok(Self {
@@ -84,6 +86,10 @@ impl Control {
 
     pub fn info(&self) -> CardInfo {
         lock(&self.info).clone()
+    }
+
+    pub fn clear_crashes(&self) -> Result<()> {
+        self.mailbox.command(Opcode::ClearCrashes, &0u32).map(drop)
     }
 
     /// The card's address space, unless the card has been given up.

@@ -76,7 +76,7 @@ pub enum Error {
         device: String,
         /// The first hart that stopped.
         hart: u32,
-        /// The panic's file and line, or the trap's program counter.
+        /// What stopped it, and where.
         cause: String,
     },
 
@@ -249,7 +249,7 @@ impl fmt::Display for Error {
             Self::Invalid(problem) => f.write_str(problem),
             Self::Crashed { device, hart, cause } => write!(
                 f,
-                "the firmware of {device} crashed on hart {hart}: {cause}; its log may say more"
+                "the firmware of {device} crashed on hart {hart}: {cause}; `ferronic info` and its log may say more"
             ),
             Self::Refused { command, refusal } => {
                 write!(f, "the card refused {command}: {}", refusal.description())

@@ -1,16 +1,24 @@
-//! Firmware images: the code that the harts run, and the table that decodes their log.
+//! Firmware images: the code that the harts run, and the table that explains their log, counters and crashes.
 
+mod deflated;
 mod elf;
-mod table;
+mod manifest;
+mod source_map;
 
 use std::fmt;
+use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ferronic_bindings::host::image::{CHECKED_FROM, FORMAT, Header, MAGIC, MAX_SIZE};
 use ferronic_bindings::host::status::BUILD_ID_OFFSET;
 use ferronic_bindings::host::{ABI_VERSION, bar};
+use object::{Object, ObjectSymbol};
 use zerocopy::{FromBytes, IntoBytes};
 
-pub(crate) use table::LogTable;
+use self::elf::Elf;
+pub use self::manifest::Manifest;
+pub use self::source_map::SourceLine;
+use self::source_map::SourceMap;
 
 const BUILD_ID: std::ops::Range<usize> = BUILD_ID_OFFSET..BUILD_ID_OFFSET + 4;
 
@@ -23,7 +31,18 @@ pub struct Image {
     code: Vec<u8>,
     /// Kept as stored, so that an image is written out exactly as it was read.
     stored_table: Vec<u8>,
-    table: LogTable,
+    manifest: Manifest,
+    source: Arc<SourceMap>,
+}
+
+/// The JSON that follows an image's code.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Table<M> {
+    #[serde(flatten)]
+    manifest: M,
+    /// A deflated [`SourceMap`], in base 64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
 }
 
 /// A firmware's version, shown as `major.minor.patch`.
@@ -58,16 +77,33 @@ impl Image {
     /// Builds an image from the firmware's ELF file, which must be of this release: the image
     /// takes its versions from the driver.
     pub fn from_elf(elf: &[u8]) -> Result<Self, ImageError> {
-        Self::assemble(elf::loadable_bytes(elf)?, LogTable::from_elf(elf)?)
+        let mut code = elf::loadable_bytes(elf)?;
+        let elf = Elf::parse(elf).map_err(|error| ImageError::Elf(error.to_string()))?;
+        let manifest = Manifest::from_elf(&elf)?;
+        // link.x ends the code with a word for it.
+        if elf
+            .symbol_by_name("_manifest")
+            .is_some_and(|symbol| symbol.address() + 4 == code.len() as u64)
+        {
+            code.splice(code.len() - 4.., manifest.for_card()?);
+        }
+        Self::assemble(code, manifest, SourceMap::from_elf(&elf)?)
     }
 
-    pub(crate) fn assemble(mut code: Vec<u8>, table: LogTable) -> Result<Self, ImageError> {
+    fn assemble(
+        mut code: Vec<u8>,
+        manifest: Manifest,
+        source: SourceMap,
+    ) -> Result<Self, ImageError> {
         code.resize(code.len().next_multiple_of(4), 0);
         if code.get(BUILD_ID) != Some(&[0; 4]) {
             let problem = format!("the word at {BUILD_ID_OFFSET:#x} is not free for the build ID");
             return Err(ImageError::Elf(problem));
         }
-        let stored_table = table.to_bytes();
+        let packed = (source != SourceMap::default())
+            .then(|| BASE64_STANDARD.encode(deflated::pack(&source)));
+        let stored_table = serde_json::to_vec(&Table { manifest: &manifest, source: packed })
+            .expect("numbers and strings always make JSON");
         checked_size(code.len() as u64, stored_table.len() as u64)?;
 
         // Zero is left to mean code that never went through this builder.
@@ -80,7 +116,8 @@ impl Image {
             hardware: bar::HARDWARE_VERSION,
             code,
             stored_table,
-            table,
+            manifest,
+            source: source.into(),
         })
     }
 
@@ -111,13 +148,16 @@ impl Image {
         if code.len() < BUILD_ID.end || !code.len().is_multiple_of(4) {
             return Err(ImageError::Corrupt("its code has an impossible length"));
         }
+        let (manifest, source) =
+            read_table(stored_table).ok_or(ImageError::Corrupt("its log table cannot be read"))?;
         Ok(Self {
             version: FirmwareVersion(header.version),
             abi: header.abi,
             hardware: header.hardware,
             code: code.to_vec(),
             stored_table: stored_table.to_vec(),
-            table: LogTable::parse(stored_table)?,
+            manifest,
+            source: source.into(),
         })
     }
 
@@ -163,9 +203,49 @@ impl Image {
         u32::from_le_bytes(std::array::from_fn(|byte| self.code[BUILD_ID_OFFSET + byte]))
     }
 
-    pub(crate) fn log_table(&self) -> &LogTable {
-        &self.table
+    /// Why the cards of this release cannot run it, if they cannot.
+    pub fn misfit(&self) -> Option<String> {
+        let (theirs, ours) = ((self.hardware, self.abi), (bar::HARDWARE_VERSION, ABI_VERSION));
+        (theirs != ours).then(|| {
+            format!(
+                "the image is for hardware version {} and ABI {}, and this release has {} and {}; build it from \
+                 this release's source",
+                theirs.0, theirs.1, ours.0, ours.1
+            )
+        })
     }
+
+    /// Its counters and the strings of its log.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The source of the instruction at an address, if the image knows it.
+    pub fn source_at(&self, address: u32) -> Option<SourceLine<'_>> {
+        self.source.runs().take_while(|&(start, _)| start <= address).last()?.1
+    }
+
+    /// The start and the name of the function whose code holds an address. Others may have been inlined there.
+    pub fn symbol_at(&self, address: u32) -> Option<(u32, &str)> {
+        self.source.symbol_at(address)
+    }
+
+    /// The place that a panic names by the end of its file's path.
+    pub(crate) fn find_line(&self, end_of_path: &str, line: u32) -> Option<SourceLine<'_>> {
+        let mut places = self.source.runs().filter_map(|(_, place)| place);
+        places.find(|place| place.line == line && place.file.ends_with(end_of_path))
+    }
+}
+
+fn read_table(bytes: &[u8]) -> Option<(Manifest, SourceMap)> {
+    // A flattened structure cannot be read if it has numbers as keys, so the two parts are read apart.
+    let manifest =
+        serde_json::from_slice::<Manifest>(bytes).ok().filter(|it| it.decoder().is_some())?;
+    let source = match serde_json::from_slice::<Table<()>>(bytes).ok()?.source {
+        Some(text) => deflated::unpack(&BASE64_STANDARD.decode(text).ok()?)?,
+        None => SourceMap::default(),
+    };
+    Some((manifest, source))
 }
 
 /// The size of a whole image with these parts, if the card has room for it.

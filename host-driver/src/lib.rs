@@ -37,7 +37,7 @@ mod verbs;
 mod waker;
 mod workers;
 
-pub use card::{Card, Count, MadSlots, Notifier};
+pub use card::{Card, MadSlots, Notifier};
 pub use cm::{
     CmPort, ConnectRequest, Connection, ConnectionCounts, ConnectionManager, ConnectionState,
     Listener, PortBinding, manual as cm_manual, sidr as cm_sidr, transport as cm_transport,
@@ -62,9 +62,11 @@ pub use verbs::{
 };
 
 mod image;
+pub mod inspect;
 mod log;
 
-pub use crate::image::{FirmwareVersion, Image, ImageError};
+pub use crate::image::{FirmwareVersion, Image, ImageError, Manifest, SourceLine};
+pub use crate::inspect::Count;
 pub use crate::log::{LogEntry, LogReader};
 
 /// A path as one argument of a shell's command line, for a message that offers it for pasting,

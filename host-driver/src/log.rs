@@ -7,7 +7,8 @@ use defmt_decoder::Table;
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::status::Status;
 
-use crate::Image;
+use crate::inspect::{self, escape_controls};
+use crate::{Image, Manifest};
 
 const BUILD_ID: u32 = bar::STATUS + offset_of!(Status, build_id) as u32;
 const WRITTEN: u32 = bar::STATUS + offset_of!(Status, log_written) as u32;
@@ -44,15 +45,17 @@ pub enum LogEntry {
     OtherBuild {
         /// The build ID that the card reports.
         running: u32,
-        /// The build ID of the image.
+        /// The build ID of the reader's image, or zero for none.
         image: u32,
     },
 }
 
 /// Follows one card's log. It only reads the card, so any number of readers can follow one log.
 pub struct LogReader {
-    table: Table,
-    build_id: u32,
+    /// The build ID of the image that it can decode, and that image's strings.
+    known: Option<(u32, Table)>,
+    /// Whether it asks the card for the strings of any other.
+    follows_card: bool,
     /// The value of the firmware's byte count up to which the log has been returned.
     position: u32,
 }
@@ -60,8 +63,16 @@ pub struct LogReader {
 impl LogReader {
     /// A reader for a card that runs `image`. It starts at the oldest message that is left.
     pub fn new(image: &Image) -> Self {
-        let table = image.log_table().decoder().expect("an image's table has been checked");
-        Self { table, build_id: image.build_id(), position: 0 }
+        Self {
+            known: Some((image.build_id(), decoder(image.manifest()))),
+            follows_card: false,
+            position: 0,
+        }
+    }
+
+    /// A reader for whatever the card runs, which takes the strings from the card itself.
+    pub fn for_any_image() -> Self {
+        Self { known: None, follows_card: true, position: 0 }
     }
 
     /// What was logged since the last call. `read_word` reads the BAR at an offset.
@@ -69,15 +80,27 @@ impl LogReader {
         &mut self,
         mut read_word: impl FnMut(u32) -> Result<u32, E>,
     ) -> Result<Vec<LogEntry>, E> {
-        let end = read_word(WRITTEN)?;
+        let (end, running) = (read_word(WRITTEN)?, read_word(BUILD_ID)?);
+        let image = self.known.as_ref().map_or(0, |known| known.0);
+        if running != image && self.follows_card {
+            let manifest = inspect::manifest(|offset, words| {
+                (offset..)
+                    .step_by(4)
+                    .zip(words)
+                    .try_for_each(|(at, word)| read_word(at).map(|it| *word = it))
+            })?;
+            if let Some(manifest) = manifest {
+                // Another image starts the log afresh.
+                (self.known, self.position) = (Some((running, decoder(&manifest))), 0);
+            }
+        }
         if end == self.position {
             return Ok(Vec::new());
         }
-        let running = read_word(BUILD_ID)?;
-        if running != self.build_id {
+        let Some((_, table)) = self.known.as_ref().filter(|known| known.0 == running) else {
             self.position = end;
-            return Ok(vec![LogEntry::OtherBuild { running, image: self.build_id }]);
-        }
+            return Ok(vec![LogEntry::OtherBuild { running, image }]);
+        };
         // A count that went backwards belongs to firmware that has started afresh.
         let went_back = end.wrapping_sub(self.position).cast_signed() < 0;
         let unread = if went_back { end } else { end.wrapping_sub(self.position) };
@@ -96,22 +119,26 @@ impl LogReader {
             entries.push(LogEntry::Lost { bytes: unread - bytes.len() as u32 });
         }
         let messages = bytes.split_inclusive(|&byte| byte == 0).filter(|&message| message != [0]);
-        entries.extend(messages.map(|message| self.decode(message)));
+        entries.extend(messages.map(|message| decode(table, message)));
         self.position = end;
         Ok(entries)
     }
+}
 
-    fn decode(&self, message: &[u8]) -> LogEntry {
-        let mut decoder = self.table.new_stream_decoder();
-        decoder.received(message);
-        let Ok(frame) = decoder.decode() else { return LogEntry::Undecodable };
-        // The decoder gives the time only as text: microseconds, or seconds with six decimals.
-        let time = frame.display_timestamp().map(|time| time.to_string().replace('.', ""));
-        LogEntry::Message {
-            time_us: time.and_then(|digits| digits.parse().ok()).unwrap_or(0),
-            level: frame.level().map_or("info", |level| level.as_str()),
-            text: escape_controls(&frame.display_message().to_string()),
-        }
+fn decoder(manifest: &Manifest) -> Table {
+    manifest.decoder().expect("a manifest has been checked")
+}
+
+fn decode(table: &Table, message: &[u8]) -> LogEntry {
+    let mut decoder = table.new_stream_decoder();
+    decoder.received(message);
+    let Ok(frame) = decoder.decode() else { return LogEntry::Undecodable };
+    // The decoder gives the time only as text: microseconds, or seconds with six decimals.
+    let time = frame.display_timestamp().map(|time| time.to_string().replace('.', ""));
+    LogEntry::Message {
+        time_us: time.and_then(|digits| digits.parse().ok()).unwrap_or(0),
+        level: frame.level().map_or("info", |level| level.as_str()),
+        text: escape_controls(&frame.display_message().to_string()),
     }
 }
 
@@ -129,11 +156,6 @@ fn read_ring<E>(
     Ok(bytes[skipped as usize..][..length as usize].to_vec())
 }
 
-fn escape_controls(text: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
-}
-
 impl fmt::Display for LogEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -145,6 +167,12 @@ impl fmt::Display for LogEntry {
                 write!(f, "(messages lost: {bytes} bytes were overwritten before they were read)")
             }
             Self::Undecodable => f.write_str("(a message that could not be decoded)"),
+            Self::OtherBuild { running, image: 0 } => {
+                write!(
+                    f,
+                    "the card runs firmware build {running:08x}, which does not show the strings of its log"
+                )
+            }
             Self::OtherBuild { running, image } => write!(
                 f,
                 "the card runs firmware build {running:08x}, and this image is build {image:08x}: \

@@ -30,11 +30,11 @@ use rustix::net::{SocketFlags, accept_with};
 use self::mads::Mads;
 use self::member::Member;
 use crate::client::messages::{Answer, Notice, Settings, Start};
-use crate::control::{CHECK_INTERVAL, Control};
+use crate::control::{CHECK_INTERVAL, Control, Firmware};
 use crate::interrupts::CONTROL_VECTOR;
 use crate::ipc::Socket;
 use crate::vfio::{Address, Door, Handle};
-use crate::{Card, Error, Result, dma};
+use crate::{Card, Error, Image, Result, dma};
 
 /// How long a new manager waits for each of its first user's first messages.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -112,18 +112,25 @@ impl Manager {
             env::set_current_dir("/").ok();
         }
         let read = |file| {
-            let mut code = Vec::new();
-            File::from(file).read_to_end(&mut code).map(|_| code)
+            let (mut file, mut is_required, mut bytes) = (File::from(file), [0], Vec::new());
+            file.read_exact(&mut is_required).and_then(|()| file.read_to_end(&mut bytes))?;
+            Ok((Image::parse(&bytes).map_err(std::io::Error::other)?, is_required != [0]))
         };
-        let code = firmware.pop().map(read).transpose();
-        let code = code.map_err(|cause| Error::os("read the firmware", cause))?;
+        let given = firmware
+            .pop()
+            .map(read)
+            .transpose()
+            .map_err(|cause| Error::os("read the firmware", cause))?;
+        let firmware = given
+            .as_ref()
+            .map(|(image, is_required)| Firmware { image, is_required: *is_required });
 
         let handle = Arc::new(Handle::new(address.clone()));
         handle.try_claim()?;
         // Another user may have taken the folder, which must not deny us the card.
         let warn = |cause| log::warn!("no other process can share {address}: {cause}");
         let door = Door::open(&address).map_err(warn).ok();
-        let (card, control) = Card::own(handle.clone(), code.as_deref())?;
+        let (card, control) = Card::own(handle.clone(), firmware)?;
         Ok(Self {
             mads: None,
             card,

@@ -3,22 +3,22 @@
 //! The control plane and the data plane both reach the card through this. The first access that
 //! fails gives the card up for both, since its state is unknown from then on.
 
-use std::mem::offset_of;
 use std::sync::{Arc, OnceLock};
 
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::limits::MAX_HARTS;
-use ferronic_bindings::host::status::{Crash, Status};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 use crate::device::Device;
-use crate::{Error, Result};
+use crate::{Error, Image, Result, inspect};
 
 pub(crate) struct Registers {
     device: Arc<dyn Device>,
     /// Once set, the card's state is unknown, and every call fails with this.
     failure: OnceLock<Error>,
     give_up: Box<GiveUp>,
+    /// The image that the card runs, if whoever opened it had that.
+    pub image: OnceLock<Image>,
 }
 
 /// Keeps the card from this process's memory, and returns the error to report from then on.
@@ -33,7 +33,12 @@ impl Registers {
         device: Arc<dyn Device>,
         give_up: impl Fn(&dyn Device, Error) -> Error + Send + Sync + 'static,
     ) -> Self {
-        Self { device, failure: OnceLock::new(), give_up: Box::new(give_up) }
+        Self {
+            device,
+            failure: OnceLock::new(),
+            give_up: Box::new(give_up),
+            image: OnceLock::new(),
+        }
     }
 
     /// How an owner gives up: no command can stop the DMA any more, and memory is about to go.
@@ -50,9 +55,12 @@ impl Registers {
 
     /// Reads a structure of whole words from the BAR.
     pub fn read<T: FromBytes>(&self, offset: u32) -> Result<T> {
-        let mut words = vec![0; size_of::<T>() / 4];
-        self.device.read_words(offset, &mut words).map_err(|error| self.fail(error))?;
-        Ok(T::read_from_bytes(words.as_bytes()).expect("BAR structures are whole words"))
+        inspect::read(&mut self.bar(), offset)
+    }
+
+    /// The BAR, as [`inspect`] reads it.
+    pub fn bar(&self) -> impl FnMut(u32, &mut [u32]) -> Result<()> {
+        |offset, words| self.device.read_words(offset, words).map_err(|error| self.fail(error))
     }
 
     /// Reads the field at this offset of the status page.
@@ -66,14 +74,15 @@ impl Registers {
         if crashed == 0 {
             return Ok(());
         }
-        let device = self.device.name().to_owned();
-        let hart = crashed.trailing_zeros();
         if crashed >> MAX_HARTS != 0 {
-            return Err(self.fail(Error::gone(device, "its registers read as all ones")));
+            return Err(
+                self.fail(Error::gone(self.device.name(), "its registers read as all ones"))
+            );
         }
-        let crash =
-            self.status(offset_of!(Status, crashes) + hart as usize * size_of::<Crash>())?;
-        Err(self.fail(Error::Crashed { device, hart, cause: describe(&crash) }))
+        let crash = inspect::crashes(&mut self.bar())?.into_iter().find(|crash| crash.is_current);
+        crash.map_or(Ok(()), |crash| {
+            Err(self.fail(crash.to_error(self.device.name(), self.image.get())))
+        })
     }
 
     /// Fails if the card has been given up.
@@ -88,28 +97,5 @@ impl Registers {
     /// Gives the card up, and returns the first reason for that.
     pub fn fail(&self, error: Error) -> Error {
         self.failure.get_or_init(|| (self.give_up)(&*self.device, error)).clone()
-    }
-}
-
-fn describe(crash: &Crash) -> String {
-    if crash.line == 0 {
-        let Crash { cause, pc, value, .. } = crash;
-        return format!("trap at pc {pc:#x} (mcause {cause:#x}, mtval {value:#x})");
-    }
-    let file = crash.file.split(|&byte| byte == 0).next().unwrap_or_default();
-    format!("panic at {}:{}", file.escape_ascii(), crash.line)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_crash_is_described_by_its_location() {
-        let mut crash = Crash { line: 0, cause: 2, pc: 0x1A4, value: 0, file: [0; 64] };
-        assert_eq!(describe(&crash), "trap at pc 0x1a4 (mcause 0x2, mtval 0x0)");
-        crash.line = 17;
-        crash.file[..10].copy_from_slice(b"src/\nqp.rs");
-        assert_eq!(describe(&crash), "panic at src/\\nqp.rs:17");
     }
 }

@@ -7,7 +7,7 @@ use ferronic::Image;
 use ferronic::flash::{FlashStatus, Stage};
 use ferronic_bindings::host::bar;
 
-use crate::Simulation;
+use crate::{Config, Error, Simulation};
 
 /// No reset, start or command takes nearly this long on a healthy card.
 pub const TIMEOUT: Duration = Duration::from_millis(5);
@@ -15,66 +15,100 @@ pub const TIMEOUT: Duration = Duration::from_millis(5);
 const ROM_TIMEOUT: Duration = Duration::from_secs(1);
 const BOOT_POLL: Duration = Duration::from_micros(50);
 
-pub const ELF: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/firmware.elf"));
+const ELF: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/firmware.elf"));
 
-/// The firmware that every simulated card starts with, built from the same source as the RTL.
+/// The firmware that a simulated card starts with unless it is given another, built from the same source as the RTL.
 pub fn firmware() -> &'static Image {
     static IMAGE: LazyLock<Image> =
         LazyLock::new(|| Image::from_elf(ELF).expect("the build embeds a valid firmware"));
     &IMAGE
 }
 
-/// Stops each card's boot, writes the firmware into its code RAM as a host would, and starts it.
-pub fn from_host(simulation: &mut Simulation) {
-    let (words, _) = firmware().code().as_chunks();
-    let code = (bar::CODE..).step_by(4).zip(words.iter().copied().map(u32::from_le_bytes));
-    for (offset, word) in [(bar::RUN, 0)].into_iter().chain(code) {
-        (0..simulation.cards()).for_each(|card| simulation.write32(card, offset, word));
+/// Brings every card to the firmware that it is to run. An image that was asked for must start.
+pub fn start(simulation: &mut Simulation, config: &Config) -> Result<(), Error> {
+    let (image, mut cards) = (config.firmware(), Vec::from_iter(0..simulation.cards()));
+    if config.flash.is_some() {
+        cards.retain(|&card| {
+            let status = from_flash(simulation, card);
+            if config.image.is_none() {
+                explain(simulation, card, &status);
+            }
+            config.image.is_some() && running_build(&status) != Some(image.build_id())
+        });
     }
-    // The harts have not run since power-on, so the reset that began then is all that they need.
+    from_host(simulation, &cards, image, config.flash.is_some());
+    let checked =
+        if config.image.is_some() { Vec::from_iter(0..simulation.cards()) } else { cards };
+    for card in checked {
+        let (has_started, build) = (wait(simulation, card, TIMEOUT, has_started), image.build_id());
+        let problem = match simulation.current_crash(card) {
+            Some(crash) => format!("hart {} stopped: {}", crash.hart, crash.describe(Some(image))),
+            None if has_started => continue,
+            None => format!("its harts are not ready after {TIMEOUT:?}"),
+        };
+        return Err(Error::Image(format!(
+            "firmware build {build:08x} does not start on card {card}: {problem}"
+        )));
+    }
+    Ok(())
+}
+
+/// Stops these cards, writes an image into their code RAM as a host would, and starts it.
+fn from_host(simulation: &mut Simulation, cards: &[usize], image: &Image, have_run: bool) {
+    let (words, _) = image.code().as_chunks();
+    let code = (bar::CODE..).step_by(4).zip(words.iter().copied().map(u32::from_le_bytes));
+    // For harts that have not run since power-on, the reset that began then is all that they need.
+    for (offset, word) in
+        [(bar::RUN, 0)].into_iter().chain(code).chain(have_run.then_some((bar::RESET, 1)))
+    {
+        cards.iter().for_each(|&card| simulation.write32(card, offset, word));
+    }
     let reset = |simulation: &mut Simulation, card| simulation.read32(card, bar::RESET) == 0;
-    for card in 0..simulation.cards() {
+    for &card in cards {
         assert!(wait(simulation, card, TIMEOUT, reset), "card {card} did not finish its reset");
     }
-    (0..simulation.cards()).for_each(|card| simulation.write32(card, bar::RUN, 1));
-    for card in 0..simulation.cards() {
-        assert!(wait(simulation, card, TIMEOUT, has_started), "card {card} did not start");
-    }
+    cards.iter().for_each(|&card| simulation.write32(card, bar::RUN, 1));
 }
 
-/// Lets each card boot. A flash may hold anything, so an outcome that is not the usual is no error.
-pub fn from_flash(simulation: &mut Simulation) {
-    for card in 0..simulation.cards() {
-        let settled = wait(simulation, card, ROM_TIMEOUT, |simulation, card| {
-            // The ROM may be asleep until the chip has erased.
-            let soon = simulation.now() + BOOT_POLL;
-            simulation.run_until(simulation.next_event().map_or(soon, |event| event.max(soon)));
-            let stage = Stage::from_raw(simulation.read32(card, bar::BOOT) as u8);
-            !matches!(stage, Some(Stage::Booting | Stage::Trial))
-        });
-        assert!(settled, "the boot ROM of card {card} did not finish");
-        let status = FlashStatus::read("", |offset, words| {
-            simulation.read_words(card, offset, words);
-            Ok(())
-        });
-        let status = status.expect("the boot ROM is built with this program");
-        let image = status.running.and_then(|slot| status.slots[slot].image);
-        if image.is_some() && !wait(simulation, card, TIMEOUT, has_started) {
-            log::warn!("card {card}: its firmware does not start; see `ferronic flash --help`");
-        } else if image.is_none() || status.rolled_back_from().is_some() {
-            log::warn!("card {card}: {}; see `ferronic flash status`", status.outcome());
-        } else if image.is_some_and(|image| image.build_id != firmware().build_id()) {
-            log::info!(
-                "card {card}: {}. For this program's build, {:08x}, use `ferronic flash write` or \
+/// Lets a card boot. A flash may hold anything, so an outcome that is not the usual is no error.
+fn from_flash(simulation: &mut Simulation, card: usize) -> FlashStatus {
+    let settled = wait(simulation, card, ROM_TIMEOUT, |simulation, card| {
+        // The ROM may be asleep until the chip has erased.
+        let soon = simulation.now() + BOOT_POLL;
+        simulation.run_until(simulation.next_event().map_or(soon, |event| event.max(soon)));
+        let stage = Stage::from_raw(simulation.read32(card, bar::BOOT) as u8);
+        !matches!(stage, Some(Stage::Booting | Stage::Trial))
+    });
+    assert!(settled, "the boot ROM of card {card} did not finish");
+    let status = FlashStatus::read("", |offset, words| {
+        simulation.read_words(card, offset, words);
+        Ok(())
+    });
+    status.expect("the boot ROM is built with this program")
+}
+
+fn running_build(status: &FlashStatus) -> Option<u32> {
+    status.running.and_then(|slot| status.slots[slot].image).map(|image| image.build_id)
+}
+
+/// Waits for what a card has booted to start, and says so if that is not the usual.
+fn explain(simulation: &mut Simulation, card: usize, status: &FlashStatus) {
+    let image = running_build(status);
+    if image.is_some() && !wait(simulation, card, TIMEOUT, has_started) {
+        log::warn!("card {card}: its firmware does not start; see `ferronic flash --help`");
+    } else if image.is_none() || status.rolled_back_from().is_some() {
+        log::warn!("card {card}: {}; see `ferronic flash status`", status.outcome());
+    } else if image.is_some_and(|build| build != firmware().build_id()) {
+        log::info!(
+            "card {card}: {}. For this program's build, {:08x}, use `ferronic flash write` or \
                  delete card{card}.flash",
-                status.outcome(),
-                firmware().build_id()
-            );
-        }
+            status.outcome(),
+            firmware().build_id()
+        );
     }
 }
 
-/// A crash is left for the driver to explain.
+/// A crash counts too.
 fn has_started(simulation: &mut Simulation, card: usize) -> bool {
     let [harts, ready, crashed] =
         [bar::HARTS, bar::READY, bar::CRASHED].map(|offset| simulation.read32(card, offset));

@@ -1,6 +1,7 @@
 //! One card: its RTL, the models at its pins, and when its clocks need to run.
 
 use fastrand::Rng;
+use ferronic_bindings::card::map;
 use zerocopy::FromZeros;
 
 use crate::flash::{Cells, Flash, Pins};
@@ -10,7 +11,7 @@ use crate::pcie::Pcie;
 use crate::recorder::Recorder;
 use crate::switch::{Link, Port};
 use crate::time::{self, CYCLE, NEVER, Picos, TICK};
-use crate::{Config, Error, firmware};
+use crate::{Config, Error};
 
 const RESET_CYCLES: u64 = 16;
 /// When the cards leave reset.
@@ -28,6 +29,8 @@ pub struct Card {
     /// Datapath cycles for which the RTL has been evaluated.
     pub cycles: u64,
     pub recorder: Option<Recorder>,
+    /// The watchdog has stopped a hart, and nobody has been told yet.
+    pub has_hung: bool,
     index: usize,
     mac: Mac,
     inputs: Inputs,
@@ -44,7 +47,7 @@ impl Card {
         let model = Model::new(harts, config.wave.is_some()).ok_or(Error::Harts(harts))?;
         let cells = match &config.flash {
             Some(folder) => Cells::open(&folder.join(format!("card{index}.flash")), || {
-                Cells::holding(firmware(), default_mac(index))
+                Cells::holding(config.firmware(), default_mac(index))
             })?,
             None => Cells::erased(),
         };
@@ -55,6 +58,7 @@ impl Card {
             port,
             cycles: 0,
             recorder: None,
+            has_hung: false,
             index,
             mac: Mac::default(),
             inputs: Inputs::new_zeroed(),
@@ -111,6 +115,7 @@ impl Card {
             if let Some(recorder) = &mut self.recorder {
                 recorder.hart_edge(now, &self.inputs, &self.outputs);
             }
+            self.has_hung |= self.outputs.pcs.contains(&map::WATCHDOG_VECTOR);
             self.cycle(now, link);
             self.cycle(second_edge, link);
             let idle = self.outputs.idle && !prompted;

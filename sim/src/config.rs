@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use ferronic::Image;
+
 use crate::switch::DEFAULT_BUFFER;
 use crate::{Cable, Ecn, Error, Faults, Subnet};
 
@@ -47,6 +49,9 @@ pub struct Config {
     /// is made, holding [`firmware`](crate::firmware), and an empty one is a new board's. Without a
     /// folder the flash is blank and the firmware is written straight into RAM, which is quicker.
     pub flash: Option<PathBuf>,
+    /// The image that every card runs, in place of [`firmware`](crate::firmware). A flash file that is missing is made
+    /// to hold it. One that boots another is left as it is, and the image is then written into RAM.
+    pub image: Option<Image>,
 }
 
 impl Default for Config {
@@ -66,6 +71,7 @@ impl Default for Config {
             pcap: None,
             wave: None,
             flash: None,
+            image: None,
         }
     }
 }
@@ -77,6 +83,9 @@ impl Config {
         }
         if !(1..=MAX_CARDS).contains(&self.cards) {
             return Err(Error::Cards(self.cards));
+        }
+        if let Some(problem) = self.image.as_ref().and_then(Image::misfit) {
+            return Err(Error::Image(problem));
         }
         let mut named = self.card_harts.keys().chain(self.card_cables.keys());
         if let Some(card) = named.find(|&&card| card >= self.cards) {
@@ -92,6 +101,10 @@ impl Config {
         self.ecn.iter().try_for_each(|ecn| ecn.check(self.buffer))?;
         Subnet::check_all(&self.router)?;
         self.faults.check()
+    }
+
+    pub(crate) fn firmware(&self) -> &Image {
+        self.image.as_ref().unwrap_or_else(|| crate::firmware())
     }
 
     pub(crate) fn harts_of(&self, card: usize) -> u32 {

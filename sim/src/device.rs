@@ -24,6 +24,10 @@ impl Shared {
     }
 }
 
+pub fn name_of(card: usize) -> String {
+    format!("ferronic{card}")
+}
+
 /// One card of a simulation. Waiting on it, or reading its BAR, lets time pass for every card.
 pub struct SimDevice {
     name: String,
@@ -36,7 +40,7 @@ impl SimDevice {
     pub fn new(simulation: &Shared, card: usize) -> Self {
         let iommu = Arc::new(Iommu::default());
         simulation.lock().set_dma(card, iommu.clone());
-        Self { name: format!("ferronic{card}"), card, simulation: simulation.clone(), iommu }
+        Self { name: name_of(card), card, simulation: simulation.clone(), iommu }
     }
 
     /// The simulation, if these words are in the BAR.
@@ -84,7 +88,10 @@ impl Device for SimDevice {
             let polling = wake == Wake::Progress;
             let woken = |simulation: &Simulation| {
                 simulation.cards[self.card].pcie.host.interrupts != 0
-                    || polling && simulation.cards.iter().any(|card| card.pcie.host.progress)
+                    || simulation
+                        .cards
+                        .iter()
+                        .any(|card| card.has_hung || polling && card.pcie.host.progress)
             };
             let deadline = time::from_duration(deadline);
             if !simulation.run(deadline, woken) && deadline == time::END {
@@ -95,6 +102,11 @@ impl Device for SimDevice {
             if polling {
                 simulation.cards.iter_mut().for_each(|card| card.pcie.host.progress = false);
             }
+        }
+        // Its peers would only time out, and blame themselves. The card's own driver hears of it by an interrupt.
+        let is_own = std::mem::take(&mut simulation.cards[self.card].has_hung);
+        if !is_own && let Some(error) = simulation.take_hang() {
+            return Err(error);
         }
         Ok(Vectors(simulation.take_interrupts(self.card)))
     }

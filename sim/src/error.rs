@@ -46,6 +46,9 @@ pub enum Error {
         /// The values that it may have.
         valid: String,
     },
+    /// The image in the [`Config`](crate::Config) is not for these cards, or does not start.
+    #[error("{0}")]
+    Image(String),
     /// A capture, waveform or log could not be written.
     #[error("cannot write {}: {cause}", path.display())]
     #[non_exhaustive]

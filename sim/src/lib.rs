@@ -21,7 +21,6 @@ mod recorder;
 mod server;
 mod simulation;
 mod switch;
-mod symbols;
 mod testbed;
 mod time;
 
@@ -33,7 +32,7 @@ pub use flash::FlashFailure;
 pub use iommu::{Dma, DmaFault, Iommu, Overlap, Unmapped};
 #[doc(hidden)]
 pub use recorder::{Event, Function, Moment, Recording};
-pub use server::{Server, ServerError};
+pub use server::{Server, ServerError, image_of};
 pub use simulation::Simulation;
 pub use switch::{Cable, Departure, Ecn, Faults, Port, Subnet, SwitchCounters, Transit, Verdict};
 pub use testbed::Testbed;

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
+use ferronic::Image;
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::limits::MAX_HARTS;
 
 use crate::model::{Inputs, Outputs};
-use crate::symbols;
 use crate::time::{self, Picos};
 
 /// Moments that one recording keeps.
@@ -28,7 +28,7 @@ pub struct Recording {
 #[non_exhaustive]
 pub struct Function {
     /// Its path in the source.
-    pub name: &'static str,
+    pub name: String,
     /// How often a hart entered it.
     pub calls: u64,
     /// Cycles of all harts.
@@ -38,7 +38,7 @@ pub struct Function {
 }
 
 /// Something that happened at a card's pins or in a hart.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Moment {
     /// When, since power-on.
@@ -48,13 +48,13 @@ pub struct Moment {
 }
 
 /// What a [`Moment`] is. It displays as a phrase.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// The host's write to the BAR is at the card.
     BarWrite,
     /// A hart has come to a function, by a call or a return.
-    Runs(u32, &'static str),
+    Runs(u32, String),
     /// A hart has gone to sleep.
     Sleeps(u32),
     /// The card has asked to read host memory.
@@ -94,6 +94,7 @@ struct Count {
 }
 
 pub struct Recorder {
+    image: Image,
     /// By word of code.
     counts: Vec<Count>,
     /// What the harts showed in the last cycle, and where they were in the one before.
@@ -103,9 +104,9 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new() -> Self {
+    pub fn new(image: Image) -> Self {
         let counts = vec![Count::default(); bar::CODE_SIZE as usize / 4];
-        Self { counts, seen: [0; _], pcs: [0; _], moments: Vec::new() }
+        Self { image, counts, seen: [0; _], pcs: [0; _], moments: Vec::new() }
     }
 
     /// Notes one cycle of the harts.
@@ -124,10 +125,10 @@ impl Recorder {
                 count.arrivals += u64::from(pc != before);
             }
             if pc != before && self.moments.len() < MAX_MOMENTS {
-                let name = |pc| (pc != 0).then(|| symbols::function_at(pc).name.as_str());
+                let name = |pc| (pc != 0).then(|| function_at(&self.image, pc).1);
                 match name(pc) {
                     same if same == name(before) => {}
-                    Some(function) => self.note(now, Event::Runs(hart, function)),
+                    Some(function) => self.note(now, Event::Runs(hart, function.into())),
                     None => self.note(now, Event::Sleeps(hart)),
                 }
             }
@@ -161,11 +162,11 @@ impl Recorder {
     pub fn finish(self) -> Recording {
         let counted: Vec<_> =
             (0..).step_by(4).zip(self.counts).filter(|(_, count)| count.cycles != 0).collect();
-        let start = |pc| symbols::function_at(pc).address;
+        let start = |pc| function_at(&self.image, pc).0;
         let function = |counts: &[(u32, Count)]| {
             let (first, Count { arrivals, .. }) = counts[0];
             Function {
-                name: &symbols::function_at(first).name,
+                name: function_at(&self.image, first).1.into(),
                 calls: if first == start(first) { arrivals } else { 0 },
                 cycles: counts.iter().map(|(_, count)| count.cycles).sum(),
                 instructions: counts.iter().map(|&(pc, count)| (pc, count.cycles)).collect(),
@@ -176,4 +177,9 @@ impl Recorder {
         functions.sort_by_key(|function| std::cmp::Reverse(function.cycles));
         Recording { functions, moments: self.moments }
     }
+}
+
+/// The start and the name of the function that holds an address.
+fn function_at(image: &Image, pc: u32) -> (u32, &str) {
+    image.symbol_at(pc).unwrap_or((0, "start"))
 }

@@ -7,6 +7,7 @@ mod card_socket;
 mod config_space;
 mod folder;
 mod function;
+mod images;
 mod memory;
 mod outbox;
 mod pacer;
@@ -25,6 +26,8 @@ use rustix::io::Errno;
 use self::card_socket::CardSocket;
 use self::folder::Folder;
 use self::function::Function;
+use self::images::PublishedImage;
+pub use self::images::image_of;
 use self::watch::{Process, Processes};
 use self::wire::Wire;
 use crate::{Config, Simulation};
@@ -42,6 +45,7 @@ pub struct Server {
     processes: Processes,
     /// The moment up to which the wall clock's time has been accounted for.
     caught_up: Instant,
+    _image: Option<PublishedImage>,
     _folder: Folder,
 }
 
@@ -76,8 +80,10 @@ impl Server {
     /// which is created if need be. Clients are answered once [`run`](Self::run) is called.
     pub fn bind(folder: &Path, config: &Config) -> Result<Self, ServerError> {
         // This comes first, so that a second simulator cannot truncate the first one's capture.
-        let folder = Folder::claim(folder)?;
+        let (path, folder) = (folder, Folder::claim(folder)?);
         let mut simulation = Simulation::new(config)?;
+        let _image =
+            config.image.as_ref().map(|image| PublishedImage::write(path, image)).transpose()?;
         let (mut cards, processes) = (Vec::new(), Processes::default());
         for card in 0..simulation.cards() {
             let listener = folder.listen(&format!("card{card}.sock"))?;
@@ -85,7 +91,15 @@ impl Server {
             cards.push(CardSocket::new(listener, function));
         }
         let wire = Wire::new(folder.listen("wire.sock")?);
-        Ok(Self { simulation, cards, wire, processes, caught_up: Instant::now(), _folder: folder })
+        Ok(Self {
+            simulation,
+            cards,
+            wire,
+            processes,
+            caught_up: Instant::now(),
+            _image,
+            _folder: folder,
+        })
     }
 
     /// Serves until `stop`, such as the reading end of a pipe, becomes readable or is hung up on.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use ferronic::Image;
+use ferronic::inspect::{self, Crash};
 use ferronic_bindings::host::bar;
 
 use crate::capture::Capture;
@@ -12,12 +14,14 @@ use crate::pcie::Access;
 use crate::recorder::{Recorder, Recording};
 use crate::switch::{Departure, MAX_FRAME, Peer, Port, Switch, SwitchCounters, Transit, Verdict};
 use crate::time::{self, NEVER, NS, Picos, TICK};
-use crate::{Config, Dma, DmaFault, Error, Faults, FlashFailure, boot};
+use crate::{Config, Dma, DmaFault, Error, Faults, FlashFailure, boot, device};
 
 /// A host stalls while this many of its BAR accesses are waiting, as it would for want of credits.
 const MAX_PENDING_ACCESSES: usize = 1024;
 /// A card that takes longer over a BAR access has hung.
 const BAR_TIMEOUT: Picos = 1_000_000 * NS;
+/// A hart has written the record of its crash within this time.
+const CRASH_REPORT_TIME: Duration = Duration::from_micros(50);
 
 /// Cards on a switch. Time passes only in the calls that say so, and idle time costs nothing.
 ///
@@ -27,6 +31,7 @@ const BAR_TIMEOUT: Picos = 1_000_000 * NS;
 pub struct Simulation {
     pub(crate) cards: Vec<Card>,
     pub(crate) switch: Switch,
+    pub(crate) image: Image,
     now: Picos,
 }
 
@@ -43,11 +48,9 @@ impl Simulation {
             })
             .collect::<Result<_, _>>()?;
         switch.capture = Capture::new(config.pcap.as_deref())?;
-        let mut simulation = Self { cards, switch, now: POWER_ON };
-        match config.flash {
-            Some(_) => boot::from_flash(&mut simulation),
-            None => boot::from_host(&mut simulation),
-        }
+        let mut simulation =
+            Self { cards, switch, image: config.firmware().clone(), now: POWER_ON };
+        boot::start(&mut simulation, config)?;
         for (index, card) in simulation.cards.iter_mut().enumerate() {
             if let Some(path) = config.wave_of(index) {
                 card.model.trace(&path).map_err(Error::writing(&path))?;
@@ -74,7 +77,7 @@ impl Simulation {
     /// Starts to record a card afresh. It takes no simulated time, and changes no result.
     #[doc(hidden)]
     pub fn start_recording(&mut self, card: usize) {
-        self.cards[card].recorder = Some(Recorder::new());
+        self.cards[card].recorder = Some(Recorder::new(self.image.clone()));
     }
 
     /// Ends a card's recording, if one was started.
@@ -156,6 +159,29 @@ impl Simulation {
     /// Posts a write to the BAR. Time passes only if a great many are waiting.
     pub fn write32(&mut self, card: usize, offset: u32, value: u32) {
         self.access(card, Access::Write { offset: checked(offset), value });
+    }
+
+    /// The crashes that a card has kept. Reading them lets time pass.
+    pub fn crashes(&mut self, card: usize) -> Vec<Crash> {
+        let mut bar = |offset, words: &mut [u32]| {
+            self.read_words(card, offset, words);
+            Ok(())
+        };
+        inspect::crashes(&mut bar).expect("a simulated BAR can always be read")
+    }
+
+    /// The first of a card's harts that has stopped.
+    pub(crate) fn current_crash(&mut self, card: usize) -> Option<Crash> {
+        let has_stopped = self.read32(card, bar::CRASHED) != 0;
+        has_stopped.then(|| self.crashes(card))?.into_iter().find(|crash| crash.is_current)
+    }
+
+    /// The error for a hart of any card that the watchdog has stopped, once.
+    pub(crate) fn take_hang(&mut self) -> Option<ferronic::Error> {
+        let card = self.cards.iter().position(|card| card.has_hung)?;
+        self.run_for(CRASH_REPORT_TIME);
+        self.cards[card].has_hung = false;
+        Some(self.current_crash(card)?.to_error(&device::name_of(card), Some(&self.image)))
     }
 
     /// Reads a word of the BAR, and lets the round trip's time pass.

@@ -9,12 +9,14 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use ferronic::{Card, ConnectOptions, Device, LogReader};
+use ferronic::{Card, ConnectOptions, Device, Image, LogReader};
 
 use crate::device::{Shared, SimDevice};
 use crate::{Config, Endpoint, Error, Simulation, firmware};
 
 /// Simulated cards on one switch, for the real driver to use.
+///
+/// A hart that stops making progress fails the next wait on any card, or else the dropping of the testbed.
 ///
 /// If its thread panics, as that of a failing test does, it saves the latest frames and each card's
 /// firmware log and prints where: in a new folder, named after the test, under `$FERRONIC_FAILURES`
@@ -22,6 +24,7 @@ use crate::{Config, Endpoint, Error, Simulation, firmware};
 pub struct Testbed {
     simulation: Shared,
     devices: Vec<Arc<SimDevice>>,
+    image: Option<Image>,
     seed: u64,
 }
 
@@ -35,7 +38,12 @@ impl Testbed {
     pub fn with_config(config: &Config) -> Result<Self, Error> {
         let simulation = Shared::new(Simulation::new(config)?);
         let devices = (0..config.cards).map(|card| SimDevice::new(&simulation, card).into());
-        Ok(Self { devices: devices.collect(), simulation, seed: config.seed })
+        Ok(Self {
+            devices: devices.collect(),
+            simulation,
+            image: config.image.clone(),
+            seed: config.seed,
+        })
     }
 
     /// Opens a card with the driver, and gives it the address 192.0.2.(`card` + 1). Opening resets
@@ -44,7 +52,10 @@ impl Testbed {
     /// # Panics
     /// If there is no such card.
     pub fn open(&self, card: usize) -> ferronic::Result<Card> {
-        let opened = Card::open(self.device(card), Some(firmware()))?;
+        let opened = match &self.image {
+            Some(image) => Card::open(self.device(card), Some(image)),
+            None => Card::open_with_fallback(self.device(card), firmware()),
+        }?;
         opened.set_address(Ipv4Addr::new(192, 0, 2, card as u8 + 1))?;
         Ok(opened)
     }
@@ -79,20 +90,32 @@ impl Testbed {
     /// What is in a card's firmware log, a line for each message. Reading it takes simulated time.
     pub fn firmware_log(&self, card: usize) -> String {
         let mut simulation = self.simulation();
-        let Ok(entries) = LogReader::new(firmware())
+        let Ok(entries) = LogReader::for_any_image()
             .read(|offset| Ok::<_, Infallible>(simulation.read32(card, offset)));
         entries.iter().map(|entry| format!("{entry}\n")).collect()
     }
 
-    /// Writes the last 8 MiB of frames to `capture.pcap` in `folder`, and each card's firmware log
-    /// and IOMMU faults to `card0.log` and so on.
+    fn crash_lines(&self, card: usize) -> String {
+        let mut simulation = self.simulation();
+        let crashes = simulation.crashes(card);
+        let image = Some(&simulation.image);
+        crashes
+            .iter()
+            .map(|crash| format!("hart {} crashed: {}\n", crash.hart, crash.describe(image)))
+            .collect()
+    }
+
+    /// Writes the last 8 MiB of frames to `capture.pcap` in `folder`, and each card's firmware log,
+    /// crashes and IOMMU faults to `card0.log` and so on.
     pub fn save_evidence(&self, folder: &Path) -> Result<(), Error> {
         fs::create_dir_all(folder).map_err(Error::writing(folder))?;
         self.simulation().switch.capture.save_recent(&folder.join("capture.pcap"))?;
         for card in 0..self.devices.len() {
             // Broken RTL may be why the evidence is wanted, and reading the log runs it.
-            let mut log = catch_unwind(AssertUnwindSafe(|| self.firmware_log(card)))
-                .unwrap_or_else(|_| "the card's log cannot be read\n".into());
+            let mut log = catch_unwind(AssertUnwindSafe(|| {
+                self.firmware_log(card) + &self.crash_lines(card)
+            }))
+            .unwrap_or_else(|_| "the card's log cannot be read\n".into());
             for fault in self.simulation().take_dma_faults(card) {
                 let _ = writeln!(log, "{fault}");
             }
@@ -112,6 +135,10 @@ impl Default for Testbed {
 impl Drop for Testbed {
     fn drop(&mut self) {
         if !thread::panicking() {
+            let hang = self.simulation().take_hang();
+            if let Some(error) = hang {
+                panic!("{error}");
+            }
             // The card has acknowledged such bytes, so nothing else would fail the test.
             for card in 0..self.devices.len() {
                 let faults = self.simulation().take_dma_faults(card);

@@ -9,7 +9,7 @@ use ferronic_bindings::card::registers::Registers;
 use ferronic_bindings::card::words::SrqRegister;
 use ferronic_bindings::host::limits::MAX_SRQS;
 use ferronic_firmware::shared::{Lock, Shared};
-use ferronic_firmware::{Hardware, LogEvent};
+use ferronic_firmware::{Counter, Hardware};
 use volatile_register::{RO, RW, WO};
 
 /// The hart that runs this code.
@@ -89,7 +89,10 @@ impl Hardware for Card {
     }
 
     #[inline(always)]
-    fn log(self, event: LogEvent) {
-        crate::messages::write(event);
+    fn count(self, counter: Counter) {
+        let counts = self.shared().counters(self.hart());
+        // SAFETY: link.x keeps every counter's address within a hart's counts.
+        let count = unsafe { &*counts.as_ptr().byte_add(ptr::from_ref(counter.0).addr()) };
+        count.set(count.get().wrapping_add(1));
     }
 }

@@ -1,4 +1,4 @@
-//! Reports a panic or a trap to the host. It takes no lock, since the hart may have held any.
+//! Reports a panic, a trap or the watchdog to the host. It takes no lock, since the hart may have held any.
 
 use core::mem::offset_of;
 use core::panic::PanicInfo;
@@ -8,6 +8,7 @@ use ferronic_bindings::host::status::{Crash, Status};
 use ferronic_firmware::Hardware;
 
 use crate::card::Card;
+use crate::start;
 
 const FILE_BYTES: usize = size_of::<Crash>() - offset_of!(Crash, file);
 
@@ -22,18 +23,23 @@ fn panicked(info: &PanicInfo) -> ! {
     stop([line, 0, 0, 0], file.as_bytes())
 }
 
-const _: () = assert!(offset_of!(Crash, line) == 0 && offset_of!(Crash, file) == 16);
+const _: () = assert!(
+    offset_of!(Crash, ticks) == 4 && offset_of!(Crash, line) == 12 && offset_of!(Crash, file) == 28
+);
 
 #[inline(never)]
-fn stop(numbers: [u32; 4], file: &[u8]) -> ! {
-    let hart = Card.read(|r| &r.hart) as usize;
-    let record = offset_of!(Status, crashes) + hart * size_of::<Crash>();
+fn stop([line, cause, pc, value]: [u32; 4], file: &[u8]) -> ! {
+    start::stop_watchdog();
+    let record = offset_of!(Status, crashes) + Card.hart() as usize * size_of::<Crash>();
+    let numbers =
+        [0, Card.read(|r| &r.ticks), Card.read(|r| &r.ticks_high), line, cause, pc, value];
     let mut end_of_path = file.iter().copied().skip(file.len().saturating_sub(FILE_BYTES));
     for word in 0..size_of::<Crash>() / 4 {
         let text = || u32::from_le_bytes([(); 4].map(|()| end_of_path.next().unwrap_or(0)));
         let value = numbers.get(word).copied().unwrap_or_else(text);
         Card.shared().status(record + 4 * word).publish(value);
     }
+    Card.shared().status(record + offset_of!(Crash, build_id)).publish(start::build_id());
     Card.write(|r| &r.state, HartState::CRASHED.0);
     Card.write(|r| &r.interrupt, 0);
     Card.write(|r| &r.wake, 0);

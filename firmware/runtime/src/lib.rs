@@ -7,7 +7,6 @@
 mod card;
 mod crash;
 mod log;
-mod messages;
 mod start;
 
 pub use card::Card;

@@ -41,6 +41,7 @@ impl<H: Hardware> Dma<H> {
             if probe != Probe::Busy as u32 {
                 return probe == Probe::Done as u32;
             }
+            self.0.keep_alive();
         }
     }
 

@@ -4,8 +4,9 @@ use core::mem::offset_of;
 
 use ferronic_bindings::card::words::{HartState, Notification, NotificationFlags, Pending};
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status, TALLIES, Tally};
+use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status};
 
+use super::counter::Counter;
 use super::hardware::Hardware;
 use super::shared::Lock;
 
@@ -109,8 +110,8 @@ impl<H: Hardware> Reports<H> {
         self.0.write(|r| &r.interrupt, 0);
     }
 
-    pub fn count(self, tally: Tally) {
-        self.0.shared().tallies(self.0.hart())[tally as usize % TALLIES].add(1);
+    pub fn count(self, counter: Counter) {
+        self.0.count(counter);
     }
 
     /// Writes an asynchronous event about a QP, a CQ or an SRQ.

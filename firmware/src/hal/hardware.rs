@@ -1,10 +1,10 @@
 //! The trait between the logic and a hart: real on the card, and a stand-in in tests on the host.
 
 use ferronic_bindings::card::registers::Registers;
-use ferronic_bindings::card::words::SrqRegister;
+use ferronic_bindings::card::words::{HartState, SrqRegister};
 use volatile_register::{RO, WO};
 
-use super::log::LogEvent;
+use super::counter::Counter;
 use super::shared::{Lock, Shared};
 
 /// One hart's view of the card.
@@ -23,8 +23,8 @@ pub trait Hardware: Copy {
     fn try_lock(self, lock: Lock) -> bool;
     /// Frees a lock.
     fn unlock(self, lock: Lock);
-    /// Writes to the log.
-    fn log(self, event: LogEvent);
+    /// Adds one to this hart's count.
+    fn count(self, counter: Counter);
 
     /// Where the indices of a new work queue start. A test can choose a value that soon wraps.
     fn first_index(self) -> u32 {
@@ -41,19 +41,29 @@ pub trait Hardware: Copy {
         1 << self.read(|r| &r.harts_log)
     }
 
+    /// Restarts the watchdog, in a wait for the host or in long work that is sure to end.
+    fn keep_alive(self) {
+        self.write(|r| &r.state, HartState::READY.0);
+    }
+
     /// Runs `work` under a lock. No lock is taken inside another.
     fn locked<T>(self, lock: Lock, work: impl FnOnce() -> T) -> T {
-        while !self.try_lock(lock) {}
+        while !self.try_lock(lock) {
+            // Its holder alone waits for the host.
+            if lock == Lock::ATOMICS {
+                self.keep_alive();
+            }
+        }
         let result = work();
         self.unlock(lock);
         result
     }
 
     /// Returns once shared RAM is fit for use. The first hart to come here after a reset makes it so.
-    fn prepare_shared(self, build_id: u32) {
+    fn prepare_shared(self, build_id: u32, manifest: &[u32]) {
         self.locked(Lock::START, || {
             if self.try_lock(Lock::FIRST) {
-                self.shared().reset(self.harts(), build_id);
+                self.shared().reset(self.harts(), build_id, manifest);
             }
         });
     }

@@ -1,27 +1,12 @@
-//! What the firmware logs. The runtime turns each value into a `defmt` message.
+//! The log. A line costs a few hundred cycles and takes a lock, so the data path has none.
 
-use ferronic_bindings::host::command::{QpState, Refusal};
-use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::ids::{Psn, Qpn};
-
-/// One line of the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the fields are what their names say")]
-pub enum LogEvent {
-    /// The firmware has started, after power-on or a function reset.
-    Started { harts: u32 },
-    /// The host gave the card an address.
-    AddressSet { ip: u32 },
-    /// The station with this MAC address uses the card's address too.
-    AddressConflict { mac: [u8; 6] },
-    /// A command was refused.
-    Refused { opcode: u32, refusal: Refusal },
-    /// The host moved a QP.
-    QpMoved { qpn: Qpn, state: QpState },
-    /// A fault stopped a QP.
-    QpFailed { qpn: Qpn, fault: Fault },
-    /// A request was not acknowledged in time.
-    AckTimeout { qpn: Qpn, psn: Psn, retries_left: u8 },
-    /// A CQ overflowed.
-    CqOverflow { cq: u32 },
+/// Writes a line, as in `log!(warn, "QP {=u32} failed", qpn.get())`. The level is `trace`, `debug`, `info`, `warn` or
+/// `error`, and the format is `defmt`'s. On the host it does nothing.
+macro_rules! log {
+    ($level:ident, $format:literal $(, $value:expr)* $(,)?) => {{
+        #[cfg(target_os = "none")]
+        defmt::$level!($format $(, $value)*);
+        #[cfg(not(target_os = "none"))]
+        let _ = ($(&$value,)*);
+    }};
 }

@@ -4,13 +4,13 @@
 //! Nothing may be read once the packet has been finished.
 
 use ferronic_bindings::card::words::{FrameFlags, FrameKind, Place};
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::{Key, Psn, Qpn};
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_bindings::wire::roce::{Bth, Reth};
 use ferronic_bindings::wire::{ethernet, ip};
 
+use super::counter::Counter;
 use super::events::Reports;
 use super::hardware::{Hardware, join};
 
@@ -169,7 +169,7 @@ impl<H: Hardware> Packet<H> {
     /// Lets go of it unused, and has hardware skip up to `packets` that follow it with the next PSNs. A window of
     /// them comes behind each loss, just when the hart has the repair to see to.
     #[inline(always)]
-    pub fn skip(self, packets: u32, why: Tally) {
+    pub fn skip(self, packets: u32, why: Counter) {
         let place = Place { skip: 1, offset: packets.min(MOST_SKIPPED), ..FINISH };
         self.0.write(|r| &r.place, place.pack());
         Reports(self.0).count(why);
@@ -178,7 +178,7 @@ impl<H: Hardware> Packet<H> {
     /// Lets go of it unused, and counts why.
     #[cold]
     #[inline(never)]
-    pub fn discard(self, why: Tally) {
+    pub fn discard(self, why: Counter) {
         self.finish();
         Reports(self.0).count(why);
     }

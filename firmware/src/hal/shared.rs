@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 use ferronic_bindings::card::map;
 use ferronic_bindings::host::command::Command;
 use ferronic_bindings::host::limits::{MAX_CQS, MAX_HARTS, MAX_MRS, MAX_PDS, MAX_SRQS};
-use ferronic_bindings::host::status::{DRIVER_MADS, DriverMads, Status, TALLIES};
+use ferronic_bindings::host::status::{Crash, DRIVER_MADS, DriverMads, FIRMWARE_COUNTERS, Status};
 use ferronic_bindings::host::{ABI_VERSION, bar};
 
 /// A word that other harts or the host may read or write at any time.
@@ -132,9 +132,9 @@ impl Lock {
 }
 
 pub(crate) const COMMAND_WORDS: usize = size_of::<Command>() / 4;
-const STATUS_WORDS: usize = (bar::LOG - bar::STATUS) as usize / 4;
-/// What `warm` holds once the log and the tallies have been cleared.
-const WARM: u32 = 0xFE44_0000 | ABI_VERSION;
+const STATUS_WORDS: usize = (bar::MANIFEST - bar::STATUS) as usize / 4;
+/// What `powered` holds once the crashes have been cleared.
+const POWERED: u32 = 0xFE44_0000 | ABI_VERSION;
 
 /// A table with a word for each number, found by the number's low bits.
 #[repr(transparent)]
@@ -150,7 +150,9 @@ impl<const N: usize> Words<N> {
 /// What only firmware sees, below the doorbells.
 #[repr(C)]
 pub(crate) struct Private {
-    warm: Word,
+    powered: Word,
+    /// The build ID of the image that the manifest, the log and the counters belong to.
+    build_id: Word,
     pub barriers: BarrierBoard,
     /// One more than the hart that is to perform `forwarded`, or zero.
     pub forwarded_to: Word,
@@ -183,6 +185,7 @@ pub struct Shared {
     _after_command: [Word; (DRIVER_MADS - bar::COMMAND) as usize / 4 - COMMAND_WORDS],
     driver_mads: [Word; size_of::<DriverMads>() / 4],
     status: [Word; STATUS_WORDS],
+    manifest: [Word; bar::MANIFEST_SIZE as usize / 4],
     /// The log ring.
     pub log: [Word; bar::LOG_SIZE as usize / 4],
     pub(crate) regions: [RegionEntry; MAX_MRS as usize],
@@ -206,19 +209,37 @@ impl Shared {
         self.status.get(offset / 4).unwrap_or(&self.status[STATUS_WORDS - 1])
     }
 
-    /// A hart's tallies.
-    pub(crate) fn tallies(&self, hart: u32) -> &[Word; TALLIES] {
-        let (_, from_tallies) = self.status.split_at(offset_of!(Status, tallies) / 4);
-        &from_tallies.as_chunks().0[(hart % MAX_HARTS) as usize]
+    /// A hart's counts.
+    #[inline]
+    pub fn counters(&self, hart: u32) -> &[Word; FIRMWARE_COUNTERS] {
+        let (_, from_counters) = self.status.split_at(offset_of!(Status, counters) / 4);
+        &from_counters.as_chunks().0[(hart % MAX_HARTS) as usize]
     }
 
-    /// Forgets every object, and after power-on or a change of image the log and the tallies too.
-    pub(super) fn reset(&self, harts: u32, build_id: u32) {
+    pub(crate) fn clear_crashes(&self) {
+        for hart in 0..MAX_HARTS as usize {
+            self.status(
+                offset_of!(Status, crashes)
+                    + hart * size_of::<Crash>()
+                    + offset_of!(Crash, build_id),
+            )
+            .set(0);
+        }
+    }
+
+    /// Forgets every object, after a change of image the log and the counts too, and after power-on the crashes.
+    pub(super) fn reset(&self, harts: u32, build_id: u32, manifest: &[u32]) {
         let private = &self.private;
-        if private.warm.get() != WARM ^ build_id {
+        if private.powered.get() != POWERED {
+            self.clear_crashes();
+            private.build_id.set(!build_id);
+            private.powered.set(POWERED);
+        }
+        if private.build_id.get() != build_id {
             self.status(offset_of!(Status, log_written)).set(0);
-            (0..harts).for_each(|hart| clear(self.tallies(hart)));
-            private.warm.set(WARM ^ build_id);
+            (0..harts).for_each(|hart| clear(self.counters(hart)));
+            self.manifest.iter().zip(manifest).for_each(|(place, &word)| place.set(word));
+            private.build_id.set(build_id);
         }
         clear(&self.status[offset_of!(Status, reply) / 4..offset_of!(Status, crashes) / 4]);
         self.status(offset_of!(Status, abi)).set(ABI_VERSION);

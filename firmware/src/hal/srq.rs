@@ -22,7 +22,9 @@ impl<H: Hardware> Srq<H> {
     /// Returns once the card has stopped reading the ring, which takes a PCIe round trip at most.
     pub fn close(self) {
         self.write(SrqRegister::Close, 0);
-        while self.status().fetching != 0 {}
+        while self.status().fetching != 0 {
+            self.0.keep_alive();
+        }
     }
 
     /// Tries to move the oldest WQE into the current QP's receive queue.

@@ -6,11 +6,10 @@ use ferronic_bindings::card::words::NotificationFlags;
 use ferronic_bindings::host::command::{Access, CreateQp, QpState, Transport};
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_ETHERNET_FRAME;
-use ferronic_bindings::host::status::Tally;
 
+use crate::counters;
 use crate::hal::{
-    CurrentQp, Dma, Events, ExpectedResponses, Hardware, LogEvent, Reports, RoundTripTimer, Side,
-    WorkQueue,
+    CurrentQp, Dma, Events, ExpectedResponses, Hardware, Reports, RoundTripTimer, Side, WorkQueue,
 };
 use crate::queues::fault::{self, ErrorTarget, Failure};
 use crate::queues::receive::ReceiveQueue;
@@ -116,8 +115,8 @@ impl Qp {
         } else {
             self.halt(hw, hart, QpState::Error);
         }
-        Reports(hw).count(Tally::QpErrors);
-        hw.log(LogEvent::QpFailed { qpn, fault });
+        Reports(hw).count(counters::QP_ERRORS);
+        log!(warn, "QP {=u32} failed: {=str}", qpn.get(), fault.name());
     }
 
     /// Ends its traffic. Its work is flushed when it is resumed. Responses that have been queued still
@@ -201,7 +200,7 @@ impl Qp {
             }
         }
         if flags.contains(NotificationFlags::BAD_DOORBELL) {
-            Reports(hw).count(Tally::BadDoorbells);
+            Reports(hw).count(counters::BAD_DOORBELLS);
             self.fail(hw, hart, event(Fault::BadDoorbell));
         }
         if flags.contains(NotificationFlags::RESPONSE_FAULT) && self.is_connected {

@@ -107,7 +107,9 @@ impl Qp {
                     self.start_sending(new);
                 }
                 if from == QpState::SendError {
-                    while self.flush_sends(hw, hart) {}
+                    while self.flush_sends(hw, hart) {
+                        hw.keep_alive();
+                    }
                     self.fault = None;
                 }
                 self.notice_sends(hw);

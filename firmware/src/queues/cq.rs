@@ -3,11 +3,12 @@
 
 use ferronic_bindings::host::command::CreateCq;
 use ferronic_bindings::host::completion::{Cqe, Fault, WcFlags, WcOpcode};
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 
 use super::fault;
+use crate::counters;
 use crate::hal::shared::Lock;
-use crate::hal::{Dma, Hardware, LogEvent, Reports, Side, WorkQueue};
+use crate::hal::{Dma, Hardware, Reports, Side, WorkQueue};
 
 /// A CQE's opcode, status, fault and flags.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +53,7 @@ pub fn arm(hw: impl Hardware, cq: u32) {
     if hw.shared().private.cqs.contains(cq) {
         Dma(hw).arm_cq(cq, hw.shared().arm_doorbells.at(cq).get());
     } else {
-        Reports(hw).count(Tally::BadDoorbells);
+        Reports(hw).count(counters::BAD_DOORBELLS);
     }
 }
 
@@ -61,7 +62,7 @@ pub fn arm(hw: impl Hardware, cq: u32) {
 pub fn report_overflow(hw: impl Hardware, cq: u32) {
     let overflowed = &hw.shared().private.overflowed_cqs;
     if hw.locked(Lock::EVENTS, || overflowed.insert(cq)) {
-        hw.log(LogEvent::CqOverflow { cq });
+        log!(error, "CQ {=u32} overflowed", cq);
         Reports(hw).event(EventKind::CqError, cq, Some(Fault::CqOverflow));
     }
 }

@@ -30,6 +30,7 @@ impl Cursor {
     /// Waits until the card holds the WQE. Its fetch is under way, so that is a round trip at most.
     pub fn await_wqe(self, hw: impl Hardware) -> Result<(), Fault> {
         while Lookup(hw).result().is(LookupStatus::Absent) {
+            hw.keep_alive();
             WorkQueue(hw, self.side).release(self.index);
             self.look_up(hw);
         }

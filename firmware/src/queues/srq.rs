@@ -49,7 +49,7 @@ pub fn take(hw: impl Hardware, srq: u8) -> Result<Option<u32>, Fault> {
             }
             Some(TakeStatus::Empty) => return Ok(None),
             // Its fetch is under way, so the wait is a round trip at most.
-            Some(TakeStatus::Absent) => {}
+            Some(TakeStatus::Absent) => hw.keep_alive(),
             Some(TakeStatus::Failed) | None => {
                 report_failure(hw, srq);
                 return Err(Fault::SrqFailed);

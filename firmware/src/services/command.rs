@@ -164,6 +164,7 @@ impl Commands {
             }
             Opcode::DescribeCongestion => congestion::describe(hw, number)?,
             Opcode::SetCongestion => qp::set_congestion(hw, qps, hart, &command.arguments())?,
+            Opcode::ClearCrashes => hw.shared().clear_crashes(),
             Opcode::SetVlan => neighbours.set_vlan(hw, number)?,
             Opcode::QueryQp => return qp::query(hw, qps, Qpn::new(number)),
             // `perform` has seen to these.

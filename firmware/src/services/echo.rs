@@ -5,10 +5,10 @@
 
 use ferronic_bindings::card::words::FrameKind;
 use ferronic_bindings::host::limits::ECHO_BUFFER_SIZE;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::wire::ip;
 
 use super::control_frame;
+use crate::counters;
 use crate::hal::{CurrentQp, Hardware, Lookup, Order, Packet, Reports, StreamKind, Transmitter};
 use crate::queues::scheduler::Scheduler;
 
@@ -46,7 +46,7 @@ impl Echo {
             || self.queued.wrapping_sub(Transmitter(hw).retired(StreamKind::Requests)) >= BUFFERS
             || !scheduler.has_descriptor(hw, 0)
         {
-            return packet.discard(Tally::ControlDropped);
+            return packet.discard(counters::CONTROL_DROPPED);
         }
         let (source, destination) = (header.destination, header.source);
         // Nothing would slow a reply down if it were marked, so it must not claim ECN.
@@ -65,6 +65,6 @@ impl Echo {
         packet.finish();
         Lookup(hw).take_unchecked(iova, bytes);
         Transmitter(hw).queue(self.queued, Order::control(FrameKind::Icmp).after_writes(true));
-        Reports(hw).count(Tally::PingReplies);
+        Reports(hw).count(counters::PING_REPLIES);
     }
 }

@@ -14,7 +14,7 @@ use core::mem::offset_of;
 use ferronic_bindings::card::words::{LookupStatus, Rights};
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
-use ferronic_bindings::host::status::{MadSlots, Status, Tally};
+use ferronic_bindings::host::status::{MadSlots, Status};
 use ferronic_bindings::host::work::{Awaits, MadSend, SendFlags, SendOpcode};
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::mad;
@@ -23,6 +23,7 @@ use self::allowance::Allowance;
 use self::matching::Match;
 use self::state::{Event, State};
 use self::table::{End, Receives, Request, Table};
+use crate::counters;
 use crate::hal::{Clock, Events, Hardware, Lookup, Packet, Reports, Side, WorkQueue};
 use crate::qp::Qp;
 use crate::queues::cq::{self, Outcome};
@@ -126,7 +127,7 @@ impl Agent {
         for &id in &self.table.sweep(Clock(hw).now()) {
             let Some(event) = self.table.due_event(id) else { continue };
             if event == Event::Retry {
-                Reports(hw).count(Tally::MadRetries);
+                Reports(hw).count(counters::MAD_RETRIES);
             }
             self.apply_rare(hw, qp, id, event);
             // No send expires in the backlog beside a slot that has just come free.
@@ -187,7 +188,7 @@ impl Agent {
                 _ => {}
             }
             if let Err(fault) = self.take_wqe(hw, qp) {
-                Reports(hw).count(Tally::BadWqes);
+                Reports(hw).count(counters::BAD_WQES);
                 qp.fail(hw, hart, Failure(fault, ErrorTarget::Event));
             }
             qp.sq.next = qp.sq.next.wrapping_add(1);
@@ -216,7 +217,7 @@ impl Agent {
         let buffer = Lookup(hw).wqe_first_sge();
         let is_whole = count == 1 && buffer.length == BYTES && !flags.contains(SendFlags::INLINE);
         let Some(awaits) = Awaits::from_raw(detail.awaits).filter(|_| is_whole) else {
-            Reports(hw).count(Tally::BadWqes);
+            Reports(hw).count(counters::BAD_WQES);
             complete(hw, qp, id, Err(Fault::MalformedWqe));
             return Ok(());
         };
@@ -273,7 +274,7 @@ impl Agent {
         let (packet, now) = (Packet(hw), Clock(hw).now());
         let Some(arrival) = Arrival::admit(hw, &qp.attributes) else { return Ok(()) };
         if arrival.bytes != BYTES || arrival.has_immediate || !matching::is_well_formed(packet) {
-            packet.discard(Tally::MadMalformed);
+            packet.discard(counters::MAD_MALFORMED);
             return Ok(());
         }
         let is_free = self.table.has_free_slot(receives(hw, qp));
@@ -303,10 +304,10 @@ impl Agent {
                 self.set_timer(hw, hart);
                 return Ok(());
             }
-            Match::Unsolicited if is_free => Tally::MadOverload,
-            Match::Unsolicited => Tally::MadNoSlot,
-            Match::Unawaited => Tally::MadReplyNoSlot,
-            Match::Unmatched => Tally::MadUnmatched,
+            Match::Unsolicited if is_free => counters::MAD_OVERLOAD,
+            Match::Unsolicited => counters::MAD_NO_SLOT,
+            Match::Unawaited => counters::MAD_REPLY_NO_SLOT,
+            Match::Unmatched => counters::MAD_UNMATCHED,
         };
         packet.discard(why);
         Ok(())
@@ -333,8 +334,8 @@ fn complete(hw: impl Hardware, qp: &Qp, id: u8, end: End) {
 #[inline(never)]
 fn complete_in_error(hw: impl Hardware, qp: &Qp, id: u8, mut fault: Fault) {
     match fault {
-        Fault::MadTimeout => Reports(hw).count(Tally::MadTimeouts),
-        Fault::MadBacklogTimeout => Reports(hw).count(Tally::MadBacklogTimeouts),
+        Fault::MadTimeout => Reports(hw).count(counters::MAD_TIMEOUTS),
+        Fault::MadBacklogTimeout => Reports(hw).count(counters::MAD_BACKLOG_TIMEOUTS),
         Fault::Cancelled if qp.attributes.state == QpState::Error => fault = Fault::Flushed,
         _ => {}
     }

@@ -2,13 +2,14 @@
 
 use ferronic_bindings::card::words::FrameKind;
 use ferronic_bindings::host::command::{Refusal, Rival};
-use ferronic_bindings::host::status::{AsyncEvent, Tally};
+use ferronic_bindings::host::status::AsyncEvent;
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, LAST_VLAN, Mac};
 use heapless::Vec;
 
 use super::address::Address;
 use super::control_frame::{self, mac_words};
-use crate::hal::{Clock, Hardware, LogEvent, Order, Packet, Reports, Transmitter};
+use crate::counters;
+use crate::hal::{Clock, Hardware, Order, Packet, Reports, Transmitter};
 
 const NEIGHBOURS: usize = 64;
 /// A neighbour is asked again once it has been silent for this many ages, which is about a minute.
@@ -53,7 +54,8 @@ impl Neighbours {
         let rival = self.address.take(ip);
         if rival == Rival::NONE {
             self.table.clear();
-            hw.log(LogEvent::AddressSet { ip });
+            let [a, b, c, d] = ip.to_be_bytes();
+            log!(info, "address {=u8}.{=u8}.{=u8}.{=u8}", a, b, c, d);
         }
         Transmitter(hw).set_own_ip(self.address.own);
         rival
@@ -125,7 +127,7 @@ impl Neighbours {
         let asks_us = for_us && operation == Arp::REQUEST;
         if asks_us {
             send(hw, arp.sender_mac, &arp.reply(own_mac(hw)));
-            Reports(hw).count(Tally::ArpReplies);
+            Reports(hw).count(counters::ARP_REPLIES);
         }
         let heard = Neighbour { ip: sender, mac: mac_words(arp.sender_mac), heard: age(hw) };
         // A station that only probes for a free address has none.
@@ -139,11 +141,21 @@ impl Neighbours {
     /// are as rare as defences, so that a flood fills neither the event ring nor the log.
     fn handle_conflict(&mut self, hw: impl Hardware, mac: Mac) {
         let ip = self.address.own;
-        Reports(hw).count(Tally::AddressConflicts);
+        Reports(hw).count(counters::ADDRESS_CONFLICTS);
         if self.address.defends(age(hw)) {
             send(hw, BROADCAST, &Arp::request(own_mac(hw), ip, ip));
             Reports(hw).write_event(AsyncEvent::address_conflict(mac));
-            hw.log(LogEvent::AddressConflict { mac });
+            let [a, b, c, d, e, f] = mac;
+            log!(
+                warn,
+                "address also used by {=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}:{=u8:02x}",
+                a,
+                b,
+                c,
+                d,
+                e,
+                f
+            );
         }
     }
 

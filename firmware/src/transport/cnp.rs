@@ -1,8 +1,8 @@
 //! Answers CE marks with congestion notification packets, whatever the QP's own algorithm is.
 
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 
+use crate::counters;
 use crate::hal::{Clock, Hardware, Order, Reports, Transmitter};
 
 /// Ticks between two CNPs of one QP, at least. ConnectX's `min_time_between_cnps` is the same.
@@ -23,7 +23,7 @@ impl Notifier {
             Transmitter(hw).stage_psn(Psn::new(0));
             Transmitter(hw).stage_zeros();
             Transmitter(hw).start(Order::CNP);
-            Reports(hw).count(Tally::CnpsSent);
+            Reports(hw).count(counters::CNPS_SENT);
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use ferronic_bindings::card::words::FrameFlags;
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::wire::ip;
 use ferronic_bindings::wire::roce::{DATAGRAM_HEADER_BYTES, Deth, Opcode};
 
 use super::attributes::Attributes;
+use crate::counters;
 use crate::hal::{Dma, Hardware, Lookup, Packet, Side, WorkQueue};
 use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
@@ -33,9 +33,9 @@ impl Arrival {
         let (packet, opcode) = (Packet(hw), Packet(hw).opcode());
         let has_immediate = opcode == Opcode::UdSendOnlyImmediate as u32;
         let why = match packet.length().checked_sub(DETH_BYTES + 4 * u32::from(has_immediate)) {
-            _ if !has_immediate && opcode != Opcode::UdSendOnly as u32 => Tally::WrongTransport,
-            None => Tally::Truncated,
-            Some(_) if packet.qkey() != qp.qkey => Tally::WrongQkey,
+            _ if !has_immediate && opcode != Opcode::UdSendOnly as u32 => counters::WRONG_TRANSPORT,
+            None => counters::TRUNCATED,
+            Some(_) if packet.qkey() != qp.qkey => counters::WRONG_QKEY,
             Some(bytes) => return Some(Self { has_immediate, bytes }),
         };
         packet.discard(why);
@@ -121,7 +121,7 @@ pub fn handle_packet(
     rq: &mut ReceiveQueue,
 ) -> Result<(), Failure> {
     match Arrival::admit(hw, qp) {
-        Some(_) if !rq.claim(hw)? => Packet(hw).discard(Tally::NoReceive),
+        Some(_) if !rq.claim(hw)? => Packet(hw).discard(counters::NO_RECEIVE),
         Some(arrival) => arrival.deliver(hw, rq, None)?,
         None => {}
     }

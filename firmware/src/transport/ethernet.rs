@@ -1,8 +1,8 @@
 //! The receiving side of the Ethernet QP, whose messages are whole frames. It sends as a UD QP does.
 
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
-use ferronic_bindings::host::status::Tally;
 
+use crate::counters;
 use crate::hal::{Hardware, Lookup, Packet, Side};
 use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
@@ -15,7 +15,7 @@ const RECEIVED: Outcome = Outcome::success(WcOpcode::Receive, WcFlags::NONE);
 #[inline(always)]
 pub fn handle_frame(hw: impl Hardware, rq: &mut ReceiveQueue) -> Result<(), Failure> {
     if rq.is_empty(hw) {
-        Packet(hw).discard(Tally::NoReceive);
+        Packet(hw).discard(counters::NO_RECEIVE);
         return Ok(());
     }
     Lookup(hw).start_receive(rq.next, 0);

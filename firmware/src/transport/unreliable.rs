@@ -8,13 +8,14 @@ use ferronic_bindings::card::words::{FrameKind, LookupStatus};
 use ferronic_bindings::host::command::{QpState, Route, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::limits::MAX_MESSAGE;
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::host::work::{Datagram, SendFlags, SendOpcode};
 use ferronic_bindings::ids::{Psn, Qpn};
 use ferronic_bindings::wire::ethernet;
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::attributes::Attributes;
+use crate::counters;
 use crate::hal::{
     CurrentQp, Events, Hardware, Lookup, Order, Reports, Side, Transmitter, WorkQueue,
 };
@@ -134,7 +135,7 @@ impl Sender {
         }
         self.send_wqe(hw, qp, sq).map_err(|fault| {
             if matches!(fault, Fault::BadOpcode | Fault::MalformedWqe | Fault::MessageTooLong) {
-                Reports(hw).count(Tally::BadWqes);
+                Reports(hw).count(counters::BAD_WQES);
             }
             Failure(fault, ErrorTarget::send(sq.next))
         })

@@ -7,7 +7,6 @@ use fastrand::Rng;
 use ferronic_bindings::host::command::Transport;
 use ferronic_bindings::host::completion::{Cqe, WcFlags};
 use ferronic_bindings::host::limits::SRQ_INDEX_BITS;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, Sge};
 use ferronic_rig::traffic::{Done, Flow, Hosts, Traffic, Verb};
 use ferronic_rig::work::Wide;
@@ -156,8 +155,8 @@ fn a_bad_network_delivers_every_byte_once_and_in_order() {
 fn a_good_network_needs_no_timeout_and_no_sequence_nak() {
     for_seeds("logic", 0..50, |seed| {
         for qp in &deliver(Options { seed, ..Options::default() }).qps[0] {
-            let signs = [Tally::AckTimeouts, Tally::SequenceNaksSent];
-            assert_eq!(signs.map(|sign| qp.host.tally(sign)), [0, 0]);
+            let signs = ["ack_timeouts", "sequence_naks_sent"];
+            assert_eq!(signs.map(|sign| qp.host.count(sign)), [0, 0]);
         }
     });
 }

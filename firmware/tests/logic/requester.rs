@@ -2,7 +2,6 @@
 
 use ferronic_bindings::host::command::{Opcode, QpState, RegisterMr};
 use ferronic_bindings::host::limits::MAX_MESSAGE;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::Nak;
@@ -26,7 +25,7 @@ fn a_send_before_a_registration_gets_its_ack() {
         script.qp.post(&[work::send(&[]), work::register(&fast)]);
         script.acknowledge_when_asked();
         assert_eq!(script.qp.sent(), [4, 5]);
-        assert!(host.tally(Tally::Retransmissions) <= 1);
+        assert!(host.count("retransmissions") <= 1);
     });
 }
 

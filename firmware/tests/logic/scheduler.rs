@@ -6,7 +6,6 @@ use std::time::Duration;
 use fastrand::Rng;
 use ferronic_bindings::host::command::Transport;
 use ferronic_bindings::host::limits::MAX_READS;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce::Opcode;
 use ferronic_rig::{
@@ -69,7 +68,7 @@ fn requesters_share_the_window_and_each_gets_its_turns() {
         for script in &scripts {
             assert!(script.qp.sent().into_iter().eq(0..MESSAGES as u32));
         }
-        assert_eq!(host.tally(Tally::Retransmissions), 0);
+        assert_eq!(host.count("retransmissions"), 0);
     });
 }
 

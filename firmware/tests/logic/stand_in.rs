@@ -25,7 +25,7 @@ mod work_queues;
 mod write_engine;
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -132,6 +132,10 @@ impl Machine for StandIn {
         for (offset, word) in (offset..).step_by(4).zip(words) {
             *word = self.cards[card].read_bar(offset);
         }
+    }
+
+    fn counts(&self, card: usize) -> BTreeMap<&'static str, u64> {
+        self.cards[card].counts()
     }
 
     fn take_interrupts(&self, card: usize) -> u32 {

@@ -61,6 +61,7 @@ module hart
   ibex_pkg::ibex_mubi_t busy;
   ibex_pkg::crash_dump_t dump;
   target_e target, target_q;
+  logic [CARD_WATCHDOG_LOG:0] busy_for_q;
 
   ibex_core #(
       .BranchTargetALU(1'b1),
@@ -107,7 +108,7 @@ module hart
       .ic_scr_key_valid_i(1'b0),
       .ic_scr_key_req_o(),
       .irq_software_i(1'b0),
-      .irq_timer_i(1'b0),
+      .irq_timer_i(busy_for_q[CARD_WATCHDOG_LOG]),
       .irq_external_i(wake_i),
       .irq_fast_i('0),
       .irq_nm_i(1'b0),
@@ -140,6 +141,14 @@ module hart
 
   assign awake_o = rst_ni && busy == ibex_pkg::IbexMuBiOn && !waiting_i;
   assign pc_o = awake_o ? dump.current_pc : '0;
+
+  // The watchdog. A stalled access is the hardware's doing, as under a long pause, so it does not count.
+  always_ff @(posedge clk_i) begin
+    automatic logic [31:0] register = 32'(access_o.offset[10:0]);
+    automatic logic executes = awake_o && (target_q == None || done);
+    if (executes && !busy_for_q[CARD_WATCHDOG_LOG]) busy_for_q <= busy_for_q + 1'b1;
+    if (register_valid_o && register inside {REG_EVENT, REG_STATE} || booting_i || !rst_ni) busy_for_q <= '0;
+  end
 
   // Each `base` is aligned, so its bits up to the highest of `bytes` are zero.
   function automatic logic is_within(logic [31:0] base, logic [31:0] bytes);

@@ -21,6 +21,11 @@ constants! {
     LOCKS = 0x2010_0000;
     /// Locks.
     LOCK_COUNT = 32;
+    /// A hart that executes for two to this power cycles without reading `event` or writing `state` gets the
+    /// timer interrupt. Cycles in which it sleeps, or waits for a load or a store, do not count.
+    WATCHDOG_LOG = 18;
+    /// Where that interrupt takes it.
+    WATCHDOG_VECTOR = 0x1C;
     /// For each [`SrqRegister`](super::words::SrqRegister) in turn, a word for each SRQ. An access
     /// takes its turn with those to shared RAM, and as long.
     SRQS = 0x2018_0000;

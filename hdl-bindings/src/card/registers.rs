@@ -51,7 +51,7 @@ registers! {
         /// Hart 0 only: while this is 1, a frame to the card's MAC address or to a group is received as
         /// `Ethernet`, unless it is ARP, or RoCE for the card. It is zero after a reset.
         passes_frames: WO<u32>,
-        /// `HartState` flags to show to the host.
+        /// `HartState` flags to show to the host. A write also restarts the watchdog.
         state: WO<u32>,
         /// Ticks since power-on, low word.
         ticks: RO<u32>,

@@ -5,7 +5,7 @@ flags! {
     HartState(u32) {
         /// The firmware has started.
         READY = 1;
-        /// The firmware has stopped on a panic or a trap.
+        /// The firmware has stopped on a panic, a trap or its watchdog.
         CRASHED = 2;
     }
 }

@@ -27,7 +27,7 @@ constants! {
     RESET = 0x10;
     /// One bit for each hart whose firmware has started since the last reset.
     READY = 0x14;
-    /// One bit for each hart that has stopped on a panic or a trap.
+    /// One bit for each hart that has stopped since then on a panic, a trap or its watchdog.
     CRASHED = 0x18;
     /// Reads the [`Stage`](super::boot::Stage). Writing a [`Cause`](super::boot::Cause) resets the
     /// card and starts its boot ROM.
@@ -65,8 +65,13 @@ constants! {
     COMMAND = 0x8000;
     /// The firmware's [`Status`](super::status::Status). Read-only, like the log.
     STATUS = 0x9000;
+    /// The running image's manifest, which names its counters and holds the strings of its log: a word with
+    /// a number of bytes, and then those bytes. `docs/image-format.md` describes them.
+    MANIFEST = 0xE000;
+    /// Bytes of room for both.
+    MANIFEST_SIZE = 0x2000;
     /// A ring of rzCOBS-framed `defmt` messages.
-    LOG = 0xC000;
+    LOG = 0x1_0000;
     /// Bytes in the log ring.
     LOG_SIZE = 0x4000;
     /// Like [`SEND_DOORBELLS`], and says that [`PUSH_HEAD`] is of the one new WQE.

@@ -13,12 +13,12 @@ pub const BUFFER: u32 = bar::COMMAND + 0x400;
 /// Bytes of it.
 pub const BUFFER_SIZE: u32 = 0x800;
 /// Where in the BAR the [`Report`] is. The firmware leaves it alone.
-pub const REPORT: u32 = bar::LOG - 0x100;
+pub const REPORT: u32 = bar::MANIFEST - 0x100;
 /// The time from the start of a trial until every hart must be ready, in microseconds.
 pub const TRIAL_US: u32 = 2000;
 
 const _: () = assert!(size_of::<super::status::Status>() <= (REPORT - bar::STATUS) as usize);
-const _: () = assert!(size_of::<Report>() <= (bar::LOG - REPORT) as usize);
+const _: () = assert!(size_of::<Report>() <= (bar::MANIFEST - REPORT) as usize);
 
 codes! {
     /// What the harts run. The BAR's `BOOT` register reads it.

@@ -295,6 +295,8 @@ codes! {
         ArmSrq = 24,
         /// Takes an SRQ's number, and returns the limit that is armed, or zero.
         QuerySrq = 25,
+        /// Takes nothing, and clears the record of every crash.
+        ClearCrashes = 26,
     }
 }
 

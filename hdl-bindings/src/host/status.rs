@@ -4,10 +4,10 @@ use super::command::Reply;
 use super::congestion::Description;
 use super::limits::MAX_HARTS;
 
-/// Entries in the ring of asynchronous events.
-pub const EVENT_RING: usize = 1024;
-/// Room for each hart's [`Tally`] counts.
-pub const TALLIES: usize = 64;
+/// Entries in the ring of asynchronous events. Every QP can fail at once, and one with an SRQ then has two.
+pub const EVENT_RING: usize = 2048;
+/// Room for each hart's counts. The image's manifest says which word is which.
+pub const FIRMWARE_COUNTERS: usize = 64;
 
 descriptor! {
     /// The status page, valid once every hart is ready or one has crashed.
@@ -26,10 +26,10 @@ descriptor! {
         events_written: u32,
         /// The state of QP1's receive slots.
         mad: MadSlots,
-        /// Why each hart stopped, if its bit of `CRASHED` is set.
+        /// Why each hart last stopped. Only power-on and `ClearCrashes` clear these.
         crashes: [Crash; MAX_HARTS as usize],
-        /// Each hart's count of each [`Tally`], wrapping. A function reset does not clear them.
-        tallies: [[u32; TALLIES]; MAX_HARTS as usize],
+        /// Each hart's counts, wrapping. A function reset does not clear them.
+        counters: [[u32; FIRMWARE_COUNTERS]; MAX_HARTS as usize],
         /// The latest asynchronous events.
         events: [AsyncEvent; EVENT_RING],
         /// The congestion control that was last asked about.
@@ -58,8 +58,12 @@ descriptor! {
         unread: u32,
     }
 
-    /// A panic or a trap.
+    /// A panic, or a trap. The watchdog's is the timer interrupt.
     Crash {
+        /// The build ID of the image that crashed, or zero for no crash. It is written last.
+        build_id: u32,
+        /// When, in ticks since power-on, low word first.
+        ticks: [u32; 2],
         /// The line of a panic, or zero for a trap.
         line: u32,
         /// A trap's `mcause`.
@@ -109,8 +113,7 @@ pub const DRIVER_MADS: u32 = super::bar::STATUS - size_of::<DriverMads>() as u32
 /// Where the code holds its build ID. The linker leaves it zero, and the image builder fills it in.
 pub const BUILD_ID_OFFSET: usize = 0x7C;
 
-const _: () = assert!(size_of::<Status>() <= (super::bar::LOG - super::bar::STATUS) as usize);
-const _: () = assert!(Tally::ALL.len() <= TALLIES);
+const _: () = assert!(size_of::<Status>() <= (super::boot::REPORT - super::bar::STATUS) as usize);
 
 codes! {
     /// The kinds of asynchronous event, with libibverbs' numbers.
@@ -135,79 +138,5 @@ codes! {
         /// The queue pair has failed, and has completed the last receive that it took from its
         /// shared receive queue.
         LastWqeReached = 16,
-    }
-}
-
-codes! {
-    /// What the firmware counts.
-    Tally {
-        /// Times that a requester went back to resend.
-        Retransmissions = 1,
-        /// ACK timeouts.
-        AckTimeouts = 2,
-        /// Sequence NAKs sent.
-        SequenceNaksSent = 3,
-        /// RNR NAKs sent.
-        RnrNaksSent = 4,
-        /// RNR NAKs received.
-        RnrNaksReceived = 5,
-        /// Requests that had been received before.
-        DuplicateRequests = 6,
-        /// Requests that firmware dropped behind a gap. Hardware counts the rest as `RxSkipped`.
-        OutOfOrderRequests = 7,
-        /// Responses that firmware dropped because nothing waited for them. Likewise.
-        StaleResponses = 8,
-        /// Packets dropped because their QP does not exist or is not ready.
-        NoQp = 9,
-        /// Packets dropped because they came from another address than their QP's peer.
-        WrongPeer = 10,
-        /// Datagrams and UC messages dropped because no receive was posted.
-        NoReceive = 11,
-        /// Queue pairs stopped by a fault.
-        QpErrors = 12,
-        /// Work requests that were malformed.
-        BadWqes = 13,
-        /// Doorbells for no QP or CQ, or beyond their queue.
-        BadDoorbells = 14,
-        /// Commands refused.
-        RefusedCommands = 15,
-        /// ARP requests answered.
-        ArpReplies = 16,
-        /// Pings answered.
-        PingReplies = 17,
-        /// ARP and ICMP frames that were malformed, or came faster than they could be answered.
-        ControlDropped = 18,
-        /// MADs sent again after a timeout.
-        MadRetries = 19,
-        /// Unsolicited MADs dropped because every free slot was reserved or taken.
-        MadNoSlot = 20,
-        /// MAD responses dropped because no send waited for them.
-        MadUnmatched = 21,
-        /// MADs dropped for their length, version or class.
-        MadMalformed = 22,
-        /// CM replies, such as duplicates, dropped because no slot was held or could be spared.
-        MadReplyNoSlot = 23,
-        /// MADs given up because no try was answered.
-        MadTimeouts = 24,
-        /// MADs given up because no slot came free for their reply.
-        MadBacklogTimeouts = 25,
-        /// Packets dropped because their opcode belongs to another transport than their QP's.
-        WrongTransport = 26,
-        /// Datagrams dropped for their Q_Key.
-        WrongQkey = 27,
-        /// Packets dropped because they are shorter than their opcode's headers.
-        Truncated = 28,
-        /// Unsolicited MADs dropped because they came faster than their hart could deliver them.
-        MadOverload = 29,
-        /// ARP packets in which another station used the card's address.
-        AddressConflicts = 30,
-        /// Packets sent again because the peer was silent for a few round trips.
-        TailProbes = 31,
-        /// Congestion notifications sent, in answer to marked packets.
-        CnpsSent = 32,
-        /// Congestion notifications received.
-        CnpsReceived = 33,
-        /// UC packets dropped because their message lacks an earlier one, or is not allowed.
-        UcDropped = 34,
     }
 }

@@ -85,6 +85,9 @@ pub struct Arguments {
     senders: Option<u8>,
     #[command(flatten)]
     switch: SwitchFlags,
+    /// Run this firmware image, in place of the one that this program carries
+    #[arg(long, value_name = "FILE", conflicts_with = "device")]
+    image: Option<PathBuf>,
     /// Measure latency while another queue pair streams 64 KiB WRITEs the same way
     #[arg(long)]
     beside_bulk: bool,

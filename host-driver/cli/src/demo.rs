@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Write every frame to this file, for Wireshark
     #[arg(long, value_name = "F")]
     pcap: Option<PathBuf>,
+    /// Run this firmware image, in place of the one that this program carries
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
     /// Print results as JSON
     #[arg(long)]
     json: bool,
@@ -47,7 +50,7 @@ struct Stage {
     stop: Stop,
 }
 
-pub fn run(Arguments { file, pcap, json }: Arguments) -> Result<()> {
+pub fn run(Arguments { file, pcap, image, json }: Arguments) -> Result<()> {
     let started = Instant::now();
     let path = file.map_or_else(std::env::current_exe, Ok).context("cannot find this program")?;
     let Source { file, length, .. } = Source::open(&path)?;
@@ -62,7 +65,7 @@ pub fn run(Arguments { file, pcap, json }: Arguments) -> Result<()> {
     };
 
     let mut config = Config::default();
-    config.pcap = pcap.clone();
+    (config.pcap, config.image) = (pcap.clone(), crate::image::read_if_given(image.as_deref())?);
     let testbed = Testbed::with_config(&config)?;
     let mut stage = Stage::new(&testbed, length)?;
     let (from, to) = (stage.client.card().address()?, stage.address);

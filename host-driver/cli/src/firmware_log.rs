@@ -21,7 +21,7 @@ pub struct Arguments {
     /// Keep printing messages as they come
     #[arg(short, long)]
     follow: bool,
-    /// The image that the card runs, if it is not the firmware that this program carries
+    /// Decode with this image's strings, and not with those that the card shows
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
 }
@@ -30,7 +30,7 @@ pub fn run(Arguments { card, follow, image }: Arguments) -> anyhow::Result<()> {
     let address = card.only_device()?;
     let mut reader = match image {
         Some(path) => LogReader::new(&image::read(&path)?),
-        None => LogReader::new(ferronic_sim::firmware()),
+        None => LogReader::for_any_image(),
     };
     let stop = follow.then(Stop::on_signals).transpose()?;
     print_news(&mut reader, Monitor::open(address)?, card.json)?;
@@ -48,7 +48,7 @@ pub fn run(Arguments { card, follow, image }: Arguments) -> anyhow::Result<()> {
 fn print_news(reader: &mut LogReader, card: Monitor, as_json: bool) -> anyhow::Result<()> {
     for entry in read_news(reader, card)? {
         match entry {
-            LogEntry::OtherBuild { .. } => anyhow::bail!("{entry}; give it with --image"),
+            LogEntry::OtherBuild { .. } => anyhow::bail!("{entry}; give that with --image"),
             _ if !as_json => say!("{entry}"),
             LogEntry::Message { time_us, level, text, .. } => {
                 output::json(&json!({ "time_us": time_us, "level": level, "message": text }));
@@ -62,11 +62,11 @@ fn print_news(reader: &mut LogReader, card: Monitor, as_json: bool) -> anyhow::R
 
 /// Lets go of the card before anything is printed, which takes as long as a pager is open.
 fn read_news(reader: &mut LogReader, mut card: Monitor) -> ferronic::Result<Vec<LogEntry>> {
-    // Each read is a round trip to another process, so the ring is read ahead.
+    // Each read is a round trip to another process, so the manifest and the ring are read ahead.
     let (mut block, mut block_start) = ([0; 128], None);
     let block_bytes = size_of_val(&block) as u32;
     reader.read(|offset| {
-        if !(bar::LOG..bar::LOG + bar::LOG_SIZE).contains(&offset) {
+        if !(bar::MANIFEST..bar::LOG + bar::LOG_SIZE).contains(&offset) {
             let mut word = [0];
             return card.read_words(offset, &mut word).map(|()| word[0]);
         }

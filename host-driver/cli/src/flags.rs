@@ -59,7 +59,7 @@ impl CardFlags {
 
 /// Opens a card, and starts its firmware if need be.
 pub fn open(address: &Address) -> ferronic::Result<Card> {
-    Card::open(vfio::open(address)?, Some(ferronic_sim::firmware()))
+    Card::open_with_fallback(vfio::open(address)?, ferronic_sim::firmware())
 }
 
 /// Reads a number of bytes, such as `4096`, `4k`, `4KiB` or `1.5M`. Every unit is a power of 1024.

@@ -19,10 +19,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { output, elf }: Arguments) -> anyhow::Result<()> {
     let image = match &elf {
-        Some(path) => {
-            let elf = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            Image::from_elf(&elf).with_context(|| path.display().to_string())?
-        }
+        Some(path) => from_elf(path)?,
         None => ferronic_sim::firmware().clone(),
     };
     let name = output.display();
@@ -30,6 +27,16 @@ pub fn run(Arguments { output, elf }: Arguments) -> anyhow::Result<()> {
     let (version, build, code) = (image.version(), image.build_id(), image.code().len());
     say!("{name}: firmware {version}, build {build:08x}, {code} bytes of code");
     Ok(())
+}
+
+fn from_elf(path: &Path) -> anyhow::Result<Image> {
+    let elf = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Image::from_elf(&elf).with_context(|| path.display().to_string())
+}
+
+/// Reads the value of an `--image` flag, if there is one.
+pub fn read_if_given(path: Option<&Path>) -> anyhow::Result<Option<Image>> {
+    path.map(read).transpose()
 }
 
 /// Reads and checks an image file. A wrong file, however large, is refused after its start.

@@ -2,30 +2,42 @@
 
 mod report;
 
+use std::path::PathBuf;
+
 use ferronic::vfio::Monitor;
 use serde::Serialize;
 
-use crate::flags::CardFlags;
-use crate::output;
+use crate::flags::{self, CardFlags};
+use crate::{image, output};
 use report::{Firmware, Report, Table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     card: CardFlags,
+    /// The image that has crashed, for its functions and lines. A simulated card's is found without this
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+    /// Make the card forget its crashes, once they have been shown
+    #[arg(long)]
+    clear_crashes: bool,
 }
 
-pub fn run(Arguments { card }: Arguments) -> anyhow::Result<()> {
+pub fn run(Arguments { card, image, clear_crashes }: Arguments) -> anyhow::Result<()> {
+    let image = image::read_if_given(image.as_deref())?;
     for (index, address) in card.devices()?.iter().enumerate() {
-        let report = Report::read(address, &mut Monitor::open(address)?)?;
+        let report = Report::read(address, &mut Monitor::open(address)?, image.as_ref())?;
         if card.json {
             output::json(&report);
-            continue;
+        } else {
+            if index > 0 {
+                say!();
+            }
+            print(&report);
         }
-        if index > 0 {
-            say!();
+        if clear_crashes && !report.crashes.is_empty() {
+            flags::open(address)?.clear_crashes()?;
         }
-        print(&report);
     }
     Ok(())
 }
@@ -48,11 +60,18 @@ fn print(report: &Report) {
         say!("  user      {user}");
     }
     for crash in &report.crashes {
+        let seconds = crash.time_ns as f64 / 1e9;
         say!("  CRASH     hart {}: {}", crash.hart, crash.message);
+        let since = if crash.is_current {
+            "is still stopped"
+        } else {
+            "has restarted; --clear-crashes forgets this"
+        };
+        say!("            at {seconds:.6} s, in build {}. The hart {since}", crash.build_id);
     }
     print_table("limits", Some(&report.limits));
     print_table("hardware counters", Some(&report.counters));
-    print_table("firmware tallies", report.tallies.as_ref());
+    print_table("firmware counters", report.tallies.as_ref());
     print_table("MAD slots", report.mad_slots.as_ref());
     print_table("MAD drops", report.mad_drops.as_ref());
 }

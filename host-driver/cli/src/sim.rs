@@ -8,8 +8,8 @@ use ipnet::Ipv4Net;
 
 use crate::bench::switch_flags::{self, SwitchFlags};
 use crate::flags::{self, probability};
-use crate::output;
 use crate::stop::Stop;
+use crate::{image, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,6 +60,9 @@ pub struct Arguments {
     /// Write card 0's signals to this FST file, and the other cards' beside it
     #[arg(long, value_name = "FILE")]
     wave: Option<PathBuf>,
+    /// Run this firmware image, in place of the one that this program carries
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
     /// Keep no flash files, and load the firmware straight into RAM, which starts sooner
     #[arg(long)]
     no_flash: bool,
@@ -67,7 +70,9 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let stop = Stop::on_signals()?;
-    let mut server = match Server::bind(&arguments.dir, &arguments.config()) {
+    let mut config = arguments.config();
+    config.image = image::read_if_given(arguments.image.as_deref())?;
+    let mut server = match Server::bind(&arguments.dir, &config) {
         Err(ServerError::Simulation(error)) => return Err(switch_flags::blame_flags(error)),
         bound => bound?,
     };

@@ -3,24 +3,11 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
-use ferronic_bindings::host::bar::{self, Counter};
-use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status, TALLIES, Tally};
-use heck::ToSnakeCase;
+use ferronic_bindings::host::bar;
+use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status};
 
 use super::Card;
-use crate::{CardInfo, Resources, Result};
-
-/// One counter of the hardware or the firmware, since power-on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Count {
-    /// Its name, such as `rx_bad_icrc`.
-    pub name: String,
-    /// A sentence about what it counts.
-    pub description: &'static str,
-    /// The count. The firmware's are summed over the harts, each of which wraps at 32 bits.
-    pub value: u64,
-}
+use crate::{CardInfo, Count, Resources, Result, inspect};
 
 /// How the receive slots of QP1 are spoken for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,24 +29,21 @@ impl Card {
 
     /// Every counter of the hardware, and then of the firmware. They can be read after a crash.
     pub fn counters(&self) -> Result<Vec<Count>> {
-        let count = |name: &str, description, value| Count {
-            name: name.to_snake_case(),
-            description,
-            value,
+        let mut bar = self.registers().bar();
+        let mut counts = inspect::hardware_counts(&mut bar)?;
+        let manifest = match self.registers().image.get() {
+            Some(image) => Some(image.manifest().clone()),
+            None => inspect::manifest(&mut bar)?,
         };
-        let mut counts = Vec::new();
-        for counter in Counter::ALL {
-            let value = self.read_counter(bar::COUNTERS + 8 * *counter as u32)?;
-            counts.push(count(counter.name(), counter.description(), value));
-        }
-        let harts = (0..self.info().harts as usize)
-            .map(|hart| self.registers().status(offset_of!(Status, tallies) + hart * TALLIES * 4))
-            .collect::<Result<Vec<[u32; TALLIES]>>>()?;
-        for tally in Tally::ALL {
-            let value = harts.iter().map(|tallies| u64::from(tallies[*tally as usize])).sum();
-            counts.push(count(tally.name(), tally.description(), value));
+        if let Some(manifest) = manifest {
+            counts.extend(inspect::firmware_counts(&mut bar, &manifest)?);
         }
         Ok(counts)
+    }
+
+    /// Makes the card forget its [crashes](inspect::crashes).
+    pub fn clear_crashes(&self) -> Result<()> {
+        self.control().clear_crashes()
     }
 
     /// The state of QP1's receive slots.
@@ -74,7 +58,7 @@ impl Card {
     /// counts in steps of 8 ns.
     pub fn clock(&self) -> Result<Duration> {
         self.registers().alive()?;
-        self.read_counter(bar::TIME).map(Self::time_of)
+        inspect::read_wide(&mut self.registers().bar(), bar::TIME).map(Self::time_of)
     }
 
     /// What a value of the BAR's `TIME` stands for.
@@ -92,15 +76,5 @@ impl Card {
     pub fn resources(&self) -> Resources {
         self.chores().finish();
         self.control().resources()
-    }
-
-    /// Reads two words of a running counter. A low word that has just wrapped may not belong with
-    /// the high one, so one near the top is read again.
-    fn read_counter(&self, offset: u32) -> Result<u64> {
-        let first: u64 = self.registers().read(offset)?;
-        if (first as u32) < 0xFFF0_0000 {
-            return Ok(first);
-        }
-        Ok(first.min(self.registers().read(offset)?))
     }
 }

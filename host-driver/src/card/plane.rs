@@ -41,6 +41,7 @@ forward! {
     fn dma() -> Result<&Arc<DmaSpace>>;
     fn random() -> u64;
     fn resources() -> Resources;
+    fn clear_crashes() -> Result<()>;
 
     fn announcements() -> u64;
     fn wait(deadline: Duration, wake: Wake, seen: u64) -> Result<()>;

@@ -19,6 +19,7 @@ use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use super::PATIENCE;
 use super::messages::{Answer, Start};
+use crate::control::Firmware;
 use crate::ipc::Socket;
 use crate::vfio::Address;
 use crate::{Error, Result};
@@ -38,13 +39,13 @@ pub(crate) fn has_raised_privileges() -> bool {
 }
 
 /// Returns a connection to the new manager, once that has the card running.
-pub(super) fn start(address: &Address, code: Option<&[u8]>) -> Result<Socket> {
+pub(super) fn start(address: &Address, firmware: Option<Firmware>) -> Result<Socket> {
     let start = match address {
         Address::Pci(name) => Start::Pci(name.clone()),
         Address::Socket(path) => Start::Socket(path.into()),
     };
     let attempt = || -> io::Result<(Socket, Answer<()>)> {
-        let firmware = code.map(file_of).transpose()?;
+        let firmware = firmware.map(file_of).transpose()?;
         let (socket, mut child) = spawn()?;
         let asked = socket.ask(&start, firmware.as_ref().map(File::as_fd).as_slice(), PATIENCE);
         // The child forks and ends at once, unless another library's initialiser holds it up. These
@@ -99,8 +100,10 @@ fn own_library() -> io::Result<Option<File>> {
     }
 }
 
-fn file_of(bytes: &[u8]) -> io::Result<File> {
+/// Whether it is required, in one byte, and then the image's file.
+fn file_of(firmware: Firmware) -> io::Result<File> {
     let mut file = File::from(memfd_create("firmware", MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
+    file.write_all(&[firmware.is_required.into()])?;
+    file.write_all(&firmware.image.to_bytes())?;
     file.rewind().map(|()| file)
 }

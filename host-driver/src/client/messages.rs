@@ -65,6 +65,7 @@ pub(crate) enum Call {
     ForgetNeighbour(Ipv4Addr),
     CongestionAlgorithms,
     Resources,
+    ClearCrashes,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -111,6 +111,10 @@ impl Client {
         self.caller.call(Call::Resources).unwrap_or(nothing)
     }
 
+    pub fn clear_crashes(&self) -> Result<()> {
+        self.caller.call(Call::ClearCrashes)
+    }
+
     fn make<T: DeserializeOwned>(&self, call: ObjectCall) -> Result<T> {
         self.caller.call(Call::Object(call))
     }

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use crate::device::Wake;
 use crate::registers::Registers;
-use crate::{Error, FirmwareVersion, Result};
+use crate::{Error, FirmwareVersion, Image, Result};
 
 /// Time between two looks at a register that raises no interrupt.
 const POLL_INTERVAL: Duration = Duration::from_micros(4);
@@ -46,6 +46,30 @@ pub struct CardInfo {
     pub ip: Option<Ipv4Addr>,
 }
 
+/// The image that somebody opens a card with.
+#[derive(Clone, Copy)]
+pub(crate) struct Firmware<'a> {
+    pub image: &'a Image,
+    /// Otherwise it is only for a card that has no other.
+    pub is_required: bool,
+}
+
+impl Firmware<'_> {
+    /// Notes that the card runs this image, if it does. If not, that is an error for one that is required.
+    pub fn compare(self, registers: &Registers, running: u32) -> Result<()> {
+        let wanted = self.image.build_id();
+        if running == wanted {
+            registers.image.get_or_init(|| self.image.clone());
+        } else if self.is_required {
+            return Err(registers.unusable(format!(
+                "it runs firmware build {running:08x} for other programs, so it cannot run build {wanted:08x}; \
+                 stop those first"
+            )));
+        }
+        Ok(())
+    }
+}
+
 /// How to install this release's firmware, in commands that can be pasted.
 fn update_advice(registers: &Registers) -> String {
     let device = crate::shell_path(registers.device().name());
@@ -55,21 +79,24 @@ fn update_advice(registers: &Registers) -> String {
     )
 }
 
-pub(super) fn start(registers: &Registers, code: Option<&[u8]>) -> Result<CardInfo> {
+pub(super) fn start(registers: &Registers, firmware: Option<Firmware>) -> Result<CardInfo> {
     let (harts, update) = (identify(registers)?, update_advice(registers));
     reset(registers)?;
-    match (settled_stage(registers)?, code) {
+    match (settled_stage(registers)?, firmware) {
         (Stage::Halted, None) => {
             return Err(registers.unusable("the card is halted, and no image was given to load"));
         }
         (Stage::Service, None) => {
             return Err(registers.unusable(format!("{NO_IMAGE}; {update}")));
         }
-        (Stage::Halted, Some(code)) => load(registers, code)?,
-        (Stage::Service, Some(code)) => {
+        (Stage::Halted, Some(firmware)) => load(registers, firmware.image)?,
+        (Stage::Service, Some(firmware)) => {
             let name = registers.device().name();
             log::warn!("{name}: {NO_IMAGE}, so it is given one until power-off; {update}");
-            load(registers, code)?;
+            load(registers, firmware.image)?;
+        }
+        (_, Some(Firmware { image, is_required: true })) if !runs(registers, image, harts)? => {
+            load(registers, image)?
         }
         _ => {}
     }
@@ -85,6 +112,7 @@ pub(super) fn start(registers: &Registers, code: Option<&[u8]>) -> Result<CardIn
              {update}"
         )));
     }
+    firmware.map_or(Ok(()), |firmware| firmware.compare(registers, build_id))?;
     let [_, _, mac @ ..] = registers.read::<u64>(bar::MAC)?.to_be_bytes();
     Ok(CardInfo {
         name: registers.device().name().to_owned(),
@@ -122,12 +150,26 @@ pub(crate) fn identify(registers: &Registers) -> Result<u32> {
     }
 }
 
-fn load(registers: &Registers, code: &[u8]) -> Result<()> {
-    if code.len() > bar::CODE_SIZE as usize {
-        return Err(Error::limit("bytes of firmware code", bar::CODE_SIZE));
+/// Whether the firmware that starts after a reset is this image. One that does not start is not.
+fn runs(registers: &Registers, image: &Image, harts: u32) -> Result<bool> {
+    let mut has_crashed = false;
+    let started = poll(registers, "start its firmware", || {
+        let [ready, crashed]: [u32; 2] = registers.read(bar::READY)?;
+        has_crashed = crashed != 0;
+        Ok(has_crashed || ready == (1 << harts) - 1)
+    });
+    Ok(started.is_ok()
+        && !has_crashed
+        && registers.status::<u32>(offset_of!(Status, build_id))? == image.build_id())
+}
+
+fn load(registers: &Registers, image: &Image) -> Result<()> {
+    if let Some(problem) = image.misfit() {
+        return Err(registers.unusable(problem));
     }
-    let mut words = vec![0u32; code.len().div_ceil(4)];
-    words.as_mut_bytes()[..code.len()].copy_from_slice(code);
+    registers.image.get_or_init(|| image.clone());
+    let mut words = vec![0u32; image.code().len() / 4];
+    words.as_mut_bytes().copy_from_slice(image.code());
     registers.device().write(bar::RUN, 0)?;
     registers.device().write_words(bar::CODE, &words)?;
     reset(registers)?;

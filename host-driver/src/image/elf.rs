@@ -7,6 +7,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::ImageError;
 
+pub(super) type Elf<'a> = object::read::elf::ElfFile32<'a, Le>;
+
 /// The contents of code RAM from address 0, with zeros in any gap between segments.
 pub(super) fn loadable_bytes(elf: &[u8]) -> Result<Vec<u8>, ImageError> {
     let bad = |problem: &str| ImageError::Elf(problem.into());

@@ -2,17 +2,18 @@ use super::*;
 
 /// An image whose log has one message: index 1, a warning with a `u16`.
 pub(crate) fn sample() -> Image {
-    Image::assemble(sample_code(), sample_table()).unwrap()
+    Image::assemble(sample_code(), sample_table(), SourceMap::default()).unwrap()
 }
 
 fn sample_code() -> Vec<u8> {
     [vec![0x13; BUILD_ID_OFFSET], vec![0; 4], vec![0x6F; 5]].concat()
 }
 
-fn sample_table() -> LogTable {
-    LogTable {
+fn sample_table() -> Manifest {
+    Manifest {
         timestamp: Some("{=u32:us}".into()),
         strings: [(1, ("Warn".into(), "number {=u16}".into()))].into(),
+        counters: [].into(),
     }
 }
 
@@ -87,10 +88,13 @@ fn each_refusal_names_its_cause() {
 
 #[test]
 fn the_build_id_follows_the_table_and_needs_its_word() {
-    let reworded = LogTable { timestamp: None, ..sample_table() };
-    assert_ne!(Image::assemble(sample_code(), reworded).unwrap().build_id(), sample().build_id());
-    assert!(Image::assemble(vec![0x13; 256], sample_table()).is_err());
-    assert!(Image::assemble(vec![0; 16], sample_table()).is_err());
+    let reworded = Manifest { timestamp: None, ..sample_table() };
+    assert_ne!(
+        Image::assemble(sample_code(), reworded, SourceMap::default()).unwrap().build_id(),
+        sample().build_id()
+    );
+    assert!(Image::assemble(vec![0x13; 256], sample_table(), SourceMap::default()).is_err());
+    assert!(Image::assemble(vec![0; 16], sample_table(), SourceMap::default()).is_err());
 }
 
 #[test]

@@ -126,6 +126,7 @@ impl Manager {
             Call::AskFor(ip) => control.ask_for(ip).map(|mac| json!(mac)),
             Call::ForgetNeighbour(peer) => Ok(json!(control.forget_neighbour(peer))),
             Call::CongestionAlgorithms => control.congestion_algorithms().map(|all| json!(*all)),
+            Call::ClearCrashes => control.clear_crashes().map(|()| json!(())),
             Call::Resources => Ok(json!(control.resources())),
         }
     }

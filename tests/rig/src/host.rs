@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use ferronic_bindings::host::bar::{self, Counter};
+use ferronic_bindings::host::bar;
 use ferronic_bindings::host::command::{
     Access, AllocWindow, Command, Opcode, Refusal, RegisterMr, Reply, SetAddress, Start,
 };
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::{ECHO_BUFFER_SIZE, MAX_QPS};
-use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status, TALLIES, Tally};
+use ferronic_bindings::host::status::{AsyncEvent, EVENT_RING, EventKind, Status};
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Key;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -212,18 +212,12 @@ impl Host {
     /// Every count of the hardware and of the firmware, by name, once the card is at rest.
     pub fn counts(&self) -> BTreeMap<&'static str, u64> {
         self.machine.settle();
-        let hardware: [u64; Counter::ALL.len()] = self.read(bar::COUNTERS);
-        let hardware = Counter::ALL.iter().map(|&kind| (kind.name(), hardware[kind as usize]));
-        let harts: Vec<[u32; TALLIES]> = (0..self.read::<u32>(bar::HARTS) as usize)
-            .map(|hart| self.status(offset_of!(Status, tallies) + hart * 4 * TALLIES))
-            .collect();
-        let sum = |tally| harts.iter().map(|hart| u64::from(hart[tally as usize])).sum();
-        hardware.chain(Tally::ALL.iter().map(|&tally| (tally.name(), sum(tally)))).collect()
+        self.machine.counts(self.card)
     }
 
-    /// One of the firmware's counts.
-    pub fn tally(&self, tally: Tally) -> u64 {
-        self.counts()[tally.name()]
+    /// One of them.
+    pub fn count(&self, name: &str) -> u64 {
+        self.counts().get(name).copied().unwrap_or(0)
     }
 
     /// A region of guard bytes that allows everything.

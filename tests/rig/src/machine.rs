@@ -1,5 +1,6 @@
 //! What a test needs from whatever runs the firmware.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ pub trait Machine {
     fn write(&self, card: usize, offset: u32, value: u32);
     /// Reads consecutive words of a card's BAR.
     fn read(&self, card: usize, offset: u32, words: &mut [u32]);
+    /// The counts of a card's hardware and firmware, by name. A stand-in leaves out those that are zero.
+    fn counts(&self, card: usize) -> BTreeMap<&'static str, u64>;
     /// Takes the interrupts that a card has raised, a bit for each vector.
     fn take_interrupts(&self, card: usize) -> u32;
     /// Where a card's DMA goes.

@@ -31,6 +31,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferronic::inspect;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_rig::{Host, Machine, Memory};
 use ferronic_sim::{Config, Dma, Port, Testbed, Unmapped};
@@ -79,6 +80,22 @@ impl Machine for Rtl {
 
     fn read(&self, card: usize, offset: u32, words: &mut [u32]) {
         self.testbed.simulation().read_words(card, offset, words);
+    }
+
+    fn counts(&self, card: usize) -> BTreeMap<&'static str, u64> {
+        let mut simulation = self.testbed.simulation();
+        let mut bar = |offset, words: &mut [u32]| {
+            simulation.read_words(card, offset, words);
+            Ok(())
+        };
+        let hardware = inspect::hardware_counts(&mut bar).unwrap();
+        let firmware =
+            inspect::firmware_counts(&mut bar, ferronic_sim::firmware().manifest()).unwrap();
+        hardware
+            .into_iter()
+            .chain(firmware)
+            .map(|count| (&*count.name.leak(), count.value))
+            .collect()
     }
 
     fn take_interrupts(&self, card: usize) -> u32 {
@@ -159,7 +176,7 @@ fn counted(host: &Host, action: impl FnOnce()) -> BTreeMap<&'static str, u64> {
     let mut counts = host.counts();
     counts.retain(|name, count| {
         *count -= before[name];
-        *count != 0 && !["RxFrames", "TxFrames", "Completions"].contains(name)
+        *count != 0 && !["rx_frames", "tx_frames", "completions"].contains(name)
     });
     counts
 }

@@ -1,15 +1,16 @@
-//! What the firmware does besides RDMA: ARP, pings, its log, and reporting its own crash.
+//! What the firmware does besides RDMA: ARP, pings and its log.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use ferronic::{Card, ConnectOptions, ConnectionManager, Image};
+use ferronic::{ConnectOptions, ConnectionManager, Image};
 use ferronic_bindings::host::bar;
 use ferronic_bindings::wire::ethernet::{Arp, BROADCAST, Mac};
 use ferronic_bindings::wire::frame::{Body, Frame, Ip};
 use ferronic_bindings::wire::ip::Echo;
 use ferronic_sim::{Config, Port, Testbed};
 
+use crate::images::crashing_image;
 use crate::pair::{Pair, random_bytes};
 
 const CARD_IP: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -20,16 +21,6 @@ fn one_card(harts: u32) -> Testbed {
     let mut config = Config::default();
     (config.cards, config.harts) = (1, harts);
     Testbed::with_config(&config).unwrap()
-}
-
-fn crashing_image() -> Image {
-    Image::from_elf(include_bytes!(concat!(env!("FIRMWARE_DIR"), "/crash"))).unwrap()
-}
-
-fn load(testbed: &Testbed, image: &Image) -> Card {
-    let device = testbed.device(0);
-    device.write(bar::RUN, 0).unwrap();
-    Card::open(device, Some(image)).unwrap()
 }
 
 /// Sends frames from a station on the switch, and returns what it then receives.
@@ -54,34 +45,6 @@ fn no_panic_is_linked_into_the_firmware() {
     let names_a_file = |image: &Image| image.code().windows(3).any(|bytes| bytes == b".rs");
     assert!(names_a_file(&crashing_image()));
     assert!(!names_a_file(ferronic_sim::firmware()));
-}
-
-#[test]
-fn a_panic_under_a_lock_reaches_the_host_with_its_line() {
-    let source = include_str!("../../../firmware/runtime/src/bin/crash.rs");
-    let line = source.lines().position(|line| line.contains("assert!")).unwrap() + 1;
-    let testbed = one_card(2);
-    let card = load(&testbed, &crashing_image());
-    // The send doorbell of slot 1, which is hart 1's.
-    card.device().write(bar::SEND_DOORBELLS + 4, 1).unwrap();
-    let error = card.wait_for_interrupt(card.now() + Duration::from_millis(1)).unwrap_err();
-    let expected = format!("crashed on hart 1: panic at src/bin/crash.rs:{line};");
-    assert!(error.to_string().contains(&expected), "{error}");
-}
-
-#[test]
-fn a_trap_under_a_lock_reaches_the_host_and_new_firmware_recovers() {
-    let (testbed, image) = (one_card(1), crashing_image());
-    let card = load(&testbed, &image);
-    let error = card.alloc_pd().map(drop).unwrap_err().to_string();
-    assert!(error.contains("(mcause 0x5, mtval 0x70000000)"), "{error}");
-    let pc = error.split_once("trap at pc 0x").and_then(|(_, rest)| rest.split(' ').next());
-    let pc = usize::from_str_radix(pc.unwrap(), 16).unwrap();
-    const LOAD: u8 = 0x03;
-    assert_eq!(image.code()[pc] & 0x7F, LOAD, "{error}");
-    drop(card);
-
-    load(&testbed, ferronic_sim::firmware()).alloc_pd().unwrap();
 }
 
 #[test]

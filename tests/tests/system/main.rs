@@ -11,6 +11,7 @@ mod faults;
 mod firmware;
 mod flash;
 mod handshakes;
+mod images;
 mod interface;
 mod interrupts;
 mod lifetimes;

@@ -1,11 +1,12 @@
 //! A program for tests, which crashes when asked to, and while it holds the log's lock.
 //!
-//! The real firmware has no panic to provoke. This one panics at a doorbell, and at any other
-//! notification reads an address that does not exist.
+//! The real firmware has no panic to provoke. At the doorbell of QP slot 2 or 3 this one overflows its stack, at that
+//! of 4 or 5 it spins, and at any other it panics. At any other notification it reads an address that does not exist.
 
 #![no_std]
 #![no_main]
 
+use core::hint::black_box;
 use core::ptr;
 
 use ferronic_bindings::card::words::{HartState, Notification, NotificationFlags, Pending};
@@ -23,11 +24,29 @@ extern "C" fn main() -> ! {
     Card.write(|r| &r.wake, Pending::NOTIFICATION.0);
     loop {
         Card.read(|r| &r.event);
-        let flags = NotificationFlags(Notification::unpack(Card.read(|r| &r.notification)).flags);
-        Card.locked(Lock::LOG, || {
-            assert!(!flags.contains(NotificationFlags::BAD_DOORBELL));
-            // SAFETY: the read traps, and never returns.
-            unsafe { ptr::with_exposed_provenance::<u32>(NOWHERE).read_volatile() };
+        let Notification { number, flags } = Notification::unpack(Card.read(|r| &r.notification));
+        Card.locked(Lock::LOG, || match number / 2 {
+            1 => recurse(u32::MAX),
+            2 => spin(),
+            _ => {
+                assert!(!NotificationFlags(flags).contains(NotificationFlags::BAD_DOORBELL));
+                // SAFETY: the read traps, and never returns.
+                unsafe { ptr::with_exposed_provenance::<u32>(NOWHERE).read_volatile() };
+            }
         });
     }
+}
+
+#[inline(never)]
+fn recurse(depth: u32) {
+    if black_box(depth) != 0 {
+        recurse(depth - 1);
+    }
+    black_box(depth);
+}
+
+#[inline(never)]
+#[allow(clippy::empty_loop, reason = "the watchdog is to find it")]
+fn spin() -> ! {
+    loop {}
 }

@@ -4,12 +4,13 @@ use core::mem::offset_of;
 
 use ferronic_bindings::card::words::NotificationFlags;
 use ferronic_bindings::host::command::{Command, Opcode, Refusal, Start, Verdict};
-use ferronic_bindings::host::status::{Status, Tally};
+use ferronic_bindings::host::status::Status;
 use ferronic_bindings::ids::Qpn;
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
+use crate::counters;
 use crate::hal::shared::{COMMAND_WORDS, Word};
-use crate::hal::{Events, Hardware, LogEvent, Reports};
+use crate::hal::{Events, Hardware, Reports};
 
 // The words of a `Command`.
 const START: usize = offset_of!(Command, start) / 4;
@@ -113,8 +114,8 @@ impl Mailbox {
         if let Err(refusal) = result
             && refusal != Refusal::Unresolved
         {
-            Reports(hw).count(Tally::RefusedCommands);
-            hw.log(LogEvent::Refused { opcode: self.opcode, refusal });
+            Reports(hw).count(counters::REFUSED_COMMANDS);
+            log!(warn, "command {=u32} refused: {=str}", self.opcode, refusal.name());
         }
         let [low, high] = result.unwrap_or_default();
         hw.shared().status(VALUES).set(low);

@@ -9,7 +9,7 @@ use super::mailbox::Taken;
 use super::objects::{check_ring, cq_users, pd_users, require};
 use super::srq;
 use crate::congestion::CATALOGUE;
-use crate::hal::{CurrentQp, Dma, Events, Hardware, LogEvent};
+use crate::hal::{CurrentQp, Dma, Events, Hardware};
 use crate::qp::{self, Qp, Qps};
 use crate::queues::Resources;
 use crate::services::host_frames::HostFrames;
@@ -112,6 +112,11 @@ pub fn query(hw: impl Hardware, qps: &mut Qps, qpn: Qpn) -> Result<[u32; 2], Ref
     Ok([qp.attributes.state as u32, qp.fault.map_or(0, |fault| fault as u32)])
 }
 
+#[inline(always)]
+fn log_move(qp: &Qp, state: QpState) {
+    log!(debug, "QP {=u32}: {=str}", qp.attributes.qpn.get(), state.name());
+}
+
 /// The move to reset takes a while.
 pub fn modify(
     hw: impl Hardware,
@@ -127,7 +132,7 @@ pub fn modify(
     // A failed send of UC or UD is flushed only once the transmitter has finished with it.
     let resumes = (from, state) == (QpState::SendError, QpState::ReadyToSend);
     require(!resumes || !qp.unreliable.is_busy, Refusal::StillInUse)?;
-    hw.log(LogEvent::QpMoved { qpn: qp.attributes.qpn, state });
+    log_move(qp, state);
     if state == QpState::Reset {
         return Ok(Some(Closing::start(hw, qp, hart, false)));
     }
@@ -142,7 +147,7 @@ pub fn connect(hw: impl Hardware, qps: &mut Qps, command: Taken) -> Result<(), R
     require(qp.attributes.state == QpState::Init, Refusal::BadTransition)?;
     let new: ModifyQp = command.arguments();
     require(qp.accepts_connection(&new), Refusal::BadAttribute)?;
-    hw.log(LogEvent::QpMoved { qpn: qp.attributes.qpn, state: QpState::ReadyToSend });
+    log_move(qp, QpState::ReadyToSend);
     qp.connect(hw, &new);
     Ok(())
 }

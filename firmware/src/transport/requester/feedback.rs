@@ -1,11 +1,10 @@
 //! Tells a QP's congestion control what happens, and carries out the limits that it sets.
 
-use ferronic_bindings::host::status::Tally;
-
 use super::feedback_state::{Feedback, SLOW_TICKS, outlasts_probes};
 use super::state::{Requester, RequesterState};
 use super::window::Window;
 use crate::congestion::{Cnp, Control, LINE_RATE, Limits, Loss, RoundTrip};
+use crate::counters;
 use crate::hal::{Clock, Events, Hardware, Reports, RoundTripTimer, Transmitter};
 use crate::queues::timers::{self, Timer};
 
@@ -99,7 +98,7 @@ impl<H: Hardware> Requester<'_, H> {
 
     /// Handles a CNP from the QP's peer.
     pub fn handle_cnp(&mut self, is_responding: bool) {
-        Reports(self.hw).count(Tally::CnpsReceived);
+        Reports(self.hw).count(counters::CNPS_RECEIVED);
         let (cnp, feedback) = (
             Cnp { now: Clock(self.hw).now(), is_requesting: self.in_flight() != 0, is_responding },
             &mut self.state.feedback,

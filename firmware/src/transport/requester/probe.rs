@@ -8,11 +8,11 @@
 //! A probe is one short packet that changes nothing, so a peer that is only slow gets no data twice. Each
 //! waits four times as long as the last, and neither it nor the repair that it leads to uses up a retry.
 
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::probe_state::{MARGIN, SILENCE, is_worthwhile};
 use super::state::Requester;
+use crate::counters;
 use crate::hal::{Clock, Hardware, Order, Reports, RoundTripTimer, Transmitter};
 use crate::queues::timers;
 
@@ -54,7 +54,7 @@ impl<H: Hardware> Requester<'_, H> {
             transmitter.stage_zeros();
             let order = Order::request(Opcode::WriteOnly).ack_request(true).urgent();
             transmitter.queue(self.sq.stream.last.0, order);
-            Reports(self.hw).count(Tally::TailProbes);
+            Reports(self.hw).count(counters::TAIL_PROBES);
             self.state.probe.end_psn.get_or_insert(unacked_psn.plus(packets));
             self.state.probe.watched_psn = Some(self.state.max_sent_psn);
             self.state.probe.sent_at = Clock(self.hw).now();

@@ -2,13 +2,13 @@
 //! always go-back-N, until `retry_cnt` or `rnr_retry` is used up (`COMPST_ERROR_RETRY`, `COMPST_RNR_RETRY`).
 
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::roce::{self, Nak, Syndrome};
 
 use super::records::Record;
 use super::state::Requester;
-use crate::hal::{Clock, Hardware, LogEvent, Reports, Transmitter};
+use crate::counters;
+use crate::hal::{Clock, Hardware, Reports, Transmitter};
 use crate::queues::fault::{self, ErrorTarget, Failure};
 use crate::queues::stream::Stream;
 use crate::queues::timers::{self, Timer, is_before};
@@ -60,7 +60,7 @@ impl<H: Hardware> Requester<'_, H> {
         }
         self.seek();
         (self.state.is_recovering, self.state.retries.has_gone_back) = (true, true);
-        Reports(self.hw).count(Tally::Retransmissions);
+        Reports(self.hw).count(counters::RETRANSMISSIONS);
         self.state.probe.forget();
     }
 
@@ -117,7 +117,7 @@ impl<H: Hardware> Requester<'_, H> {
     #[inline(never)]
     pub(super) fn handle_nak(&mut self, psn: Psn, syndrome: u8) -> Result<(), Failure> {
         let Some(syndrome) = Syndrome::from_raw(syndrome) else {
-            Reports(self.hw).count(Tally::StaleResponses);
+            Reports(self.hw).count(counters::STALE_RESPONSES);
             return Ok(());
         };
         let is_reached = self.acknowledge(psn);
@@ -138,7 +138,7 @@ impl<H: Hardware> Requester<'_, H> {
     }
 
     fn wait_for_receiver(&mut self, code: u8) -> Result<(), Failure> {
-        Reports(self.hw).count(Tally::RnrNaksReceived);
+        Reports(self.hw).count(counters::RNR_NAKS_RECEIVED);
         let state = &mut *self.state;
         if state.rnr_limit != UNLIMITED {
             if state.retries.rnr_retry >= state.rnr_limit {
@@ -233,8 +233,14 @@ impl<H: Hardware> Requester<'_, H> {
         }
         let state = &*self.state;
         let (psn, retries_left) = (state.unacked_psn, state.retry_limit - state.retries.retry_cnt);
-        Reports(self.hw).count(Tally::AckTimeouts);
-        self.hw.log(LogEvent::AckTimeout { qpn: self.qp.qpn, psn, retries_left });
+        Reports(self.hw).count(counters::ACK_TIMEOUTS);
+        log!(
+            info,
+            "QP {=u32}: no ACK for PSN {=u32}, {=u8} retries left",
+            self.qp.qpn.get(),
+            psn.get(),
+            retries_left
+        );
         self.use_retry(Fault::AckTimeout)?;
         self.state.retries.has_timed_out = true;
         self.go_back();

@@ -8,12 +8,12 @@
 
 use ferronic_bindings::card::words::NotificationFlags;
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::roce::{Opcode, Parts, Syndrome};
 
 use super::records::Read;
 use super::state::Requester;
+use crate::counters;
 use crate::hal::{Clock, Dma, Events, ExpectedResponses, Hardware, Packet, Side};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::scatter::Cursor;
@@ -72,7 +72,7 @@ impl<H: Hardware> Requester<'_, H> {
     fn skip_until(&self, end: Psn) {
         let packet = Packet(self.hw);
         let packets = if packet.psn().is_before(end) { end.since(packet.psn().plus(1)) } else { 0 };
-        packet.skip(packets, Tally::StaleResponses);
+        packet.skip(packets, counters::STALE_RESPONSES);
     }
 
     /// Whether the current packet, which is behind a gap, says that the peer has started again and that the gap is
@@ -119,7 +119,11 @@ impl<H: Hardware> Requester<'_, H> {
                 self.repair();
                 return Ok(true);
             }
-            packet.discard(if self.qp.may_send() { Tally::StaleResponses } else { Tally::NoQp });
+            packet.discard(if self.qp.may_send() {
+                counters::STALE_RESPONSES
+            } else {
+                counters::NO_QP
+            });
             return Ok(false);
         }
         if opcode != Opcode::Acknowledge {

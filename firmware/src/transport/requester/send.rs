@@ -9,13 +9,14 @@ use core::hint::cold_path;
 use ferronic_bindings::card::words::{LookupStatus, NotificationFlags};
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::ids::Psn;
 
 use super::irregular::Step;
 use super::parts::Part;
 use super::records::{IN_FLIGHT, Kind, Record};
 use super::state::{Requester, RequesterState};
+use crate::counters;
 use crate::hal::{Clock, Events, Hardware, Lookup, Order, Reports, Side, Transmitter, WorkQueue};
 use crate::queues::fault::{ErrorTarget, Failure};
 use crate::queues::stream::Tag;
@@ -214,7 +215,7 @@ impl<H: Hardware> Requester<'_, H> {
         if posted.wrapping_sub(completed) > self.sq.entries {
             cold_path();
             if GENERAL {
-                Reports(hw).count(Tally::BadDoorbells);
+                Reports(hw).count(counters::BAD_DOORBELLS);
                 self.sq.end = Some(self.state.issued);
             }
             return Err(Failure(Fault::BadDoorbell, ErrorTarget::Event));
@@ -250,7 +251,7 @@ impl<H: Hardware> Requester<'_, H> {
         if let Some((index, fault)) = state.doomed {
             if self.sq.completed == index {
                 if matches!(fault, Fault::BadOpcode | Fault::MalformedWqe | Fault::MessageTooLong) {
-                    Reports(self.hw).count(Tally::BadWqes);
+                    Reports(self.hw).count(counters::BAD_WQES);
                 }
                 return Err(Failure(fault, ErrorTarget::send(self.sq.completed)));
             }

@@ -4,11 +4,11 @@
 //! of the transmitter's streams only while the QP has no response there.
 
 use ferronic_bindings::card::words::FrameFlags;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::ids::Psn;
 use ferronic_bindings::wire::roce::{Nak, Opcode, Syndrome};
 
 use super::state::{Mode, Responder};
+use crate::counters;
 use crate::hal::{Dma, Events, Hardware, Order, Reports, Side, Transmitter, WorkQueue};
 use crate::queues::fault::{self, Failure};
 
@@ -66,8 +66,8 @@ impl<H: Hardware> Responder<'_, H> {
         self.state.owes_ack = false;
         let sent = match self.state.mode {
             Mode::OwesFatalNak => return Err(failure),
-            Mode::OwesSequenceNak => Tally::SequenceNaksSent,
-            Mode::OwesRnrNak => Tally::RnrNaksSent,
+            Mode::OwesSequenceNak => counters::SEQUENCE_NAKS_SENT,
+            Mode::OwesRnrNak => counters::RNR_NAKS_SENT,
             _ => return Ok(()),
         };
         self.state.mode = Mode::NakSent;

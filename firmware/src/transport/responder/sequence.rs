@@ -4,11 +4,12 @@
 use ferronic_bindings::card::words::FrameFlags;
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::wire::roce::Opcode;
 
 use super::operation::{Operation, Request};
 use super::state::{Mode, Responder, Response};
+use crate::counters;
 use crate::hal::{Events, Hardware, Packet, Reports};
 use crate::queues::fault::{ErrorTarget, Failure};
 
@@ -42,7 +43,7 @@ impl<H: Hardware> Responder<'_, H> {
                 && !packet.flags().contains(FrameFlags::ACK_REQUEST);
             if is_ignored {
                 packet.finish();
-                Reports(self.hw).count(Tally::DuplicateRequests);
+                Reports(self.hw).count(counters::DUPLICATE_REQUESTS);
             }
             return is_ignored;
         }
@@ -58,7 +59,7 @@ impl<H: Hardware> Responder<'_, H> {
     fn skip_behind_gap(&self) {
         let packet = Packet(self.hw);
         let ahead = packet.psn().since(self.state.expected_psn);
-        packet.skip((HALF_LAP - 1).saturating_sub(ahead), Tally::OutOfOrderRequests);
+        packet.skip((HALF_LAP - 1).saturating_sub(ahead), counters::OUT_OF_ORDER_REQUESTS);
     }
 
     /// Whether the current packet, a READ request, is simply a duplicate. Until it has been answered, the link
@@ -84,7 +85,7 @@ impl<H: Hardware> Responder<'_, H> {
         let packet = Packet(self.hw);
         self.count_placed();
         match self.state.mode {
-            Mode::OwesFatalNak => packet.discard(Tally::NoQp),
+            Mode::OwesFatalNak => packet.discard(counters::NO_QP),
             Mode::Holding => Events(self.hw).stall_frames(),
             Mode::New => {
                 // The first request may stand in for an RTU that was lost.
@@ -136,7 +137,7 @@ impl<H: Hardware> Responder<'_, H> {
         if let Some(response) = response {
             self.repeat_response(response);
         }
-        packet.discard(Tally::DuplicateRequests);
+        packet.discard(counters::DUPLICATE_REQUESTS);
         self.respond()
     }
 }

@@ -3,11 +3,11 @@
 //! message had begun to fill goes to the next.
 
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
-use ferronic_bindings::host::status::Tally;
 
 use super::operation::{Operation, Request};
 use super::request::Nak;
 use super::state::Responder;
+use crate::counters;
 use crate::hal::{Hardware, Packet};
 use crate::queues::cq::Outcome;
 use crate::queues::fault::{ErrorTarget, Failure};
@@ -22,7 +22,7 @@ impl<H: Hardware> Responder<'_, H> {
             (self.state.open, self.state.expected_psn) = (None, packet.psn());
         } else if packet.psn() != self.state.expected_psn || !self.check_opcode_sequence(request) {
             self.state.open = None;
-            packet.discard(Tally::UcDropped);
+            packet.discard(counters::UC_DROPPED);
             return false;
         }
         true
@@ -35,9 +35,9 @@ impl<H: Hardware> Responder<'_, H> {
         let packet = Packet(self.hw);
         self.state.open = None;
         packet.discard(if matches!(nak, Nak::ReceiverNotReady) {
-            Tally::NoReceive
+            counters::NO_RECEIVE
         } else {
-            Tally::UcDropped
+            counters::UC_DROPPED
         });
         match nak {
             // The receive itself is wrong, and would be for every later message.

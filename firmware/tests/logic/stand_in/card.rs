@@ -1,6 +1,7 @@
 //! One card: the firmware, its RAM, and its handle on the datapath.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
@@ -9,7 +10,7 @@ use ferronic_bindings::card::words::SrqRegister;
 use ferronic_bindings::host::bar;
 use ferronic_bindings::wire::ethernet::Mac;
 use ferronic_firmware::shared::{Lock, Shared, Word};
-use ferronic_firmware::{Firmware, Hardware, LogEvent, QpBlock};
+use ferronic_firmware::{Counter, Firmware, Hardware, QpBlock};
 use volatile_register::{RO, WO};
 
 use super::datapath::Datapath;
@@ -22,6 +23,7 @@ struct Board {
     datapath: RefCell<Datapath>,
     shared: Box<[Word]>,
     locks: Cell<u32>,
+    counts: RefCell<BTreeMap<&'static str, u64>>,
     first_index: u32,
 }
 
@@ -39,13 +41,18 @@ impl Card {
         datapath.staged.set(at!(mac_high), u16::from_be_bytes([a, b]).into());
         datapath.staged.set(at!(mac_low), u32::from_be_bytes(low));
         let shared = (0..size_of::<Shared>() / 4).map(|_| Word::default()).collect();
-        let board =
-            Rc::new(Board { datapath: datapath.into(), shared, locks: 0.into(), first_index });
+        let board = Rc::new(Board {
+            datapath: datapath.into(),
+            shared,
+            locks: 0.into(),
+            counts: RefCell::default(),
+            first_index,
+        });
         let mut blocks: Vec<_> = (0..QP_SLOTS).map(|_| QpBlock::EMPTY).collect();
         let ram = &raw mut blocks[..];
         // SAFETY: both are on the heap, and outlive the firmware. Only it touches the blocks.
         let (hart, ram) = unsafe { (Hart(&*Rc::as_ptr(&board)), &mut *ram) };
-        hart.prepare_shared(0);
+        hart.prepare_shared(0, &[]);
         let firmware = RefCell::new(Box::new(Firmware::new(hart, ram)));
         Self { mac, firmware, _blocks: blocks, board }
     }
@@ -58,6 +65,11 @@ impl Card {
     pub fn poll(&self) -> bool {
         self.datapath().accesses = 0;
         self.firmware.borrow_mut().poll()
+    }
+
+    pub fn counts(&self) -> BTreeMap<&'static str, u64> {
+        let counts = self.board.counts.borrow();
+        counts.iter().map(|(name, &count)| (&*name.to_lowercase().leak(), count)).collect()
     }
 
     pub fn write_bar(&self, offset: u32, value: u32) {
@@ -112,7 +124,9 @@ impl Hardware for Hart {
         self.0.locks.update(|held| held & !(1 << lock.number()));
     }
 
-    fn log(self, _event: LogEvent) {}
+    fn count(self, counter: Counter) {
+        *self.0.counts.borrow_mut().entry(counter.0).or_default() += 1;
+    }
 
     fn first_index(self) -> u32 {
         self.0.first_index

@@ -20,7 +20,7 @@ pub struct Profile {
 
 #[derive(serde::Serialize)]
 struct Function {
-    name: &'static str,
+    name: String,
     cycles_per_message: f64,
     calls_per_message: f64,
     /// Cycles in all, by address.
@@ -39,7 +39,7 @@ pub fn profiles(recordings: &[Recording], messages: u64, elapsed: Duration) -> V
     let profile = |(card, recording): (&'static str, &Recording)| {
         let cycles: u64 = recording.functions.iter().map(|function| function.cycles).sum();
         let functions = recording.functions.iter().map(|function| Function {
-            name: function.name,
+            name: function.name.clone(),
             cycles_per_message: each(function.cycles),
             calls_per_message: each(function.calls),
             instructions: function.instructions.iter().copied().collect(),
@@ -65,7 +65,7 @@ pub fn timeline(recordings: &[Recording], posted: Duration) -> Vec<Step> {
     moments.sort_by_key(|(_, moment)| moment.time);
     let landing = moments
         .iter()
-        .position(|(card, moment)| (*card, moment.event) == (client, Event::WriteLanded));
+        .position(|(card, moment)| *card == client && moment.event == Event::WriteLanded);
     moments.truncate(landing.map_or(usize::MAX, |last| last + 1));
     let steps = moments.into_iter().map(|(card, moment)| Step {
         ns: (moment.time - posted).as_nanos() as u64,

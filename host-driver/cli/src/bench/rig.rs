@@ -59,7 +59,8 @@ impl Rig {
         let network = &arguments.network;
         let (testbed, cards) = match network.card.device.len() {
             0 if network.ip.is_empty() => {
-                let config = arguments.config();
+                let mut config = arguments.config();
+                config.image = crate::image::read_if_given(arguments.image.as_deref())?;
                 let testbed = Testbed::with_config(&config).map_err(switch_flags::blame_flags)?;
                 let cards = (0..config.cards).map(|card| network.apply(testbed.open(card)?));
                 let cards = cards.collect::<Result<Vec<_>>>()?;

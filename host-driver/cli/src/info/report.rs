@@ -4,28 +4,28 @@ use std::fmt;
 use std::mem::offset_of;
 use std::time::{Duration, Instant};
 
-use ferronic::FirmwareVersion;
 use ferronic::flash::Stage;
+use ferronic::inspect::{self, Bar};
 use ferronic::vfio::{Address, Monitor};
-use ferronic_bindings::host::bar::{self, Counter};
-use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status, Tally};
+use ferronic::{Count, FirmwareVersion, Image};
+use ferronic_bindings::host::bar;
+use ferronic_bindings::host::status::{DRIVER_MADS, DriverMads, Status};
 use ferronic_bindings::host::{ABI_VERSION, limits};
-use heck::ToSnakeCase;
 use serde::Serialize;
 use zerocopy::{FromZeros, IntoBytes};
 
 /// How long firmware may take to start after the reset that opening or closing a card brings.
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The tallies that count a MAD as lost, each with its name among the drops.
-const MAD_DROPS: [(&str, Tally); 7] = [
-    ("no_slot", Tally::MadNoSlot),
-    ("overload", Tally::MadOverload),
-    ("reply_no_slot", Tally::MadReplyNoSlot),
-    ("unmatched", Tally::MadUnmatched),
-    ("malformed", Tally::MadMalformed),
-    ("timeout", Tally::MadTimeouts),
-    ("backlog_timeout", Tally::MadBacklogTimeouts),
+/// The firmware's counters of lost MADs, each after its name among the drops.
+const MAD_DROPS: [(&str, &str); 7] = [
+    ("no_slot", "mad_no_slot"),
+    ("overload", "mad_overload"),
+    ("reply_no_slot", "mad_reply_no_slot"),
+    ("unmatched", "mad_unmatched"),
+    ("malformed", "mad_malformed"),
+    ("timeout", "mad_timeouts"),
+    ("backlog_timeout", "mad_backlog_timeouts"),
 ];
 
 /// The fields are the keys of the JSON.
@@ -68,8 +68,11 @@ pub struct Firmware {
 
 #[derive(Serialize)]
 pub struct Crash {
-    pub hart: usize,
+    pub hart: u32,
     pub message: String,
+    pub build_id: String,
+    pub time_ns: u64,
+    pub is_current: bool,
 }
 
 pub struct Table(pub Vec<Row>);
@@ -77,11 +80,15 @@ pub struct Table(pub Vec<Row>);
 pub struct Row {
     pub name: String,
     pub value: u64,
-    pub meaning: &'static str,
+    pub meaning: String,
 }
 
 impl Report {
-    pub fn read(address: &Address, card: &mut Monitor) -> anyhow::Result<Self> {
+    pub fn read(
+        address: &Address,
+        card: &mut Monitor,
+        image: Option<&Image>,
+    ) -> anyhow::Result<Self> {
         let hardware_version = word(card, bar::HARDWARE)?;
         anyhow::ensure!(
             hardware_version == bar::HARDWARE_VERSION,
@@ -91,72 +98,97 @@ impl Report {
         );
         let harts = word(card, bar::HARTS)?.clamp(1, limits::MAX_HARTS);
         let state = settled_state(card, harts)?;
-        let mac = wide(card, bar::MAC)?.to_be_bytes().map(|octet| format!("{octet:02x}"));
-        let counter = |counter: &Counter| {
-            let value = wide(card, bar::COUNTERS + 8 * *counter as u32)?;
-            Ok(row(counter.name(), value, counter.description()))
-        };
-        let counters = Table(Counter::ALL.iter().map(counter).collect::<ferronic::Result<_>>()?);
+        let (owner_pid, status) = (card.owner(), read_status(card)?);
+        let mut driver = [0; size_of::<DriverMads>() / 4];
+        card.read_words(DRIVER_MADS, &mut driver)?;
+        let bar: Bar = &mut |offset, words| card.read_words(offset, words);
+        let mac =
+            inspect::read_wide(bar, bar::MAC)?.to_be_bytes().map(|octet| format!("{octet:02x}"));
         let mut report = Self {
             device: address.to_string(),
-            owner_pid: card.owner(),
+            owner_pid,
             users: ferronic::vfio::users(address),
             hardware_version,
             harts,
             mac: mac[2..].join(":"),
-            uptime_ns: wide(card, bar::TIME)?.saturating_mul(bar::TIME_NS.into()),
+            uptime_ns: inspect::read_wide(bar, bar::TIME)?.saturating_mul(bar::TIME_NS.into()),
             state,
             firmware: None,
             crashes: Vec::new(),
             limits: limits(),
-            counters,
+            counters: inspect::hardware_counts(bar)?.into(),
             tallies: None,
             mad_slots: None,
             mad_drops: None,
         };
-        if matches!(state, State::Running | State::Crashed) {
-            let mut words = [0; size_of::<DriverMads>() / 4];
-            card.read_words(DRIVER_MADS, &mut words)?;
-            let crashed = word(card, bar::CRASHED)?;
-            report.add_status(&read_status(card)?, zerocopy::transmute!(words), crashed);
+        if !matches!(state, State::Running | State::Crashed) {
+            return Ok(report);
         }
-        Ok(report)
-    }
-
-    fn add_status(&mut self, status: &Status, driver: DriverMads, crashed: u32) {
-        self.firmware = Some(Firmware {
+        report.firmware = Some(Firmware {
             version: FirmwareVersion::from_raw(status.version).to_string(),
             abi: status.abi,
             build_id: format!("{:08x}", status.build_id),
         });
         // A hart that crashes early enough has not written its ABI version yet.
         if ![ABI_VERSION, 0].contains(&status.abi) {
-            self.state = State::OtherAbi;
-            return;
+            return Ok(Self { state: State::OtherAbi, ..report });
         }
-        let harts = 0..self.harts as usize;
-        let crashed = harts.clone().filter(|hart| crashed >> hart & 1 != 0);
-        self.crashes =
-            crashed.map(|hart| Crash { hart, message: describe(&status.crashes[hart]) }).collect();
+        report.crashes =
+            inspect::crashes(bar)?.iter().map(|crash| Crash::new(crash, address, image)).collect();
+        let manifest = inspect::manifest(&mut *bar)?;
+        let counts =
+            manifest.map(|manifest| inspect::firmware_counts(bar, &manifest)).transpose()?;
+        report.add_mads(
+            &status,
+            zerocopy::transmute!(driver),
+            counts.as_deref().unwrap_or_default(),
+        );
+        Ok(Self { tallies: counts.map(Table::from), ..report })
+    }
 
-        let tally = |tally: &Tally| {
-            let counts = harts.clone().map(|hart| u64::from(status.tallies[hart][*tally as usize]));
-            row(tally.name(), counts.sum::<u64>(), tally.description())
-        };
-        self.tallies = Some(Table(Tally::ALL.iter().map(tally).collect()));
+    fn add_mads(&mut self, status: &Status, driver: DriverMads, counts: &[Count]) {
         let backlog = status.mad.backlog.saturating_add(driver.backlog);
         self.mad_slots = Some(Table(vec![
             row("free", status.mad.free, "Receives on QP1 that any MAD may take."),
             row("reserved", status.mad.reserved, "Receives held for replies."),
             row("backlog", backlog, "Sends that wait for a slot, in the card or in the host."),
         ]));
-        let in_card = MAD_DROPS.map(|(name, cause)| Row { name: name.into(), ..tally(&cause) });
+        let in_card = MAD_DROPS.iter().filter_map(|&(name, counter)| {
+            let count = counts.iter().find(|count| count.name == counter)?;
+            Some(row(name, count.value, &count.description))
+        });
         let in_host = [
             row("host_backlog_timeout", driver.expired, "The same, while they waited in the host."),
             row("host_backlog_full", driver.refused, "Sends refused because too many waited."),
             row("host_unread", driver.unread, "Unsolicited MADs that no agent took."),
         ];
-        self.mad_drops = Some(Table(in_card.into_iter().chain(in_host).collect()));
+        self.mad_drops = Some(Table(in_card.chain(in_host).collect()));
+    }
+}
+
+impl Crash {
+    fn new(crash: &inspect::Crash, address: &Address, given: Option<&Image>) -> Self {
+        let simulated = match address {
+            Address::Socket(socket) => ferronic_sim::image_of(socket, crash.build_id),
+            Address::Pci(_) => None,
+        };
+        let mut images =
+            [given, simulated.as_ref(), Some(ferronic_sim::firmware())].into_iter().flatten();
+        let image = images.find(|image| image.build_id() == crash.build_id);
+        let remedy = if image.is_none() { "; with --image, its source is shown" } else { "" };
+        Self {
+            hart: crash.hart,
+            message: crash.describe(image) + remedy,
+            build_id: format!("{:08x}", crash.build_id),
+            time_ns: crash.time.as_nanos() as u64,
+            is_current: crash.is_current,
+        }
+    }
+}
+
+impl From<Vec<Count>> for Table {
+    fn from(counts: Vec<Count>) -> Self {
+        Self(counts.iter().map(|count| row(&count.name, count.value, &count.description)).collect())
     }
 }
 
@@ -179,9 +211,9 @@ fn settled_state(card: &mut Monitor, harts: u32) -> ferronic::Result<State> {
     }
 }
 
-/// The status page without its long ring of events, which belongs to the owner.
+/// The start of the status page, up to the crashes.
 fn read_status(card: &mut Monitor) -> ferronic::Result<Status> {
-    let mut words = [0; offset_of!(Status, events) / 4];
+    let mut words = [0; offset_of!(Status, crashes) / 4];
     card.read_words(bar::STATUS, &mut words)?;
     let mut status = Status::new_zeroed();
     status.as_mut_bytes()[..size_of_val(&words)].copy_from_slice(words.as_bytes());
@@ -191,26 +223,6 @@ fn read_status(card: &mut Monitor) -> ferronic::Result<Status> {
 fn word(card: &mut Monitor, offset: u32) -> ferronic::Result<u32> {
     let mut word = [0];
     card.read_words(offset, &mut word).map(|()| word[0])
-}
-
-/// Reads a 64-bit register, again if its low word carried into the high one meanwhile.
-fn wide(card: &mut Monitor, offset: u32) -> ferronic::Result<u64> {
-    loop {
-        let (high, mut words) = (word(card, offset + 4)?, [0; 2]);
-        card.read_words(offset, &mut words)?;
-        if words[1] == high {
-            return Ok(u64::from(high) << 32 | u64::from(words[0]));
-        }
-    }
-}
-
-fn describe(crash: &status::Crash) -> String {
-    let status::Crash { line, cause, pc, value, file } = crash;
-    if *line == 0 {
-        return format!("trap with mcause {cause:#x} at pc {pc:#x}, mtval {value:#x}");
-    }
-    let file = file.split(|&byte| byte == 0).next().unwrap_or_default();
-    format!("panic at {}:{line}", file.escape_ascii())
 }
 
 fn limits() -> Table {
@@ -230,8 +242,8 @@ fn limits() -> Table {
     ])
 }
 
-fn row(name: &str, value: impl Into<u64>, meaning: &'static str) -> Row {
-    Row { name: name.to_snake_case(), value: value.into(), meaning }
+fn row(name: &str, value: impl Into<u64>, meaning: &str) -> Row {
+    Row { name: name.into(), value: value.into(), meaning: meaning.into() }
 }
 
 impl fmt::Display for State {

@@ -46,7 +46,7 @@ fn info_shows_the_card_and_the_image_that_it_runs() {
     assert_eq!(info["counters"]["tx_frames"], info["tallies"]["arp_replies"].as_u64().unwrap() + 8);
 
     let text = run(&["info", "--device", &sim.card(0), "--device", &sim.card(1)]).success();
-    for heading in ["limits", "hardware counters", "firmware tallies", "MAD slots"] {
+    for heading in ["limits", "hardware counters", "firmware counters", "MAD slots"] {
         assert_eq!(text.lines().filter(|line| *line == heading).count(), 2, "{text}");
     }
 }

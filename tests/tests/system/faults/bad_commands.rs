@@ -9,7 +9,7 @@ use ferronic_bindings::host::command::{
 };
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::{MAX_CQS, MAX_MRS, MAX_PDS, MAX_QPS, MAX_SRQS};
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::ids::{Key, Qpn};
 use ferronic_rig::Brief::Ack;
 use ferronic_rig::{
@@ -187,7 +187,7 @@ fn each_refusal_has_a_command_that_draws_it() {
             "{opcode} {arguments:02x?}"
         );
     }
-    assert_eq!(host.tally(Tally::RefusedCommands), cases.len() as u64);
+    assert_eq!(host.counts()["refused_commands"], cases.len() as u64);
     script.expect(&Packet::write(0, region.all(), b"x"), &[Ack(0)]);
 
     // No refusal has left a count of users behind.
@@ -284,7 +284,7 @@ fn a_doorbell_for_nothing_is_counted_and_a_senseless_one_stops_its_queue_pair() 
         let in_reset = (page != bar::ARM_DOORBELLS).then_some(idle.qpn.slot());
         for slot in [0, MAX_QPS - 1].into_iter().chain(in_reset) {
             let counts = counted(&host, || host.write(page + 4 * slot, 1));
-            assert_eq!(counts, BTreeMap::from([("BadDoorbells", 1)]), "{page:#x}, slot {slot}");
+            assert_eq!(counts, BTreeMap::from([("bad_doorbells", 1)]), "{page:#x}, slot {slot}");
         }
     }
     for page in [bar::SEND_DOORBELLS, bar::RECEIVE_DOORBELLS] {
@@ -295,7 +295,7 @@ fn a_doorbell_for_nothing_is_counted_and_a_senseless_one_stops_its_queue_pair() 
             (0..2).for_each(|_| script.qp.post_receive(&[]));
             script.take();
             let counts = counted(&host, || script.qp.ring(page, posted));
-            assert_eq!(counts, BTreeMap::from([("BadDoorbells", 1), ("QpErrors", 1)]));
+            assert_eq!(counts, BTreeMap::from([("bad_doorbells", 1), ("qp_errors", 1)]));
             let event = (EventKind::QpFatal, script.qp.qpn.get(), Some(Fault::BadDoorbell));
             assert_eq!(host.events(), [event]);
             let flushed = [0, 1].map(|index| (index, Some(Fault::Flushed))).to_vec();

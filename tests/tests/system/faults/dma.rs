@@ -47,7 +47,7 @@ fn more_read_faults_than_there_are_tags_leave_a_neighbour_unharmed() {
             script.qp.start(&script.attributes);
         }
     }
-    assert!(host.counts()["DmaReadFaults"] > 2 * TAGS);
+    assert!(host.counts()["dma_read_faults"] > 2 * TAGS);
     victim.qp.post(&[work::send(&[source.all()])]);
     assert_eq!(payloads(&victim.take()), source.bytes());
 }
@@ -70,7 +70,7 @@ fn a_write_that_the_iommu_refuses_loses_only_its_own_bytes_and_the_card_never_kn
     script.take();
     script.expect(&[Packet::ack(0)], &[]);
     assert_eq!((script.qp.state(), host.events()), ((QpState::ReadyToSend, None), vec![]));
-    assert_eq!(host.counts()["DmaWriteFaults"], 0);
+    assert_eq!(host.counts()["dma_write_faults"], 0);
     host.command(Opcode::DestroyQp, &script.qp.qpn);
 }
 

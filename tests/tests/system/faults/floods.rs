@@ -20,7 +20,7 @@ fn the_card_survives_mutated_frames() {
         let mut rng = Rng::with_seed(seed);
         // The switch keeps back the few frames whose destination it takes for the peer's own.
         for _ in 0..3 {
-            let missing = frames - target.host.counts()["RxFrames"] as usize;
+            let missing = frames - target.host.counts()["rx_frames"] as usize;
             flood_with_frames(&mut target, &mut rng, missing, 100);
         }
         let (counts, successes, restarts) =
@@ -29,10 +29,16 @@ fn the_card_survives_mutated_frames() {
         target.assert_serves();
 
         // The flood proves little unless much of it reaches firmware, on working queue pairs.
-        let early =
-            ["RxOverflow", "RxFiltered", "RxMalformed", "RxBadChecksum", "RxBadIcrc", "NoQp"];
+        let early = [
+            "rx_overflow",
+            "rx_filtered",
+            "rx_malformed",
+            "rx_bad_checksum",
+            "rx_bad_icrc",
+            "no_qp",
+        ];
         let dropped: usize = early.iter().map(|&cause| counts[cause] as usize).sum();
-        assert_eq!(counts["RxFrames"], frames as u64);
+        assert_eq!(counts["rx_frames"], frames as u64);
         assert!(dropped < frames * 2 / 3 && restarts > frames / 200 && successes > frames / 50);
     });
 }
@@ -48,7 +54,7 @@ fn the_card_survives_random_wqes() {
         println!("{successes} successes, {restarts} restarts, {counts:?}");
         target.assert_serves();
         assert!(
-            counts["BadWqes"] as usize > wqes / 20 && restarts > wqes / 7 && successes > wqes / 3
+            counts["bad_wqes"] as usize > wqes / 20 && restarts > wqes / 7 && successes > wqes / 3
         );
     });
 }

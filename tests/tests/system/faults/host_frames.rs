@@ -105,10 +105,10 @@ fn the_host_gets_every_frame_for_the_card_that_firmware_does_not_answer() {
     host.command(Opcode::Resolve, &peer);
 
     let for_the_card = [
-        (arp(Arp::request(PEER_MAC, peer, own)), "ArpReplies"),
-        (script.frame(&Packet::datagram(QKEY, b"RoCE")), "WrongTransport"),
-        (raw_frame([2, 0, 0, 0, 0, 9], PEER_MAC, 100), "RxFiltered"),
-        (raw_frame(own_mac(&host), PEER_MAC, LONGEST + 1), "RxMalformed"),
+        (arp(Arp::request(PEER_MAC, peer, own)), "arp_replies"),
+        (script.frame(&Packet::datagram(QKEY, b"RoCE")), "wrong_transport"),
+        (raw_frame([2, 0, 0, 0, 0, 9], PEER_MAC, 100), "rx_filtered"),
+        (raw_frame(own_mac(&host), PEER_MAC, LONGEST + 1), "rx_malformed"),
     ];
     for (frame, count) in for_the_card {
         let counts = counted(&host, || assert_eq!(pass(&script, &buffer, &frame), None, "{count}"));
@@ -122,7 +122,7 @@ fn the_host_gets_every_frame_for_the_card_that_firmware_does_not_answer() {
         host.machine.send(&ping(&host));
         host.machine.send(&raw_frame(BROADCAST, PEER_MAC, 100));
     });
-    assert_eq!(counts, BTreeMap::from([("PingReplies", 1), ("RxFiltered", 1)]));
+    assert_eq!(counts, BTreeMap::from([("ping_replies", 1), ("rx_filtered", 1)]));
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_frame_with_no_room_is_lost_alone() {
     let host = host();
     let (script, buffer) = (ethernet_qp(&host), host.region(LONGEST));
     let frame = raw_frame(own_mac(&host), PEER_MAC, 101);
-    assert_eq!(counted(&host, || host.machine.send(&frame)), BTreeMap::from([("NoReceive", 1)]));
+    assert_eq!(counted(&host, || host.machine.send(&frame)), BTreeMap::from([("no_receive", 1)]));
 
     script.qp.post_receive(&[buffer.part(0..100)]);
     host.machine.send(&frame);
@@ -192,7 +192,7 @@ fn a_bad_receive_stops_the_qp_until_it_is_reset() {
     assert!(matches!(ended[..], [(0, Some(_)), (1, Some(Fault::Flushed))]), "{ended:?}");
     assert_eq!(
         counted(&host, || host.machine.send(&frame)),
-        BTreeMap::from([("ControlDropped", 1)])
+        BTreeMap::from([("control_dropped", 1)])
     );
     assert!(buffer.is_untouched());
 

@@ -33,7 +33,7 @@ fn a_flood_of_cnps_slows_only_its_own_queue_pair() {
         let flood = || {
             let cnps = Vec::from_iter(iter::repeat_n(cnp(&victim), 300));
             let counts = counted(&host, || drop(victim.exchange(&cnps)));
-            assert_eq!(Vec::from_iter(counts), [("CnpsReceived", 300)]);
+            assert_eq!(Vec::from_iter(counts), [("cnps_received", 300)]);
         };
         assert!(window_after(&victim, flood) < WINDOW / 8);
         assert!(window_after(&other, flood) >= WINDOW);
@@ -50,7 +50,7 @@ fn a_cnp_from_a_stranger_is_dropped() {
                 host.machine.send(&forged);
                 host.machine.settle();
             });
-            assert_eq!(Vec::from_iter(counts), [("WrongPeer", 1)]);
+            assert_eq!(Vec::from_iter(counts), [("wrong_peer", 1)]);
         };
         assert!(window_after(&script, forge) >= WINDOW);
     });

@@ -36,7 +36,7 @@ fn a_paused_card_loses_nothing() {
     pause(&script, 0);
     script.host.machine.run_for(RENEWAL);
     assert!(payloads(&script.take()) == source.bytes());
-    assert!(script.host.counts()["RxPauses"] >= 2);
+    assert!(script.host.counts()["rx_pauses"] >= 2);
 }
 
 #[test]

@@ -72,10 +72,10 @@ fn a_flood_costs_no_request_no_reply_to_a_mad_and_no_arp() {
         assert_eq!(arrivals(&*host.machine).last().map(|(_, ack)| ack.psn()), Some(19), "{kind}");
 
         let counts = host.counts();
-        assert_eq!((counts["ArpReplies"], counts["RxOverflow"], counts["TxPauses"]), (1, 0, 0));
+        assert_eq!((counts["arp_replies"], counts["rx_overflow"], counts["tx_pauses"]), (1, 0, 0));
         let passed = ethernet.qp.received().len();
         assert!(passed.abs_diff(admitted) <= 3, "{kind}: {passed}");
-        assert!(counts["RxThrottled"] > 400, "{kind}");
+        assert!(counts["rx_throttled"] > 400, "{kind}");
     }
 }
 
@@ -105,7 +105,7 @@ fn a_burst_does_not_congest_another_harts_stream() {
         (0..128).for_each(|_| host.machine.send(junk));
         rc.expect(&packets[8..], &[Brief::Ack(last)]);
         let counts = host.counts();
-        assert_eq!((counts["RxOverflow"], counts["TxPauses"]), (0, 0), "round {round}");
+        assert_eq!((counts["rx_overflow"], counts["tx_pauses"]), (0, 0), "round {round}");
     }
     assert!(target.bytes() == bytes);
 }
@@ -129,5 +129,5 @@ fn a_card_reaches_itself_through_a_flood() {
     assert_eq!(near.poll().iter().map(|cqe| cqe.status).collect::<Vec<_>>(), [0]);
     assert!(target.bytes() == source.bytes());
     let counts = host.counts();
-    assert!(counts["LoopedFrames"] > 8 && counts["RxOverflow"] > 0 && counts["TxFrames"] == 0);
+    assert!(counts["looped_frames"] > 8 && counts["rx_overflow"] > 0 && counts["tx_frames"] == 0);
 }

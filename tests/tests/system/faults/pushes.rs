@@ -99,7 +99,7 @@ fn a_pushed_line_stands_in_for_memory_only_until_the_next_doorbell() {
         script.qp.post(&[wqe]);
         assert_eq!(payloads(&script.acknowledge_when_asked()), b"ring");
     });
-    assert_eq!(counts, [("PushedPayloads", 1)].into());
+    assert_eq!(counts, [("pushed_payloads", 1)].into());
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::Fault;
 use ferronic_bindings::host::limits::MAX_READS;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{SendOpcode, Sge};
 use ferronic_bindings::ids::Key;
 use ferronic_rig::{MTU, Packet, Script, random_bytes, work};
@@ -43,7 +42,7 @@ fn responses_of_any_length_are_placed_among_those_that_firmware_places() {
                 assert_eq!(&buffer.load(0..bytes.len()), bytes);
             }
         }
-        assert_eq!(host.tally(Tally::Retransmissions), 0);
+        assert_eq!(host.counts()["retransmissions"], 0);
     });
 }
 
@@ -55,7 +54,7 @@ fn a_whole_response_needs_no_firmware_for_its_packets() {
     script.take();
     let response = Packet::response(0, &random_bytes(1, buffer.length));
     let counts = counted(&host, || drop(script.expect(&response, &[])));
-    assert_eq!((counts["RxCoalesced"], script.qp.sent()), (3, vec![0]));
+    assert_eq!((counts["rx_coalesced"], script.qp.sent()), (3, vec![0]));
 }
 
 #[test]
@@ -70,12 +69,12 @@ fn hardware_skips_what_follows_a_gap_and_nothing_that_is_wanted() {
         let counts = counted(&host, || {
             assert_eq!(script.exchange(&[&response[..2], &response[3..]].concat())[0].psn(), 2);
         });
-        assert_eq!((counts["StaleResponses"], counts["RxSkipped"]), (1, 5));
+        assert_eq!((counts["stale_responses"], counts["rx_skipped"]), (1, 5));
 
         // A run of duplicates ends where the gap was.
         script.expect(&rest[..2], &[]);
         let counts = counted(&host, || drop(script.expect(&response[1..], &[])));
-        assert_eq!((counts["StaleResponses"], counts["RxSkipped"]), (2, 1));
+        assert_eq!((counts["stale_responses"], counts["rx_skipped"]), (2, 1));
         assert_eq!((script.qp.sent(), buffer.bytes()), (vec![0], bytes));
     });
 }

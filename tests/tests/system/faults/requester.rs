@@ -2,7 +2,6 @@
 
 use ferronic_bindings::host::command::QpState;
 use ferronic_bindings::host::completion::Fault;
-use ferronic_bindings::host::status::Tally;
 use ferronic_bindings::host::work::{SendFlags, SendOpcode, SendWqe, Sge};
 use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::Nak::{RemoteAccess, Sequence};
@@ -111,7 +110,7 @@ fn a_lost_read_response_rewinds_once_and_may_resume_with_either_opcode() {
             assert_eq!((script.qp.sent(), buffer.bytes()), (vec![0], bytes.clone()));
         }
     }
-    assert_eq!(host.tally(Tally::Retransmissions), 6);
+    assert_eq!(host.counts()["retransmissions"], 6);
 }
 
 #[test]
@@ -152,7 +151,7 @@ fn stale_corrupt_and_senseless_acknowledgements_change_nothing() {
     corrupt[53] ^= 1;
     host.machine.send(&corrupt);
     assert!(script.qp.sent().is_empty());
-    assert_eq!(host.tally(Tally::StaleResponses), 15);
+    assert_eq!(host.counts()["stale_responses"], 15);
 
     // Any count of credits is still an ACK.
     script.expect(&[Packet::ack(2).syndrome(0), Packet::ack(3).syndrome(0x1E)], &[]);

@@ -3,7 +3,7 @@
 use ferronic_bindings::host::command::{Access, ModifyQp, QpState, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode};
 use ferronic_bindings::host::limits::MAX_READS;
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::host::work::Sge;
 use ferronic_bindings::ids::Key;
 use ferronic_bindings::wire::roce::Nak::{InvalidRequest, RemoteAccess, Sequence};
@@ -34,7 +34,7 @@ fn a_duplicate_send_or_write_changes_nothing_and_is_acknowledged_up_to_date() {
         assert_eq!(answers[0].msn(), 2);
     }
     assert_eq!(host.memory.writes(), writes);
-    assert_eq!(host.tally(Tally::DuplicateRequests), 6);
+    assert_eq!(host.counts()["duplicate_requests"], 6);
     script.expect(&Packet::send(6, b"next"), &[Ack(6)]);
     assert_eq!(script.qp.ended_receives(), [(1, None)]);
 }
@@ -48,7 +48,7 @@ fn a_duplicate_inside_a_coalesced_message_leaves_its_place_alone() {
     let order = [0, 1, 2, 1, 3, 3, 0, 4, 5, 6, 7].map(|index| packets[index].clone());
     script.expect(&order, &[Ack(7)]);
     assert_eq!(buffer.bytes(), bytes);
-    assert!(host.counts()["RxCoalesced"] > 0);
+    assert!(host.counts()["rx_coalesced"] > 0);
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn each_gap_draws_one_nak() {
     script.expect(&some(&[2, 3, 5, 6]), &[Nak(Sequence, 4)]);
     script.expect(&some(&[4, 5, 6]), &[Ack(6)]);
     assert_eq!(buffer.bytes(), bytes);
-    assert_eq!(host.tally(Tally::SequenceNaksSent), 2);
+    assert_eq!(host.counts()["sequence_naks_sent"], 2);
 }
 
 #[test]
@@ -324,7 +324,7 @@ fn a_queue_pair_takes_requests_from_rtr_and_responses_from_rts() {
     script.expect(&write, &[]);
     script.qp.enter(QpState::ReadyToReceive, &script.attributes);
     script.expect(&[Packet::ack(0)], &[]);
-    assert_eq!(host.tally(Tally::NoQp), 3);
+    assert_eq!(host.counts()["no_qp"], 3);
     assert!(buffer.is_untouched() && host.events().is_empty());
 
     script.qp.post(&[work::send(&[])]);

@@ -124,7 +124,7 @@ fn an_empty_queue_means_an_rnr_nak_or_a_dropped_message_until_the_next_post() {
         uc.expect(&send, &[]);
         ud.expect(&datagram, &[]);
     });
-    assert_eq!(counts, BTreeMap::from([("NoReceive", 2)]));
+    assert_eq!(counts, BTreeMap::from([("no_receive", 2)]));
 
     (0..3).for_each(|_| srq.post(&[buffer.all()]));
     // A datagram that is not for the queue pair takes nothing.

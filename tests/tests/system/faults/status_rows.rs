@@ -9,7 +9,7 @@ use std::rc::Rc;
 use ferronic_bindings::host::bar;
 use ferronic_bindings::host::command::{QpState, Transport};
 use ferronic_bindings::host::completion::{Fault, WcStatus};
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::host::work::{SendOpcode, SendWqe};
 use ferronic_bindings::ids::Qpn;
 use ferronic_bindings::wire::roce::Opcode::UdSendOnly;
@@ -27,10 +27,10 @@ fn every_fault_has_its_nak_statuses_events_and_states() {
         println!("row: {what}");
         let malformed = [Fault::BadOpcode, Fault::MalformedWqe, Fault::MessageTooLong];
         let checked = catch_unwind(AssertUnwindSafe(|| {
-            let (mut scene, before) = (Scene::new(&hosts), hosts[0].tally(Tally::BadWqes));
+            let (mut scene, before) = (Scene::new(&hosts), hosts[0].counts()["bad_wqes"]);
             spoil(&mut scene);
             scene.check(expected);
-            let counted = hosts[0].tally(Tally::BadWqes) - before;
+            let counted = hosts[0].counts()["bad_wqes"] - before;
             assert_eq!(counted, u64::from(malformed.contains(&expected.requester.1)));
         }));
         if checked.is_err() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferronic_bindings::host::command::{Access, ModifyQp, QpState, Transport};
 use ferronic_bindings::host::completion::{Fault, WcFlags, WcOpcode, WcStatus};
-use ferronic_bindings::host::status::{EventKind, Tally};
+use ferronic_bindings::host::status::EventKind;
 use ferronic_bindings::host::work::{SendOpcode, SendWqe, Sge};
 use ferronic_bindings::wire::roce::Opcode::*;
 use ferronic_rig::Brief::{Ack, Is};
@@ -67,7 +67,7 @@ fn messages_of_each_kind_arrive_and_get_no_answer_even_if_they_ask() {
             assert!(buffers.iter().all(|buffer| buffer.bytes() == bytes));
         }
         assert_eq!(script.wait().1, []);
-        assert!(host.counts()["RxCoalesced"] > 200 && host.tally(Tally::UcDropped) == 0);
+        assert!(host.counts()["rx_coalesced"] > 200 && host.counts()["uc_dropped"] == 0);
     });
 }
 
@@ -92,9 +92,9 @@ fn a_message_that_lacks_any_packet_is_lost_alone_and_leaves_its_receive_to_the_n
                 true => with_immediate(Packet::write(psn, written.all(), &[1; 5 * MTU]), 9),
             };
             let late = broken.remove(lost);
-            let before = host.tally(Tally::UcDropped);
+            let before = host.counts()["uc_dropped"];
             script.expect(&broken, &[]);
-            assert_eq!(host.tally(Tally::UcDropped) - before, 4 - lost as u64);
+            assert_eq!(host.counts()["uc_dropped"] - before, 4 - lost as u64);
             // Nothing behind the gap is placed, not even the packet that would have filled it.
             if (1..4).contains(&lost) {
                 script.expect(&[late], &[]);
@@ -152,9 +152,9 @@ fn a_message_that_finds_no_receive_is_dropped_to_its_end() {
     let (script, buffer) = (uc(&host), host.region(3 * MTU));
     let send = Packet::send(0, &[1; 3 * MTU]);
     let counts = counted(&host, || drop(script.expect(&send[..1], &[])));
-    assert_eq!(counts, BTreeMap::from([("NoReceive", 1)]));
+    assert_eq!(counts, BTreeMap::from([("no_receive", 1)]));
     script.expect(&with_immediate(Packet::write(3, buffer.all(), b"x"), 1), &[]);
-    assert_eq!(host.tally(Tally::NoReceive), 2);
+    assert_eq!(host.counts()["no_receive"], 2);
     script.expect(&send[..1], &[]);
     script.qp.post_receive(&[buffer.all()]);
     script.expect(&send[1..], &[]);
@@ -181,7 +181,7 @@ fn a_write_that_is_not_allowed_is_dropped_and_the_queue_pair_goes_on() {
     {
         let write = with_immediate(Packet::write(psn, target, &[1; 600]), 1);
         let counts = counted(&host, || drop(script.expect(&write, &[])));
-        assert_eq!(counts, BTreeMap::from([("UcDropped", 3)]), "{target:?}");
+        assert_eq!(counts, BTreeMap::from([("uc_dropped", 3)]), "{target:?}");
         assert_untroubled(script);
     }
     assert!(open.is_untouched() && others.iter().all(|region| region.is_untouched()));
@@ -249,14 +249,14 @@ fn packets_of_another_transport_or_from_a_stranger_disturb_no_message() {
         for packet in strays {
             let frame = frame_from(PEER_IP, &host, script.qp.qpn, packet);
             let counts = counted(&host, || host.machine.send(&frame));
-            assert_eq!(counts, BTreeMap::from([("WrongTransport", 1)]), "{packet:?}");
+            assert_eq!(counts, BTreeMap::from([("wrong_transport", 1)]), "{packet:?}");
         }
         script.expect(&send[1..], answers);
         assert_eq!((script.qp.received(), buffer.bytes()), (vec![3 * MTU as u32], bytes.clone()));
     }
     unreliable.qp.post_receive(&[]);
     let frame = frame_from([192, 0, 2, 201].into(), &host, unreliable.qp.qpn, &only.unreliable());
-    assert_eq!(counted(&host, || host.machine.send(&frame)), BTreeMap::from([("WrongPeer", 1)]));
+    assert_eq!(counted(&host, || host.machine.send(&frame)), BTreeMap::from([("wrong_peer", 1)]));
 }
 
 #[test]

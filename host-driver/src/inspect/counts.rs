@@ -1,0 +1,59 @@
+//! The counters of a card's hardware and of its firmware.
+
+use std::mem::offset_of;
+
+use ferronic_bindings::host::bar::{self, Counter};
+use ferronic_bindings::host::limits::MAX_HARTS;
+use ferronic_bindings::host::status::{FIRMWARE_COUNTERS, Status};
+use heck::ToSnakeCase;
+
+use super::{Bar, escape_controls, read};
+use crate::{Manifest, Result};
+
+/// One counter of the hardware or the firmware, since power-on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Count {
+    /// Its name, such as `rx_bad_icrc`.
+    pub name: String,
+    /// A sentence about what it counts.
+    pub description: String,
+    /// The count. The firmware's are summed over the harts, each of which wraps at 32 bits.
+    pub value: u64,
+}
+
+/// Every counter of the hardware.
+pub fn hardware_counts(bar: Bar) -> Result<Vec<Count>> {
+    let count = |counter: &Counter| {
+        let value = read_wide(bar, bar::COUNTERS + 8 * *counter as u32)?;
+        Ok(Count {
+            name: counter.name().to_snake_case(),
+            description: counter.description().into(),
+            value,
+        })
+    };
+    Counter::ALL.iter().map(count).collect()
+}
+
+/// Every counter of the firmware that the card runs, which has this manifest.
+pub fn firmware_counts(bar: Bar, manifest: &Manifest) -> Result<Vec<Count>> {
+    let harts = read::<u32>(bar, bar::HARTS)?.min(MAX_HARTS) as usize;
+    let mut words = vec![0; harts * FIRMWARE_COUNTERS];
+    bar(bar::STATUS + offset_of!(Status, counters) as u32, &mut words)?;
+    let count = |(&word, (name, meaning)): (&u16, &(String, String))| {
+        let counts = words.chunks(FIRMWARE_COUNTERS).filter_map(|hart| hart.get(usize::from(word)));
+        let value = counts.copied().map(u64::from).sum();
+        Count { name: escape_controls(name), description: escape_controls(meaning), value }
+    };
+    Ok(manifest.counters.iter().map(count).collect())
+}
+
+/// Reads the two words of a running count, such as the card's time. A low word that has just wrapped may not
+/// belong with the high one, so one near the top is read again.
+pub fn read_wide(bar: Bar, offset: u32) -> Result<u64> {
+    let first: u64 = read(bar, offset)?;
+    if (first as u32) < 0xFFF0_0000 {
+        return Ok(first);
+    }
+    Ok(first.min(read(bar, offset)?))
+}

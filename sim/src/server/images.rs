@@ -1,0 +1,47 @@
+//! The images that a simulator's cards run, for tools that explain a crash by its source.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ferronic::Image;
+use ferronic_bindings::host::flash::SLOT_OFFSETS;
+use ferronic_bindings::host::image::Header;
+use zerocopy::FromBytes;
+
+use super::ServerError;
+
+/// A copy of the image that a simulator was given, in its folder for as long as it runs.
+pub struct PublishedImage(PathBuf);
+
+impl PublishedImage {
+    pub fn write(folder: &Path, image: &Image) -> Result<Self, ServerError> {
+        let path = path_of(folder, image.build_id());
+        let failed = |cause| ServerError::os(format!("write {}", path.display()), cause);
+        fs::write(&path, image.to_bytes()).map_err(failed)?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for PublishedImage {
+    fn drop(&mut self) {
+        fs::remove_file(&self.0).ok();
+    }
+}
+
+fn path_of(folder: &Path, build_id: u32) -> PathBuf {
+    folder.join(format!(".running-{build_id:08x}.img"))
+}
+
+/// The image with this build ID, if the simulator at a card's socket was given it, or that card's flash holds it.
+pub fn image_of(socket: &Path, build_id: u32) -> Option<Image> {
+    let given = fs::read(path_of(socket.parent()?, build_id)).unwrap_or_default();
+    let flash = fs::read(socket.with_extension("flash")).unwrap_or_default();
+    let slots = SLOT_OFFSETS.iter().filter_map(|&offset| flash.get(offset as usize..));
+    slots.chain([&given[..]]).filter_map(image_at_start).find(|image| image.build_id() == build_id)
+}
+
+fn image_at_start(bytes: &[u8]) -> Option<Image> {
+    let (header, _) = Header::read_from_prefix(bytes).ok()?;
+    let length = size_of::<Header>() + header.code_length as usize + header.table_length as usize;
+    Image::parse(bytes.get(..length)?).ok()
+}
