@@ -256,7 +256,8 @@ module work_queues_tb;
       view = queues_o[q%2];
       `EXPECT(view.open == queues[q].open && view.posted == queues[q].posted && view.fetching == 0)
       if (view.broken) `EXPECT(queues[q].may_fail)
-      else `EXPECT(view.first + view.held == view.posted || 32'(view.held) << view.wide > CARD_CACHED_WQES - CARD_FETCHED_WQES)
+      else `EXPECT(view.first + view.held == view.posted
+                   || 32'(view.held) << view.wide > CARD_CACHED_WQES - CARD_FETCHED_WQES)
       if (q % 2 == 0 && view.held != 0 && view.first + view.held > queues[q].known) `EXPECT(queues[q].told)
       {queues[q].known, queues[q].told} = {view.first + 32'(view.held), 1'b0};
       ring(q, view.first + queues[q].size + 1, 0);
