@@ -74,7 +74,8 @@ pub trait Device: Any + Send + Sync {
     /// [`unmap`](Self::unmap) has succeeded for it.
     unsafe fn map(&self, iova: u64, memory: HostMemory<'_>) -> Result<()>;
 
-    /// Undoes exactly one [`map`](Self::map). After success the card cannot reach that memory.
+    /// Undoes exactly one [`map`](Self::map). After success the card cannot reach that memory. Nor
+    /// can it after an error of the kind `NotFound`, which means that there was no such mapping.
     fn unmap(&self, iova: u64, length: usize) -> Result<()>;
 
     /// The device's monotonic clock, which every timeout of the driver reads. It is simulated time

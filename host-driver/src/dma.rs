@@ -56,13 +56,16 @@ impl DmaSpace {
         &*self.pool
     }
 
-    /// Unmaps and frees a range that another process has left behind.
+    /// Unmaps a range that another process has left behind, and frees it unless it may still be mapped.
     pub fn reclaim(&self, iova: u64, size: usize) {
-        // That process may have ended before it mapped the range, or after it unmapped it.
-        if let Err(error) = self.device.unmap(iova, size) {
-            log::debug!("unmapping what a client has left: {error}");
+        match self.device.unmap(iova, size) {
+            Ok(()) => self.pool.free(iova),
+            // That process ended before it mapped the range, or after it unmapped it.
+            Err(Error::Os { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
+                self.pool.free(iova);
+            }
+            Err(error) => log::debug!("leaking addresses that may still be mapped: {error}"),
         }
-        self.pool.free(iova);
     }
 
     pub fn allocate(self: &Arc<Self>, length: usize) -> Result<DmaMemory> {
@@ -94,6 +97,13 @@ impl DmaSpace {
         Ok(())
     }
 
+    /// Frees a range whose mapping has failed, unless a silent simulator may yet carry that out.
+    fn abandon(&self, iova: u64, error: &Error) {
+        if !matches!(error, Error::Gone { .. }) {
+            self.pool.free(iova);
+        }
+    }
+
     /// Asks for the file only once the length is known to fit.
     fn map_pages<F: Borrow<File>>(
         self: &Arc<Self>,
@@ -103,7 +113,7 @@ impl DmaSpace {
         let (iova, size) = self.reserve(length)?;
         let pages = file()
             .and_then(|file| map(&*self.device, file.borrow(), iova, size))
-            .inspect_err(|_| self.pool.free(iova))?;
+            .inspect_err(|error| self.abandon(iova, error))?;
         let pages = ManuallyDrop::new(pages);
         Ok(DmaMemory { space: self.clone(), pages, iova, access: RwLock::new(()) })
     }
@@ -210,7 +220,8 @@ impl LentPages {
     pub unsafe fn new(space: Arc<DmaSpace>, memory: HostMemory) -> Result<Self> {
         let (iova, size) = space.reserve(memory.length)?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { space.device.map(iova, memory) }.inspect_err(|_| space.pool.free(iova))?;
+        unsafe { space.device.map(iova, memory) }
+            .inspect_err(|error| space.abandon(iova, error))?;
         Ok(Self { space, iova, size })
     }
 
@@ -320,6 +331,18 @@ impl AddressSpace {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::device::stand_in::StandIn;
+
+    #[test]
+    fn a_reclaimed_range_is_freed_only_if_nothing_is_mapped_there() {
+        for maps_nothing in [false, true] {
+            let pool = Addresses::new(0..1 << 20);
+            let device = Arc::new(StandIn { maps_nothing, ..StandIn::default() });
+            let iova = pool.take(PAGE_SIZE).unwrap().unwrap();
+            DmaSpace::with_pool(device, pool.clone()).reclaim(iova, PAGE_SIZE);
+            assert_eq!(pool.mapped_bytes() == 0, maps_nothing);
+        }
+    }
 
     #[test]
     fn address_ranges_never_touch_and_are_all_given_back() {

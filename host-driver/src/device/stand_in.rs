@@ -1,5 +1,6 @@
 //! A device with no card behind it, for unit tests of the layers just above.
 
+use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ pub(crate) struct StandIn {
     /// The vectors that have been raised.
     pub pending: AtomicU32,
     pub unmaps: AtomicU32,
+    /// Whether unmaps fail for lack of a mapping, as they do on a PCI card.
+    pub maps_nothing: bool,
     pub has_stopped_dma: AtomicBool,
 }
 
@@ -34,7 +37,8 @@ impl Device for StandIn {
 
     fn unmap(&self, _: u64, _: usize) -> Result<()> {
         self.unmaps.fetch_add(1, SeqCst);
-        Err(Error::unusable(self.name(), "nothing is mapped there"))
+        let cause = if self.maps_nothing { ErrorKind::NotFound } else { ErrorKind::InvalidInput };
+        Err(Error::os("unmap memory", cause))
     }
 
     fn now(&self) -> Duration {

@@ -87,7 +87,8 @@ pub(super) fn unmap(container: &OwnedFd, iova: u64, length: usize) -> io::Result
     if unsafe { libc::ioctl(container.as_raw_fd(), IOMMU_UNMAP_DMA as _, &mut request) } < 0 {
         return Err(io::Error::last_os_error());
     }
-    if request.size == size { Ok(()) } else { Err(io::Error::other("it is not all mapped")) }
+    let absent = || io::Error::new(io::ErrorKind::NotFound, "it is not all mapped");
+    if request.size == size { Ok(()) } else { Err(absent()) }
 }
 
 fn largest_range(info: &[u8]) -> Option<Range<u64>> {
