@@ -28,6 +28,7 @@ test: test-rtl
 
 # The few tests that change their user or mount a folder.
 root-test: all
+	@scripts/setup test
 	$(CARGO) test --release --locked --workspace --test processes -- --ignored
 
 # The storm and the storage crashes with many seeds, and the floods at their full size.

@@ -86,6 +86,17 @@ pub(crate) trait Backing: Send + Sync {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Unmapped>;
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped>;
+
+    /// Whether a write lands only when whoever mapped this memory flushes it.
+    fn posts_writes(&self) -> bool {
+        false
+    }
+}
+
+/// The two steps of a write that the kernel copies. It may do so in any order, and the last word must
+/// come last.
+pub(crate) fn split_last_word(data: &[u8]) -> (&[u8], &[u8]) {
+    data.split_at(data.len().saturating_sub(size_of::<u64>()))
 }
 
 /// Such as another process's `/proc/self/mem`.
@@ -95,8 +106,7 @@ impl Backing for File {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped> {
-        // The kernel copies in any order, and the last word must come last.
-        let (body, word) = data.split_at(data.len().saturating_sub(size_of::<u64>()));
+        let (body, word) = split_last_word(data);
         self.write_all_at(body, offset).or(Err(Unmapped))?;
         self.write_all_at(word, offset + body.len() as u64).or(Err(Unmapped))
     }
@@ -178,6 +188,12 @@ impl Iommu {
                 mappings.insert(last + 1, Mapping { host, ..mapping });
             }
         }
+    }
+
+    /// As [`Backing::posts_writes`], for the memory at `iova`.
+    pub(crate) fn posts_writes(&self, iova: u64) -> bool {
+        let place = translate(&self.lock(), iova, 1);
+        matches!(place, Ok((Place::Backed(backing, _), _)) if backing.posts_writes())
     }
 
     fn lock(&self) -> MutexGuard<'_, Mappings> {

@@ -10,6 +10,7 @@ mod function;
 mod memory;
 mod outbox;
 mod pacer;
+mod posted;
 mod watch;
 mod wire;
 
@@ -25,6 +26,7 @@ use rustix::io::Errno;
 use self::card_socket::CardSocket;
 use self::folder::Folder;
 use self::function::Function;
+use self::posted::PostedWrites;
 use self::watch::{Process, Processes};
 use self::wire::Wire;
 use crate::{Config, Simulation};
@@ -79,9 +81,10 @@ impl Server {
         let folder = Folder::claim(folder)?;
         let mut simulation = Simulation::new(config)?;
         let (mut cards, processes) = (Vec::new(), Processes::default());
+        let posted = PostedWrites::default();
         for card in 0..simulation.cards() {
             let listener = folder.listen(&format!("card{card}.sock"))?;
-            let function = Function::new(card, &mut simulation, processes.clone());
+            let function = Function::new(card, &mut simulation, processes.clone(), posted.clone());
             cards.push(CardSocket::new(listener, function));
         }
         let wire = Wire::new(folder.listen("wire.sock")?);

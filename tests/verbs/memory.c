@@ -3,10 +3,12 @@
 // Usage: memory CHECK..., under `ferronic exec` with two cards.
 
 #define _GNU_SOURCE
+#include <gnu/libc-version.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -93,20 +95,22 @@ static void misses(struct ibv_mr *mr, size_t offset) {
   CHECK(!ibv_dereg_mr(mr));
 }
 
+static void unmapped_of(char *pages) {
+  struct ibv_mr *mr = lend(pages, SIZE);
+  CHECK(!munmap(pages + PAGE, PAGE));
+  // A new region at the same address has the new pages.
+  struct ibv_mr *again = lend(anonymous(pages + PAGE, PAGE), PAGE);
+  reaches(again, 0, pages + PAGE);
+  reaches(mr, 0, pages);
+  reaches(mr, 2 * PAGE, pages + 2 * PAGE);
+  misses(mr, PAGE);
+  CHECK(!ibv_dereg_mr(again));
+}
+
 static void unmapped(void) {
-  char *kinds[] = {anonymous(NULL, SIZE), map(NULL, SIZE, MAP_SHARED, -1), map_file(MAP_SHARED)};
-  for (int n = 0; n < 3; n++) {
-    char *pages = kinds[n];
-    struct ibv_mr *mr = lend(pages, SIZE);
-    CHECK(!munmap(pages + PAGE, PAGE));
-    // A new region at the same address has the new pages.
-    struct ibv_mr *again = lend(anonymous(pages + PAGE, PAGE), PAGE);
-    reaches(again, 0, pages + PAGE);
-    reaches(mr, 0, pages);
-    reaches(mr, 2 * PAGE, pages + 2 * PAGE);
-    misses(mr, PAGE);
-    CHECK(!ibv_dereg_mr(again));
-  }
+  unmapped_of(anonymous(NULL, SIZE));
+  unmapped_of(map(NULL, SIZE, MAP_SHARED, -1));
+  unmapped_of(map_file(MAP_SHARED));
 }
 
 static void private_file(void) {
@@ -138,10 +142,16 @@ static void moved(void) {
   struct ibv_mr *mr = lend(pages + PAGE, 2 * PAGE), *buried = lend(place, SIZE);
   CHECK(mremap(pages, SIZE, 2 * SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, place) == place);
   memset(anonymous(pages, SIZE), NEW, SIZE);
-  reaches(mr, 0, place + PAGE);
-  CHECK(holds(pages + PAGE, NEW));
+  misses(mr, 0);
   misses(buried, 0);
-  CHECK(!ibv_dereg_mr(mr));
+}
+
+// The mapping stays, but its pages do not.
+static void moved_out(void) {
+  char *pages = anonymous(NULL, SIZE);
+  struct ibv_mr *mr = lend(pages, SIZE);
+  CHECK(mremap(pages, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL) != MAP_FAILED);
+  misses(mr, 0);
 }
 
 static void shrunk(void) {
@@ -149,6 +159,7 @@ static void shrunk(void) {
   struct ibv_mr *mr = lend(pages, SIZE);
   CHECK(mremap(pages, SIZE, PAGE, 0) == pages);
   anonymous(pages + PAGE, PAGE);
+  reaches(mr, 0, pages);
   misses(mr, PAGE);
 }
 
@@ -186,6 +197,28 @@ static void attached_over(void) {
   struct ibv_mr *mr = lend(anonymous(NULL, SIZE), SIZE);
   attach(mr->addr);
   misses(mr, 0);
+}
+
+// Linux reports neither `SHM_REMAP` nor `shmdt`. What follows them is watched for a new region.
+static void attached_then_registered(void) {
+  char *pages = anonymous(NULL, 2 * SIZE);
+  struct ibv_mr *mr = lend(pages, 2 * SIZE);
+  CHECK(!shmdt(attach(pages)));
+  struct ibv_mr *again = lend(anonymous(pages, SIZE), PAGE);
+  reaches(again, 0, pages);
+  reaches(mr, SIZE, pages + SIZE);
+  misses(mr, PAGE);
+  CHECK(!ibv_dereg_mr(again));
+}
+
+// After `SHM_REMAP` and `shmdt`, a mapping that is watched already moves in.
+static void attached_then_moved_over(void) {
+  char *pages = anonymous(NULL, SIZE), *other = anonymous(NULL, SIZE);
+  struct ibv_mr *mr = lend(pages, SIZE), *mover = lend(other, SIZE);
+  CHECK(!shmdt(attach(pages)));
+  CHECK(mremap(other, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, pages) == pages);
+  misses(mr, 0);
+  CHECK(!ibv_dereg_mr(mover));
 }
 
 static void discarded(void) {
@@ -228,34 +261,88 @@ static void large(void) {
   CHECK(!munmap(pages, 1 << 30));
 }
 
+// They hold more than the usual `ulimit -l`.
 static void many(void) {
-  enum { COUNT = 2000 };
+  enum { COUNT = 1000, STRIDE = 2 * SIZE };
   static struct ibv_mr *regions[COUNT];
-  char *pages = anonymous(NULL, 2 * COUNT * PAGE);
-  for (int n = 0; n < COUNT; n++) regions[n] = lend(pages + 2 * n * PAGE, PAGE);
+  char *pages = anonymous(NULL, COUNT * STRIDE);
+  for (int n = 0; n < COUNT; n++) regions[n] = lend(pages + n * STRIDE, SIZE);
   anonymous(pages, PAGE);
   misses(regions[0], 0);
   reaches(regions[COUNT - 1], 0, regions[COUNT - 1]->addr);
   for (int n = 1; n < COUNT; n++) CHECK(!ibv_dereg_mr(regions[n]));
 }
 
+enum { STREAM = 16 * PAGE };
+
+// Starts a WRITE of STREAM bytes, and returns once the first has arrived.
+static void start_stream(struct ibv_mr *source, struct ibv_mr *target) {
+  struct ibv_sge data = {(uintptr_t)source->addr, STREAM, source->lkey};
+  struct ibv_send_wr request = rdma(IBV_WR_RDMA_WRITE, (uintptr_t)target->addr, target->rkey), *bad;
+  request.sg_list = &data;
+  request.num_sge = 1;
+  request.send_flags = IBV_SEND_SIGNALED;
+  CHECK(!ibv_post_send(peer.qp, &request, &bad));
+  while (*(volatile char *)target->addr == OLD) continue;
+}
+
+static struct ibv_mr *stream_source(void) {
+  char *pages = memset(anonymous(NULL, STREAM), PEERS, STREAM);
+  struct ibv_mr *mr = ibv_reg_mr(peer.pd, pages, STREAM, 0);
+  CHECK(mr);
+  return mr;
+}
+
+// The pages are replaced while a WRITE is landing in them.
+static void racing(void) {
+  struct ibv_mr *source = stream_source();
+  char *pages = anonymous(NULL, STREAM);
+  for (int n = 0; n < 50; n++) {
+    struct ibv_mr *mr = lend(pages, STREAM);
+    start_stream(source, mr);
+    for (volatile int spins = n * 600; spins; spins--) continue;
+    anonymous(pages, STREAM);
+    CHECK(next_completion(&peer).status == IBV_WC_SUCCESS && !ibv_dereg_mr(mr));
+    CHECK(!memchr(pages, PEERS, STREAM));
+  }
+  CHECK(!ibv_dereg_mr(source));
+}
+
+// A program that is stopped in the middle of a WRITE, as in a debugger, still gets all of it.
+static void stopped(void) {
+  struct ibv_mr *source = stream_source(), *mr = lend(anonymous(NULL, STREAM), STREAM);
+  char command[64];
+  sprintf(command, "read _; sleep 1; kill -CONT %d", getpid());
+  FILE *waker = popen(command, "w");
+  start_stream(source, mr);
+  CHECK(waker && fputs("\n", waker) >= 0 && !fflush(waker) && !raise(SIGSTOP) && !pclose(waker));
+  CHECK(next_completion(&peer).status == IBV_WC_SUCCESS && !fails(IBV_WR_RDMA_READ, mr, 0));
+  CHECK(!memcmp(mr->addr, source->addr, STREAM));
+  reaches(mr, 0, memset(mr->addr, OLD, BYTES));
+  CHECK(!ibv_dereg_mr(mr) && !ibv_dereg_mr(source));
+}
+
 static atomic_int is_done;
 
 static void *discard_repeatedly(void *page) {
-  // Without the pause there might be no moment for an access, which would then be refused.
   while (!is_done) CHECK(!madvise(page, PAGE, MADV_DONTNEED) && !usleep(20));
   return NULL;
 }
 
+static void *discard_incessantly(void *page) {
+  while (!is_done) CHECK(!madvise(page, PAGE, MADV_DONTNEED));
+  return NULL;
+}
+
 // Data flows while other threads keep changing the same mapping, and keys keep to their pages.
-static void busy(void) {
+static void amid_changes(void *(*change)(void *), int count, int rounds) {
   char *pages = anonymous(NULL, SIZE);
   struct ibv_mr *mr = lend(pages, PAGE);
-  pthread_t threads[2];
-  for (int n = 0; n < 2; n++)
-    CHECK(!pthread_create(threads + n, NULL, discard_repeatedly, pages + PAGE));
-  for (int n = 0; n < 8; n++) reaches(mr, n * BYTES, pages + n * BYTES);
-  for (int n = 0; n < 8; n++) {
+  pthread_t threads[count];
+  is_done = 0;
+  for (int n = 0; n < count; n++) CHECK(!pthread_create(threads + n, NULL, change, pages + PAGE));
+  for (int n = 0; n < rounds; n++) {
+    reaches(mr, n * BYTES, pages + n * BYTES);
     struct ibv_mr *old = lend(pages + 2 * PAGE, PAGE);
     struct ibv_mr *again = lend(anonymous(pages + 2 * PAGE, PAGE), PAGE);
     reaches(again, 0, again->addr);
@@ -263,9 +350,14 @@ static void busy(void) {
     CHECK(!ibv_dereg_mr(again));
   }
   is_done = 1;
-  for (int n = 0; n < 2; n++) CHECK(!pthread_join(threads[n], NULL));
+  for (int n = 0; n < count; n++) CHECK(!pthread_join(threads[n], NULL));
   CHECK(!ibv_dereg_mr(mr));
 }
+
+static void busy(void) { amid_changes(discard_repeatedly, 2, 8); }
+
+// At every moment, one of these threads is in the middle of a change.
+static void crowded(void) { amid_changes(discard_incessantly, 12, 1); }
 
 // A part of a huge page, if the machine has one to spare.
 // It needs two free huge pages, so tests/verbs/run leaves it out.
@@ -318,15 +410,28 @@ static void jailed(void) {
   CHECK(!ibv_dereg_mr(mr));
 }
 
-// As a container's policy may. It cannot be undone, so this check is the last.
-static void denied(void) {
+// It needs root, so `make root-test` runs it.
+static void unprivileged(void) {
+  enum { NOBODY = 65534 };
+  CHECK(!setgid(NOBODY) && !setuid(NOBODY));
+  unmapped_of(anonymous(NULL, SIZE));
+  unmapped_of(map(NULL, SIZE, MAP_SHARED, -1));
+  racing();
+}
+
+// As a container's policy may. It cannot be undone.
+static void deny(int call) {
   struct sock_filter rules[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
   CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
   CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}));
+}
+
+// Private memory that the program could give up is refused, until the user accepts the risk.
+static void refuses_private_memory(void) {
   char *pages = anonymous(NULL, SIZE);
   map(pages, PAGE, MAP_SHARED, -1);
   CHECK(!ibv_reg_mr(owner.pd, pages, SIZE, ALL_RIGHTS) && errno == EPERM);
@@ -336,12 +441,29 @@ static void denied(void) {
   reaches(lend(pages, SIZE), PAGE, pages + PAGE);
 }
 
+static void no_userfaultfd(void) {
+  deny(SYS_userfaultfd);
+  // `dlclose` could unmap a library's data.
+  CHECK(!ibv_reg_mr(owner.pd, (void *)gnu_get_libc_version(), 1, 0) && errno == EPERM);
+  refuses_private_memory();
+}
+
+// `main` has denied it, since the first registration makes the ring. Memory is still watched.
+static void no_io_uring(void) {
+  CHECK(ibv_reg_mr(owner.pd, anonymous(NULL, SIZE), SIZE, IBV_ACCESS_REMOTE_READ));
+  refuses_private_memory();
+  replaced();
+}
+
 int main(int count, char **names) {
   static const struct check checks[] = {
-      NAMED(unmapped), NAMED(private_file), NAMED(replaced), NAMED(moved), NAMED(shrunk),
-      NAMED(heap_trimmed), NAMED(freed), NAMED(detached), NAMED(attached_over), NAMED(discarded),
-      NAMED(kept), NAMED(statics), NAMED(large), NAMED(many), NAMED(busy), NAMED(huge),
-      NAMED(forking), NAMED(jailed), NAMED(denied), {0}};
+      NAMED(unmapped), NAMED(private_file), NAMED(replaced), NAMED(moved), NAMED(moved_out),
+      NAMED(shrunk), NAMED(heap_trimmed), NAMED(freed), NAMED(detached), NAMED(attached_over),
+      NAMED(attached_then_registered), NAMED(attached_then_moved_over), NAMED(discarded),
+      NAMED(kept), NAMED(statics), NAMED(large), NAMED(many), NAMED(racing), NAMED(stopped),
+      NAMED(busy), NAMED(crowded), NAMED(huge), NAMED(forking), NAMED(jailed),
+      NAMED(unprivileged), NAMED(no_userfaultfd), NAMED(no_io_uring), {0}};
+  if (count > 1 && !strcmp(names[1], "no_io_uring")) deny(SYS_io_uring_setup);
   open_pair(&peer, &owner, IBV_QPT_RC);
   return run_checks(checks, count, names);
 }

@@ -31,7 +31,8 @@ pub const DEVICE_RESET: u16 = 13;
 /// connection that may change the card too, until the owner leaves.
 pub const LEND: u16 = 0x8000;
 /// Our own addition: a [`DmaMap`] of private pages and a [`Watch`] of the whole area that they lie
-/// in, with the client's `/proc/self/mem` and a userfaultfd. The card follows those pages.
+/// in. The card reaches those pages until the client gives them up. With it come the client's
+/// `/proc/self/mem`, both ends of a socket for [`Placement`]s if it has one, and a userfaultfd.
 /// The answer is `EAGAIN` while the client is changing its mappings.
 pub const DMA_MAP_WATCHED: u16 = 0x8001;
 
@@ -49,6 +50,19 @@ pub const DMA_FILE_IO: u32 = 1 << 3;
 /// The most data, and the most file descriptors, in one message.
 pub const MAX_DATA: usize = 64 * 1024;
 pub const MAX_FDS: usize = 8;
+
+/// The most pieces in a [`Placement`].
+pub const MAX_PIECES: usize = 32;
+
+/// What the server asks of a client's placer, which answers with an `i32`: zero, or an error number.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Placement {
+    /// The address of a page to pin. Zero means to write the pieces to the pinned page, and unpin it.
+    pub page: u64,
+    /// The offset and length of each, up to the first empty one. Their bytes follow.
+    pub pieces: [[u16; 2]; MAX_PIECES],
+}
 
 macro_rules! payloads {
     ($($name:ident { $($field:ident: $type:ty),* })*) => {$(

@@ -4,6 +4,7 @@ mod alias;
 mod areas;
 mod fork;
 mod own_memory;
+mod placer;
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -180,9 +181,9 @@ impl Device for UserDevice {
         let Some(file) = memory.file else {
             // This comes first, since a child must not unmap anything over its parent's connection.
             self.own_memory.check_process(self.name())?;
-            // If this unmap fails too, the connection has ended.
-            let undo = |_: &Error| _ = self.unmap(iova, memory.length);
-            return self.own_memory.map(&self.connection, iova, memory).inspect_err(undo);
+            // If this unmap fails too, the connection has ended, and the caller must learn of that.
+            let undo = |error| self.unmap(iova, memory.length).and(Err(error));
+            return self.own_memory.map(&self.connection, iova, memory).or_else(undo);
         };
         let map = DmaMap {
             argsz: size_of::<DmaMap>() as u32,

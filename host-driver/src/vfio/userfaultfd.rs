@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use linux_raw_sys::general::{self as linux, uffdio_range};
-use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_CONTINUE, UFFDIO_REGISTER};
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_CONTINUE, UFFDIO_REGISTER, UFFDIO_UNREGISTER};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -19,14 +19,6 @@ use crate::device::PAGE_SIZE;
 const BATCH: usize = 64;
 
 pub struct Userfaultfd(OwnedFd);
-
-/// What has happened to a range of addresses.
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub range: Range<u64>,
-    /// Where its pages now start, unless they are gone.
-    pub moved_to: Option<u64>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PageState {
@@ -80,11 +72,17 @@ impl Userfaultfd {
         rustix::io::ioctl_fionbio(&fd, true).map(|()| Self(fd))
     }
 
-    pub fn watch(&self, start: u64, len: u64) -> Result<(), Errno> {
-        let (range, mode) = (uffdio_range { start, len }, linux::UFFDIO_REGISTER_MODE_WP.into());
+    pub fn watch(&self, range: &Range<u64>) -> Result<(), Errno> {
+        let (range, mode) = (span(range), linux::UFFDIO_REGISTER_MODE_WP.into());
         self.request(UFFDIO_REGISTER, &mut linux::uffdio_register { range, mode, ioctls: 0 })
     }
 
+    pub fn unwatch(&self, range: &Range<u64>) -> Result<(), Errno> {
+        self.request(UFFDIO_UNREGISTER, &mut span(range))
+    }
+
+    /// Linux counts a change from before it touches the mappings, which is earlier than its event
+    /// can be read (`mmap_changing` in `userfaultfd_unmap_prep`).
     pub fn state_of(&self, address: u64) -> PageState {
         // This request first checks for a change and then for the registration. At most it goes on
         // to map a page from the page cache, as reading it would.
@@ -98,28 +96,24 @@ impl Userfaultfd {
         }
     }
 
-    /// Linux counts a change from before it touches the mappings, which is earlier than its event
-    /// can be read (`mmap_changing` in `userfaultfd_unmap_prep`).
-    pub fn is_changing(&self) -> bool {
-        let range = uffdio_range { start: 0, len: 0 };
-        let mut nothing = linux::uffdio_continue { range, mode: 0, mapped: 0 };
-        self.request(UFFDIO_CONTINUE, &mut nothing) == Err(Errno::AGAIN)
-    }
-
-    /// Takes the events that wait, oldest first, which lets their threads go on.
-    pub fn take_changes(&self) -> Vec<Change> {
+    /// Takes the events that wait, which lets their threads go on. Returns the addresses that no
+    /// longer have the pages that they had.
+    pub fn take_changes(&self) -> Vec<Range<u64>> {
         let mut messages = <[Message; BATCH]>::new_zeroed();
         let bytes = rustix::io::read(&self.0, messages.as_mut_bytes()).unwrap_or(0);
-        let parse = |message: &Message| match (message.event.into(), message.arguments) {
-            (linux::UFFD_EVENT_UNMAP | linux::UFFD_EVENT_REMOVE, [start, end, _]) => {
-                Some(Change { range: start..end, moved_to: None })
+        let mut changes = Vec::new();
+        for message in &messages[..bytes / size_of::<Message>()] {
+            match (message.event.into(), message.arguments) {
+                (linux::UFFD_EVENT_UNMAP | linux::UFFD_EVENT_REMOVE, [start, end, _]) => {
+                    changes.push(start..end);
+                }
+                (linux::UFFD_EVENT_REMAP, [from, to, length]) => {
+                    changes.extend([from, to].map(|start| start..start.saturating_add(length)));
+                }
+                _ => {}
             }
-            (linux::UFFD_EVENT_REMAP, [from, to, length]) => {
-                Some(Change { range: from..from.saturating_add(length), moved_to: Some(to) })
-            }
-            _ => None,
-        };
-        messages[..bytes / size_of::<Message>()].iter().filter_map(parse).collect()
+        }
+        changes
     }
 
     fn request<T>(&self, request: u32, argument: &mut T) -> Result<(), Errno> {
@@ -129,6 +123,10 @@ impl Userfaultfd {
             _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
         }
     }
+}
+
+fn span(range: &Range<u64>) -> uffdio_range {
+    uffdio_range { start: range.start, len: range.end.saturating_sub(range.start) }
 }
 
 impl AsFd for Userfaultfd {

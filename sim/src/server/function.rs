@@ -15,6 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::config_space::{self, ConfigSpace};
 use super::memory::ClientMemory;
+use super::posted::PostedWrites;
 use super::watch::Processes;
 use crate::Simulation;
 
@@ -40,8 +41,13 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn new(card: usize, simulation: &mut Simulation, processes: Processes) -> Self {
-        let memory = ClientMemory::default();
+    pub fn new(
+        card: usize,
+        simulation: &mut Simulation,
+        processes: Processes,
+        posted: PostedWrites,
+    ) -> Self {
+        let memory = ClientMemory::new(card, posted);
         simulation.set_dma(card, memory.bus());
         Self {
             card,
@@ -82,6 +88,7 @@ impl Function {
 
     /// Passes on the interrupts and the DMA faults that have reached the host.
     pub fn report(&mut self, simulation: &mut Simulation) {
+        self.memory.flush();
         let raised = simulation.take_interrupts(self.card);
         for (vector, eventfd) in self.eventfds.iter().enumerate() {
             // An interrupt is a write to memory, which only a bus master can make.
@@ -132,6 +139,7 @@ impl Function {
         }
         let mut words = vec![0; count / 4];
         simulation.read_words(self.card, offset as u32, &mut words);
+        self.memory.flush();
         Ok([access.as_bytes(), words.as_bytes()].concat())
     }
 
@@ -162,9 +170,16 @@ impl Function {
         Ok(Vec::new())
     }
 
-    fn map_watched(&mut self, (map, rest): (DmaMap, &[u8]), fds: Vec<OwnedFd>) -> Outcome {
+    fn map_watched(&mut self, (map, rest): (DmaMap, &[u8]), mut fds: Vec<OwnedFd>) -> Outcome {
         let watch = Watch::read_from_bytes(rest).or(Err(Errno::INVAL))?;
-        let region = self.processes.watch(map, watch, fds.try_into().or(Err(Errno::BADF))?)?;
+        let (events, mut fds) = (fds.pop(), fds.into_iter());
+        let own = fds.next().zip(events).ok_or(Errno::BADF)?;
+        let placer = match (fds.next(), fds.next()) {
+            (Some(socket), Some(far_end)) => Some(self.memory.placer(socket, far_end)?),
+            (None, _) => None,
+            _ => return Err(Errno::BADF),
+        };
+        let region = self.processes.watch(map, watch, own.into(), placer)?;
         self.memory.map_watched(map, region).map(|()| Vec::new())
     }
 

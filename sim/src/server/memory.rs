@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,11 +13,12 @@ use ferronic::vfio::protocol::{DMA_FILE_IO, DMA_READ, DMA_WRITE, DmaMap};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::io::Errno;
 
-use super::watch::Region;
+use super::posted::PostedWrites;
+use super::watch::{Placer, Placers, Region};
 use crate::{Dma, Iommu, Unmapped};
 
-#[derive(Default)]
 pub struct ClientMemory {
+    card: usize,
     bus: Arc<Bus>,
     /// What the IOMMU maps, by first address: the last address, and the file that must stay mapped.
     ranges: BTreeMap<u64, (u64, Arc<MmapRaw>)>,
@@ -25,6 +27,7 @@ pub struct ClientMemory {
     files: HashMap<FileKey, Weak<MmapRaw>>,
     /// Likewise, a file that is read and written is kept open once.
     opened: Vec<(FileKey, Weak<File>)>,
+    placers: Placers,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -43,18 +46,34 @@ impl FileKey {
 }
 
 /// The card's way to that memory, which is open only to a bus master.
-#[derive(Default)]
 struct Bus {
     iommu: Iommu,
     is_master: AtomicBool,
+    posted: PostedWrites,
 }
 
 impl ClientMemory {
+    pub fn new(card: usize, posted: PostedWrites) -> Self {
+        let bus = Arc::new(Bus { iommu: Iommu::default(), is_master: false.into(), posted });
+        let (ranges, files, opened, placers) = Default::default();
+        Self { card, bus, ranges, files, opened, placers }
+    }
+
+    /// Makes every write so far visible to the clients.
+    pub fn flush(&self) {
+        self.bus.posted.flush();
+    }
+
+    pub fn placer(&mut self, socket: OwnedFd, far_end: OwnedFd) -> Result<Arc<Placer>, Errno> {
+        self.placers.find_or_add(socket, far_end)
+    }
+
     pub fn bus(&self) -> Arc<dyn Dma> {
         self.bus.clone()
     }
 
     pub fn set_bus_master(&self, is_master: bool) {
+        self.flush();
         self.bus.is_master.store(is_master, Ordering::Relaxed);
     }
 
@@ -83,14 +102,16 @@ impl ClientMemory {
 
     pub fn map_watched(&mut self, map: DmaMap, region: Region) -> Result<(), Errno> {
         let (size, writable) = (map.size as usize, is_writable(map.flags)?);
-        let mapped = self.bus.iommu.map_backed(map.address, (Arc::new(region), 0), size, writable);
-        mapped.or(Err(Errno::EXIST))
+        let backing = self.bus.posted.backing(self.card, region);
+        self.bus.iommu.map_backed(map.address, (backing, 0), size, writable).or(Err(Errno::EXIST))
     }
 
     /// Removes whatever lies in the range, which may be nothing, or parts of mappings.
     pub fn unmap(&mut self, first: u64, size: u64) {
         let Some(last) = size.checked_sub(1).map(|span| first.saturating_add(span)) else { return };
+        self.flush();
         self.bus.iommu.unmap(first, size);
+        self.placers.forget_unused();
         while let Some((&start, (end, whole))) = self.ranges.range(..=last).next_back()
             && *end >= first
         {
@@ -108,6 +129,7 @@ impl ClientMemory {
     pub fn unmap_all(&mut self) {
         self.unmap(0, u64::MAX);
         self.unmap(u64::MAX, 1);
+        self.placers = Placers::default();
     }
 
     fn keep_open(&mut self, file: File, writable: bool) -> io::Result<Arc<File>> {
@@ -166,7 +188,11 @@ impl Dma for Bus {
     }
 
     fn write(&self, iova: u64, data: &[u8]) -> Result<(), Unmapped> {
-        self.iommu()?.write(iova, data)
+        let iommu = self.iommu()?;
+        if !iommu.posts_writes(iova) {
+            self.posted.flush();
+        }
+        iommu.write(iova, data)
     }
 }
 
@@ -195,7 +221,7 @@ mod tests {
 
     #[test]
     fn only_a_bus_master_reaches_the_file_and_only_inside_it() {
-        let (mut memory, file) = (ClientMemory::default(), four_pages());
+        let (mut memory, file) = (ClientMemory::new(0, PostedWrites::default()), four_pages());
         assert_eq!(map(&mut memory, &file, 0x8000, 0x3000, 0x2000), Err(Errno::INVAL));
         assert_eq!(map(&mut memory, &file, 0x8000, u64::MAX, 2), Err(Errno::INVAL));
         map(&mut memory, &file, 0x8000, 0x3000, 0x1000).unwrap();
@@ -211,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_file_that_is_not_mapped_is_reached_only_in_its_ranges_and_kept_open_once() {
-        let (mut memory, file) = (ClientMemory::default(), four_pages());
+        let (mut memory, file) = (ClientMemory::new(0, PostedWrites::default()), four_pages());
         memory.set_bus_master(true);
         for (address, rights) in [(0x1000, DMA_WRITE), (0x5000, DMA_WRITE), (0x9000, DMA_READ)] {
             let flags = rights | DMA_FILE_IO;
@@ -232,7 +258,7 @@ mod tests {
 
     #[test]
     fn a_file_is_mapped_once_and_for_as_long_as_any_part_is_in_use() {
-        let (mut memory, file) = (ClientMemory::default(), four_pages());
+        let (mut memory, file) = (ClientMemory::new(0, PostedWrites::default()), four_pages());
         memory.set_bus_master(true);
         map(&mut memory, &file, 0x1000, 0, 0x3000).unwrap();
         map(&mut memory, &file, 0x9000, 0x3000, 0x1000).unwrap();

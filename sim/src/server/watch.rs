@@ -1,30 +1,33 @@
-//! Follows a client's private pages as it moves them or gives them up, in place of pinning them.
+//! Keeps a card to the private pages that a client registered, and from later ones at their address.
 //!
-//! The client hands over its `/proc/self/mem` and a userfaultfd. A thread of it that changes a
-//! watched mapping waits until we have read the event, and we read events only between accesses.
-//! So once its call has returned, no access goes to the old address.
+//! The client hands over its `/proc/self/mem` and a userfaultfd. A thread of it that gives up or
+//! moves watched pages waits until we have read the event, and those pages then leave every region.
 //!
-//! Linux replaces a mapping before it sends the event, and cannot make a write depend on that. Each
-//! access therefore looks for a change before and after itself. A read that one overtook is thrown
-//! away. Such a write may have landed in the new mapping, and can only be reported.
+//! Linux replaces a mapping before it sends the event, so each access has a check of its page before
+//! and after it. A read that fails the second is thrown away. A write could not be taken back, so
+//! what lies between the checks is only the pinning of the page, by the client's [`Placer`].
 //!
-//! Linux says only whether any change is under way, not where. So nothing is accessed or newly
-//! watched until there is a moment with none.
+//! Linux says only whether any change is under way, not where. So a check needs a moment with none.
 
 mod extents;
+mod placer;
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use ferronic::device::PAGE_SIZE;
 use ferronic::vfio::protocol::{self, DmaMap, Watch};
 use ferronic::vfio::userfaultfd::{PageState, Userfaultfd};
 use rustix::io::Errno;
 
 use self::extents::Extents;
+pub use self::placer::{Placer, Placers};
 use crate::Unmapped;
 use crate::iommu::Backing;
 
@@ -35,8 +38,12 @@ const WATCH_PATIENCE: Duration = Duration::from_millis(100);
 /// How long to keep looking before a pause, which would miss the gap between two calls of a thread.
 const SPIN: Duration = Duration::from_micros(100);
 const PAUSE: Duration = Duration::from_micros(10);
-/// How often an access is tried, if its page keeps moving.
-const ATTEMPTS: usize = 4;
+/// After this many changes in one wait, the addresses of further ones are no longer watched, so that
+/// a program runs out of changes to make. It is not done sooner because it splits their mapping.
+const CROWD: usize = 32;
+
+/// Bytes for a page, and their offset in it.
+pub type Piece = (u16, Vec<u8>);
 
 /// The watched processes, by their tokens. A mapping can have only one userfaultfd, so all cards
 /// share them, as clones of this do.
@@ -47,29 +54,16 @@ pub struct Processes(Arc<Mutex<HashMap<u64, Weak<Process>>>>);
 pub struct Process {
     memory: File,
     events: Userfaultfd,
-    regions: Mutex<Regions>,
+    /// By their numbers.
+    regions: Mutex<HashMap<u64, Extents>>,
 }
-
-/// By their numbers.
-type Regions = HashMap<u64, Extents>;
 
 /// The pages of one request, by their offset in it.
 pub struct Region {
     process: Arc<Process>,
     number: u64,
-}
-
-/// A bounded wait for a moment at which a process changes no mapping.
-struct Wait {
-    deadline: Instant,
-    spin_until: Instant,
-}
-
-impl Wait {
-    fn new(patience: Duration) -> Self {
-        let now = Instant::now();
-        Self { deadline: now + patience, spin_until: now }
-    }
+    start: u64,
+    placer: Option<Arc<Placer>>,
 }
 
 /// A process was still changing its mappings at the deadline, so its regions may be out of date.
@@ -80,32 +74,37 @@ impl Processes {
         lock(&self.0).values().filter_map(Weak::upgrade).collect()
     }
 
-    /// Starts to follow the pages of `map`. Only a new process's descriptors are kept. After
+    /// Starts to watch the pages of `map`. Only a new process's descriptors are kept. After
     /// `EAGAIN` the client may ask again.
-    pub fn watch(&self, map: DmaMap, watch: Watch, fds: [OwnedFd; 2]) -> Result<Region, Errno> {
+    pub fn watch(
+        &self,
+        map: DmaMap,
+        watch: Watch,
+        fds: [OwnedFd; 2],
+        placer: Option<Arc<Placer>>,
+    ) -> Result<Region, Errno> {
         // Our own thread would wait for itself when it next frees memory.
         if watch.process == protocol::process_token() {
             return Err(Errno::DEADLK);
         }
-        let end = map.offset.checked_add(map.size).ok_or(Errno::INVAL)?;
+        if [map.address, map.offset].iter().any(|start| !start.is_multiple_of(PAGE_SIZE as u64)) {
+            return Err(Errno::INVAL);
+        }
+        let range = |start: u64, size| start.checked_add(size).map(|end| start..end);
+        let pages = range(map.offset, map.size).ok_or(Errno::INVAL)?;
+        let area = range(watch.start, watch.size).ok_or(Errno::INVAL)?;
+        let area = area.start.min(pages.start)..area.end.max(pages.end);
         let process = self.find_or_add(watch.process, fds)?;
-        let mut regions = lock(&process.regions);
-        // An earlier change at these addresses is not about the new region.
-        process.settle(&mut regions, &mut Wait::new(WATCH_PATIENCE)).or(Err(Errno::AGAIN))?;
+        // This also takes in earlier changes at these addresses, which are not about the new region.
+        process.forget_replaced(&area, pages.start).or(Err(Errno::AGAIN))?;
         // Watching a part of a mapping splits it, and `mremap` then refuses the whole. Nor can a
         // part of a huge page be watched. But the client's other threads may have changed the rest
         // since it looked, so the part is the fallback.
-        let is_covered = process.events.watch(watch.start, watch.size).is_ok()
-            && watch.start <= map.offset
-            && end - watch.start <= watch.size;
-        if !is_covered {
-            process.events.watch(map.offset, map.size)?;
-        }
+        process.events.watch(&area).or_else(|_| process.events.watch(&pages))?;
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
-        regions.insert(number, Extents::new(map.offset..end));
-        drop(regions);
-        Ok(Region { process, number })
+        lock(&process.regions).insert(number, Extents::new(pages));
+        Ok(Region { process, number, start: map.offset, placer })
     }
 
     fn find_or_add(&self, token: u64, fds: [OwnedFd; 2]) -> Result<Arc<Process>, Errno> {
@@ -123,36 +122,53 @@ impl Processes {
 }
 
 impl Process {
-    /// Lets the threads go on that wait for us.
-    pub fn serve(&self) {
-        self.take_changes(&mut lock(&self.regions));
-    }
-
-    fn take_changes(&self, regions: &mut Regions) -> bool {
+    /// Lets the threads go on that wait for us. Returns the addresses that they have changed.
+    pub fn serve(&self) -> Vec<Range<u64>> {
         let changes = self.events.take_changes();
-        for change in &changes {
-            regions.values_mut().for_each(|extents| extents.apply(change));
-        }
-        !changes.is_empty()
+        changes.iter().for_each(|range| self.forget(range));
+        changes
     }
 
-    /// Takes in the changes that have begun.
-    fn settle(&self, regions: &mut Regions, wait: &mut Wait) -> Result<(), Unsettled> {
-        while self.events.is_changing() {
-            self.await_change(regions, wait)?;
-        }
-        Ok(())
+    fn forget(&self, range: &Range<u64>) {
+        lock(&self.regions).values_mut().for_each(|extents| extents.remove(range));
     }
 
-    /// Takes in the events that wait, or else pauses for their threads.
-    fn await_change(&self, regions: &mut Regions, wait: &mut Wait) -> Result<(), Unsettled> {
-        if Instant::now() >= wait.deadline {
-            return Err(Unsettled);
+    /// Takes in the changes that have begun, and says whether `address` is then watched.
+    fn settle(&self, address: u64, patience: Duration) -> Result<bool, Unsettled> {
+        let started = Instant::now();
+        let (mut spin_until, mut count) = (started, 0);
+        loop {
+            match self.events.state_of(address) {
+                PageState::Changing if started.elapsed() < patience => {}
+                PageState::Changing => return Err(Unsettled),
+                state => return Ok(state == PageState::Watched),
+            }
+            for range in self.serve() {
+                count += 1;
+                if count > CROWD {
+                    // No region has these pages now. If this fails, they only stay watched.
+                    let _ = self.events.unwatch(&range);
+                }
+                spin_until = Instant::now() + SPIN;
+            }
+            if Instant::now() >= spin_until {
+                std::thread::sleep(PAUSE);
+            }
         }
-        if self.take_changes(regions) {
-            wait.spin_until = Instant::now() + SPIN;
-        } else if Instant::now() >= wait.spin_until {
-            std::thread::sleep(PAUSE);
+    }
+
+    /// `shmat` with `SHM_REMAP` replaces pages without an event. Only their not being watched shows
+    /// it, so they must leave their regions before `area`, the mapping at `address`, is watched.
+    fn forget_replaced(&self, area: &Range<u64>, address: u64) -> Result<(), Unsettled> {
+        if self.settle(address, WATCH_PATIENCE)? {
+            return Ok(());
+        }
+        let suspects: Vec<_> =
+            lock(&self.regions).values().flat_map(|it| it.within(area)).collect();
+        for page in suspects.into_iter().flat_map(|range| range.step_by(PAGE_SIZE)) {
+            if !self.settle(page, WATCH_PATIENCE)? {
+                self.forget(&(page..page.saturating_add(PAGE_SIZE as u64)));
+            }
         }
         Ok(())
     }
@@ -165,72 +181,64 @@ impl AsFd for Process {
 }
 
 impl Region {
-    /// Runs `access` at the present address of `offset`, and again if the page moves meanwhile. If
-    /// it goes, that is an error. `overtaken` is told of an access that may have met other memory.
-    fn reach(
-        &self,
-        offset: u64,
-        mut access: impl FnMut(u64) -> Result<(), Unmapped>,
-        overtaken: impl Fn(u64),
-    ) -> Result<(), Unmapped> {
-        let process = &*self.process;
-        let regions = &mut *lock(&process.regions);
-        let locate = |regions: &Regions| regions[&self.number].address_of(offset).ok_or(Unmapped);
-        let wait = &mut Wait::new(PATIENCE);
-        let refuse = |Unsettled| {
-            log::warn!(
-                "refused a card's access to a program that has been changing its mappings for \
-                 {PATIENCE:?} without a pause"
-            );
-            Unmapped
-        };
-        for _ in 0..ATTEMPTS {
-            let (address, state) = loop {
-                let address = locate(regions)?;
-                match process.events.state_of(address) {
-                    PageState::Changing => process.await_change(regions, wait).map_err(refuse)?,
-                    state => break (address, state),
-                }
-            };
-            // A change has just begun, or `shmat` with `SHM_REMAP` has made one without an event.
-            if state == PageState::Unwatched {
-                process.settle(regions, wait).map_err(refuse)?;
-                continue;
+    /// Fails if the page is known to be gone.
+    pub fn address_of(&self, offset: u64) -> Result<u64, Unmapped> {
+        let address = self.start + offset;
+        lock(&self.process.regions)[&self.number]
+            .contains(address)
+            .then_some(address)
+            .ok_or(Unmapped)
+    }
+
+    /// Succeeds only if the registered page has been at its address up to now.
+    fn check(&self, offset: u64) -> Result<u64, Unmapped> {
+        match self.process.settle(self.address_of(offset)?, PATIENCE) {
+            Ok(true) => self.address_of(offset),
+            Ok(false) => Err(Unmapped),
+            Err(Unsettled) => {
+                log::warn!(
+                    "refused a card's access to a program that has been changing its mappings for \
+                     {PATIENCE:?} without a pause"
+                );
+                Err(Unmapped)
             }
-            let outcome = access(address);
-            if !process.events.is_changing() {
-                return outcome;
-            }
-            let settled = process.settle(regions, wait);
-            if outcome.is_ok() {
-                if settled.is_ok() && locate(regions) == Ok(address) {
-                    return Ok(());
-                }
-                overtaken(address);
-            }
-            settled.map_err(refuse)?;
         }
-        Err(Unmapped)
     }
-}
 
-impl Backing for Region {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
         let mut bytes = vec![0; buffer.len()];
-        self.reach(offset, |address| self.process.memory.read(address, &mut bytes), drop)?;
-        buffer.copy_from_slice(&bytes);
-        Ok(())
+        self.process.memory.read(self.check(offset)?, &mut bytes)?;
+        self.check(offset).map(|_| buffer.copy_from_slice(&bytes))
     }
 
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped> {
-        let overtaken = |address| {
+    /// Writes to the page at `offset`, in the order of the pieces.
+    pub fn write(&self, offset: u64, pieces: &[Piece]) -> Result<(), Unmapped> {
+        if let Some(placer) = &self.placer
+            && placer.pin(self.check(offset)?).is_ok()
+        {
+            let checked = self.check(offset);
+            let placed = placer.place(if checked.is_ok() { pieces } else { &[] });
+            checked?;
+            if placed.is_ok() {
+                return Ok(());
+            }
+        }
+        self.write_unpinned(offset, pieces)
+    }
+
+    /// For a program that is stopped, or a page that it has write-protected. A board's write would
+    /// land, so this one must not be lost.
+    fn write_unpinned(&self, offset: u64, pieces: &[Piece]) -> Result<(), Unmapped> {
+        let page = self.check(offset)?;
+        for (start, bytes) in pieces {
+            self.process.memory.write_all_at(bytes, page + u64::from(*start)).or(Err(Unmapped))?;
+        }
+        self.check(offset).map(drop).inspect_err(|_| {
             log::warn!(
-                "a program changed its mappings while a card wrote at {address:#x}; if it mapped \
-                 other memory there at that moment, that may hold the {} bytes",
-                data.len()
+                "a program gave up its page at {page:#x}, which could not be pinned, while a card \
+                 wrote to it; if it mapped other memory there at that moment, that may hold the bytes"
             );
-        };
-        self.reach(offset, |address| self.process.memory.write(address, data), overtaken)
+        })
     }
 }
 
@@ -240,6 +248,6 @@ impl Drop for Region {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

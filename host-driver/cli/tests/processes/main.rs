@@ -10,6 +10,7 @@ mod inspection;
 mod local_files;
 mod loopback;
 mod manager;
+mod memory;
 mod nbd;
 mod ownership;
 mod pci_function;

@@ -135,7 +135,9 @@ fn a_simulator_of_another_user_gets_none_of_the_programs_memory() {
     pd.alloc_region(64, Access::LOCAL_WRITE).unwrap();
     let error = register_heap(&pd).unwrap_err().to_string();
     assert!(error.contains("belongs to another user"), "{error}");
-    assert!(!sim.process.open_files().iter().any(|file| file.ends_with("mem")));
+    let leads_in =
+        |file: &PathBuf| file.ends_with("mem") || file.ends_with("anon_inode:[userfaultfd]");
+    assert!(!sim.process.open_files().iter().any(leads_in));
 }
 
 #[test]

@@ -2,13 +2,13 @@
 //!
 //! The simulator reads and writes `/proc/self/mem`, which goes by address and pins nothing. So
 //! shared pages get a second mapping that the program does not know of. Private pages cannot have
-//! one: the simulator gets a userfaultfd, which tells it when they move or go.
+//! one: the simulator gets a userfaultfd, which tells it when they go, and a [`Placer`] for its writes.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
@@ -19,6 +19,7 @@ use zerocopy::IntoBytes;
 use super::alias::Alias;
 use super::areas::{self, Area, Maps};
 use super::fork::{self, Unforked};
+use super::placer::Placer;
 use crate::device::HostMemory;
 use crate::vfio::connection::Connection;
 use crate::vfio::control;
@@ -40,6 +41,8 @@ pub struct OwnMemory {
     process: u64,
     /// By the first I/O address of their region.
     aliases: Mutex<HashMap<u64, Vec<Alias>>>,
+    /// It starts with the first private pages that the card may write.
+    placer: Mutex<Option<Arc<Placer>>>,
 }
 
 /// Why some memory cannot be lent.
@@ -89,7 +92,8 @@ impl OwnMemory {
                           program's memory; run both as one user";
             Err(Refusal::new(reason, Errno::PERM))
         };
-        Self { files, process: protocol::process_token(), aliases: Mutex::default() }
+        let (aliases, placer) = Default::default();
+        Self { files, process: protocol::process_token(), aliases, placer }
     }
 
     /// Refuses a child of `fork`, which would lend its parent's memory to the card called `name`.
@@ -118,16 +122,14 @@ impl OwnMemory {
             let outcome = if area.is_shared {
                 self.map_aliased(iova, &part, &area)?
             } else {
-                part.map_watched(&area)?
+                self.map_watched(&part, &area)?
             };
             if let Err(refusal) = outcome {
-                // Static data stays where it is, short of a `dlclose`.
-                let is_allowed = env::var_os(ALLOW_UNWATCHED).is_some_and(|value| value == "1");
-                if !is_allowed && !areas::is_static(&part.pages) {
+                if !part.may_go_unguarded() {
                     let advise = |reason| {
                         format!(
-                            "{reason}; with {ALLOW_UNWATCHED}=1 its key would reach whatever is \
-                             mapped there"
+                            "{reason}; with {ALLOW_UNWATCHED}=1 it is accepted, but its key may reach \
+                             whatever is later mapped there"
                         )
                     };
                     return Err(explain(Refusal { reason: refusal.reason.map(advise), ..refusal }));
@@ -155,8 +157,34 @@ impl OwnMemory {
             Err(cause) if area.segment.is_some() => {
                 Ok(Err(Refusal::new("the segment cannot be attached again", cause)))
             }
-            Err(_) => part.map_watched(area),
+            Err(_) => self.map_watched(part, area),
         }
+    }
+
+    fn map_watched(&self, part: &Part, area: &Area) -> Result<Result<(), Refusal>> {
+        match part.writable.then(|| self.placer(part.pages.start)).transpose() {
+            Err(refusal) if !part.may_go_unguarded() => Ok(Err(refusal)),
+            placer => part.map_watched(area, placer.ok().flatten().as_deref()),
+        }
+    }
+
+    fn placer(&self, page: usize) -> Result<Arc<Placer>, Refusal> {
+        let mut placer = lock(&self.placer);
+        if let Some(placer) = &*placer {
+            return Ok(placer.clone());
+        }
+        let started = Placer::start(page).map_err(|cause| {
+            let reason = match Errno::from_io_error(&cause) {
+                Some(Errno::PERM | Errno::ACCESS | Errno::NOSYS) => {
+                    "the kernel or a sandbox denies io_uring, which pins a page while a simulator \
+                     writes to it"
+                }
+                Some(Errno::NOMEM) => "no page can be pinned; raise `ulimit -l`",
+                _ => "the thread that pins a page while a simulator writes to it did not start",
+            };
+            Refusal::new(reason, cause)
+        })?;
+        Ok(placer.insert(Arc::new(started)).clone())
     }
 }
 
@@ -171,6 +199,12 @@ struct Part<'a> {
 }
 
 impl Part<'_> {
+    /// Whether the user accepts the risk, or the pages stay for as long as the program does.
+    fn may_go_unguarded(&self) -> bool {
+        env::var_os(ALLOW_UNWATCHED).is_some_and(|value| value == "1")
+            || areas::is_static(&self.pages)
+    }
+
     fn request(&self, offset: usize) -> DmaMap {
         let write = if self.writable { protocol::DMA_WRITE } else { 0 };
         DmaMap {
@@ -190,11 +224,11 @@ impl Part<'_> {
         reply.map(drop).map_err(|errno| Error::os(action(), errno))
     }
 
-    fn map_watched(&self, area: &Area) -> Result<Result<(), Refusal>> {
+    fn map_watched(&self, area: &Area, placer: Option<&Placer>) -> Result<Result<(), Refusal>> {
         let deadline = Instant::now() + PATIENCE;
         // The simulator has waited before each such answer.
         while Instant::now() < deadline {
-            match self.try_map_watched(area)? {
+            match self.try_map_watched(area, placer)? {
                 Err(Refusal { errno: Errno::AGAIN, .. }) => {}
                 outcome => return Ok(outcome),
             }
@@ -204,7 +238,7 @@ impl Part<'_> {
         Err(Error::os(action, Errno::AGAIN))
     }
 
-    fn try_map_watched(&self, area: &Area) -> Result<Result<(), Refusal>> {
+    fn try_map_watched(&self, area: &Area, placer: Option<&Placer>) -> Result<Result<(), Refusal>> {
         let events = match Unforked::new(Userfaultfd::new) {
             Ok(events) => events,
             Err(cause) if Errno::from_io_error(&cause) == Some(Errno::NOTSUP) => {
@@ -221,15 +255,17 @@ impl Part<'_> {
         let (start, size) = (area.range.start as u64, area.range.len() as u64);
         let watch = Watch { process: protocol::process_token(), start, size };
         let payload = [self.request(self.pages.start).as_bytes(), watch.as_bytes()].concat();
+        let mut fds = vec![self.file.as_fd()];
+        fds.extend(placer.into_iter().flat_map(Placer::fds));
         // With a copy left here, or in a child, `munmap` would wait for ever for a dead simulator.
-        let fds = [self.file.as_fd()];
         let reply = self.connection.hand_over(protocol::DMA_MAP_WATCHED, &payload, &fds, events)?;
         Ok(reply.map(drop).map_err(|errno| {
             let reason = match errno {
                 Errno::BUSY => "another simulator, or the program's own userfaultfd, watches it",
                 Errno::INVAL => {
-"userfaultfd cannot watch it; huge pages need Linux 5.19, and a file's mapping 6.7"
-}
+                    "userfaultfd cannot watch it; huge pages need Linux 5.19, and a file's mapping \
+                     6.7"
+                }
                 Errno::NOTSUP => "its simulator is of an older release",
                 Errno::DEADLK => "its simulator runs in this process, and cannot watch that",
                 _ => "its simulator cannot watch it",
