@@ -42,6 +42,7 @@ pub struct Server {
     cards: Vec<CardSocket>,
     wire: Wire,
     processes: Processes,
+    posted: PostedWrites,
     /// The moment up to which the wall clock's time has been accounted for.
     caught_up: Instant,
     _folder: Folder,
@@ -88,7 +89,8 @@ impl Server {
             cards.push(CardSocket::new(listener, function));
         }
         let wire = Wire::new(folder.listen("wire.sock")?);
-        Ok(Self { simulation, cards, wire, processes, caught_up: Instant::now(), _folder: folder })
+        let caught_up = Instant::now();
+        Ok(Self { simulation, cards, wire, processes, posted, caught_up, _folder: folder })
     }
 
     /// Serves until `stop`, such as the reading end of a pipe, becomes readable or is hung up on.
@@ -99,6 +101,7 @@ impl Server {
         loop {
             let rest = self.rest().into_iter().chain(self.wire.rest()).min();
             if rest != Some(Duration::ZERO) {
+                self.posted.flush();
                 self.simulation.flush()?;
             }
             let processes = self.processes.all();
@@ -120,6 +123,7 @@ impl Server {
             for card in &mut self.cards {
                 card.function.report(&mut self.simulation);
             }
+            self.posted.end_slice();
         }
     }
 

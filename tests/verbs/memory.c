@@ -273,7 +273,7 @@ static void many(void) {
   for (int n = 1; n < COUNT; n++) CHECK(!ibv_dereg_mr(regions[n]));
 }
 
-enum { STREAM = 16 * PAGE };
+enum { STREAM = 64 * PAGE };
 
 // Starts a WRITE of STREAM bytes, and returns once the first has arrived.
 static void start_stream(struct ibv_mr *source, struct ibv_mr *target) {
@@ -288,16 +288,30 @@ static void start_stream(struct ibv_mr *source, struct ibv_mr *target) {
 
 static struct ibv_mr *stream_source(void) {
   char *pages = memset(anonymous(NULL, STREAM), PEERS, STREAM);
+  for (int n = 0; n < STREAM; n += 251) pages[n + 1] = n;
   struct ibv_mr *mr = ibv_reg_mr(peer.pd, pages, STREAM, 0);
   CHECK(mr);
   return mr;
+}
+
+// A WRITE goes on around a page that is gone, and one that is write-protected.
+static void gapped(void) {
+  char *pages = anonymous(NULL, STREAM);
+  struct ibv_mr *source = stream_source(), *mr = lend(pages, STREAM);
+  anonymous(pages + PAGE, PAGE);
+  CHECK(!mprotect(pages + 3 * PAGE, PAGE, PROT_READ));
+  start_stream(source, mr);
+  CHECK(next_completion(&peer).status == IBV_WC_SUCCESS && !fails(IBV_WR_RDMA_READ, mr, 0));
+  CHECK(!memcmp(pages, source->addr, PAGE) && !memchr(pages + PAGE, PEERS, PAGE));
+  CHECK(!memcmp(pages + 2 * PAGE, source->addr + 2 * PAGE, STREAM - 2 * PAGE));
+  CHECK(!ibv_dereg_mr(mr) && !ibv_dereg_mr(source));
 }
 
 // The pages are replaced while a WRITE is landing in them.
 static void racing(void) {
   struct ibv_mr *source = stream_source();
   char *pages = anonymous(NULL, STREAM);
-  for (int n = 0; n < 50; n++) {
+  for (int n = 0; n < 30; n++) {
     struct ibv_mr *mr = lend(pages, STREAM);
     start_stream(source, mr);
     for (volatile int spins = n * 600; spins; spins--) continue;
@@ -460,8 +474,8 @@ int main(int count, char **names) {
       NAMED(unmapped), NAMED(private_file), NAMED(replaced), NAMED(moved), NAMED(moved_out),
       NAMED(shrunk), NAMED(heap_trimmed), NAMED(freed), NAMED(detached), NAMED(attached_over),
       NAMED(attached_then_registered), NAMED(attached_then_moved_over), NAMED(discarded),
-      NAMED(kept), NAMED(statics), NAMED(large), NAMED(many), NAMED(racing), NAMED(stopped),
-      NAMED(busy), NAMED(crowded), NAMED(huge), NAMED(forking), NAMED(jailed),
+      NAMED(kept), NAMED(statics), NAMED(large), NAMED(many), NAMED(gapped), NAMED(racing),
+      NAMED(stopped), NAMED(busy), NAMED(crowded), NAMED(huge), NAMED(forking), NAMED(jailed),
       NAMED(unprivileged), NAMED(no_userfaultfd), NAMED(no_io_uring), {0}};
   if (count > 1 && !strcmp(names[1], "no_io_uring")) deny(SYS_io_uring_setup);
   open_pair(&peer, &owner, IBV_QPT_RC);

@@ -32,7 +32,7 @@ pub const DEVICE_RESET: u16 = 13;
 pub const LEND: u16 = 0x8000;
 /// Our own addition: a [`DmaMap`] of private pages and a [`Watch`] of the whole area that they lie
 /// in. The card reaches those pages until the client gives them up. With it come the client's
-/// `/proc/self/mem`, both ends of a socket for [`Placement`]s if it has one, and a userfaultfd.
+/// `/proc/self/mem`, the three sockets for [`Placement`]s if it has them, and a userfaultfd.
 /// The answer is `EAGAIN` while the client is changing its mappings.
 pub const DMA_MAP_WATCHED: u16 = 0x8001;
 
@@ -51,16 +51,19 @@ pub const DMA_FILE_IO: u32 = 1 << 3;
 pub const MAX_DATA: usize = 64 * 1024;
 pub const MAX_FDS: usize = 8;
 
-/// The most pieces in a [`Placement`].
-pub const MAX_PIECES: usize = 32;
+/// The most pieces in a [`Placement`]: two for each full-sized write in 64 KiB.
+pub const MAX_PIECES: usize = 512;
 
 /// What the server asks of a client's placer, which answers with an `i32`: zero, or an error number.
+/// The server has the socket for that, and then the sending and receiving ends of one for the bytes.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Placement {
-    /// The address of a page to pin. Zero means to write the pieces to the pinned page, and unpin it.
-    pub page: u64,
-    /// The offset and length of each, up to the first empty one. Their bytes follow.
+    /// The first of the pages to pin.
+    pub address: u64,
+    /// Their bytes. Zero means to write the pieces to the pinned pages, and unpin them.
+    pub size: u64,
+    /// The offset and length of each, up to the first empty one. Their bytes have been sent.
     pub pieces: [[u16; 2]; MAX_PIECES],
 }
 

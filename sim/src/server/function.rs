@@ -88,8 +88,10 @@ impl Function {
 
     /// Passes on the interrupts and the DMA faults that have reached the host.
     pub fn report(&mut self, simulation: &mut Simulation) {
-        self.memory.flush();
         let raised = simulation.take_interrupts(self.card);
+        if raised != 0 {
+            self.memory.flush();
+        }
         for (vector, eventfd) in self.eventfds.iter().enumerate() {
             // An interrupt is a write to memory, which only a bus master can make.
             if let Some(eventfd) = eventfd
@@ -174,10 +176,10 @@ impl Function {
         let watch = Watch::read_from_bytes(rest).or(Err(Errno::INVAL))?;
         let (events, mut fds) = (fds.pop(), fds.into_iter());
         let own = fds.next().zip(events).ok_or(Errno::BADF)?;
-        let placer = match (fds.next(), fds.next()) {
-            (Some(socket), Some(far_end)) => Some(self.memory.placer(socket, far_end)?),
-            (None, _) => None,
-            _ => return Err(Errno::BADF),
+        let placer = match Vec::from_iter(fds).try_into() {
+            Ok(sockets) => Some(self.memory.placer(sockets)?),
+            Err(others) if others.is_empty() => None,
+            Err(_) => return Err(Errno::BADF),
         };
         let region = self.processes.watch(map, watch, own.into(), placer)?;
         self.memory.map_watched(map, region).map(|()| Vec::new())

@@ -64,8 +64,8 @@ impl ClientMemory {
         self.bus.posted.flush();
     }
 
-    pub fn placer(&mut self, socket: OwnedFd, far_end: OwnedFd) -> Result<Arc<Placer>, Errno> {
-        self.placers.find_or_add(socket, far_end)
+    pub fn placer(&mut self, sockets: [OwnedFd; 3]) -> Result<Arc<Placer>, Errno> {
+        self.placers.find_or_add(sockets)
     }
 
     pub fn bus(&self) -> Arc<dyn Dma> {

@@ -5,23 +5,33 @@
 
 use std::sync::{Arc, Mutex};
 
-use ferronic::device::PAGE_SIZE;
 use ferronic::vfio::protocol::MAX_PIECES;
 
 use super::watch::{Piece, Region, lock};
 use crate::Unmapped;
 use crate::iommu::{Backing, split_last_word};
 
+/// The most that one placement pins. Its offsets have 16 bits.
+const SPAN: u64 = 1 << 16;
+/// The most slices of simulation for which a write waits.
+const MAX_SLICES: u32 = 32;
+
 /// All cards share it, as clones do, so that no card's completion overtakes another's data.
 #[derive(Clone, Default)]
-pub struct PostedWrites(Arc<Mutex<Vec<Burst>>>);
+pub struct PostedWrites(Arc<Mutex<Queue>>);
 
-/// Consecutive writes of one card to one page.
+#[derive(Default)]
+struct Queue {
+    bursts: Vec<Burst>,
+    /// Whether the present slice has added to it, and how many earlier ones have.
+    has_grown: bool,
+    slices: u32,
+}
+
+/// Consecutive writes of one card, which fit one placement.
 struct Burst {
     card: usize,
     region: Arc<Region>,
-    /// Its offset in the region.
-    page: u64,
     pieces: Vec<Piece>,
 }
 
@@ -38,9 +48,37 @@ impl PostedWrites {
     }
 
     pub fn flush(&self) {
-        for Burst { region, page, pieces, .. } in lock(&self.0).drain(..) {
-            // A page that has gone since might as well have gone just after these writes.
-            let _ = region.write(page, &pieces);
+        let Queue { bursts, .. } = std::mem::take(&mut *lock(&self.0));
+        bursts.iter().for_each(|burst| burst.region.write(&burst.pieces));
+    }
+
+    /// Flushes, unless the writes are still streaming in.
+    pub fn end_slice(&self) {
+        let mut queue = lock(&self.0);
+        queue.slices += 1;
+        if !std::mem::take(&mut queue.has_grown) || queue.slices >= MAX_SLICES {
+            drop(queue);
+            self.flush();
+        }
+    }
+}
+
+impl PostedRegion {
+    fn post(&self, piece: Piece) {
+        let mut queue = lock(&self.posted.0);
+        queue.has_grown = true;
+        let takes_it = |burst: &&mut Burst| {
+            let start = burst.pieces[0].page();
+            Arc::ptr_eq(&burst.region, &self.region)
+                && (start..start + SPAN).contains(&piece.offset)
+                && burst.pieces.len() < MAX_PIECES
+        };
+        match queue.bursts.iter_mut().rfind(|burst| burst.card == self.card).filter(takes_it) {
+            Some(burst) => burst.pieces.push(piece),
+            None => {
+                let (card, region) = (self.card, self.region.clone());
+                queue.bursts.push(Burst { card, region, pieces: vec![piece] });
+            }
         }
     }
 }
@@ -53,23 +91,11 @@ impl Backing for PostedRegion {
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), Unmapped> {
         self.region.address_of(offset)?;
-        let start = (offset % PAGE_SIZE as u64) as u16;
-        let (card, page) = (self.card, offset - u64::from(start));
         let (body, word) = split_last_word(data);
-        let pieces = [(start, body), (start + body.len() as u16, word)].into_iter();
-        let pieces = pieces.filter(|(_, bytes)| !bytes.is_empty());
-        let pieces = pieces.map(|(start, bytes)| (start, bytes.to_vec())).collect::<Vec<_>>();
-
-        let mut bursts = lock(&self.posted.0);
-        match bursts.iter_mut().rfind(|burst| burst.card == card) {
-            Some(burst)
-                if Arc::ptr_eq(&burst.region, &self.region)
-                    && burst.page == page
-                    && burst.pieces.len() + pieces.len() <= MAX_PIECES =>
-            {
-                burst.pieces.extend(pieces);
+        for (offset, bytes) in [(offset, body), (offset + body.len() as u64, word)] {
+            if !bytes.is_empty() {
+                self.post(Piece { offset, bytes: bytes.to_vec() });
             }
-            _ => bursts.push(Burst { card, region: self.region.clone(), page, pieces }),
         }
         Ok(())
     }

@@ -11,6 +11,8 @@
 
 mod extents;
 mod placer;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -42,8 +44,20 @@ const PAUSE: Duration = Duration::from_micros(10);
 /// a program runs out of changes to make. It is not done sooner because it splits their mapping.
 const CROWD: usize = 32;
 
-/// Bytes for a page, and their offset in it.
-pub type Piece = (u16, Vec<u8>);
+const PAGE: u64 = PAGE_SIZE as u64;
+
+/// Bytes for one page of a region.
+pub struct Piece {
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Piece {
+    /// The offset of its page.
+    pub fn page(&self) -> u64 {
+        self.offset - self.offset % PAGE
+    }
+}
 
 /// The watched processes, by their tokens. A mapping can have only one userfaultfd, so all cards
 /// share them, as clones of this do.
@@ -87,7 +101,7 @@ impl Processes {
         if watch.process == protocol::process_token() {
             return Err(Errno::DEADLK);
         }
-        if [map.address, map.offset].iter().any(|start| !start.is_multiple_of(PAGE_SIZE as u64)) {
+        if [map.address, map.offset].iter().any(|start| !start.is_multiple_of(PAGE)) {
             return Err(Errno::INVAL);
         }
         let range = |start: u64, size| start.checked_add(size).map(|end| start..end);
@@ -167,7 +181,7 @@ impl Process {
             lock(&self.regions).values().flat_map(|it| it.within(area)).collect();
         for page in suspects.into_iter().flat_map(|range| range.step_by(PAGE_SIZE)) {
             if !self.settle(page, WATCH_PATIENCE)? {
-                self.forget(&(page..page.saturating_add(PAGE_SIZE as u64)));
+                self.forget(&(page..page.saturating_add(PAGE)));
             }
         }
         Ok(())
@@ -211,27 +225,38 @@ impl Region {
         self.check(offset).map(|_| buffer.copy_from_slice(&bytes))
     }
 
-    /// Writes to the page at `offset`, in the order of the pieces.
-    pub fn write(&self, offset: u64, pieces: &[Piece]) -> Result<(), Unmapped> {
-        if let Some(placer) = &self.placer
-            && placer.pin(self.check(offset)?).is_ok()
-        {
-            let checked = self.check(offset);
-            let placed = placer.place(if checked.is_ok() { pieces } else { &[] });
-            checked?;
-            if placed.is_ok() {
-                return Ok(());
+    /// Writes the pieces in their order, but for those whose pages are gone. They must fit one
+    /// [`Placement`](protocol::Placement) that starts at the page of the first.
+    pub fn write(&self, pieces: &[Piece]) {
+        let rest = &pieces[self.write_pinned(pieces)..];
+        // One page may have kept the others from being pinned.
+        for of_page in rest.chunk_by(|one, other| one.page() == other.page()) {
+            let rest = &of_page[self.write_pinned(of_page)..];
+            if !rest.is_empty() {
+                // A page that has gone might as well have gone just after these writes.
+                let _ = self.write_unpinned(rest);
             }
         }
-        self.write_unpinned(offset, pieces)
+    }
+
+    /// Returns how many of the pieces have landed.
+    fn write_pinned(&self, pieces: &[Piece]) -> usize {
+        let Some((placer, first)) = self.placer.as_ref().zip(pieces.first()) else { return 0 };
+        let pages = first.page()..pieces.iter().map(Piece::page).fold(0, u64::max) + PAGE;
+        let check = || pages.clone().step_by(PAGE_SIZE).all(|page| self.check(page).is_ok());
+        if !check() || placer.pin(self.start + pages.start..self.start + pages.end).is_err() {
+            return 0;
+        }
+        placer.place(pages.start, if check() { pieces } else { &[] })
     }
 
     /// For a program that is stopped, or a page that it has write-protected. A board's write would
     /// land, so this one must not be lost.
-    fn write_unpinned(&self, offset: u64, pieces: &[Piece]) -> Result<(), Unmapped> {
+    fn write_unpinned(&self, pieces: &[Piece]) -> Result<(), Unmapped> {
+        let offset = pieces[0].page();
         let page = self.check(offset)?;
-        for (start, bytes) in pieces {
-            self.process.memory.write_all_at(bytes, page + u64::from(*start)).or(Err(Unmapped))?;
+        for Piece { offset, bytes } in pieces {
+            self.process.memory.write_all_at(bytes, self.start + offset).or(Err(Unmapped))?;
         }
         self.check(offset).map(drop).inspect_err(|_| {
             log::warn!(

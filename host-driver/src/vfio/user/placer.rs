@@ -1,7 +1,7 @@
 //! A thread that places a simulated card's writes in this process's private pages.
 //!
 //! A write by address lands in whatever is mapped there by then. So for each [`Placement`] the
-//! simulator has this thread pin the page, makes sure that it is still the registered one, and only
+//! simulator has this thread pin the pages, makes sure that they are the registered ones, and only
 //! then sends the bytes. They go through the pin, whatever has become of the address.
 //!
 //! The pin is a registered buffer of an io_uring, whose descriptor Linux does not let a socket carry
@@ -17,7 +17,7 @@ use std::sync::{Arc, Barrier};
 use std::thread::{self, JoinHandle};
 
 use io_uring::{IoUring, opcode, types};
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::net::{SendFlags, send};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::device::PAGE_SIZE;
@@ -27,18 +27,19 @@ const NO_BUFFER: libc::iovec = libc::iovec { iov_base: std::ptr::null_mut(), iov
 
 /// Dropping it ends the thread.
 pub struct Placer {
-    /// The simulator's end of the socket, and the thread's.
-    ends: [UnixStream; 2],
+    /// The simulator's, as [`Placement`] lists them.
+    sockets: [UnixStream; 3],
     thread: Option<JoinHandle<()>>,
     /// The token of the process that has the thread.
     process: u64,
 }
 
 struct Worker {
-    socket: UnixStream,
+    requests: UnixStream,
+    bytes: UnixStream,
     ring: IoUring,
-    /// The address at which the page was pinned.
-    page: usize,
+    /// The address at which the pages were pinned.
+    start: usize,
 }
 
 impl Placer {
@@ -47,9 +48,10 @@ impl Placer {
         let ring = IoUring::builder().dontfork().build(1)?;
         // SAFETY: the table's one entry is empty.
         unsafe { ring.submitter().register_buffers(&[NO_BUFFER]) }?;
-        let (simulators, own) = UnixStream::pair()?;
-        let mut worker = Worker { socket: own.try_clone()?, ring, page: 0 };
-        worker.pin(page)?;
+        let ((asker, requests), (sender, bytes)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let sockets = [asker, sender, bytes.try_clone()?];
+        let mut worker = Worker { requests, bytes, ring, start: 0 };
+        worker.pin(page, PAGE_SIZE)?;
         worker.unpin()?;
 
         // Starting a thread allocates, so it must be over before the simulator relies on the thread.
@@ -61,12 +63,11 @@ impl Placer {
         })?;
         started.wait();
         let process = protocol::process_token();
-        Ok(Self { ends: [simulators, own], thread: Some(thread), process })
+        Ok(Self { sockets, thread: Some(thread), process })
     }
 
-    /// What the simulator needs. With the thread's end it takes back bytes that are not placed in time.
-    pub fn fds(&self) -> [BorrowedFd<'_>; 2] {
-        self.ends.each_ref().map(AsFd::as_fd)
+    pub fn fds(&self) -> [BorrowedFd<'_>; 3] {
+        self.sockets.each_ref().map(AsFd::as_fd)
     }
 }
 
@@ -75,7 +76,7 @@ impl Drop for Placer {
         let thread = self.thread.take();
         // A child of `fork` has no such thread, and shares the socket with its parent.
         if self.process == protocol::process_token()
-            && self.ends[1].shutdown(Shutdown::Both).is_ok()
+            && self.sockets[0].shutdown(Shutdown::Both).is_ok()
         {
             thread.map(JoinHandle::join);
         } else {
@@ -88,26 +89,22 @@ impl Worker {
     /// Answers one request, with an error number or zero.
     fn serve(&mut self) -> io::Result<()> {
         let mut request = Placement::new_zeroed();
-        self.socket.read_exact(request.as_mut_bytes())?;
-        let outcome = if request.page != 0 {
-            self.pin(request.page as usize)
+        self.requests.read_exact(request.as_mut_bytes())?;
+        let outcome = if request.size != 0 {
+            self.pin(request.address as usize, request.size as usize)
         } else {
             let mut pieces = request.pieces.iter().take_while(|[_, length]| *length != 0);
             let copied = pieces.try_for_each(|&[offset, length]| self.copy(offset, length));
-            if copied.is_err() {
-                // The other pieces must not be taken for a request.
-                while let Ok((1.., _)) = recv(&self.socket, &mut [0; 256], RecvFlags::DONTWAIT) {}
-            }
             self.unpin().and(copied)
         };
         let errno = outcome.map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0);
-        send(&self.socket, errno.as_bytes(), SendFlags::NOSIGNAL)?;
+        send(&self.requests, errno.as_bytes(), SendFlags::NOSIGNAL)?;
         Ok(())
     }
 
-    fn pin(&mut self, page: usize) -> io::Result<()> {
-        self.page = page;
-        self.set_buffer(libc::iovec { iov_base: page as *mut _, iov_len: PAGE_SIZE })
+    fn pin(&mut self, start: usize, size: usize) -> io::Result<()> {
+        self.start = start;
+        self.set_buffer(libc::iovec { iov_base: start as *mut _, iov_len: size })
     }
 
     fn unpin(&self) -> io::Result<()> {
@@ -115,16 +112,16 @@ impl Worker {
     }
 
     fn set_buffer(&self, buffer: libc::iovec) -> io::Result<()> {
-        // SAFETY: pinning changes no byte, and the kernel keeps the page alive.
+        // SAFETY: pinning changes no byte, and the kernel keeps the pages alive.
         unsafe { self.ring.submitter().register_buffers_update(0, &[buffer], None) }
     }
 
-    /// Moves bytes that wait in the socket to `offset` of the pinned page.
+    /// Moves bytes that wait in the socket to `offset` of the pinned pages.
     fn copy(&mut self, offset: u16, length: u16) -> io::Result<()> {
-        let socket = types::Fd(self.socket.as_raw_fd());
-        let target = self.page.wrapping_add(offset.into()) as *mut u8;
+        let socket = types::Fd(self.bytes.as_raw_fd());
+        let target = self.start.wrapping_add(offset.into()) as *mut u8;
         let read = opcode::ReadFixed::new(socket, target, length.into(), 0);
-        // SAFETY: the kernel writes only inside the pinned page, which the program lent to the card.
+        // SAFETY: the kernel writes only inside the pinned pages, which are lent to the card.
         unsafe { self.ring.submission().push(&read.rw_flags(libc::RWF_NOWAIT).build()) }
             .or(Err(ErrorKind::WouldBlock))?;
         loop {
