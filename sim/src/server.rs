@@ -118,6 +118,10 @@ impl Server {
             for card in &mut self.cards {
                 card.serve(&mut self.simulation, &mut events)?;
             }
+            // An ACK must not reach a peer before its bytes reach their program.
+            if self.wire.has_peers() {
+                self.posted.flush();
+            }
             self.wire.serve(&mut self.simulation, &mut events)?;
             // Serving one card lets time pass for all, so this comes after all have been served.
             for card in &mut self.cards {

@@ -1,7 +1,8 @@
 //! Gathers the cards' writes to private pages, since each placement is an exchange with a client.
 //!
-//! No client can tell that they wait. They are placed in order, and before any other write, any read
-//! of private pages, any interrupt, any unmapping and the answer to any read of the BAR.
+//! No client can tell that they wait. They are placed in order, and before any other write, a read
+//! of their addresses, an interrupt, an unmapping, the answer to a read of the BAR, and a frame's
+//! leaving the simulator.
 
 use std::sync::{Arc, Mutex};
 
@@ -85,7 +86,14 @@ impl PostedRegion {
 
 impl Backing for PostedRegion {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Unmapped> {
-        self.posted.flush();
+        // Another region may have the same pages.
+        let address = self.region.start + offset;
+        let may_hold_it = |burst: &Burst| {
+            address.wrapping_sub(burst.region.start + burst.pieces[0].page()) < SPAN
+        };
+        if lock(&self.posted.0).bursts.iter().any(may_hold_it) {
+            self.posted.flush();
+        }
         self.region.read(offset, buffer)
     }
 

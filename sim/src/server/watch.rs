@@ -76,7 +76,8 @@ pub struct Process {
 pub struct Region {
     process: Arc<Process>,
     number: u64,
-    start: u64,
+    /// Its first address in the process.
+    pub start: u64,
     placer: Option<Arc<Placer>>,
 }
 

@@ -59,6 +59,10 @@ impl Wire {
         Self { listener, peers: Vec::new(), pacer: Pacer::default() }
     }
 
+    pub fn has_peers(&self) -> bool {
+        !self.peers.is_empty()
+    }
+
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let peers = self.peers.iter().map(|peer| {
             let mut wanted = PollFlags::empty();
