@@ -16,7 +16,7 @@ mod warnings;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -111,10 +111,10 @@ impl Manager {
             // It would keep the first user's file system from being unmounted.
             env::set_current_dir("/").ok();
         }
-        let read = |file| {
+        let read = |file| -> io::Result<_> {
             let (mut file, mut is_required, mut bytes) = (File::from(file), [0], Vec::new());
             file.read_exact(&mut is_required).and_then(|()| file.read_to_end(&mut bytes))?;
-            Ok((Image::parse(&bytes).map_err(std::io::Error::other)?, is_required != [0]))
+            Ok((Image::parse(&bytes).map_err(io::Error::other)?, is_required != [0]))
         };
         let given = firmware
             .pop()
