@@ -10,7 +10,8 @@ use ferronic_bindings::wire::roce::{Opcode, Parts};
 
 use super::context::Qp;
 use crate::hal::{Events, Hardware, Packet, QpEvent};
-use crate::queues::Resources;
+use crate::queues::receive::Take;
+use crate::queues::{Resources, srq};
 use crate::transport::requester::Rest;
 use crate::transport::responder::Handled;
 
@@ -71,6 +72,23 @@ specialised! {
 
 #[inline(always)]
 fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
+    let get_receive = match opcode {
+        Opcode::SendOnly => shared_send_only,
+        Opcode::SendOnlyImmediate => shared_send_only_immediate,
+        _ => take_receive,
+    };
+    request_or(hw, qp, hart, opcode, get_receive);
+}
+
+/// `get_receive` takes over if the packet needs a receive and the QP has none.
+#[inline(always)]
+fn request_or<H: Hardware>(
+    hw: H,
+    qp: &mut Qp,
+    hart: &mut Resources,
+    opcode: Opcode,
+    get_receive: Handler<H>,
+) {
     // Hardware places nearly every MIDDLE packet, so one that comes here is likely out of sequence.
     if !opcode.parts().intersects(Parts::FIRST | Parts::LAST)
         && qp.responder(hw, hart).try_discard()
@@ -80,7 +98,7 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
     match qp.responder(hw, hart).try_request(opcode) {
         Handled::Wholly => {}
         Handled::Partly => respond(hw, qp, hart),
-        Handled::LacksReceive => take_receive(hw, qp, hart),
+        Handled::LacksReceive => get_receive(hw, qp, hart),
         Handled::Not if opcode == Opcode::ReadRequest && qp.responder(hw, hart).is_duplicate() => {
             duplicate_read(hw, qp, hart);
         }
@@ -93,6 +111,26 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
 fn response<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
     if !qp.requester(hw, hart).try_discard() {
         any_response(hw, qp, hart, opcode);
+    }
+}
+
+#[inline(never)]
+fn shared_send_only<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    shared_send(hw, qp, hart, Opcode::SendOnly);
+}
+
+#[inline(never)]
+fn shared_send_only_immediate<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    shared_send(hw, qp, hart, Opcode::SendOnlyImmediate);
+}
+
+/// Short messages into an SRQ are bound by the hart, so theirs take a receive and go on without a second event.
+#[inline(always)]
+fn shared_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
+    match qp.rq.try_take_shared(hw) {
+        Take::Done => request_or(hw, qp, hart, opcode, take_receive),
+        Take::ReachedLimit(srq) => srq::report_limit(hw, srq),
+        Take::Not => take_receive(hw, qp, hart),
     }
 }
 

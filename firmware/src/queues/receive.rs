@@ -3,6 +3,7 @@
 //! A QP with an SRQ has a receive queue too, which is empty between messages. When a message needs a
 //! receive, the QP moves one there from the SRQ. So the transports place and complete both kinds alike.
 
+use ferronic_bindings::card::words::TakeStatus;
 use ferronic_bindings::host::command::{CreateQp, QpFlags};
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
 use ferronic_bindings::host::status::EventKind;
@@ -11,7 +12,7 @@ use ferronic_bindings::ids::Qpn;
 use super::cq::{self, Outcome};
 use super::fault::{ErrorTarget, Failure};
 use super::{FLUSH_BATCH, srq};
-use crate::hal::{Dma, Events, Hardware, Reports, Ring, Side, WorkQueue};
+use crate::hal::{Dma, Events, Hardware, Reports, Ring, Side, Srq, WorkQueue};
 
 pub struct ReceiveQueue {
     /// The WQE that the next message takes. Those before it have had their CQE.
@@ -22,6 +23,15 @@ pub struct ReceiveQueue {
     pub error: Option<Fault>,
     /// The SRQ that it takes its WQEs from, until the QP has failed and said that it takes no more.
     srq: Option<u8>,
+}
+
+/// How one try at taking a WQE from an SRQ ended.
+pub enum Take {
+    Done,
+    /// The QP has the WQE, and the host must hear of this SRQ's limit.
+    ReachedLimit(u8),
+    /// Nothing has changed.
+    Not,
 }
 
 impl ReceiveQueue {
@@ -62,12 +72,27 @@ impl ReceiveQueue {
     pub fn take_shared(&mut self, hw: impl Hardware) -> Result<bool, Failure> {
         let Some(srq) = self.srq else { return Ok(false) };
         let taken = srq::take(hw, srq).map_err(|fault| Failure(fault, ErrorTarget::Event))?;
-        if let Some(index) = taken {
-            self.next = index;
-            // Hardware shows this as the count of posted WQEs.
-            WorkQueue(hw, Side::Receive).release(index + 1);
+        Ok(taken.map(|index| self.hold(hw, index)).is_some())
+    }
+
+    /// Like [`take_shared`](Self::take_shared), but it neither waits nor calls a function.
+    #[inline(always)]
+    pub fn try_take_shared(&mut self, hw: impl Hardware) -> Take {
+        let Some(srq) = self.srq else { return Take::Not };
+        let taken = Srq(hw, srq).take();
+        if taken.status != TakeStatus::Ready as u32 {
+            return Take::Not;
         }
-        Ok(taken.is_some())
+        self.hold(hw, taken.index);
+        if taken.reached_limit == 0 { Take::Done } else { Take::ReachedLimit(srq) }
+    }
+
+    /// Makes the SRQ's WQE with this index the only one in the queue.
+    #[inline(always)]
+    fn hold(&mut self, hw: impl Hardware, index: u32) {
+        self.next = index;
+        // Hardware shows this as the count of posted WQEs.
+        WorkQueue(hw, Side::Receive).release(index + 1);
     }
 
     /// Gives the next WQE back to the host.

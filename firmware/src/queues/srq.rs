@@ -43,7 +43,7 @@ pub fn take(hw: impl Hardware, srq: u8) -> Result<Option<u32>, Fault> {
         match TakeStatus::from_raw(taken.status as u8) {
             Some(TakeStatus::Ready) => {
                 if taken.reached_limit != 0 {
-                    Reports(hw).event(EventKind::SrqLimitReached, srq.into(), None);
+                    report_limit(hw, srq);
                 }
                 return Ok(Some(taken.index));
             }
@@ -56,6 +56,12 @@ pub fn take(hw: impl Hardware, srq: u8) -> Result<Option<u32>, Fault> {
             }
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+pub fn report_limit(hw: impl Hardware, srq: u8) {
+    Reports(hw).event(EventKind::SrqLimitReached, srq.into(), None);
 }
 
 /// Tells the host of an SRQ's failure, once, however many QPs meet it.
