@@ -11,32 +11,38 @@ fn refusal<T>() -> Result<T, Failure> {
     Err(Failure::unsupported("this call"))
 }
 
+fn probe<T>() -> Result<T, Failure> {
+    Err(Failure::quiet(libc::EOPNOTSUPP))
+}
+
 macro_rules! exports {
-    ($($convention:ident -> $type:ty { $($name:ident)* })*) => {$($(
+    ($body:ident: $($convention:ident -> $type:ty { $($name:ident)* })*) => {$($(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $type {
-            $convention(stringify!($name), refusal) as $type
+            $convention(stringify!($name), $body) as $type
         }
     )*)*};
 }
 
 exports! {
+    refusal:
     or_null -> *mut c_void {
         ibv_import_device ibv_import_dm ibv_import_mr ibv_import_pd ibv_reg_dmabuf_mr
     }
     or_errno -> c_int {
         ibv_attach_mcast ibv_detach_mcast
-        ibv_set_ece ibv_resolve_eth_l2_from_gid ibv_unimport_dm ibv_unimport_mr
+        ibv_resolve_eth_l2_from_gid ibv_unimport_dm ibv_unimport_mr
         ibv_unimport_pd
     }
     or_minus_one -> c_int {
-        rdma_join_multicast rdma_join_multicast_ex rdma_leave_multicast rdma_get_remote_ece
-        rdma_set_local_ece rdma_reject_ece rsocket
+        rdma_join_multicast rdma_join_multicast_ex rdma_leave_multicast
+        rdma_reject_ece rsocket
     }
 }
 
 // rsockets, the conversions from the kernel's structures, and the functions of rdma-core 45 to 64.
 exports! {
+    refusal:
     or_minus_one -> c_int {
         raccept rbind rclose rconnect rfcntl rgetpeername rgetsockname rgetsockopt riounmap rlisten rsetsockopt
         rshutdown ibv_dm_export_dmabuf_fd rdma_query_addrinfo rdma_resolve_addrinfo rdma_write_cm_event
@@ -51,10 +57,11 @@ exports! {
     or_null -> *mut c_void { ibv_alloc_buf ibv_alloc_dmah ibv_reg_buf_mr ibv_reg_mr_ex }
 }
 
-/// UCX asks this of every device, to see whether it has enhanced connection establishment.
-#[unsafe(no_mangle)]
-extern "C" fn ibv_query_ece() -> c_int {
-    or_errno("ibv_query_ece", || Err(Failure::quiet(libc::EOPNOTSUPP)))
+// Programs try enhanced connection establishment on every device, and go on without it.
+exports! {
+    probe:
+    or_errno -> c_int { ibv_query_ece ibv_set_ece }
+    or_minus_one -> c_int { rdma_get_remote_ece rdma_set_local_ece }
 }
 
 /// Fills the slots through which the headers' inline functions call. Those that take an object
