@@ -10,6 +10,7 @@ mod function;
 mod memory;
 mod outbox;
 mod pacer;
+mod posted;
 mod watch;
 mod wire;
 
@@ -25,6 +26,7 @@ use rustix::io::Errno;
 use self::card_socket::CardSocket;
 use self::folder::Folder;
 use self::function::Function;
+use self::posted::PostedWrites;
 use self::watch::{Process, Processes};
 use self::wire::Wire;
 use crate::{Config, Simulation};
@@ -40,6 +42,7 @@ pub struct Server {
     cards: Vec<CardSocket>,
     wire: Wire,
     processes: Processes,
+    posted: PostedWrites,
     /// The moment up to which the wall clock's time has been accounted for.
     caught_up: Instant,
     _folder: Folder,
@@ -79,13 +82,15 @@ impl Server {
         let folder = Folder::claim(folder)?;
         let mut simulation = Simulation::new(config)?;
         let (mut cards, processes) = (Vec::new(), Processes::default());
+        let posted = PostedWrites::default();
         for card in 0..simulation.cards() {
             let listener = folder.listen(&format!("card{card}.sock"))?;
-            let function = Function::new(card, &mut simulation, processes.clone());
+            let function = Function::new(card, &mut simulation, processes.clone(), posted.clone());
             cards.push(CardSocket::new(listener, function));
         }
         let wire = Wire::new(folder.listen("wire.sock")?);
-        Ok(Self { simulation, cards, wire, processes, caught_up: Instant::now(), _folder: folder })
+        let caught_up = Instant::now();
+        Ok(Self { simulation, cards, wire, processes, posted, caught_up, _folder: folder })
     }
 
     /// Serves until `stop`, such as the reading end of a pipe, becomes readable or is hung up on.
@@ -96,6 +101,7 @@ impl Server {
         loop {
             let rest = self.rest().into_iter().chain(self.wire.rest()).min();
             if rest != Some(Duration::ZERO) {
+                self.posted.flush();
                 self.simulation.flush()?;
             }
             let processes = self.processes.all();
@@ -112,11 +118,16 @@ impl Server {
             for card in &mut self.cards {
                 card.serve(&mut self.simulation, &mut events)?;
             }
+            // An ACK must not reach a peer before its bytes reach their program.
+            if self.wire.has_peers() {
+                self.posted.flush();
+            }
             self.wire.serve(&mut self.simulation, &mut events)?;
             // Serving one card lets time pass for all, so this comes after all have been served.
             for card in &mut self.cards {
                 card.function.report(&mut self.simulation);
             }
+            self.posted.end_slice();
         }
     }
 

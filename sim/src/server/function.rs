@@ -15,6 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::config_space::{self, ConfigSpace};
 use super::memory::ClientMemory;
+use super::posted::PostedWrites;
 use super::watch::Processes;
 use crate::Simulation;
 
@@ -40,8 +41,13 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn new(card: usize, simulation: &mut Simulation, processes: Processes) -> Self {
-        let memory = ClientMemory::default();
+    pub fn new(
+        card: usize,
+        simulation: &mut Simulation,
+        processes: Processes,
+        posted: PostedWrites,
+    ) -> Self {
+        let memory = ClientMemory::new(card, posted);
         simulation.set_dma(card, memory.bus());
         Self {
             card,
@@ -83,6 +89,9 @@ impl Function {
     /// Passes on the interrupts and the DMA faults that have reached the host.
     pub fn report(&mut self, simulation: &mut Simulation) {
         let raised = simulation.take_interrupts(self.card);
+        if raised != 0 {
+            self.memory.flush();
+        }
         for (vector, eventfd) in self.eventfds.iter().enumerate() {
             // An interrupt is a write to memory, which only a bus master can make.
             if let Some(eventfd) = eventfd
@@ -132,6 +141,7 @@ impl Function {
         }
         let mut words = vec![0; count / 4];
         simulation.read_words(self.card, offset as u32, &mut words);
+        self.memory.flush();
         Ok([access.as_bytes(), words.as_bytes()].concat())
     }
 
@@ -162,9 +172,16 @@ impl Function {
         Ok(Vec::new())
     }
 
-    fn map_watched(&mut self, (map, rest): (DmaMap, &[u8]), fds: Vec<OwnedFd>) -> Outcome {
+    fn map_watched(&mut self, (map, rest): (DmaMap, &[u8]), mut fds: Vec<OwnedFd>) -> Outcome {
         let watch = Watch::read_from_bytes(rest).or(Err(Errno::INVAL))?;
-        let region = self.processes.watch(map, watch, fds.try_into().or(Err(Errno::BADF))?)?;
+        let (events, mut fds) = (fds.pop(), fds.into_iter());
+        let own = fds.next().zip(events).ok_or(Errno::BADF)?;
+        let placer = match Vec::from_iter(fds).try_into() {
+            Ok(sockets) => Some(self.memory.placer(sockets)?),
+            Err(others) if others.is_empty() => None,
+            Err(_) => return Err(Errno::BADF),
+        };
+        let region = self.processes.watch(map, watch, own.into(), placer)?;
         self.memory.map_watched(map, region).map(|()| Vec::new())
     }
 
