@@ -179,7 +179,10 @@ impl Target {
         rng: &mut Rng,
         change: impl FnOnce(&Self, &mut Rng, &mut Packet),
     ) -> Vec<u8> {
-        let (host, number) = (&self.host, rng.usize(..=self.links.len()));
+        // RC has the most states, so it gets a second chance.
+        let [first, second] = [(); 2].map(|()| rng.usize(..=self.links.len()));
+        let is_rc = self.links.get(first).is_some_and(|link| link.transport == Transport::Rc);
+        let (host, number) = (&self.host, if is_rc { first } else { second });
         let Some(transport) = self.links.get(number).map(|link| link.transport) else {
             let arp = Arp::request(PEER_MAC, PEER_IP.to_bits(), host.ip.to_bits());
             let ping = Echo { kind: Echo::REQUEST, ..Echo::default() };

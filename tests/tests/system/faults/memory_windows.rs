@@ -191,29 +191,31 @@ fn an_ended_key_stops_a_write_in_mid_message_and_a_repeated_read() {
     }
 }
 
+fn run_until(host: &Host, has_happened: impl Fn() -> bool) {
+    let deadline = host.machine.now() + Duration::from_millis(1);
+    while !has_happened() {
+        assert!(host.machine.now() < deadline, "it does not happen");
+        host.machine.run_for(Duration::from_nanos(100));
+    }
+}
+
 #[test]
 fn a_key_that_ends_under_a_long_response_is_not_read_after_its_completion() {
     for harts in [1, 2] {
         let [host] = hosts(harts);
         for kind in [1, 2] {
-            let (region, window, owner, user) = scene(&host, kind, 200 * MTU);
+            let (region, window, owner, user) = scene(&host, kind, 600 * MTU);
             let user = user.as_ref().unwrap_or(&owner);
-            user.send(&[0, 200, 400].map(|psn| Packet::read(psn, window)));
-            host.machine.run_for(Duration::from_micros(8));
-            let early = arrivals(&*host.machine).len();
-            assert!((1..300).contains(&early), "{early} packets is not mid-response");
+            user.send(&[Packet::read(0, window)]);
+            run_until(&host, || !arrivals(&*host.machine).is_empty());
             owner.qp.post(&[if kind == 1 {
                 unbinding(window.key)
             } else {
                 work::invalidate(window.key)
             }]);
-            let deadline = host.machine.now() + Duration::from_millis(1);
-            while owner.qp.poll().is_empty() {
-                assert!(host.machine.now() < deadline, "the WQE does not complete");
-                host.machine.run_for(Duration::from_nanos(100));
-            }
+            run_until(&host, || !owner.qp.poll().is_empty());
             host.memory.revoke(region.iova);
-            user.take();
+            assert!(!user.take().is_empty(), "the key did not end in mid-response");
             host.assert_sound();
         }
     }
@@ -245,13 +247,13 @@ fn a_peer_can_invalidate_type_2_which_can_then_be_bound_again() {
 /// The READs need more descriptors than a QP may have, so the last is still to be queued when the SEND comes.
 #[test]
 fn a_send_that_invalidates_a_window_lets_the_reads_before_it_finish() {
-    const PACKETS: i32 = 130;
-    const SEND: i32 = 12 * PACKETS;
+    const PACKETS: i32 = 1000;
+    const SEND: i32 = 2 * PACKETS;
     let host = host();
     let (_, window, script, _) = scene(&host, 2, PACKETS as usize * MTU);
     script.qp.post_receive(&[]);
     let send = [Packet::new(SendOnly, SEND).invalidating(window.key)];
-    script.send(&(0..12).map(|read| Packet::read(read * PACKETS, window)).collect::<Vec<_>>());
+    script.send(&[0, PACKETS].map(|psn| Packet::read(psn, window)));
     let mut answers = script.exchange(&send);
     assert_eq!(briefs(&answers.split_off(SEND as usize)), [Nak(Sequence, SEND)]);
     assert_eq!(payloads(&answers).len(), SEND as usize * MTU);
