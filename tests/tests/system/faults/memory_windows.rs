@@ -15,7 +15,7 @@ use ferronic_bindings::wire::roce::Opcode::{FetchAdd, SendOnly};
 use ferronic_rig::Brief::{Ack, Is, Nak};
 use ferronic_rig::work::next_key;
 use ferronic_rig::{
-    GUARD, Host, MTU, PD, Packet, Qp, REMOTE_RIGHTS, Region, Script, arrivals, briefs, payloads,
+    GUARD, Host, MTU, PD, Packet, Qp, REMOTE_RIGHTS, Region, Script, arrivals, payloads,
     random_bytes, work,
 };
 use zerocopy::IntoBytes;
@@ -242,24 +242,6 @@ fn a_peer_can_invalidate_type_2_which_can_then_be_bound_again() {
     assert_eq!(opcodes, [(WcOpcode::BindWindow as u8, 0), (WcOpcode::Send as u8, 0)]);
     assert_denied(&script, &Packet::write(3, window, b"stale..."), Fault::RemoteKeyInvalid);
     assert_eq!(region.bytes(), b"second..");
-}
-
-/// The READs need more descriptors than a QP may have, so the last is still to be queued when the SEND comes.
-#[test]
-fn a_send_that_invalidates_a_window_lets_the_reads_before_it_finish() {
-    const PACKETS: i32 = 1000;
-    const SEND: i32 = 2 * PACKETS;
-    let host = host();
-    let (_, window, script, _) = scene(&host, 2, PACKETS as usize * MTU);
-    script.qp.post_receive(&[]);
-    let send = [Packet::new(SendOnly, SEND).invalidating(window.key)];
-    script.send(&[0, PACKETS].map(|psn| Packet::read(psn, window)));
-    let mut answers = script.exchange(&send);
-    assert_eq!(briefs(&answers.split_off(SEND as usize)), [Nak(Sequence, SEND)]);
-    assert_eq!(payloads(&answers).len(), SEND as usize * MTU);
-    script.expect(&send, &[Ack(SEND)]);
-    assert_eq!(script.qp.received(), [0]);
-    assert_denied(&script, &[Packet::read(SEND + 1, window)], Fault::RemoteKeyInvalid);
 }
 
 /// A window of type 2 that is bound would refuse a second bind.

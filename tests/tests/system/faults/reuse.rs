@@ -12,8 +12,8 @@ use ferronic_bindings::wire::roce::Nak::{RemoteAccess, Sequence};
 use ferronic_bindings::wire::roce::Opcode::SendOnly;
 use ferronic_rig::Brief::{Ack, Is, Nak, Rnr};
 use ferronic_rig::{
-    ALL_RIGHTS, FIRST_PSN, FOREIGN_PD, MTU, Packet, Qp, Script, attributes, briefs, peer_route,
-    work,
+    ALL_RIGHTS, FIRST_PSN, FOREIGN_PD, MTU, Packet, Qp, Script, attributes, briefs, payloads,
+    peer_route, work,
 };
 
 use super::hosts;
@@ -194,4 +194,23 @@ fn a_cached_key_that_is_registered_again_has_only_its_new_rights_bounds_and_doma
         script.expect(&Packet::write(1, region.all(), b"refused."), &[Nak(RemoteAccess, 1)]);
         assert_eq!((script.qp.state().1, region.bytes()), (Some(fault), b"allowed.".to_vec()));
     }
+}
+
+/// The READ needs more descriptors than a QP may have, so its last is still to be queued when the SEND comes.
+#[test]
+fn a_send_that_invalidates_a_key_lets_the_read_before_it_finish() {
+    const PACKETS: i32 = 2000;
+    let [host] = hosts(1);
+    let (script, fast) = (Script::new(&host), host.fast_region(PACKETS as usize * MTU));
+    script.qp.post(&[work::register(&fast)]);
+    script.qp.post_receive(&[]);
+    assert_eq!(script.qp.sent(), [0]);
+    let send = [Packet::new(SendOnly, PACKETS).invalidating(fast.key)];
+    script.send(&[Packet::read(0, fast.all())]);
+    let mut answers = script.exchange(&send);
+    assert_eq!(briefs(&answers.split_off(PACKETS as usize)), [Nak(Sequence, PACKETS)]);
+    assert!(payloads(&answers) == fast.bytes());
+    script.expect(&send, &[Ack(PACKETS)]);
+    assert_eq!(script.qp.received(), [0]);
+    script.expect(&[Packet::read(PACKETS + 1, fast.all())], &[Nak(RemoteAccess, PACKETS + 1)]);
 }
