@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 60
 FERRONIC := target/release/ferronic
 
 .PHONY: all demo test soak storms fuzz interop verbs-test vfio-test dist dist-test install-test test-rtl lint synth clean
-.PHONY: root-test bench bench-headlines board-test bitstream program
+.PHONY: guide-test root-test bench bench-headlines board-test bitstream program
 
 all:
 	@scripts/setup
@@ -83,6 +83,10 @@ verbs-test: all
 vfio-test: all
 	@scripts/setup verbs
 	tests/vfio-guest/run $(FERRONIC)
+
+# Follows the guide to changing the firmware.
+guide-test: all
+	tests/guide $(FERRONIC)
 
 # The archive of what users need, in target/dist.
 dist: all

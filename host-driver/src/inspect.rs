@@ -9,7 +9,7 @@ mod crash;
 use ferronic_bindings::host::bar;
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use self::counts::{Count, firmware_counts, hardware_counts, read_wide};
+pub use self::counts::{Count, counts, firmware_counts, hardware_counts, read_wide};
 pub use self::crash::{Crash, crashes};
 use crate::{Manifest, Result};
 

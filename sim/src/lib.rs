@@ -11,6 +11,7 @@ mod config;
 mod device;
 mod endpoint;
 mod error;
+mod evidence;
 mod flash;
 mod frame;
 mod iommu;

@@ -67,6 +67,9 @@ pub enum ServerError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The watchdog has stopped a hart.
+    #[error(transparent)]
+    Hung(ferronic::Error),
     /// The simulation cannot start, or cannot write its capture.
     #[error(transparent)]
     Simulation(#[from] crate::Error),
@@ -103,6 +106,21 @@ impl Server {
     ///
     /// Busy cards run as fast as they can. While all are idle, their time follows the wall clock.
     pub fn run(&mut self, stop: impl AsFd) -> Result<(), ServerError> {
+        loop {
+            match self.run_for_test(&stop) {
+                Err(ServerError::Hung(error)) => log::error!("{error}"),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Saves what a [`Testbed`](crate::Testbed) does when its test fails, and returns the new folder.
+    pub fn keep_evidence(&mut self) -> Result<PathBuf, crate::Error> {
+        self.simulation.keep_evidence("sim")
+    }
+
+    /// Like [`run`](Self::run), but it fails as soon as a hart has stopped making progress.
+    pub fn run_for_test(&mut self, stop: impl AsFd) -> Result<(), ServerError> {
         self.caught_up = Instant::now();
         loop {
             let rest = self.rest().into_iter().chain(self.wire.rest()).min();
@@ -134,6 +152,9 @@ impl Server {
                 card.function.report(&mut self.simulation);
             }
             self.posted.end_slice();
+            if let Some(error) = self.simulation.take_hang() {
+                return Err(ServerError::Hung(error));
+            }
         }
     }
 

@@ -1,15 +1,12 @@
 //! Connected cards for a test, in this process.
 
-use std::convert::Infallible;
-use std::fmt::Write;
 use std::net::Ipv4Addr;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, MutexGuard};
+use std::thread;
 use std::time::Duration;
-use std::{env, fs, thread};
 
-use ferronic::{Card, ConnectOptions, Device, Image, LogReader};
+use ferronic::{Card, ConnectOptions, Device, Image};
 
 use crate::device::{Shared, SimDevice};
 use crate::{Config, Endpoint, Error, Simulation, firmware};
@@ -89,40 +86,13 @@ impl Testbed {
 
     /// What is in a card's firmware log, a line for each message. Reading it takes simulated time.
     pub fn firmware_log(&self, card: usize) -> String {
-        let mut simulation = self.simulation();
-        let Ok(entries) = LogReader::for_any_image()
-            .read(|offset| Ok::<_, Infallible>(simulation.read32(card, offset)));
-        entries.iter().map(|entry| format!("{entry}\n")).collect()
-    }
-
-    fn crash_lines(&self, card: usize) -> String {
-        let mut simulation = self.simulation();
-        let crashes = simulation.crashes(card);
-        let image = Some(&simulation.image);
-        crashes
-            .iter()
-            .map(|crash| format!("hart {} crashed: {}\n", crash.hart, crash.describe(image)))
-            .collect()
+        self.simulation().firmware_log(card)
     }
 
     /// Writes the last 8 MiB of frames to `capture.pcap` in `folder`, and each card's firmware log,
     /// crashes and IOMMU faults to `card0.log` and so on.
     pub fn save_evidence(&self, folder: &Path) -> Result<(), Error> {
-        fs::create_dir_all(folder).map_err(Error::writing(folder))?;
-        self.simulation().switch.capture.save_recent(&folder.join("capture.pcap"))?;
-        for card in 0..self.devices.len() {
-            // Broken RTL may be why the evidence is wanted, and reading the log runs it.
-            let mut log = catch_unwind(AssertUnwindSafe(|| {
-                self.firmware_log(card) + &self.crash_lines(card)
-            }))
-            .unwrap_or_else(|_| "the card's log cannot be read\n".into());
-            for fault in self.simulation().take_dma_faults(card) {
-                let _ = writeln!(log, "{fault}");
-            }
-            let path = folder.join(format!("card{card}.log"));
-            fs::write(&path, log).map_err(Error::writing(&path))?;
-        }
-        Ok(())
+        self.simulation().save_evidence(folder)
     }
 }
 
@@ -150,22 +120,14 @@ impl Drop for Testbed {
         }
         let (time, seed) = (self.now(), self.seed);
         eprintln!("ferronic-sim: failed at simulated time {time:?}, with seed {seed}");
-        match failure_folder().and_then(|folder| self.save_evidence(&folder).map(|()| folder)) {
+        // Rust names a thread after its test.
+        let name =
+            thread::current().name().unwrap_or("thread").replace("::", "-").replace('/', "-");
+        match self.simulation().keep_evidence(&name) {
             Ok(folder) => {
                 eprintln!("the capture and the firmware logs are in {}", folder.display())
             }
             Err(error) => eprintln!("the capture and the firmware logs are lost: {error}"),
         }
     }
-}
-
-/// Makes a new folder, named after this thread, which Rust names after its test.
-fn failure_folder() -> Result<PathBuf, Error> {
-    let parent = env::var_os("FERRONIC_FAILURES")
-        .map_or_else(|| env::temp_dir().join("ferronic-failures"), PathBuf::from);
-    let name = thread::current().name().unwrap_or("thread").replace("::", "-").replace('/', "-");
-    fs::create_dir_all(&parent)
-        .and_then(|()| tempfile::TempDir::with_prefix_in(name + "-", &parent))
-        .map(tempfile::TempDir::keep)
-        .map_err(Error::writing(&parent))
 }

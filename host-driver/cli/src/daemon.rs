@@ -37,6 +37,7 @@ pub fn run(Arguments { network, tap: names }: Arguments) -> Result<()> {
         Err(Usage("--tos and --cc belong to each program that connects".into()))?;
     }
     let stop = Stop::on_signals()?;
+    crate::statistics::show_on_signal(network.card.devices()?)?;
     let taps = open_taps(&names, &network)?;
     // With a CM, the card rejects requests for ports that nobody listens on.
     let (cards, managers): (Vec<Card>, Vec<ConnectionManager>) = if network.is_wanted() {

@@ -40,7 +40,7 @@ impl CardFlags {
     pub fn devices(&self) -> Result<&[Address], Usage> {
         if self.device.is_empty() {
             let remedy = "a PCI address, or a socket that `ferronic sim --dir DIR` serves";
-            return Err(Usage(format!("name a card with --device: {remedy}")));
+            return Err(Usage(format!("name a card with --device or FERRONIC_DEVICE: {remedy}")));
         }
         if (1..self.device.len()).any(|end| self.device[..end].contains(&self.device[end])) {
             return Err(Usage("one card is named twice with --device".into()));

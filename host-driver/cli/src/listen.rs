@@ -81,6 +81,7 @@ pub fn run(Arguments { port, ulp, network, nvme }: Arguments) -> Result<()> {
     }
     let port = port.or(ulp.map(Ulp::port)).expect("clap requires one of them");
     let stop = Stop::on_signals()?;
+    crate::statistics::show_on_signal(network.card.devices()?)?;
     let card = network.open_one()?;
     let manager = ConnectionManager::new(&card)?;
     let listener = manager.listen(port)?;

@@ -10,6 +10,7 @@ mod connect;
 mod copy;
 mod daemon;
 mod demo;
+mod environment;
 mod event_loop;
 mod exec;
 mod firmware_log;
@@ -18,6 +19,7 @@ mod flash;
 mod image;
 mod info;
 mod listen;
+mod manual;
 mod nbd;
 mod pci;
 mod peer;
@@ -25,11 +27,12 @@ mod ping;
 mod remote;
 mod serve;
 mod sim;
+mod statistics;
 mod stop;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 const AFTER_HELP: &str = if cfg!(feature = "simulator") {
     "To see it work, run `ferronic demo`."
@@ -92,11 +95,17 @@ enum Command {
     Bench(Box<bench::Arguments>),
     /// Run an unmodified libibverbs or librdmacm program on a card
     Exec(exec::Arguments),
+    /// Print a shell's completions for this program
+    Completions(manual::CompletionArguments),
+    /// Write the manual pages of this program
+    Manual(manual::ManualArguments),
 }
 
 fn main() -> ExitCode {
+    let words = Vec::from_iter(peer::rejoin_servers(std::env::args_os()));
+    let matches = environment::parse(Arguments::command(), &words);
     let Arguments { command, verbose } =
-        Arguments::parse_from(peer::rejoin_servers(std::env::args_os()));
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     output::start_logging(verbose);
     let outcome = match command {
         Command::Demo(arguments) => demo::run(arguments),
@@ -119,12 +128,17 @@ fn main() -> ExitCode {
         Command::Listen(arguments) => listen::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Exec(arguments) => exec::run(arguments),
+        Command::Completions(arguments) => manual::completions(arguments, Arguments::command()),
+        Command::Manual(arguments) => manual::pages(arguments, Arguments::command()),
     };
     match outcome.and_then(|()| output::finish()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log::error!("{}", output::describe(&error));
-            ExitCode::from(if error.is::<flags::Usage>() { 2 } else { 1 })
+            match error.downcast_ref() {
+                Some(&sim::Failed(status)) => status.into(),
+                None => ExitCode::from(if error.is::<flags::Usage>() { 2 } else { 1 }),
+            }
         }
     }
 }

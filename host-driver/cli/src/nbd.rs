@@ -31,6 +31,7 @@ pub struct Arguments {
 pub fn run(Arguments { socket, mut read_only, remote: flags }: Arguments) -> Result<()> {
     let (stop, asked) = (Stop::on_signals()?, Arc::new(AtomicBool::new(false)));
     signal_hook::flag::register(SIGUSR1, asked.clone())?;
+    crate::statistics::show_on_signal(flags.network.card.devices()?)?;
     let socket = Socket::bind(socket)?;
     let paths = Paths::new(&flags)?;
     let mode = if read_only { OpenMode::ReadOnly } else { OpenMode::ReadWrite };

@@ -48,6 +48,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         peer::check_on_network(ip, ours)?;
     }
     let stop = Stop::on_signals()?;
+    crate::statistics::show_on_signal(arguments.network.card.devices()?)?;
     let card = arguments.network.open_one()?;
     let options = event_loop::connect_options(&arguments.network)?;
     match arguments.server {

@@ -44,6 +44,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         exports.iter().map(|one| format!("{} bytes as {:?}", one.size(), one.name())).collect();
 
     let stop = Stop::on_signals()?;
+    crate::statistics::show_on_signal(network.card.devices()?)?;
     let managers = event_loop::managers(&network)?;
     let options = ServerOptions::default()
         .always_invalidate(always_invalidate)

@@ -1,21 +1,26 @@
 //! `ferronic sim`: simulated cards and their switch, for other processes to use.
 
-use std::path::PathBuf;
+mod wrapped;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ferronic::vfio::Address;
 use ferronic_sim::{Config, Server, ServerError, Subnet};
 use ipnet::Ipv4Net;
 
+pub use self::wrapped::Failed;
 use crate::bench::switch_flags::{self, SwitchFlags};
 use crate::flags::{self, probability};
 use crate::stop::Stop;
-use crate::{image, output};
+use crate::{image, output, statistics};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The folder for card0.sock, card0.flash, card1.sock, ... and wire.sock; created if need be
-    #[arg(long)]
-    dir: PathBuf,
+    #[arg(long, required_unless_present = "command")]
+    dir: Option<PathBuf>,
     /// Cards on the switch
     #[arg(long, value_name = "N", default_value_t = 2)]
     cards: usize,
@@ -66,25 +71,44 @@ pub struct Arguments {
     /// Keep no flash files, and load the firmware straight into RAM, which starts sooner
     #[arg(long)]
     no_flash: bool,
+    /// Run this once the cards are ready, and exit with its status. FERRONIC_DEVICE and FERRONIC_IP give it card 0,
+    /// and FERRONIC_DEVICE_1, FERRONIC_IP_1 and so on the others
+    #[arg(value_name = "COMMAND", last = true)]
+    command: Vec<OsString>,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let stop = Stop::on_signals()?;
-    let mut config = arguments.config();
-    config.image = image::read_if_given(arguments.image.as_deref())?;
-    let mut server = match Server::bind(&arguments.dir, &config) {
-        Err(ServerError::Simulation(error)) => return Err(switch_flags::blame_flags(error)),
-        bound => bound?,
+    let Some(folder) = arguments.dir.as_deref().filter(|_| arguments.command.is_empty()) else {
+        return wrapped::run(&arguments, &stop);
     };
+    let mut server = arguments.bind(folder)?;
     for card in 0..arguments.cards {
-        let socket = arguments.dir.join(format!("card{card}.sock"));
-        log::info!("card {card}: --device {}", ferronic::shell_path(socket));
+        log::info!("card {card}: --device {}", ferronic::shell_path(socket_of(folder, card)));
     }
     output::ready();
     Ok(server.run(stop.socket())?)
 }
 
+fn socket_of(folder: &Path, card: usize) -> PathBuf {
+    folder.join(format!("card{card}.sock"))
+}
+
 impl Arguments {
+    fn bind(&self, folder: &Path) -> anyhow::Result<Server> {
+        let mut config = self.config();
+        config.flash = (!self.no_flash).then(|| folder.into());
+        config.image = image::read_if_given(self.image.as_deref())?;
+        let server = match Server::bind(folder, &config) {
+            Err(ServerError::Simulation(error)) => return Err(switch_flags::blame_flags(error)),
+            bound => bound?,
+        };
+        statistics::show_on_signal(&Vec::from_iter(
+            (0..self.cards).map(|card| Address::Socket(socket_of(folder, card))),
+        ))?;
+        Ok(server)
+    }
+
     fn config(&self) -> Config {
         let mut config = self.switch.config();
         config.cards = self.cards;
@@ -104,7 +128,6 @@ impl Arguments {
         config.faults.corrupt = self.corrupt;
         config.pcap = self.pcap.clone();
         config.wave = self.wave.clone();
-        config.flash = (!self.no_flash).then(|| self.dir.clone());
         config
     }
 }

@@ -7,7 +7,7 @@ use ferronic_bindings::host::bar;
 use ferronic_bindings::host::status::{self, DRIVER_MADS, DriverMads, Status};
 
 use super::Card;
-use crate::{CardInfo, Count, Resources, Result, inspect};
+use crate::{CardInfo, Count, Image, Resources, Result, inspect};
 
 /// How the receive slots of QP1 are spoken for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,16 +29,8 @@ impl Card {
 
     /// Every counter of the hardware, and then of the firmware. They can be read after a crash.
     pub fn counters(&self) -> Result<Vec<Count>> {
-        let mut bar = self.registers().bar();
-        let mut counts = inspect::hardware_counts(&mut bar)?;
-        let manifest = match self.registers().image.get() {
-            Some(image) => Some(image.manifest().clone()),
-            None => inspect::manifest(&mut bar)?,
-        };
-        if let Some(manifest) = manifest {
-            counts.extend(inspect::firmware_counts(&mut bar, &manifest)?);
-        }
-        Ok(counts)
+        let known = self.registers().image.get().map(Image::manifest);
+        inspect::counts(&mut self.registers().bar(), known)
     }
 
     /// Makes the card forget its [crashes](inspect::crashes).

@@ -22,6 +22,16 @@ pub struct Count {
     pub value: u64,
 }
 
+/// Every counter of the hardware, and then of the firmware. Its manifest is read from the card, unless it is `known`.
+pub fn counts(bar: Bar, known: Option<&Manifest>) -> Result<Vec<Count>> {
+    let mut counts = hardware_counts(bar)?;
+    let shown = if known.is_none() { super::manifest(&mut *bar)? } else { None };
+    if let Some(manifest) = known.or(shown.as_ref()) {
+        counts.extend(firmware_counts(bar, manifest)?);
+    }
+    Ok(counts)
+}
+
 /// Every counter of the hardware.
 pub fn hardware_counts(bar: Bar) -> Result<Vec<Count>> {
     let count = |counter: &Counter| {

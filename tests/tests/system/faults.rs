@@ -88,14 +88,8 @@ impl Machine for Rtl {
             simulation.read_words(card, offset, words);
             Ok(())
         };
-        let hardware = inspect::hardware_counts(&mut bar).unwrap();
-        let firmware =
-            inspect::firmware_counts(&mut bar, ferronic_sim::firmware().manifest()).unwrap();
-        hardware
-            .into_iter()
-            .chain(firmware)
-            .map(|count| (&*count.name.leak(), count.value))
-            .collect()
+        let counts = inspect::counts(&mut bar, Some(ferronic_sim::firmware().manifest())).unwrap();
+        counts.into_iter().map(|count| (&*count.name.leak(), count.value)).collect()
     }
 
     fn take_interrupts(&self, card: usize) -> u32 {

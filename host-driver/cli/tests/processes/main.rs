@@ -21,3 +21,4 @@ mod storage;
 mod support;
 mod tap;
 mod wire;
+mod wrapped;
