@@ -72,23 +72,6 @@ specialised! {
 
 #[inline(always)]
 fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
-    let get_receive = match opcode {
-        Opcode::SendOnly => shared_send_only,
-        Opcode::SendOnlyImmediate => shared_send_only_immediate,
-        _ => take_receive,
-    };
-    request_or(hw, qp, hart, opcode, get_receive);
-}
-
-/// `get_receive` takes over if the packet needs a receive and the QP has none.
-#[inline(always)]
-fn request_or<H: Hardware>(
-    hw: H,
-    qp: &mut Qp,
-    hart: &mut Resources,
-    opcode: Opcode,
-    get_receive: Handler<H>,
-) {
     // Hardware places nearly every MIDDLE packet, so one that comes here is likely out of sequence.
     if !opcode.parts().intersects(Parts::FIRST | Parts::LAST)
         && qp.responder(hw, hart).try_discard()
@@ -98,7 +81,11 @@ fn request_or<H: Hardware>(
     match qp.responder(hw, hart).try_request(opcode) {
         Handled::Wholly => {}
         Handled::Partly => respond(hw, qp, hart),
-        Handled::LacksReceive => get_receive(hw, qp, hart),
+        Handled::LacksReceive if opcode == Opcode::SendOnly => shared_send_only(hw, qp, hart),
+        Handled::LacksReceive if opcode == Opcode::SendOnlyImmediate => {
+            shared_send_only_immediate(hw, qp, hart)
+        }
+        Handled::LacksReceive => take_receive(hw, qp, hart),
         Handled::Not if opcode == Opcode::ReadRequest && qp.responder(hw, hart).is_duplicate() => {
             duplicate_read(hw, qp, hart);
         }
@@ -128,7 +115,11 @@ fn shared_send_only_immediate<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resour
 #[inline(always)]
 fn shared_send<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode) {
     match qp.rq.try_take_shared(hw) {
-        Take::Done => request_or(hw, qp, hart, opcode, take_receive),
+        Take::Done => match qp.responder(hw, hart).retry_request(opcode) {
+            Handled::Wholly => {}
+            Handled::Partly => respond(hw, qp, hart),
+            Handled::LacksReceive | Handled::Not => any_request(hw, qp, hart),
+        },
         Take::ReachedLimit(srq) => srq::report_limit(hw, srq),
         Take::Not => take_receive(hw, qp, hart),
     }

@@ -57,6 +57,19 @@ impl<H: Hardware> Responder<'_, H> {
         if !self.check_sequence(request) {
             return Handled::Not;
         }
+        self.try_in_sequence(request)
+    }
+
+    /// Goes on with a packet that [lacked a receive](Handled::LacksReceive), and now has one.
+    #[inline(always)]
+    pub fn retry_request(&mut self, opcode: Opcode) -> Handled {
+        let request = Request::of(opcode as u32);
+        self.start_lookup(request);
+        self.try_in_sequence(request)
+    }
+
+    #[inline(always)]
+    fn try_in_sequence(&mut self, request: Request) -> Handled {
         match self.check_and_execute::<false>(request) {
             Ok(true) => Handled::Wholly,
             Ok(false) => Handled::Partly,
