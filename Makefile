@@ -63,6 +63,8 @@ storms: all
 	tests/storms $(FERRONIC)
 	FERRONIC_ROUNDS=2000 FERRONIC_CUTS=50 $(CARGO) test --release --locked --workspace --test system \
 		-- rounds_of_connect either_path_is_cut
+	FERRONIC_KEYS=16384 FERRONIC_RECEIVES=33000 $(CARGO) test --release --locked --workspace --test system \
+		-- limits::
 	FERRONIC_PROCESSES=8 FERRONIC_KILLS=200 $(CARGO) test --release --locked --workspace \
 		--test processes -- killed_at_random
 

@@ -144,6 +144,14 @@ mod tests {
     }
 
     #[test]
+    fn every_slot_gets_a_key_in_the_last_generation_too() {
+        let mut numbers = Numbers::new(4);
+        numbers.keys.generation = KEY_GENERATIONS - 1;
+        assert!((0..MAX_MRS).all(|slot| numbers.take_key().unwrap().slot() == slot));
+        assert!(numbers.take_key().is_err() && numbers.keys.in_use() > 16_384);
+    }
+
+    #[test]
     fn a_full_table_names_its_limit_and_recovers() {
         let mut numbers = Numbers::new(2);
         let qpns: Vec<_> = (0..1022).map(|_| numbers.take_qpn().unwrap()).collect();

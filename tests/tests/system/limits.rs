@@ -7,6 +7,11 @@ use crate::pair::{
     route_to,
 };
 
+/// `make storms` raises these to the card's limits, which takes minutes to simulate.
+fn amount(variable: &str, default: usize) -> usize {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
 #[test]
 fn a_queue_is_wide_only_if_its_options_need_it() {
     let pair = Pair::new(1);
@@ -93,15 +98,15 @@ fn a_wide_queue_carries_every_length_inline_alone_and_in_a_batch() {
 }
 
 #[test]
-fn a_program_can_have_16384_keys_and_each_reaches_its_own_byte() {
-    const KEYS: usize = 16_384;
+fn each_of_many_keys_reaches_its_own_byte() {
+    let keys = amount("FERRONIC_KEYS", 300);
     let pair = Pair::new(1);
     let (qa, _qb) = pair.connect(&quick());
-    let (whole, access) = (pair.b.region(KEYS), Access::LOCAL_WRITE | Access::REMOTE_WRITE);
+    let (whole, access) = (pair.b.region(keys), Access::LOCAL_WRITE | Access::REMOTE_WRITE);
     let part = |index| whole.register_part(&pair.b.pd, index..=index, access).unwrap();
-    let parts: Vec<_> = (0..KEYS).map(part).collect();
-    let mut expected = vec![GUARD; KEYS];
-    for index in (0..KEYS).rev().step_by(257) {
+    let parts: Vec<_> = (0..keys).map(part).collect();
+    let mut expected = vec![GUARD; keys];
+    for index in (0..keys).rev().step_by(keys / 64 + 1) {
         expected[index] = index as u8;
         pair.a.perform(
             &qa,
@@ -112,15 +117,15 @@ fn a_program_can_have_16384_keys_and_each_reaches_its_own_byte() {
 }
 
 #[test]
-fn a_completion_queue_of_a_million_entries_holds_more_than_any_work_queue() {
-    const COUNT: u64 = (1 << 16) + 100;
+fn a_completion_queue_of_a_million_entries_holds_all_until_it_is_polled() {
+    let count = 2 * amount("FERRONIC_RECEIVES", 500) as u64;
     let pair = Pair::new(1);
     let cq = pair.a.card.create_cq(1_000_000).unwrap();
     assert_eq!(cq.capacity(), 1 << 20);
     // A failed queue pair flushes whatever is posted, which is the quickest way to completions.
-    let options = QpOptions::default().receive_depth(COUNT as usize / 2);
+    let options = QpOptions::default().receive_depth(count as usize / 2);
     let qps = [(); 2].map(|()| pair.a.pd.create_qp(&cq, &cq, &options).unwrap());
-    let receives: Vec<_> = (0..COUNT).map(|id| ReceiveRequest::new(id, Payload::EMPTY)).collect();
+    let receives: Vec<_> = (0..count).map(|id| ReceiveRequest::new(id, Payload::EMPTY)).collect();
     let mut flushed = pair.a.count("completions");
     for (qp, receives) in qps.iter().zip(receives.chunks(receives.len() / 2)) {
         qp.fail().unwrap();
@@ -132,6 +137,6 @@ fn a_completion_queue_of_a_million_entries_holds_more_than_any_work_queue() {
             pair.idle(PATIENCE / 10);
         }
     }
-    assert!((0..COUNT).all(|id| cq.poll().unwrap().unwrap().id == id));
+    assert!((0..count).all(|id| cq.poll().unwrap().unwrap().id == id));
     assert_eq!(cq.poll().unwrap(), None);
 }
