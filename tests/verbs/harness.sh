@@ -10,7 +10,7 @@ here=$(dirname "$(readlink -f "$0")")
 ferronic=$(readlink -f "${1:?usage: $0 FERRONIC}")
 work=$(mktemp -d)
 trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$work"' EXIT
-cd "$work"
+cd "$work" || exit
 export TMPDIR=$work
 began=$SECONDS
 

@@ -51,12 +51,14 @@ impl Tree {
                 ("node_desc", &name),
                 ("node_guid", &guid),
                 ("sys_image_guid", &guid),
-                ("fw_ver", &firmware),
                 ("device/vendor", &format!("{:#06x}", bar::PCI_VENDOR)),
                 ("device/device", &format!("{:#06x}", bar::PCI_DEVICE)),
                 ("device/numa_node", "-1"),
             ],
         );
+        if let Some(version) = firmware {
+            self.add(&device, &[("fw_ver", &version.to_string())]);
+        }
         if let function @ Address::Pci { .. } = card.device {
             for file in ["numa_node", "local_cpus", "local_cpulist"] {
                 if let Ok(text) =
@@ -140,13 +142,13 @@ impl Tree {
     }
 }
 
-/// A card's MAC address, and the version of its firmware.
-fn identify(address: &Address) -> Result<([u8; 6], String)> {
+/// A card's MAC address, and the version of its firmware if that has started.
+fn identify(address: &Address) -> Result<([u8; 6], Option<FirmwareVersion>)> {
     let (mut card, mut mac, mut version) = (Monitor::open(address)?, [0; 2], [0]);
     card.read_words(bar::MAC, &mut mac)?;
     card.read_words(bar::STATUS + offset_of!(Status, version) as u32, &mut version)?;
     let [_, _, mac @ ..] = (u64::from(mac[1]) << 32 | u64::from(mac[0])).to_be_bytes();
-    Ok((mac, FirmwareVersion::from_raw(version[0]).to_string()))
+    Ok((mac, (version[0] != 0).then(|| FirmwareVersion::from_raw(version[0]))))
 }
 
 /// Hexadecimal, with a colon after each group of so many bytes.
