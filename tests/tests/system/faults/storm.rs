@@ -41,7 +41,7 @@ impl Storm {
         let mut rng = fastrand::Rng::with_seed(seed);
         let rings = QpOptions::default().send_depth(DEPTH).receive_depth(DEPTH);
         let connect = |(&mtu, &is_wide): (&usize, &bool)| {
-            let wide = rings.clone().send_slices(8).receive_slices(8).inline_bytes(240);
+            let wide = rings.send_slices(8).receive_slices(8).inline_bytes(240);
             let rings = if is_wide { &wide } else { &rings };
             let qps = hosts.each_ref().map(|host| host.qp_with(rings));
             let reads = 1 << rng.u8(..4);
