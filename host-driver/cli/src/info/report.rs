@@ -170,7 +170,7 @@ impl Crash {
     fn new(crash: &inspect::Crash, address: &Address, given: Option<&Image>) -> Self {
         let simulated = match address {
             Address::Socket(socket) => ferronic_sim::image_of(socket, crash.build_id),
-            Address::Pci(_) => None,
+            _ => None,
         };
         let mut images =
             [given, simulated.as_ref(), Some(ferronic_sim::firmware())].into_iter().flatten();
