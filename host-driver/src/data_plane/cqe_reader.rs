@@ -44,12 +44,16 @@ impl CqeReader {
     }
 
     /// Takes the oldest CQE.
+    #[inline]
     pub fn take(&self) -> Option<Entry> {
         let mut position = lock(&self.position);
-        if position.taken.is_empty() {
-            self.take_ready(&mut position);
+        if let Some(entry) = position.taken.pop_front() {
+            return Some(entry);
         }
-        position.taken.pop_front()
+        let (before, first) = (position.consumed, position.get(position.consumed)?);
+        position.consumed = before.wrapping_add(1);
+        self.take_ready_since(&mut position, before);
+        Some(first)
     }
 
     pub fn has_entries(&self) -> bool {
@@ -116,7 +120,12 @@ impl CqeReader {
     }
 
     fn take_ready(&self, position: &mut Position) {
-        let before = position.consumed;
+        self.take_ready_since(position, position.consumed);
+    }
+
+    /// The card knows of the first `before` CQEs that they are consumed.
+    #[inline(always)]
+    fn take_ready_since(&self, position: &mut Position, before: u32) {
         while let Some(entry) = position.get(position.consumed) {
             position.taken.push_back(entry);
             position.consumed = position.consumed.wrapping_add(1);
@@ -130,8 +139,13 @@ impl CqeReader {
 }
 
 impl Position {
-    #[inline]
+    #[inline(always)]
     fn get(&self, index: u32) -> Option<Entry> {
-        self.ring.get(index).or_else(|| self.next_ring.as_ref()?.get(index))
+        let ring = match &self.next_ring {
+            _ if self.ring.has(index) => &self.ring,
+            Some(next) if next.has(index) => next,
+            _ => return None,
+        };
+        Some(ring.read(index))
     }
 }

@@ -42,19 +42,23 @@ impl CqeRing {
         self.memory.store(self.place(u32::MAX) + offset_of!(Cqe, sequence), &consumed);
     }
 
-    /// The entry that `index` others came before, if the card has written it here.
-    #[inline]
-    pub fn get(&self, index: u32) -> Option<Entry> {
+    /// Whether the card has written here the entry that `index` others came before.
+    #[inline(always)]
+    pub fn has(&self, index: u32) -> bool {
+        self.memory.acquire(self.place(index) + offset_of!(Cqe, sequence)) == index.wrapping_add(1)
+    }
+
+    /// An entry that it [has](Self::has).
+    #[inline(always)]
+    pub fn read(&self, index: u32) -> Entry {
         let place = self.place(index);
-        if self.memory.acquire(place + offset_of!(Cqe, sequence)) != index.wrapping_add(1) {
-            return None;
-        }
         let before_cqe = offset_of!(StampedCqe, cqe) - offset_of!(StampedCqe, time);
         let time = if self.is_stamped { self.memory.load(place - before_cqe) } else { 0 };
-        Some(Entry { cqe: self.memory.load(place), time: NonZeroU64::new(time) })
+        Entry { cqe: self.memory.load(place), time: NonZeroU64::new(time) }
     }
 
     /// Where a CQE starts, which is at the end of its entry.
+    #[inline(always)]
     fn place(&self, index: u32) -> usize {
         ((index & (self.entries - 1)) as usize + 1) * entry_bytes(self.is_stamped)
             - size_of::<Cqe>()

@@ -7,7 +7,7 @@ use crate::completion::{Completion, is_receive};
 use crate::{Error, Result};
 
 impl Completion {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(id: u64, cqe: &Cqe) -> Self {
         let has = |flag| cqe.flags.contains(flag);
         let plain = if is_receive(cqe.opcode) { WcOpcode::Receive } else { WcOpcode::Send };

@@ -217,7 +217,11 @@ impl CompletionQueue {
     #[inline(always)]
     fn complete(&self, queues: &Queues, Entry { cqe, time }: &Entry) -> Result<Completion> {
         let (card, queue) = (self.card(), queues.get(&(cqe.qpn, is_receive(cqe.opcode))));
-        let Some(completion) = queue.and_then(|queue| queue.retire(cqe, card.chores())) else {
+        let retired = match queue {
+            Some(queue) => queue.retire(cqe, card.chores()),
+            None => None,
+        };
+        let Some(mut completion) = retired else {
             let problem = format!("it completed work never posted: {cqe:?}");
             return Err(card.registers().unusable(problem));
         };
@@ -227,7 +231,10 @@ impl CompletionQueue {
             let owner = card.clone();
             card.chores().defer(move || owner.forget_neighbour(peer));
         }
-        Ok(Completion { timestamp: time.map(|time| Card::time_of(time.get())), ..completion })
+        if let Some(time) = time {
+            completion.timestamp = Some(Card::time_of(time.get()));
+        }
+        Ok(completion)
     }
 
     /// A poll for a call that may block, which frees the completion's regions before it returns.

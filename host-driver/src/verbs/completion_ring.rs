@@ -43,6 +43,7 @@ impl CompletionRing {
     }
 
     /// Takes the oldest CQE. Once there is none, it fails if none can come.
+    #[inline]
     pub fn pop(&self) -> Result<Option<Entry>> {
         match self.take() {
             None => self.check().map(|()| None),

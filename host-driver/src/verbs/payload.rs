@@ -91,8 +91,11 @@ impl<'a> Payload<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn hold(&self) -> HeldRegions {
+        if let Source::One(entry) = self.0 {
+            return HeldRegions { first: [entry.region.cloned(), None, None, None], later: None };
+        }
         let entries = self.entries();
         let region = |index: usize| entries.get(index)?.region.cloned();
         let later = entries.iter().skip(NARROW).any(|entry| entry.region.is_some());
@@ -165,11 +168,14 @@ pub(super) struct HeldRegions {
 
 impl HeldRegions {
     /// Lets go of them without blocking.
-    #[inline]
+    #[inline(always)]
     pub fn release(self, chores: &Chores) {
-        self.first.into_iter().flatten().for_each(|region| region.release(chores));
+        let release = |region: Option<MemoryRegion>| region.map(|region| region.release(chores));
+        let [first, second, third, fourth] = self.first;
+        // An iterator over the array costs more than all four tests.
+        let _ = (release(first), release(second), release(third), release(fourth));
         if let Some(later) = self.later {
-            later.into_iter().flatten().for_each(|region| region.release(chores));
+            let _ = later.map(release);
         }
     }
 }

@@ -174,6 +174,7 @@ impl QueuePair {
     }
 
     /// Posts one request to the send queue.
+    #[inline]
     pub fn post_send(&self, request: SendRequest) -> Result<()> {
         self.post_sends(&[request])
     }
@@ -196,6 +197,7 @@ impl QueuePair {
     }
 
     /// Posts one request to the receive queue.
+    #[inline]
     pub fn post_receive(&self, request: ReceiveRequest) -> Result<()> {
         self.post_receives(&[request])
     }

@@ -23,7 +23,7 @@ pub(super) struct Posted {
 
 impl Posted {
     /// Lets go of its memory without blocking, once the card has finished with it.
-    #[inline]
+    #[inline(always)]
     pub fn release(self, has_succeeded: bool, chores: &Chores) {
         if let Some(binding) = self.binding {
             binding.release(has_succeeded, chores);
@@ -56,6 +56,7 @@ impl<'a> ReceiveRequest<'a> {
         self.buffer.encode(card, sges.len(), sges).map(drop)
     }
 
+    #[inline]
     pub(super) fn hold(&self) -> Posted {
         Posted { id: self.id, is_signaled_send: false, binding: None, regions: self.buffer.hold() }
     }
@@ -90,6 +91,7 @@ enum Operation<'a> {
 
 impl<'a> SendRequest<'a> {
     /// A SEND, which lands in the peer's next receive.
+    #[inline]
     pub fn send(data: impl Into<Payload<'a>>) -> Self {
         Self::new(Operation::Send, data, RemoteBuffer::default())
     }
@@ -100,11 +102,13 @@ impl<'a> SendRequest<'a> {
     }
 
     /// An RDMA WRITE to the peer's memory.
+    #[inline]
     pub fn write(data: impl Into<Payload<'a>>, to: RemoteBuffer) -> Self {
         Self::new(Operation::Write, data, to)
     }
 
     /// An RDMA READ of the peer's memory, as long as `buffer`.
+    #[inline]
     pub fn read(buffer: impl Into<Payload<'a>>, from: RemoteBuffer) -> Self {
         Self::new(Operation::Read, buffer, from)
     }
@@ -154,6 +158,7 @@ impl<'a> SendRequest<'a> {
     }
 
     /// Adds immediate data to a SEND or a WRITE. It is a number here, and big-endian on the wire.
+    #[inline]
     pub fn immediate(self, immediate: u32) -> Self {
         Self { immediate: Some(immediate), ..self }
     }
@@ -167,11 +172,13 @@ impl<'a> SendRequest<'a> {
     }
 
     /// Wakes a peer that waits for solicited completions only.
+    #[inline]
     pub fn solicited(self) -> Self {
         Self { flags: self.flags | SendFlags::SOLICITED, ..self }
     }
 
     /// Holds it back until all earlier READs and atomics have finished.
+    #[inline]
     pub fn fenced(self) -> Self {
         Self { flags: self.flags | SendFlags::FENCE, ..self }
     }
@@ -182,6 +189,7 @@ impl<'a> SendRequest<'a> {
         Self { destination: Some(Datagram { route, qpn, qkey }), ..self }
     }
 
+    #[inline]
     fn new(operation: Operation<'a>, local: impl Into<Payload<'a>>, remote: RemoteBuffer) -> Self {
         let (local, flags) = (local.into(), SendFlags::SIGNALED);
         Self { id: 0, operation, local, remote, flags, immediate: None, destination: None }
@@ -297,6 +305,7 @@ impl<'a> SendRequest<'a> {
         Ok(wqe)
     }
 
+    #[inline]
     pub(super) fn hold(&self) -> Posted {
         let binding = match self.operation {
             Operation::Register { fast, range, .. } => Some(fast.0.bind(Some(range))),

@@ -25,7 +25,7 @@ pub unsafe extern "C" fn post_send(
             let requests = chain.iter().map(|&wr| send(qp, wr));
             request::post_all(qp, &requests.collect::<Result<Vec<_>>>()?)
         };
-        let one = |wr: *mut SendWr| Ok(qp.pair.post_send(send(qp, wr)?.translate(qp)?)?);
+        let one = |wr: *mut SendWr| Ok(qp.pair.post_sends(&[send(qp, wr)?.translate(qp)?])?);
         post_chain(first, |wr| (*wr).next, all, one).map_err(|(wr, failure)| {
             failed.write(wr);
             failure
@@ -93,11 +93,13 @@ fn post_chain<Wr>(
     chain().try_for_each(|wr| one(wr).map_err(|failure| (wr, failure)))
 }
 
+#[inline(always)]
 unsafe fn receive(request: &RecvWr, most: u32) -> Result<ReceiveRequest<'static>> {
     let entries = unsafe { request::entries(request.sg_list, request.num_sge) }?;
     Ok(ReceiveRequest::new(request.wr_id, request::payload(entries, most)?))
 }
 
+#[inline(always)]
 unsafe fn data(wr: *const SendWr, opcode: u32, flags: u32) -> Result<Data> {
     if opcode == IBV_WR_BIND_MW {
         let wr = wr.cast::<BindWr>();
@@ -114,6 +116,7 @@ unsafe fn data(wr: *const SendWr, opcode: u32, flags: u32) -> Result<Data> {
     unsafe { Data::inline(pieces) }
 }
 
+#[inline(always)]
 unsafe fn send(qp: &Qp, wr: *const SendWr) -> Result<Request> {
     let (id, opcode, flags) = unsafe { ((*wr).wr_id, (*wr).opcode, (*wr).send_flags) };
     let data = unsafe { data(wr, opcode, flags) }?;

@@ -66,6 +66,7 @@ impl Request {
         matches!(opcode, IBV_WR_RDMA_READ | IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD)
     }
 
+    #[inline(always)]
     pub fn translate(&self, qp: &Qp) -> Result<SendRequest<'_>> {
         let has = |flag| self.flags & flag != 0;
         let mut request = self.operation(&qp.capacity)?;
@@ -89,6 +90,7 @@ impl Request {
         Ok(request.id(self.id).signaled(qp.signals_all || has(IBV_SEND_SIGNALED)))
     }
 
+    #[inline(always)]
     fn operation(&self, capacity: &QpCap) -> Result<SendRequest<'_>> {
         let remote = RemoteBuffer { address: self.remote_address, key: Key::new(self.rkey) };
         let data = match &self.data {
@@ -155,20 +157,20 @@ fn slice(entry: &Sge) -> Slice<'static> {
 }
 
 /// The entries of a request for a queue that takes `most`.
-#[inline]
+#[inline(always)]
 pub fn payload(entries: &[Sge], most: u32) -> Result<Payload<'static>> {
     let count = entries.len();
     require(
         count <= most as usize,
         format_args!("a request of this queue has 0 to {most} entries, not {count}"),
     )?;
-    Ok(entries.iter().map(slice).collect())
+    Ok(if let [only] = entries { slice(only).into() } else { entries.iter().map(slice).collect() })
 }
 
 /// Posts requests with one doorbell: all of them or none.
 pub fn post_all(qp: &Qp, requests: &[Request]) -> Result<()> {
     if let [only] = requests {
-        return Ok(qp.pair.post_send(only.translate(qp)?)?);
+        return Ok(qp.pair.post_sends(&[only.translate(qp)?])?);
     }
     let translated = requests.iter().map(|request| request.translate(qp));
     Ok(qp.pair.post_sends(&translated.collect::<Result<Vec<_>>>()?)?)
