@@ -175,7 +175,7 @@ impl HeldRegions {
         // An iterator over the array costs more than all four tests.
         let _ = (release(first), release(second), release(third), release(fourth));
         if let Some(later) = self.later {
-            later.map(release);
+            let _ = later.map(release);
         }
     }
 }
