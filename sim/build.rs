@@ -19,6 +19,7 @@ const INPUTS: &[&str] = &[
     "hdl-bindings/src",
     "scripts/build-models",
     "scripts/cargo-firmware",
+    "scripts/firmware-rustc",
     "scripts/paths.sh",
     "scripts/rtl.sh",
     "sim/model",

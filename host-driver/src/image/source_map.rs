@@ -127,7 +127,11 @@ fn own_frame<'a>(
             && let Some(function) = frame.function
         {
             let name = function.name.to_string()?;
-            return Ok(Some((name.split('<').next().unwrap_or(name), file, line)));
+            return Ok(Some((
+                name.split('<').next().unwrap_or(name),
+                file.trim_start_matches('/'),
+                line,
+            )));
         }
     }
     Ok(None)

@@ -66,7 +66,8 @@ impl Crash {
             let file = String::from_utf8_lossy(
                 record.file.split(|&byte| byte == 0).next().unwrap_or_default(),
             );
-            let place = image.and_then(|image| image.find_line(&file, record.line));
+            let file = file.trim_start_matches('/');
+            let place = image.and_then(|image| image.find_line(file, record.line));
             format!(
                 "panic {}",
                 place.map_or_else(|| format!("at {file}:{}", record.line), in_source)

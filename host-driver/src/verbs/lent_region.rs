@@ -14,15 +14,15 @@ use crate::{Card, Error, Result};
 /// The caller's own memory, which the card can reach under a key until this is dropped. Work
 /// requests name it with [`Slice::unchecked`](super::Slice::unchecked).
 ///
-/// Dropping it while a window is bound to it frees that window too.
+/// Dropping it while a window is bound to it frees every window whose last bind named it.
 pub struct LentRegion {
     // Declared first, so that the key is gone before the mapping is.
     registration: Registration,
-    loan: Loan,
+    mapping: Mapping,
 }
 
 /// A range of the caller's memory, mapped for the card.
-struct Loan {
+struct Mapping {
     _pages: LentPages,
     start: usize,
     extent: Extent,
@@ -44,14 +44,14 @@ impl ProtectionDomain {
         access: Access,
     ) -> Result<LentRegion> {
         // SAFETY: the caller vouches for the range.
-        let loan = unsafe { Loan::new(self.card(), start, length, address, access) }?;
-        let Extent { iova, length, .. } = loan.extent;
+        let mapping = unsafe { Mapping::new(self.card(), start, length, address, access) }?;
+        let Extent { iova, length, .. } = mapping.extent;
         let registration = Registration::region(self, iova, Some(address), length, access)?;
-        Ok(LentRegion { registration, loan })
+        Ok(LentRegion { registration, mapping })
     }
 }
 
-impl Loan {
+impl Mapping {
     /// # Safety
     /// As for [`ProtectionDomain::register_memory`].
     unsafe fn new(
@@ -99,7 +99,7 @@ impl LentRegion {
     /// # Safety
     /// As for [`ProtectionDomain::register_memory`], with the new rights.
     pub unsafe fn reregister(&mut self, pd: &ProtectionDomain, access: Access) -> Result<()> {
-        let Loan { start, extent, is_writable, .. } = self.loan;
+        let Mapping { start, extent, is_writable, .. } = self.mapping;
         if is_writable || !writes(access) {
             return self.registration.change(pd, extent, access);
         }
@@ -122,9 +122,10 @@ impl LentRegion {
         access: Access,
     ) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        let loan = unsafe { Loan::new(self.registration.card(), start, length, address, access) }?;
-        self.registration.change(pd, loan.extent, access)?;
-        self.loan = loan;
+        let mapping =
+            unsafe { Mapping::new(self.registration.card(), start, length, address, access) }?;
+        self.registration.change(pd, mapping.extent, access)?;
+        self.mapping = mapping;
         Ok(())
     }
 

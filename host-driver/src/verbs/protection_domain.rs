@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::binding::MovableKey;
+use super::binding::Placement;
 use crate::{Card, Result, lock};
 
 /// A set of memory regions, and of the queue pairs that may use them.
@@ -13,8 +13,8 @@ pub struct ProtectionDomain(Arc<Domain>);
 struct Domain {
     card: Card,
     number: u32,
-    /// Some of them may have been dropped.
-    windows: Mutex<Vec<Weak<MovableKey>>>,
+    /// Its windows, for a region that goes while one is bound to it. Some may have gone.
+    windows: Mutex<Vec<Weak<Placement>>>,
 }
 
 impl Card {
@@ -39,7 +39,7 @@ impl ProtectionDomain {
         self.0.number
     }
 
-    pub(super) fn add_window(&self, window: &Arc<MovableKey>) {
+    pub(super) fn add_window(&self, window: &Arc<Placement>) {
         let mut windows = lock(&self.0.windows);
         if windows.len() == windows.capacity() {
             windows.retain(|window| window.strong_count() > 0);
@@ -47,7 +47,7 @@ impl ProtectionDomain {
         windows.push(Arc::downgrade(window));
     }
 
-    pub(super) fn windows(&self) -> Vec<Arc<MovableKey>> {
+    pub(super) fn windows(&self) -> Vec<Arc<Placement>> {
         lock(&self.0.windows).iter().filter_map(Weak::upgrade).collect()
     }
 }

@@ -14,14 +14,16 @@ pub(super) struct SharedReceives<T> {
     /// The index of the first of `window`.
     first: u32,
     window: VecDeque<Option<T>>,
-    /// With their indices. Each queue pair holds one at most, besides those in completion queues.
+    /// The requests that the window has left behind, with their indices. Each queue pair holds one at most,
+    /// besides those whose completions are in a queue, or were lost to its overflow.
     stalled: Vec<(u32, T)>,
-    count: usize,
+    /// The index after the newest request that has completed.
+    taken: u32,
 }
 
 impl<T> SharedReceives<T> {
     pub fn new(depth: usize) -> Self {
-        Self { depth, first: 0, window: VecDeque::new(), stalled: Vec::new(), count: 0 }
+        Self { depth, first: 0, window: VecDeque::new(), stalled: Vec::new(), taken: 0 }
     }
 
     /// Requests ever posted, wrapping.
@@ -29,9 +31,9 @@ impl<T> SharedReceives<T> {
         self.first.wrapping_add(self.window.len() as u32)
     }
 
-    /// The card takes requests in order, so a ring of `depth` entries has this many free too.
+    /// The card takes requests in order, so every entry of the ring up to the newest completion is free.
     pub fn room(&self) -> usize {
-        self.depth - self.count
+        self.depth - self.posted().wrapping_sub(self.taken) as usize
     }
 
     /// There must be room.
@@ -41,7 +43,6 @@ impl<T> SharedReceives<T> {
             self.slide();
         }
         self.window.push_back(Some(request));
-        self.count += 1;
     }
 
     /// Removes the request that a CQE's index names.
@@ -53,7 +54,9 @@ impl<T> SharedReceives<T> {
                     self.stalled.iter().rposition(|(stalled, _)| ahead_of(*stalled) == 0)?;
                 Some(self.stalled.remove(place).1)
             })?;
-        self.count -= 1;
+        if ahead_of(self.taken) < self.depth {
+            self.taken = self.taken.wrapping_add(ahead_of(self.taken) as u32 + 1);
+        }
         self.slide();
         Some(request)
     }
@@ -70,13 +73,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn requests_complete_in_any_order_and_one_that_stalls_holds_only_its_own_place() {
+    fn requests_complete_in_any_order_and_one_that_stalls_holds_no_place_in_the_ring() {
         const DEPTH: usize = 8;
         let mut random = fastrand::Rng::with_seed(1);
         for first in [0, INDEX_MASK - 500, u32::MAX - 500] {
-            let mut receives = SharedReceives { first, ..SharedReceives::new(DEPTH) };
+            let mut receives = SharedReceives { first, taken: first, ..SharedReceives::new(DEPTH) };
             receives.push(first);
-            let mut live = Vec::new();
+            let (mut live, mut taken) = (Vec::new(), 0);
             for _ in 0..5000 {
                 if receives.room() > 0 && (live.is_empty() || random.bool()) {
                     live.push(receives.posted());
@@ -84,9 +87,13 @@ mod tests {
                 } else {
                     let index = live.swap_remove(random.usize(..live.len()));
                     assert_eq!(receives.remove(index & INDEX_MASK), Some(index));
+                    taken = taken.max(index.wrapping_sub(first) + 1);
                     assert_eq!(receives.remove(index & INDEX_MASK), None);
                 }
-                assert_eq!(receives.room(), DEPTH - 1 - live.len());
+                assert_eq!(
+                    receives.room(),
+                    DEPTH - (receives.posted().wrapping_sub(first) - taken) as usize
+                );
                 assert!(receives.window.len() <= 2 * DEPTH);
             }
             assert_eq!(receives.remove(first & INDEX_MASK), Some(first));

@@ -24,7 +24,7 @@ pub enum WindowType {
 /// [`Access::BIND_WINDOWS`](crate::Access::BIND_WINDOWS). It has rights of its own, which the region need
 /// not give to peers.
 ///
-/// It keeps that region registered until a later bind has completed, or the window is gone.
+/// It keeps that region registered until a bind that was posted after that one ended has completed too, or the window is gone.
 ///
 /// ```
 /// use ferronic::{Access, MemoryRegion, MemoryWindow, QueuePair, RemoteBuffer, Result, SendRequest};
@@ -43,7 +43,7 @@ impl ProtectionDomain {
     /// Makes a window that is not bound. It takes one of the card's keys.
     pub fn alloc_window(&self, kind: WindowType) -> Result<MemoryWindow> {
         let window = MovableKey::new(Registration::window(self, kind)?);
-        self.add_window(&window);
+        self.add_window(&window.placement);
         Ok(MemoryWindow(window))
     }
 }
@@ -61,7 +61,7 @@ impl MemoryWindow {
 
     /// Frees it now, without waiting for its clones and its posted binds, which then fail.
     pub fn deallocate(&self) {
-        self.0.free();
+        self.0.placement.free();
     }
 }
 
