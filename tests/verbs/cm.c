@@ -243,7 +243,6 @@ static void ports(void) {
   FAILS(set_byte(new_id(RDMA_PS_UDP), RDMA_OPTION_ID_ACK_TIMEOUT, 14), EINVAL);
 }
 
-// None of these may log anything.
 // The ID's QP takes its receives from the ID's SRQ, and the peer is told so.
 static void own_srq(void) {
   struct rdma_cm_id *listener = listener_in(RDMA_PS_TCP, 7155, 0), *client = dial(7155, NULL);
@@ -263,6 +262,7 @@ static void own_srq(void) {
   CHECK(!server->srq);
 }
 
+// None of these may log anything.
 static void probes(void) {
   struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
   CHECK(!bind_to(id, "127.0.0.1", 0) && !id->verbs && rdma_get_src_port(id));

@@ -187,6 +187,7 @@ fn with_id<T>(id: *mut abi::CmId, act: impl FnOnce(&mut Id) -> Result<T>) -> Res
 
 /// It runs after the program's own exit handlers and destructors, which may still use their connections.
 #[used]
+// SAFETY: the loader calls the functions of this section at exit, without arguments.
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = say_goodbye;
 

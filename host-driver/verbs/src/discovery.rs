@@ -36,9 +36,19 @@ mod unopened;
 pub use interfaces::interface_index;
 pub use unopened::note_use;
 
-/// `dlsym` passes over the functions that glibc keeps only for old programs, which have its first versions.
+/// `dlsym` passes over the functions that glibc keeps only for old programs, which have its first versions. Before
+/// 2.36 it also takes the oldest of several, and the oldest `realpath` refuses to allocate its result.
 unsafe fn look_up(name: *const std::ffi::c_char) -> *mut std::ffi::c_void {
-    let mut found = unsafe { libc::dlsym(libc::RTLD_NEXT, name) };
+    let mut found = match unsafe { std::ffi::CStr::from_ptr(name) }.to_bytes() {
+        b"realpath" => unsafe { libc::dlvsym(libc::RTLD_NEXT, name, c"GLIBC_2.3".as_ptr()) },
+        b"glob" | b"glob64" => unsafe {
+            libc::dlvsym(libc::RTLD_NEXT, name, c"GLIBC_2.27".as_ptr())
+        },
+        _ => std::ptr::null_mut(),
+    };
+    if found.is_null() {
+        found = unsafe { libc::dlsym(libc::RTLD_NEXT, name) };
+    }
     for version in [c"GLIBC_2.2.5", c"GLIBC_2.4", c"GLIBC_2.17"] {
         if found.is_null() {
             found = unsafe { libc::dlvsym(libc::RTLD_NEXT, name, version.as_ptr()) };

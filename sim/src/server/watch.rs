@@ -257,7 +257,15 @@ impl Region {
         let offset = pieces[0].page();
         let page = self.check(offset)?;
         for Piece { offset, bytes } in pieces {
-            self.process.memory.write_all_at(bytes, self.start + offset).or(Err(Unmapped))?;
+            if let Err(error) = self.process.memory.write_all_at(bytes, self.start + offset) {
+                // A program that has ended is no news.
+                if error.kind() != std::io::ErrorKind::WriteZero
+                    && self.check(pieces[0].offset).is_ok()
+                {
+                    log::warn!("a card's write to a program's page at {page:#x} is lost: {error}");
+                }
+                return Err(Unmapped);
+            }
         }
         self.check(offset).map(drop).inspect_err(|_| {
             log::warn!(

@@ -140,3 +140,24 @@ fn a_bad_bind_names_its_cause() {
     qb.post_send(request(window.rotate_key())).unwrap();
     pair.b.failure(WcStatus::MwBindErr, Fault::BindForbidden);
 }
+
+#[test]
+fn a_region_goes_after_its_window_even_if_a_poll_has_just_released_that() {
+    #[repr(align(4096))]
+    struct Page([u8; 4096]);
+    let (pair, mut page) = (Pair::new(1), Box::new(Page([0; _])));
+    let (_qa, qb) = pair.connect(&quick());
+    let before = pair.b.card.resources();
+    // SAFETY: the page outlives the region, and nothing writes to it.
+    let lent = unsafe { pair.b.pd.register_memory(page.0.as_mut_ptr(), 8, 0, BINDABLE) }.unwrap();
+    let window = pair.b.pd.alloc_window(WindowType::One).unwrap();
+    let range = Slice::unchecked(0, 8, lent.key());
+    qb.post_send(SendRequest::bind(&window, window.rotate_key(), range, Access::REMOTE_READ))
+        .unwrap();
+    drop(window);
+    pair.idle(std::time::Duration::from_micros(50));
+    assert!(pair.b.cq.poll().unwrap().unwrap().is_success());
+    drop(lent);
+    assert_eq!(pair.b.card.resources().keys, before.keys);
+    pair.b.card.alloc_pd().unwrap();
+}

@@ -112,6 +112,8 @@ static void wide_requests(void) {
   open_ends(&a, &b, IBV_QPT_RC);
   CHECK(!ibv_query_device(a.context, &limits) && limits.max_sge == 8);
   CHECK(limits.max_qp_rd_atom == 16 && limits.max_qp_init_rd_atom == 16);
+  CHECK(limits.max_mr >= 16384 && limits.max_cqe >= 1000000);
+  reshape(&a, &(struct ibv_qp_init_attr){.cap = {8, 8, 8, 8, 220}, .qp_type = IBV_QPT_RC});
   struct ibv_qp_init_attr sender = {.cap = {4, 4, 1, 1, 220}, .qp_type = IBV_QPT_RC};
   struct ibv_qp_init_attr receiver = {.cap = {4, 4, 1, 8, 0}, .qp_type = IBV_QPT_RC};
   reshape(&a, &sender);

@@ -26,7 +26,10 @@ impl Store {
         let places = iter::once(env::temp_dir()).chain(shared).chain(variables.map(PathBuf::from));
         let mut obstacles = Vec::new();
         for place in places {
-            let folder = place.join(format!(".ferronic-exec-{}", geteuid().as_raw()));
+            let folder = place
+                .canonicalize()
+                .unwrap_or(place)
+                .join(format!(".ferronic-exec-{}", geteuid().as_raw()));
             match claim(&folder) {
                 Ok(()) => return Ok(Self(folder)),
                 Err(obstacle) => obstacles.push(format!("{}: {obstacle}", folder.display())),
@@ -50,7 +53,8 @@ impl Store {
     /// Makes a file, unless it is whole already. A crash or a cleaner of `/tmp` may have taken any part of a folder.
     pub fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
         let path = self.0.join(name);
-        if fs::read(&path).is_ok_and(|old| old == contents) {
+        let is_whole = || fs::read(&path).is_ok_and(|old| old == contents);
+        if is_whole() {
             return Ok(());
         }
         let write = || -> io::Result<()> {
@@ -59,7 +63,11 @@ impl Store {
             let mut file = NamedTempFile::new_in(&self.0)?;
             file.write_all(contents)?;
             file.as_file().set_permissions(Permissions::from_mode(0o444))?;
-            Ok(file.persist(&path).map(drop)?)
+            // A file that another `exec` has just made must stay, or its program would load the library twice.
+            match file.persist_noclobber(&path) {
+                Err(taken) if !is_whole() => Ok(taken.file.persist(&path).map(drop)?),
+                _ => Ok(()),
+            }
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }
@@ -78,6 +86,18 @@ fn claim(folder: &Path) -> Result<()> {
     let flags = rustix::fs::statvfs(folder.parent().expect("it has just been joined"))?.f_flag;
     ensure!(!flags.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     ensure!(!flags.contains(StatVfsMountFlags::RDONLY), "it is read-only");
+    // Whoever can rename a folder above it can put another in its place.
+    for above in folder.ancestors().skip(1) {
+        let found = above.metadata()?;
+        let is_trusted =
+            [geteuid().as_raw(), Path::new("/").metadata()?.uid()].contains(&found.uid());
+        let is_guarded = found.mode() & 0o022 == 0 || found.mode() & libc::S_ISVTX != 0;
+        ensure!(
+            is_trusted && is_guarded,
+            "another user could replace it, through {}",
+            above.display()
+        );
+    }
     make_folders(folder)?;
     let found = folder.symlink_metadata()?;
     let is_ours = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
@@ -113,7 +133,9 @@ mod tests {
         fs::set_permissions(&open, Permissions::from_mode(0o775)).unwrap();
         claim(&good).unwrap();
         symlink(&good, &link).unwrap();
-        assert!([open, link, spaced].iter().all(|folder| claim(folder).is_err()));
+        assert!(
+            [open.join("below"), open, link, spaced].iter().all(|folder| claim(folder).is_err())
+        );
     }
 
     #[test]

@@ -34,6 +34,8 @@ const ALLOW_UNWATCHED: &str = "FERRONIC_ALLOW_UNWATCHED_MEMORY";
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct OwnMemory {
+    /// A child that drops its privileges must not keep `/proc/self/mem`, which stays its parent's memory.
+    _withheld: Option<fork::Withheld>,
     /// `/proc/self/mem` and its map. They are opened at once, since a process that has changed its
     /// user or its root may not.
     files: Result<(File, Maps), Refusal>,
@@ -93,7 +95,8 @@ impl OwnMemory {
             Err(Refusal::new(reason, Errno::PERM))
         };
         let (aliases, placer) = Default::default();
-        Self { files, process: protocol::process_token(), aliases, placer }
+        let _withheld = files.as_ref().ok().map(|(file, _)| fork::Withheld::new(file));
+        Self { _withheld, files, process: protocol::process_token(), aliases, placer }
     }
 
     /// Refuses a child of `fork`, which would lend its parent's memory to the card called `name`.

@@ -57,7 +57,7 @@ unsafe extern "C" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
         let status = hidden.map_or_else(|| absent(-1), |hidden| hidden(list));
         if status == 0 && !(*list).is_null() {
             let mut last = *list;
-            while !(*last).ifa_next.is_null() {
+            while !(*last).ifa_next.is_null() && (*last).ifa_next != tail() {
                 last = (*last).ifa_next;
             }
             (*last).ifa_next = tail();
