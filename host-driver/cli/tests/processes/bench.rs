@@ -15,6 +15,7 @@ fn every_benchmark_reports_figures_that_agree() {
         ("READ --size 1001 --count 70 --mtu 256", 1001, 70),
         ("send --size 0 --count 140", 0, 140),
         ("send --size 5K --count 24 --qps 8", 5120, 24),
+        ("send --size 5K --count 600 --qps 2 --srq", 5120, 600),
         ("write --size 8K --count 10 --both-ways", 8192, 10),
         ("write --count 12 --senders 3 --pfc", 65_536, 12),
         ("latency --count 3 --beside-bulk", 64, 3),
