@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::mem::offset_of;
+use std::panic::catch_unwind;
 
 use defmt_decoder::Table;
 use ferronic_bindings::host::bar;
@@ -119,7 +120,10 @@ impl LogReader {
             entries.push(LogEntry::Lost { bytes: unread - bytes.len() as u32 });
         }
         let messages = bytes.split_inclusive(|&byte| byte == 0).filter(|&message| message != [0]);
-        entries.extend(messages.map(|message| decode(table, message)));
+        entries.extend(messages.map(|message| {
+            // The decoder panics at some values, such as a date that is out of range.
+            catch_unwind(|| decode(table, message)).unwrap_or(LogEntry::Undecodable)
+        }));
         self.position = end;
         Ok(entries)
     }

@@ -31,6 +31,8 @@ pub struct Card {
     pub recorder: Option<Recorder>,
     /// The watchdog has stopped a hart, and nobody has been told yet.
     pub has_hung: bool,
+    /// It has done so at any time.
+    pub has_ever_hung: bool,
     index: usize,
     mac: Mac,
     inputs: Inputs,
@@ -59,6 +61,7 @@ impl Card {
             cycles: 0,
             recorder: None,
             has_hung: false,
+            has_ever_hung: false,
             index,
             mac: Mac::default(),
             inputs: Inputs::new_zeroed(),
@@ -115,7 +118,9 @@ impl Card {
             if let Some(recorder) = &mut self.recorder {
                 recorder.hart_edge(now, &self.inputs, &self.outputs);
             }
-            self.has_hung |= self.outputs.pcs.contains(&map::WATCHDOG_VECTOR);
+            if self.outputs.pcs.contains(&map::WATCHDOG_VECTOR) {
+                (self.has_hung, self.has_ever_hung) = (true, true);
+            }
             self.cycle(now, link);
             self.cycle(second_edge, link);
             let idle = self.outputs.idle && !prompted;

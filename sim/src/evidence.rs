@@ -51,7 +51,7 @@ impl Simulation {
                 text,
                 "hart {} crashed: {}",
                 crash.hart,
-                crash.describe(Some(&self.image))
+                crash.describe(Some(&self.image_for(card, &crash)))
             );
         }
         text

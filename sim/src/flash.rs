@@ -5,7 +5,7 @@
 mod cells;
 mod chip;
 
-pub use self::cells::Cells;
+pub use self::cells::{Cells, find_image};
 pub use self::chip::FlashFailure;
 use self::chip::{Chip, Data, Opcode};
 use crate::time::{NS, Picos};
@@ -73,6 +73,11 @@ impl Flash {
             enables: 0,
             lines: 0,
         }
+    }
+
+    /// What its cells hold.
+    pub fn bytes(&self) -> &[u8] {
+        self.chip.cells.bytes()
     }
 
     /// Shows the chip its pins, and returns the four data lines as they then are.

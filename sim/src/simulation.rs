@@ -14,7 +14,7 @@ use crate::pcie::Access;
 use crate::recorder::{Recorder, Recording};
 use crate::switch::{Departure, MAX_FRAME, Peer, Port, Switch, SwitchCounters, Transit, Verdict};
 use crate::time::{self, NEVER, NS, Picos, TICK};
-use crate::{Config, Dma, DmaFault, Error, Faults, FlashFailure, boot, device};
+use crate::{Config, Dma, DmaFault, Error, Faults, FlashFailure, boot, device, flash};
 
 /// A host stalls while this many of its BAR accesses are waiting, as it would for want of credits.
 const MAX_PENDING_ACCESSES: usize = 1024;
@@ -179,9 +179,22 @@ impl Simulation {
     /// The error for a hart of any card that the watchdog has stopped, once.
     pub(crate) fn take_hang(&mut self) -> Option<ferronic::Error> {
         let card = self.cards.iter().position(|card| card.has_hung)?;
-        self.run_for(CRASH_REPORT_TIME);
+        self.kept_hang(card)
+    }
+
+    /// The error for a hang whose record a card has not cleared.
+    pub(crate) fn kept_hang(&mut self, card: usize) -> Option<ferronic::Error> {
+        self.cards[card].has_ever_hung.then(|| self.run_for(CRASH_REPORT_TIME))?;
         self.cards[card].has_hung = false;
-        Some(self.current_crash(card)?.to_error(&device::name_of(card), Some(&self.image)))
+        let crash =
+            self.crashes(card).into_iter().filter(Crash::is_hang).max_by_key(|crash| crash.time)?;
+        Some(crash.to_error(&device::name_of(card), Some(&self.image_for(card, &crash))))
+    }
+
+    /// The image that crashed, if the card's flash has it, and otherwise the one that the simulation started with.
+    pub(crate) fn image_for(&self, card: usize, crash: &Crash) -> Image {
+        flash::find_image(self.cards[card].flash.bytes(), crash.build_id)
+            .unwrap_or_else(|| self.image.clone())
     }
 
     /// Reads a word of the BAR, and lets the round trip's time pass.

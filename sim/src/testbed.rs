@@ -13,7 +13,7 @@ use crate::{Config, Endpoint, Error, Simulation, firmware};
 
 /// Simulated cards on one switch, for the real driver to use.
 ///
-/// A hart that stops making progress fails the next wait on any card, or else the dropping of the testbed.
+/// A hart that stops making progress fails the next wait on any card, and the dropping of the testbed.
 ///
 /// If its thread panics, as that of a failing test does, it saves the latest frames and each card's
 /// firmware log and prints where: in a new folder, named after the test, under `$FERRONIC_FAILURES`
@@ -105,9 +105,11 @@ impl Default for Testbed {
 impl Drop for Testbed {
     fn drop(&mut self) {
         if !thread::panicking() {
-            let hang = self.simulation().take_hang();
-            if let Some(error) = hang {
-                panic!("{error}");
+            for card in 0..self.devices.len() {
+                let hang = self.simulation().kept_hang(card);
+                if let Some(error) = hang {
+                    panic!("{error}; if that is meant, call `Card::clear_crashes`");
+                }
             }
             // The card has acknowledged such bytes, so nothing else would fail the test.
             for card in 0..self.devices.len() {

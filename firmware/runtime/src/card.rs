@@ -91,8 +91,7 @@ impl Hardware for Card {
     #[inline(always)]
     fn count(self, counter: Counter) {
         let counts = self.shared().counters(self.hart());
-        // SAFETY: link.x keeps every counter's address within a hart's counts.
-        let count = unsafe { &*counts.as_ptr().byte_add(ptr::from_ref(counter.0).addr()) };
+        let count = &counts[ptr::from_ref(counter.0).addr() / 4 % counts.len()];
         count.set(count.get().wrapping_add(1));
     }
 }

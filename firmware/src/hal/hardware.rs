@@ -41,7 +41,8 @@ pub trait Hardware: Copy {
         1 << self.read(|r| &r.harts_log)
     }
 
-    /// Restarts the watchdog, in a wait for the host or in long work that is sure to end.
+    /// Restarts the watchdog, in a wait for the host or in long work that is sure to end. It also says that the hart
+    /// is ready, which ends an image's trial, so it is not for start-up.
     fn keep_alive(self) {
         self.write(|r| &r.state, HartState::READY.0);
     }

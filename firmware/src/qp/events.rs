@@ -85,6 +85,7 @@ fn request<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources, opcode: Opcode
         Handled::LacksReceive if opcode == Opcode::SendOnlyImmediate => {
             shared_send_only_immediate(hw, qp, hart)
         }
+        Handled::LacksReceive if opcode == Opcode::SendFirst => shared_send_first(hw, qp, hart),
         Handled::LacksReceive => take_receive(hw, qp, hart),
         Handled::Not if opcode == Opcode::ReadRequest && qp.responder(hw, hart).is_duplicate() => {
             duplicate_read(hw, qp, hart);
@@ -109,6 +110,11 @@ fn shared_send_only<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
 #[inline(never)]
 fn shared_send_only_immediate<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
     shared_send(hw, qp, hart, Opcode::SendOnlyImmediate);
+}
+
+#[inline(never)]
+fn shared_send_first<H: Hardware>(hw: H, qp: &mut Qp, hart: &mut Resources) {
+    shared_send(hw, qp, hart, Opcode::SendFirst);
 }
 
 /// Short messages into an SRQ are bound by the hart, so theirs take a receive and go on without a second event.

@@ -144,6 +144,7 @@ impl Qp {
 
     #[inline(always)]
     fn start_sending(&mut self, new: &ModifyQp) {
+        self.responder.confirm();
         self.requester.start(new, self.attributes.mtu_log);
         self.unreliable.start(Psn::new(new.send_psn));
     }

@@ -3,6 +3,8 @@
 //! A QP with an SRQ has a receive queue too, which is empty between messages. When a message needs a
 //! receive, the QP moves one there from the SRQ. So the transports place and complete both kinds alike.
 
+use core::hint::cold_path;
+
 use ferronic_bindings::card::words::TakeStatus;
 use ferronic_bindings::host::command::{CreateQp, QpFlags};
 use ferronic_bindings::host::completion::{Fault, WcOpcode};
@@ -80,11 +82,17 @@ impl ReceiveQueue {
     pub fn try_take_shared(&mut self, hw: impl Hardware) -> Take {
         let Some(srq) = self.srq else { return Take::Not };
         let taken = Srq(hw, srq).take();
+        // The usual answer is nothing but an index, which one comparison shows.
+        if taken.pack() == taken.index {
+            self.hold(hw, taken.index);
+            return Take::Done;
+        }
+        cold_path();
         if taken.status != TakeStatus::Ready as u32 {
             return Take::Not;
         }
         self.hold(hw, taken.index);
-        if taken.reached_limit == 0 { Take::Done } else { Take::ReachedLimit(srq) }
+        Take::ReachedLimit(srq)
     }
 
     /// Makes the SRQ's WQE with this index the only one in the queue.
@@ -98,9 +106,10 @@ impl ReceiveQueue {
     /// Gives the next WQE back to the host.
     #[inline(always)]
     pub fn complete(&mut self, hw: impl Hardware, length: u32, outcome: Outcome) {
-        cq::complete(hw, Side::Receive, self.next, length, outcome);
-        self.next = self.next.wrapping_add(1);
-        WorkQueue(hw, Side::Receive).release(self.next);
+        let (index, next) = (self.next, self.next.wrapping_add(1));
+        self.next = next;
+        cq::complete(hw, Side::Receive, index, length, outcome);
+        WorkQueue(hw, Side::Receive).release(next);
     }
 
     /// Completes a batch of WQEs in error, and comes back for more. An SRQ keeps those that were not taken.

@@ -114,7 +114,10 @@ impl Agent {
     #[cold]
     #[inline(never)]
     fn flush(&mut self, hw: impl Hardware, qp: &mut Qp) {
-        self.table.ids().for_each(|id| self.apply_rare(hw, qp, id, Event::Cancel));
+        for id in self.table.ids() {
+            self.apply_rare(hw, qp, id, Event::Cancel);
+            hw.keep_alive();
+        }
         qp.rq.flush(hw, qp.attributes.qpn);
     }
 
@@ -132,6 +135,7 @@ impl Agent {
             self.apply_rare(hw, qp, id, event);
             // No send expires in the backlog beside a slot that has just come free.
             self.table.admit(receives(hw, qp));
+            hw.keep_alive();
         }
         self.alarm = None;
         self.advance(hw, qp, hart);

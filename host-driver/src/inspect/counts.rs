@@ -1,6 +1,8 @@
 //! The counters of a card's hardware and of its firmware.
 
+use std::collections::BTreeSet;
 use std::mem::offset_of;
+use std::sync::Mutex;
 
 use ferronic_bindings::host::bar::{self, Counter};
 use ferronic_bindings::host::limits::MAX_HARTS;
@@ -8,7 +10,7 @@ use ferronic_bindings::host::status::{FIRMWARE_COUNTERS, Status};
 use heck::ToSnakeCase;
 
 use super::{Bar, escape_controls, read};
-use crate::{Manifest, Result};
+use crate::{Manifest, Result, lock};
 
 /// One counter of the hardware or the firmware, since power-on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +19,7 @@ pub struct Count {
     /// Its name, such as `rx_bad_icrc`.
     pub name: String,
     /// A sentence about what it counts.
-    pub description: String,
+    pub description: &'static str,
     /// The count. The firmware's are summed over the harts, each of which wraps at 32 bits.
     pub value: u64,
 }
@@ -38,7 +40,7 @@ pub fn hardware_counts(bar: Bar) -> Result<Vec<Count>> {
         let value = read_wide(bar, bar::COUNTERS + 8 * *counter as u32)?;
         Ok(Count {
             name: counter.name().to_snake_case(),
-            description: counter.description().into(),
+            description: counter.description(),
             value,
         })
     };
@@ -53,9 +55,18 @@ pub fn firmware_counts(bar: Bar, manifest: &Manifest) -> Result<Vec<Count>> {
     let count = |(&word, (name, meaning)): (&u16, &(String, String))| {
         let counts = words.chunks(FIRMWARE_COUNTERS).filter_map(|hart| hart.get(usize::from(word)));
         let value = counts.copied().map(u64::from).sum();
-        Count { name: escape_controls(name), description: escape_controls(meaning), value }
+        Count { name: escape_controls(name), description: intern(escape_controls(meaning)), value }
     };
     Ok(manifest.counters.iter().map(count).collect())
+}
+
+/// Keeps each distinct description once, for the life of the process.
+fn intern(text: String) -> &'static str {
+    static KNOWN: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut known = lock(&KNOWN);
+    let kept = known.get(text.as_str()).copied().unwrap_or_else(|| text.leak());
+    known.insert(kept);
+    kept
 }
 
 /// Reads the two words of a running count, such as the card's time. A low word that has just wrapped may not

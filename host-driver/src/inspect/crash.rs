@@ -86,6 +86,11 @@ impl Crash {
         escape_controls(&text)
     }
 
+    /// Whether the watchdog stopped the hart.
+    pub fn is_hang(&self) -> bool {
+        self.record.line == 0 && self.record.cause == TIMER_INTERRUPT
+    }
+
     /// The error that a user of that device gets for it.
     pub fn to_error(&self, device: &str, image: Option<&Image>) -> Error {
         Error::Crashed { device: device.into(), hart: self.hart, cause: self.describe(image) }

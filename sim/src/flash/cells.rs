@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use ferronic::Image;
 use ferronic_bindings::host::flash::{JOURNAL_BLOCKS, REGION_SIZE, SLOT_OFFSETS};
-use zerocopy::IntoBytes;
+use ferronic_bindings::host::image::Header;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Error;
 
@@ -81,6 +82,18 @@ impl Cells {
     fn copy(&mut self, offset: usize, bytes: &[u8]) {
         self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
     }
+}
+
+/// The image with this build ID, if a slot of these contents holds it whole.
+pub fn find_image(flash: &[u8], build_id: u32) -> Option<Image> {
+    let image_at = |&offset: &u32| {
+        let slot = flash.get(offset as usize..)?;
+        let (header, _) = Header::read_from_prefix(slot).ok()?;
+        let length =
+            size_of::<Header>() + header.code_length as usize + header.table_length as usize;
+        Image::parse(slot.get(..length)?).ok()
+    };
+    SLOT_OFFSETS.iter().filter_map(image_at).find(|image| image.build_id() == build_id)
 }
 
 /// The file appears whole or not at all.

@@ -4,11 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ferronic::Image;
-use ferronic_bindings::host::flash::SLOT_OFFSETS;
-use ferronic_bindings::host::image::Header;
-use zerocopy::FromBytes;
 
 use super::ServerError;
+use crate::flash;
 
 /// A copy of the image that a simulator was given, in its folder for as long as it runs.
 pub struct PublishedImage(PathBuf);
@@ -36,12 +34,5 @@ fn path_of(folder: &Path, build_id: u32) -> PathBuf {
 pub fn image_of(socket: &Path, build_id: u32) -> Option<Image> {
     let given = fs::read(path_of(socket.parent()?, build_id)).unwrap_or_default();
     let flash = fs::read(socket.with_extension("flash")).unwrap_or_default();
-    let slots = SLOT_OFFSETS.iter().filter_map(|&offset| flash.get(offset as usize..));
-    slots.chain([&given[..]]).filter_map(image_at_start).find(|image| image.build_id() == build_id)
-}
-
-fn image_at_start(bytes: &[u8]) -> Option<Image> {
-    let (header, _) = Header::read_from_prefix(bytes).ok()?;
-    let length = size_of::<Header>() + header.code_length as usize + header.table_length as usize;
-    Image::parse(bytes.get(..length)?).ok()
+    flash::find_image(&flash, build_id).or_else(|| Image::parse(&given).ok())
 }

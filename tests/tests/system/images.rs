@@ -94,7 +94,7 @@ fn a_bad_address_is_blamed_on_the_firmwares_own_line() {
 }
 
 #[test]
-fn a_hung_hart_fails_a_test_that_waits_on_another_card_or_on_none() {
+fn a_hung_hart_fails_a_test_that_waits_on_another_card_and_again_at_its_end() {
     let testbed = running(Some(crashing_image()), 2, 1);
     let other = Card::open(testbed.device(0), None).unwrap();
     ring(&testbed, 1, 4);
@@ -103,7 +103,7 @@ fn a_hung_hart_fails_a_test_that_waits_on_another_card_or_on_none() {
     assert!(error.contains("ferronic1") && error.contains(&place_of("loop {}")), "{error}");
     assert!(testbed.now() < LONG);
 
-    ring(&testbed, 0, 4);
-    testbed.simulation().run_for(LONG);
+    // Closing a card resets it, which must not hide the hang.
+    drop((other, Card::open(testbed.device(1), None).unwrap()));
     assert!(catch_unwind(AssertUnwindSafe(|| drop(testbed))).is_err());
 }

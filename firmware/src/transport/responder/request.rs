@@ -44,6 +44,18 @@ pub(super) enum Nak {
     FatalForReceive(Fault),
 }
 
+impl From<Result<bool, Nak>> for Handled {
+    #[inline(always)]
+    fn from(outcome: Result<bool, Nak>) -> Self {
+        match outcome {
+            Ok(true) => Self::Wholly,
+            Ok(false) => Self::Partly,
+            Err(Nak::ReceiverNotReady) => Self::LacksReceive,
+            Err(_) => Self::Not,
+        }
+    }
+}
+
 fn require(condition: bool, otherwise: Fault) -> Result<(), Nak> {
     if condition { Ok(()) } else { Err(Nak::Fatal(otherwise)) }
 }
@@ -57,25 +69,16 @@ impl<H: Hardware> Responder<'_, H> {
         if !self.check_sequence(request) {
             return Handled::Not;
         }
-        self.try_in_sequence(request)
+        self.check_and_execute::<false>(request).into()
     }
 
-    /// Goes on with a packet that [lacked a receive](Handled::LacksReceive), and now has one.
+    /// Goes on with the first packet of a SEND that [lacked a receive](Handled::LacksReceive), and now has one.
     #[inline(always)]
     pub fn retry_request(&mut self, opcode: Opcode) -> Handled {
-        let request = Request::of(opcode as u32);
-        self.start_lookup(request);
-        self.try_in_sequence(request)
-    }
-
-    #[inline(always)]
-    fn try_in_sequence(&mut self, request: Request) -> Handled {
-        match self.check_and_execute::<false>(request) {
-            Ok(true) => Handled::Wholly,
-            Ok(false) => Handled::Partly,
-            Err(Nak::ReceiverNotReady) => Handled::LacksReceive,
-            Err(_) => Handled::Not,
-        }
+        // A queue with an SRQ finds its one WQE under any index.
+        Lookup(self.hw).start_receive(0, 0);
+        let (flags, bytes) = (Packet(self.hw).flags(), Packet(self.hw).payload_bytes());
+        self.check_length_and_execute::<false>(Request::of(opcode as u32), flags, bytes).into()
     }
 
     /// Handles the current packet, which is any request from the QP's peer. One that has had to get a
@@ -109,6 +112,16 @@ impl<H: Hardware> Responder<'_, H> {
         let (flags, bytes) = (packet.flags(), packet.payload_bytes());
         check_operation(request, access)?;
         self.check_resources(request)?;
+        self.check_length_and_execute::<GENERAL>(request, flags, bytes)
+    }
+
+    #[inline(always)]
+    fn check_length_and_execute<const GENERAL: bool>(
+        &mut self,
+        request: Request,
+        flags: FrameFlags,
+        bytes: u32,
+    ) -> Result<bool, Nak> {
         self.check_length(request, bytes)?;
         // Each of these checks its key (`check_rkey`), and on success has finished the packet.
         match request.operation {

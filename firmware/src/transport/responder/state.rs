@@ -23,7 +23,7 @@ use crate::transport::attributes::Attributes;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     Serving,
-    /// It has seen no request yet.
+    /// It has seen no request yet, and its QP is not ready to send.
     New,
     /// A receive is held, and later requests wait for its CQE.
     Holding,
@@ -163,6 +163,13 @@ impl ResponderState {
             granted => u32::from(granted).next_power_of_two(),
         };
         self.set_rnr_timer(attributes.rnr_timer);
+    }
+
+    /// Notes that the host knows of the connection, so that the first request need not tell it.
+    pub fn confirm(&mut self) {
+        if self.mode == Mode::New {
+            self.mode = Mode::Serving;
+        }
     }
 
     pub fn set_rnr_timer(&mut self, code: u8) {

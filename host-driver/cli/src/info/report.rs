@@ -80,7 +80,7 @@ pub struct Table(pub Vec<Row>);
 pub struct Row {
     pub name: String,
     pub value: u64,
-    pub meaning: String,
+    pub meaning: &'static str,
 }
 
 impl Report {
@@ -121,6 +121,14 @@ impl Report {
             mad_slots: None,
             mad_drops: None,
         };
+        // An image that has failed its trial leaves a record too. One that crashes early enough has not written
+        // its ABI version yet.
+        if status.abi == ABI_VERSION || status.abi == 0 && state == State::Crashed {
+            report.crashes = inspect::crashes(bar)?
+                .iter()
+                .map(|crash| Crash::new(crash, address, image))
+                .collect();
+        }
         if !matches!(state, State::Running | State::Crashed) {
             return Ok(report);
         }
@@ -129,12 +137,9 @@ impl Report {
             abi: status.abi,
             build_id: format!("{:08x}", status.build_id),
         });
-        // A hart that crashes early enough has not written its ABI version yet.
         if ![ABI_VERSION, 0].contains(&status.abi) {
             return Ok(Self { state: State::OtherAbi, ..report });
         }
-        report.crashes =
-            inspect::crashes(bar)?.iter().map(|crash| Crash::new(crash, address, image)).collect();
         let manifest = inspect::manifest(&mut *bar)?;
         let counts =
             manifest.map(|manifest| inspect::firmware_counts(bar, &manifest)).transpose()?;
@@ -155,7 +160,7 @@ impl Report {
         ]));
         let in_card = MAD_DROPS.iter().filter_map(|&(name, counter)| {
             let count = counts.iter().find(|count| count.name == counter)?;
-            Some(row(name, count.value, &count.description))
+            Some(row(name, count.value, count.description))
         });
         let in_host = [
             row("host_backlog_timeout", driver.expired, "The same, while they waited in the host."),
@@ -188,7 +193,7 @@ impl Crash {
 
 impl From<Vec<Count>> for Table {
     fn from(counts: Vec<Count>) -> Self {
-        Self(counts.iter().map(|count| row(&count.name, count.value, &count.description)).collect())
+        Self(counts.iter().map(|count| row(&count.name, count.value, count.description)).collect())
     }
 }
 
@@ -242,8 +247,8 @@ fn limits() -> Table {
     ])
 }
 
-fn row(name: &str, value: impl Into<u64>, meaning: &str) -> Row {
-    Row { name: name.into(), value: value.into(), meaning: meaning.into() }
+fn row(name: &str, value: impl Into<u64>, meaning: &'static str) -> Row {
+    Row { name: name.into(), value: value.into(), meaning }
 }
 
 impl fmt::Display for State {

@@ -2,13 +2,14 @@
 
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{self, Path};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -46,14 +47,17 @@ pub fn run(arguments: &Arguments, stop: &Stop) -> Result<()> {
             let _hangs_up = ends;
             watch(child, || stop.is_requested() || must_end.load(Ordering::Relaxed))
         });
-        let served = server.run_for_test(&has_ended);
-        if served.is_err() {
-            must_end.store(true, Ordering::Relaxed);
-            // The command may need its cards to end cleanly.
-            server.run(&has_ended).ok();
-        }
+        // An assertion in the RTL panics, and the command would then wait for its cards for ever.
+        let served = catch_unwind(AssertUnwindSafe(|| {
+            server.run_for_test(&has_ended).inspect_err(|_| {
+                must_end.store(true, Ordering::Relaxed);
+                // The command may need its cards to end cleanly.
+                server.run(&has_ended).ok();
+            })
+        }));
+        must_end.store(true, Ordering::Relaxed);
         let status = watcher.join().expect("waiting does not panic")?;
-        served?;
+        served.map_err(|_| anyhow!("the simulator has failed"))??;
         match status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) {
             0 => Ok(()),
             code => Err(Failed(code as u8).into()),

@@ -92,7 +92,11 @@ fn info_says_where_the_firmware_crashed() {
     let _owner = restart_with(&sim, &code);
     let info = sim.info(0);
     assert_eq!(info["state"], "crashed");
-    assert_eq!(info["crashes"][0]["message"], "trap with mcause 0x2 at pc 0x80, mtval 0xffffffff");
+    let message = info["crashes"][0]["message"].as_str().unwrap();
+    assert!(
+        message.starts_with("illegal instruction 0xffffffff") && message.contains("pc 0x80"),
+        "{message}"
+    );
 }
 
 #[test]
