@@ -75,11 +75,6 @@ impl Flash {
         }
     }
 
-    /// What its cells hold.
-    pub fn bytes(&self) -> &[u8] {
-        self.chip.cells.bytes()
-    }
-
     /// Shows the chip its pins, and returns the four data lines as they then are.
     #[inline]
     pub fn drive(&mut self, now: Picos, pins: Pins) -> Result<u8, Misuse> {

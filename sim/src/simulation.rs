@@ -193,7 +193,7 @@ impl Simulation {
 
     /// The image that crashed, if the card's flash has it, and otherwise the one that the simulation started with.
     pub(crate) fn image_for(&self, card: usize, crash: &Crash) -> Image {
-        flash::find_image(self.cards[card].flash.bytes(), crash.build_id)
+        flash::find_image(self.cards[card].flash.chip.cells.bytes(), crash.build_id)
             .unwrap_or_else(|| self.image.clone())
     }
 

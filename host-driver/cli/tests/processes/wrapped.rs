@@ -55,8 +55,7 @@ fn every_server_answers_sigusr1_with_its_counters_and_goes_on() {
     let sim = Sim::with_one_card();
     let (card, disk) = (sim.card(0), sim.path("disk"));
     fs::write(&disk, [0; 4096]).unwrap();
-    let commands =
-        [&["daemon"][..], &["ping", "--listen"], &["listen", "--port", "9"], &["serve", &disk]];
+    let commands = [&["daemon"][..], &["ping", "--listen"], &["listen", "9"], &["serve", &disk]];
     let network = ["--device", &card, "--ip", "192.0.2.1/24"];
     let mut servers =
         Vec::from(commands.map(|command| Process::serving(&[command, &network].concat())));
