@@ -5,6 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 board=$root/hdl-bindings/boards/alveo-u50
 cache=${FERRONIC_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferronic}
 
+least_verilator=5.006
+
 ibex_version=0.0.post2937
 ibex_sha256=bcb32ffccc75097248a11b3e52031eca92d21c6c6161a29151c8c79d6157e1c9
 ibex_package=$cache/ibex-$ibex_version
