@@ -44,13 +44,14 @@ type Context<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
 
 impl SourceMap {
     pub fn from_elf(elf: &Elf) -> Result<Self, ImageError> {
-        let mut map = Self { symbols: symbols_of(elf), ..Self::default() };
+        let (mut map, symbols) = (Self::default(), symbols_of(elf));
         let unreadable =
             |error| ImageError::Elf(format!("its line tables cannot be read: {error}"));
-        map.add_runs(elf).map_err(unreadable).map(|()| map)
+        map.add_runs(elf, &symbols).map_err(unreadable)?;
+        Ok(Self { symbols, ..map })
     }
 
-    fn add_runs(&mut self, elf: &Elf) -> gimli::Result<()> {
+    fn add_runs(&mut self, elf: &Elf, symbols: &[(u32, String)]) -> gimli::Result<()> {
         let section = |id: gimli::SectionId| {
             let bytes = elf.section_by_name(id.name()).and_then(|section| section.data().ok());
             gimli::Result::Ok(EndianSlice::new(bytes.unwrap_or_default(), LittleEndian))
@@ -65,7 +66,10 @@ impl SourceMap {
 
         let (mut known, mut last) = (HashMap::new(), (0, (0, 0)));
         for address in starts {
-            let run = own_frame(&context, address)?.map_or((0, 0), |(name, file, line)| {
+            let symbol = symbol_at(symbols, address as u32)
+                .and_then(|(_, path)| path.rsplit("::").next())
+                .unwrap_or("");
+            let run = own_frame(&context, address, symbol)?.map_or((0, 0), |(name, file, line)| {
                 let function = *known
                     .entry((name, file))
                     .or_insert_with(|| self.add_function(name, file, line));
@@ -108,15 +112,20 @@ impl SourceMap {
     }
 
     pub fn symbol_at(&self, address: u32) -> Option<(u32, &str)> {
-        let after = self.symbols.partition_point(|symbol| symbol.0 <= address);
-        self.symbols[..after].last().map(|(start, name)| (*start, name.as_str()))
+        symbol_at(&self.symbols, address)
     }
+}
+
+fn symbol_at(symbols: &[(u32, String)], address: u32) -> Option<(u32, &str)> {
+    let after = symbols.partition_point(|symbol| symbol.0 <= address);
+    symbols[..after].last().map(|(start, name)| (*start, name.as_str()))
 }
 
 /// The function, file and line of the innermost frame at an address that is the firmware's own.
 fn own_frame<'a>(
     context: &'a Context,
     address: u64,
+    symbol: &'a str,
 ) -> gimli::Result<Option<(&'a str, &'a str, u32)>> {
     let mut frames = context.find_frames(address).skip_all_loads()?;
     while let Some(frame) = frames.next()? {
@@ -124,9 +133,9 @@ fn own_frame<'a>(
             frame.location
             && !file.contains("/library/")
             && !file.contains("registry/src/")
-            && let Some(function) = frame.function
         {
-            let name = function.name.to_string()?;
+            // A function into which nothing has been inlined has no entry of its own.
+            let name = frame.function.map_or(Ok(symbol), |function| function.name.to_string())?;
             return Ok(Some((
                 name.split('<').next().unwrap_or(name),
                 file.trim_start_matches('/'),

@@ -295,7 +295,7 @@ fn the_boot_rom_may_be_restarted_at_any_moment_of_a_request() {
 #[test]
 fn firmware_of_another_abi_is_refused_with_the_remedy() {
     let board = Board::with(&[good(1)]);
-    let error = refusal(Card::open(board.power_on(1).0.device(0), Some(firmware())));
+    let error = refusal(Card::open_with_fallback(board.power_on(1).0.device(0), firmware()));
     assert!(error.contains("ABI version 0") && error.contains("ferronic flash write"), "{error}");
 }
 

@@ -63,7 +63,7 @@ fn an_image_of_another_release_is_refused() {
 fn each_kind_of_crash_is_reported_with_its_line_until_it_is_cleared() {
     let image = crashing_image();
     let cases = [
-        (1, format!("panic in `{{closure#0}}` at {}", place_of("assert!"))),
+        (1, format!("panic in `misbehave` at {}", place_of("assert!"))),
         (3, format!("stack overflow in `recurse` at {}", place_of("fn recurse"))),
         (5, format!("no progress for 262144 cycles in `spin` at {}", place_of("loop {}"))),
     ];

@@ -104,9 +104,12 @@ fn a_stalled_message_keeps_only_its_own_receive_which_is_given_back_however_its_
         pair.idle(Duration::from_micros(20));
         for id in 0..9 {
             srq.post_receive(empty_receive(id)).unwrap();
-            assert!(matches!(srq.post_receive(empty_receive(0)), Err(Error::SrqFull { .. })));
+            if id == 0 {
+                // Only a later completion shows that the card has taken the stalled receive.
+                assert!(matches!(srq.post_receive(empty_receive(0)), Err(Error::SrqFull { .. })));
+            }
             pair.a.perform(&lively, SendRequest::send(Payload::EMPTY));
-            assert_eq!(pair.b.success().id, id);
+            assert_eq!((pair.b.success().id, srq.room()), (id, 2));
         }
         drop(qa);
         match ending {

@@ -28,13 +28,15 @@ extern "C" fn main() -> ! {
         Card.locked(Lock::LOG, || match number / 2 {
             1 => recurse(u32::MAX),
             2 => spin(),
-            _ => {
-                assert!(!NotificationFlags(flags).contains(NotificationFlags::BAD_DOORBELL));
-                // SAFETY: the read traps, and never returns.
-                unsafe { ptr::with_exposed_provenance::<u32>(NOWHERE).read_volatile() };
-            }
+            _ => misbehave(NotificationFlags(flags)),
         });
     }
+}
+
+fn misbehave(flags: NotificationFlags) {
+    assert!(!flags.contains(NotificationFlags::BAD_DOORBELL));
+    // SAFETY: the read traps, and never returns.
+    unsafe { ptr::with_exposed_provenance::<u32>(NOWHERE).read_volatile() };
 }
 
 #[inline(never)]
