@@ -42,9 +42,9 @@ pub fn install_handlers() {
         }
     }
     static ONCE: Once = Once::new();
-    // SAFETY: the handlers only use a lock and system calls, which the child's one thread may do.
     ONCE.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(in_child)) }
+        // SAFETY: the handlers only use a lock and system calls, as the child's one thread may.
+        _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(in_child)) };
     });
 }
 
