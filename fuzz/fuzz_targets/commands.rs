@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             Some(Opcode::SetAddress) => address.as_bytes(),
             Some(Opcode::Resolve | Opcode::Probe | Opcode::Forget) => peer.as_bytes(),
             Some(Opcode::AllocPd | Opcode::FreePd) | None => pd.as_bytes(),
-            Some(Opcode::DescribeCongestion | Opcode::SetVlan) => &[0; 4],
+            Some(Opcode::DescribeCongestion | Opcode::SetVlan | Opcode::ClearCrashes) => &[0; 4],
             Some(Opcode::SetCongestion) => choice.as_bytes(),
             Some(Opcode::AllocWindow) => window.as_bytes(),
             Some(Opcode::CreateSrq) => srq.arguments.as_bytes(),
