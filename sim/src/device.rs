@@ -87,11 +87,12 @@ impl Device for SimDevice {
         if deadline > simulation.now() {
             let polling = wake == Wake::Progress;
             let woken = |simulation: &Simulation| {
-                simulation.cards[self.card].pcie.host.interrupts != 0
-                    || simulation
-                        .cards
-                        .iter()
-                        .any(|card| card.has_hung || polling && card.pcie.host.progress)
+                simulation.cards.iter().enumerate().any(|(index, card)| {
+                    let host = &card.pcie.host;
+                    let is_urgent =
+                        if index == self.card { host.interrupts != 0 } else { card.has_hung };
+                    is_urgent || polling && host.progress
+                })
             };
             let deadline = time::from_duration(deadline);
             if !simulation.run(deadline, woken) && deadline == time::END {
