@@ -31,7 +31,7 @@ impl Mtu {
         }
     }
 
-    /// Its bytes.
+    /// The most payload bytes in one packet.
     pub fn bytes(self) -> usize {
         1 << self.log
     }
@@ -40,7 +40,7 @@ impl Mtu {
         self.log
     }
 
-    /// Its number in CM messages, from 1 to 5.
+    /// The MTU's number in CM messages, from 1 to 5.
     pub(crate) fn code(self) -> u8 {
         self.log - 7
     }

@@ -13,7 +13,7 @@ pub struct ProtectionDomain(Arc<Domain>);
 struct Domain {
     card: Card,
     number: u32,
-    /// Its windows, for a region that goes while one is bound to it. Some may have gone.
+    /// The PD's windows, for a region that goes while one is bound to it. Some may have gone.
     windows: Mutex<Vec<Weak<Placement>>>,
 }
 
